@@ -1,0 +1,55 @@
+# The short way to build, try and test Shardwright. Each target first installs what it lacks (see scripts/setup).
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BENCHMARK_FLAGS ?=
+
+SHARDWRIGHT := build/bin/shardwright
+CONFIGURE := CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
+BUILD := cmake --build build --parallel $(JOBS)
+CTEST := ctest --test-dir build --output-on-failure --no-tests=error
+PYTEST := .deps/venv/bin/python -m pytest tests/cli
+
+.PHONY: all demo test test-full lint format benchmark libtpu build-tests clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	@test -f build/build.ninja || $(CONFIGURE)
+	$(BUILD) --target shardwright_cli
+
+demo: all
+	$(SHARDWRIGHT) compile configs/models/multi_field.json --cluster cpu:8 -o build/demo
+	$(SHARDWRIGHT) train build/demo --steps 50
+
+test: libtpu lint
+	$(CTEST)
+	$(PYTEST) -m "not full"
+
+test-full: test
+	$(PYTEST) -m full
+	SHARDWRIGHT_RANDOM_CASES=600 $(CTEST)
+
+# clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
+lint: build-tests
+	@scripts/setup lint
+	scripts/lint --jobs $(JOBS)
+
+format:
+	@scripts/setup lint
+	scripts/lint --format
+
+benchmark: all
+	@scripts/setup benchmark
+	.deps/benchmark/bin/python -m benchmarks.step_time $(BENCHMARK_FLAGS)
+
+libtpu:
+	@scripts/setup libtpu
+
+build-tests:
+	@scripts/setup build test
+	$(CONFIGURE) -DSHARDWRIGHT_BUILD_TESTS=ON
+	$(BUILD)
+
+# Downloads stay in .deps.
+clean:
+	rm -rf build
