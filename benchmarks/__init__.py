@@ -1,0 +1,1 @@
+"""Benchmarks of Shardwright, run through its command."""
