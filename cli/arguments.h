@@ -1,0 +1,32 @@
+// The command line, as values.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shardwright/run.h"
+
+namespace shardwright::cli {
+
+enum class Command { Compile, Verify, Check, Train, Predict };
+
+struct Arguments {
+  Command command = Command::Compile;
+  /// A model file, or a compiled folder.
+  std::filesystem::path source;
+  /// The flags of `compile` that were given, which a compiled folder does not take.
+  std::vector<std::string> compile_flags;
+  std::optional<std::filesystem::path> folder;
+
+  CompileOptions compile;
+  VerifyOptions verify;
+  CheckOptions check;
+  TrainOptions train;
+  PredictOptions predict;
+};
+
+/// Gives nullopt after printing the help or the version. Wrong usage is a `BadInput` error.
+std::optional<Arguments> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace shardwright::cli

@@ -1,0 +1,21 @@
+// Each command: a call to the library, and its result in words and as JSON.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "cli/arguments.h"
+
+namespace shardwright::cli {
+
+struct Outcome {
+  std::string text;
+  nlohmann::ordered_json members = nlohmann::ordered_json::object();
+  /// Set where the command ran to its end, and what it checked did not hold.
+  std::string failure;
+};
+
+/// Progress and remarks go to standard error as it runs.
+Outcome run_command(Arguments arguments);
+
+}  // namespace shardwright::cli

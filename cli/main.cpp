@@ -1,0 +1,71 @@
+// The `shardwright` command: its output, and its exit status.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <new>
+
+#include "cli/commands.h"
+
+namespace shardwright::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+enum ExitStatus { Done = 0, Failed = 1, BadUsage = 2 };
+
+void print_json(bool ok, const Json& members) {
+  Json object = {{"ok", ok}};
+  object.update(members);
+  fmt::print("{}\n", object.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Json error_json(std::string_view kind, const std::string& message, const std::string& place) {
+  return {{"kind", kind}, {"message", message}, {"place", place}};
+}
+
+int report(const Error& error, bool as_json) {
+  fmt::print(stderr, "error: {}\n", error.what());
+  Json members = {{"error", error_json(to_string(error.kind()), error.message(), error.place())}};
+  if (error.kind() == ErrorKind::NoFit) members["fits"] = false;
+  if (as_json) print_json(false, members);
+  return error.kind() == ErrorKind::BadInput || error.kind() == ErrorKind::MissingBackend ? BadUsage : Failed;
+}
+
+int report(Outcome outcome, bool as_json) {
+  const bool ok = outcome.failure.empty();
+  if (!ok) outcome.members["error"] = error_json("check_failed", outcome.failure, "");
+  if (as_json) {
+    print_json(ok, outcome.members);
+  } else {
+    fmt::print("{}", outcome.text);
+  }
+  if (std::fflush(stdout) != 0) throw Error(ErrorKind::WriteFailed, "standard output", "cannot write it");
+  if (!ok) fmt::print(stderr, "error: {}\n", outcome.failure);
+  return ok ? Done : Failed;
+}
+
+int run(int argc, const char* const* argv) {
+  // Found by hand, so that wrong usage is reported as JSON too.
+  const bool as_json = std::any_of(argv, argv + argc, [](std::string_view word) { return word == "--json"; });
+  try {
+    std::optional<Arguments> arguments = parse_arguments(argc, argv);
+    return arguments ? report(run_command(std::move(*arguments)), as_json) : Done;
+  } catch (const Error& error) {
+    return report(error, as_json);
+  } catch (const std::bad_alloc&) {
+    return report(Error(ErrorKind::NoFit, "", "this machine ran out of memory; use a smaller model or batch"), as_json);
+  } catch (const std::exception& error) {
+    return report(Error(ErrorKind::Internal, "", error.what()), as_json);
+  }
+}
+
+}  // namespace
+}  // namespace shardwright::cli
+
+int main(int argc, char** argv) {
+  // Past a limit on file sizes, a write should fail and be cleaned up, not end the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return shardwright::cli::run(argc, argv);
+}

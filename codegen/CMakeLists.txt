@@ -1,0 +1,4 @@
+shardwright_part(codegen
+  SOURCES compilation.cpp documents.cpp stablehlo.cpp
+  USES parallel)
+target_compile_definitions(shardwright_codegen PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,18 @@
+// Printing a program as StableHLO text. This makes no decisions.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "parallel/program.h"
+
+namespace shardwright {
+
+/// A module whose `main` has global shapes and one `sdy.manual_computation`, the body of which is the program.
+/// Ops are in MLIR's generic syntax, which changes least between versions.
+std::string print_stablehlo(const Program& program);
+
+/// "all_to_all"
+std::string_view stablehlo_name(Opcode opcode);
+
+}  // namespace shardwright

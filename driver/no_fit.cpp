@@ -1,0 +1,119 @@
+#include "driver/no_fit.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/load.h"
+#include "strategies/search.h"
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kLargestShown = 4;
+
+double state_bytes(const Parameter& parameter) {
+  double elements = 0;
+  for (const StateTensor& tensor : state_tensors(parameter)) elements += static_cast<double>(product(tensor.shape));
+  return 4 * elements;
+}
+
+double table_bytes(const Model& model) {
+  double bytes = 0;
+  for (const Table& table : model.tables) bytes += state_bytes(table);
+  return bytes;
+}
+
+double capacity(const Cluster& cluster) { return static_cast<double>(cluster.memory_bytes()) * static_cast<double>(cluster.devices()); }
+
+bool fits(const Model& model, const Cluster& cluster) {
+  try {
+    return table_bytes(model) <= capacity(cluster) && search(model, make_step(model), cluster).fits();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::NoFit) throw;
+    return false;
+  }
+}
+
+/// Whether the model fits once `change` has been made to every table. It returns whether it changed one.
+bool fits_with(Model model, const Cluster& cluster, bool (*change)(Table&)) {
+  return std::count_if(model.tables.begin(), model.tables.end(), change) > 0 && fits(model, cluster);
+}
+
+bool use_rowwise_adagrad(Table& table) {
+  if (table.optimizer.kind != OptimizerKind::Adagrad && table.optimizer.kind != OptimizerKind::Adam) return false;
+  table.optimizer = {.kind = OptimizerKind::RowwiseAdagrad};
+  return true;
+}
+
+bool unpin(Table& table) { return std::exchange(table.pin, {}).kind != PinKind::Auto; }
+
+std::optional<int64_t> batch_that_fits(const Model& model, const Cluster& cluster) {
+  for (int64_t batch = model.batch / 2; batch >= cluster.devices(); batch /= 2) {
+    try {
+      if (fits(load_model(model.text, model.name, {.batch = batch, .mode = model.mode()}), cluster)) return batch;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::BadInput) throw;
+      break;  // The model spells its batch out somewhere.
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& cluster) {
+  for (int64_t devices = cluster.devices() * 2; devices <= kMostDevices; devices *= 2) {
+    Cluster larger = make_cluster(cluster.chip, std::to_string(devices), "");
+    larger.memory_override = cluster.memory_override;
+    if (fits(model, larger)) return larger;
+  }
+  return std::nullopt;
+}
+
+std::string list_largest(const Model& model) {
+  std::vector<const Parameter*> parameters = model.parameters();
+  std::stable_sort(parameters.begin(), parameters.end(), [](const Parameter* a, const Parameter* b) { return state_bytes(*a) > state_bytes(*b); });
+  Names largest;
+  for (size_t i = 0; i < std::min(parameters.size(), kLargestShown); ++i) {
+    largest.push_back(quote(parameters[i]->name) + " " + format_bytes(state_bytes(*parameters[i])));
+  }
+  if (parameters.size() > largest.size()) largest.emplace_back("...");
+  return largest.empty() ? "" : fmt::format("\n  largest, with optimizer state: {}", fmt::join(largest, ", "));
+}
+
+}  // namespace
+
+std::string describe_memory(const MemoryUse& memory) {
+  Names parts;
+  for (const auto& [name, bytes] : {std::pair("tables", memory.tables), {"optimizer state", memory.optimizer_state}, {"dense weights", memory.dense_weights},
+                                    {"inputs and outputs", memory.inputs_and_outputs}, {"temporaries", memory.temporaries}}) {
+    if (bytes > 0) parts.push_back(fmt::format("{} {}", name, format_bytes(bytes)));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describe_shortfall(const Partitioned& smallest) {
+  const int64_t need = smallest.peak().total();
+  const int64_t have = smallest.plan.cluster.memory_bytes();
+  return fmt::format("a device needs {} and has {}, which is {} too little\n  on a device: {}", format_bytes(need), format_bytes(have),
+                     format_bytes(need - have), describe_memory(smallest.peak()));
+}
+
+void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::string& reason) {
+  std::string totals;
+  if (!model.tables.empty()) {
+    totals = fmt::format("\n  in all: the tables and their optimizer state need {}, and {} of {} hold {}", format_bytes(table_bytes(model)),
+                         counted(cluster.devices(), "device"), format_bytes(cluster.memory_bytes()), format_bytes(capacity(cluster)));
+  }
+  Names ways;
+  if (fits_with(model, cluster, unpin)) ways.emplace_back("without the tables' pins");
+  if (fits_with(model, cluster, use_rowwise_adagrad)) ways.emplace_back("with rowwise_adagrad for the tables");
+  if (table_bytes(model) <= capacity(cluster)) {
+    if (const auto batch = batch_that_fits(model, cluster)) ways.push_back(fmt::format("with --batch {}", *batch));
+  }
+  if (const auto larger = cluster_that_fits(model, cluster)) ways.push_back("on " + larger->name());
+  const std::string advice = ways.empty() ? "use smaller tables or layers, or a chip with more memory (--cluster, --memory)" : "it fits " + list_words(ways);
+  fail(ErrorKind::NoFit, "", "no plan fits {}: {}{}{}\n  {}", cluster.name(), reason, totals, list_largest(model), advice);
+}
+
+}  // namespace shardwright

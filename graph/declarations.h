@@ -1,0 +1,50 @@
+// The names in a model file: `count` and `{i}`, what refers to what, and an order in which to build.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "support/json_field.h"
+
+namespace shardwright {
+
+inline constexpr int64_t kMostDeclarations = 200'000;
+
+/// One input, table or node. One with `"count": n` gives n of these.
+struct Declaration {
+  std::string name;
+  Field field;
+};
+
+class Namespace {
+ public:
+  /// `what` says in errors what the names stand for, such as "table".
+  explicit Namespace(std::string what) : what_(std::move(what)) {}
+
+  /// Declares `pattern`, or its `count` instances. `place` is where it stands, without its name.
+  void declare(const std::string& pattern, const Field& field, const std::string& place);
+
+  const std::vector<Declaration>& all() const { return declarations_; }
+  size_t find(const std::string& name, const std::string& place) const;
+  size_t find(const Field& name) const { return find(name.text(), name.place()); }
+  /// The names of a list, where one that holds `{i}` stands for its whole group.
+  std::vector<size_t> find_all(const Field& list) const;
+
+ private:
+  struct Group {
+    size_t first;
+    int64_t count;
+  };
+
+  std::string what_;
+  std::vector<Declaration> declarations_;
+  std::unordered_map<std::string, size_t> by_name_;
+  std::unordered_map<std::string, Group> groups_;
+};
+
+/// Every declaration, each after the ones that it `uses`, and those that `roots` need first. A cycle is an error.
+std::vector<size_t> dependency_order(const Namespace& names, const std::vector<std::vector<size_t>>& uses, const std::vector<size_t>& roots);
+
+}  // namespace shardwright

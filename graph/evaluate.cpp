@@ -1,0 +1,38 @@
+#include "graph/evaluate.h"
+
+#include <cmath>
+
+#include "graph/ops/primitive.h"
+
+namespace shardwright {
+
+void Evaluation::compute(const std::vector<NodeId>& results) {
+  for (const NodeId id : graph_.needed_for(results)) {
+    if (values_[id]) continue;
+    const Node& node = graph_[id];
+    values_[id] = primitive(node.op).evaluate(*this, node);
+    if (node.type.dtype != DType::Int32) continue;
+    for (double& value : values_[id]->values) value -= 0x1p32 * std::floor((value + 0x1p31) / 0x1p32);  // Wraps.
+  }
+}
+
+Sizes offsets_along(const Sizes& shape, const Sizes& axes) {
+  Sizes strides(shape.size(), 0);
+  int64_t stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride *= shape[*axis];
+  }
+  Sizes offsets = {0};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Sizes longer;
+    longer.reserve(offsets.size() * shape[axis]);
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * strides[axis]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,41 @@
+// Evaluating a graph on the host, plainly and in double precision. It shares no code with the back end.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace shardwright {
+
+/// A tensor in row-major order, whatever its dtype. A sparse one has a row of `values` for each of `ids`.
+struct Array {
+  std::vector<double> values;
+  Sizes ids = {};
+};
+
+class Evaluation {
+ public:
+  /// The first `samples` of the batch are real.
+  Evaluation(const Graph& graph, int64_t samples) : graph_(graph), samples_(samples), values_(graph) {}
+
+  void bind(NodeId leaf, Array value) { values_[leaf] = std::move(value); }
+  /// Computes `results` and all that they need.
+  void compute(const std::vector<NodeId>& results);
+
+  const Array& operator[](NodeId id) const { return values_[id].value(); }
+  const Graph& graph() const { return graph_; }
+  int64_t samples() const { return samples_; }
+
+ private:
+  const Graph& graph_;
+  int64_t samples_;
+  NodeMap<std::optional<Array>> values_;
+};
+
+/// For each element of `shape`, its offset in a row-major tensor that has only `axes`, in that order.
+///
+/// For the shape [2, 3], the axes {1} give 0 1 2 0 1 2, and {1, 0} give 0 2 4 1 3 5.
+Sizes offsets_along(const Sizes& shape, const Sizes& axes);
+
+}  // namespace shardwright

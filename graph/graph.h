@@ -1,0 +1,136 @@
+// The dataflow graph: typed primitives on global shapes, without control flow.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/type.h"
+
+namespace shardwright {
+
+/// The primitives. Each has one entry in graph/ops/ and one lowering in parallel/.
+enum class Op {
+  // Leaves.
+  Argument, Table, Constant, SampleCount,
+  // Element by element, on operands of one shape.
+  Add, Sub, Mul, Div, Sqrt, Expm1, Relu, Sigmoid, Tanh, Softplus, Equal, Greater, Select, Cast,
+  // Moving elements about.
+  Broadcast, Reshape, Concat, Slice, Pick,
+  // Contractions. Over a batch dimension they see the real samples only.
+  ReduceSum, ReduceMax, Einsum,
+  // Tables.
+  Lookup, LookupGradient, LookupWeightGradient, MergeRows,
+};
+
+enum class NodeId : std::int32_t {};
+
+enum class Combiner { Sum, Mean, Sqrtn, Max };
+
+/// How a lookup's entries, the last axis of its ids, go to its result.
+enum class Pooling {
+  None,      ///< Each entry has its own place.
+  Bag,       ///< All are pooled into one.
+  Fields,    ///< Each is pooled into the place that its field id names.
+  Sequence,  ///< Real entries fill the places in order, and those left over are dropped.
+};
+
+namespace attributes {
+
+/// Argument, Table, Cast and Reshape: the type of the result.
+struct Typed {
+  TensorType type;
+};
+struct Constant {
+  DType dtype;
+  double value;
+};
+/// Dimension i of the operand becomes dimension `axes[i]` of the result.
+struct Broadcast {
+  Dims dims;
+  Sizes axes;
+};
+/// Concat's one axis, or the sorted axes of a reduction.
+struct Axes {
+  Sizes axes;
+};
+struct Slice {
+  int64_t axis;
+  int64_t start;
+  int64_t stop;
+};
+/// Chooses positions on the last axis. They are distinct, and -1 gives zero.
+struct Pick {
+  Sizes positions;
+};
+/// A label for each dimension. Every label stands in at least two of the three lists.
+struct Einsum {
+  Sizes left;
+  Sizes right;
+  Sizes result;
+};
+/// The operands are the table, the ids, the weights if there are any, and for `Fields` the field ids.
+struct Lookup {
+  int64_t table = 0;
+  Pooling pooling = Pooling::None;
+  Combiner combiner = Combiner::Sum;
+  int64_t places = 1;   ///< The number of fields, or a sequence's length.
+  double max_norm = 0;  ///< 0 for none.
+  bool weighted = false;
+};
+
+}  // namespace attributes
+
+using Attributes = std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Broadcast,
+                                attributes::Axes, attributes::Slice, attributes::Pick, attributes::Einsum,
+                                attributes::Lookup>;
+
+struct Node {
+  Op op;
+  std::vector<NodeId> inputs;
+  Attributes attributes;
+  TensorType type;
+  std::string scope;  ///< The name of the user's node or parameter that this one serves.
+
+  template <typename T>
+  const T& get() const {
+    return std::get<T>(attributes);
+  }
+};
+
+/// Nodes only ever refer to earlier ones, so their order is an order of evaluation.
+class Graph {
+ public:
+  /// Applies the primitive's shape rule. A mismatch is a `BadInput` error, to which the caller adds the place.
+  NodeId add(Op op, std::vector<NodeId> inputs, Attributes attributes = {});
+
+  /// Names the nodes that are added from now on.
+  void set_scope(std::string scope) { scope_ = std::move(scope); }
+
+  /// The reference lasts until the next `add`.
+  const Node& operator[](NodeId id) const { return nodes_[static_cast<size_t>(id)]; }
+  size_t size() const { return nodes_.size(); }
+
+  /// The nodes that `results` need, themselves included, in order.
+  std::vector<NodeId> needed_for(const std::vector<NodeId>& results) const;
+
+ private:
+  std::vector<Node> nodes_;
+  std::string scope_;
+};
+
+/// A value for each node of a graph.
+template <typename T>
+class NodeMap {
+ public:
+  NodeMap() = default;
+  explicit NodeMap(const Graph& graph) : values_(graph.size()) {}
+
+  decltype(auto) operator[](NodeId id) { return values_[static_cast<size_t>(id)]; }
+  decltype(auto) operator[](NodeId id) const { return values_[static_cast<size_t>(id)]; }
+
+ private:
+  std::vector<T> values_;
+};
+
+}  // namespace shardwright

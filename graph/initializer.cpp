@@ -1,0 +1,55 @@
+#include "graph/initializer.h"
+
+#include <boost/math/special_functions/erf.hpp>
+#include <cmath>
+#include <numbers>
+
+namespace shardwright {
+namespace {
+
+using std::uint32_t;
+using std::uint64_t;
+
+/// MurmurHash3's finalizer: a bijection in which every bit moves every other.
+uint32_t mix(uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6bU;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+  return x ^ (x >> 16);
+}
+
+uint32_t low(uint64_t x) { return static_cast<uint32_t>(x); }
+uint32_t high(uint64_t x) { return static_cast<uint32_t>(x >> 32); }
+
+}  // namespace
+
+Initializer read_initializer(const Field& field) {
+  enum Kind { Uniform, Normal, TruncatedNormal, Constant };
+  const size_t kind = field.required("type").one_of({"uniform", "normal", "truncated_normal", "constant"});
+  if (kind == Constant) {
+    field.allow_keys({"type", "value"});
+    return Initializer::constant(field.required("value").number());
+  }
+  if (kind == Uniform) {
+    field.allow_keys({"type", "low", "high"});
+    const double least = field.required("low").number();
+    return Initializer::uniform(least, field.required("high").number(least));
+  }
+  field.allow_keys({"type", "mean", "stddev"});
+  const double within_two_sigma = std::erf(std::numbers::sqrt2);
+  return {field.or_default("mean", 0.0).number(), field.required("stddev").number(0), kind == Normal ? 1 : within_two_sigma};
+}
+
+double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, int64_t row, int64_t column) {
+  const uint32_t key0 = mix(low(name_hash) ^ mix(low(seed)));
+  const uint32_t key1 = mix(high(name_hash) ^ mix(high(seed) + key0));
+  // A row has 64 bits of state: with 32, tables of millions of rows would repeat some.
+  const uint32_t row0 = mix(low(row) ^ key0);
+  const uint32_t row1 = mix((high(row) ^ key1) + row0);
+  const uint32_t bits = mix(mix(row0 + low(column) * 0x9e3779b9U) ^ row1);
+
+  const double u = ((bits >> 9) + 0.5) * 0x1p-22 - 1;
+  const double x = initializer.mass == 0 ? u : std::numbers::sqrt2 * boost::math::erf_inv(initializer.mass * u);
+  return initializer.center + initializer.scale * x;
+}
+
+}  // namespace shardwright

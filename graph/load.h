@@ -1,0 +1,32 @@
+// From the text of a model file to a `Model`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "graph/model.h"
+
+namespace shardwright {
+
+inline constexpr int64_t kModelFormat = 1;
+inline constexpr int64_t kLargestBatch = int64_t{1} << 30;
+
+/// Changes to the file as written. `Model::text` has them, except for the mode.
+struct LoadOptions {
+  std::optional<int64_t> batch;
+  /// `Predict` leaves out the loss and all slots. By default a model trains if it has a loss.
+  std::optional<Mode> mode;
+  Names outputs;                     ///< Instead of the model's own, if not empty.
+  std::optional<int64_t> most_rows;  ///< Cuts larger tables down.
+};
+
+/// `source` names the text in errors.
+Model load_model(std::string_view text, const std::string& source, const LoadOptions& options = {});
+
+/// The keys that a model, an input and a table may have.
+const Names& model_keys();
+const Names& input_keys();
+const Names& table_keys();
+
+}  // namespace shardwright

@@ -1,0 +1,87 @@
+// A loaded model: its graph, and what the graph's leaves stand for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/initializer.h"
+#include "graph/optimizer.h"
+#include "graph/pin.h"
+
+namespace shardwright {
+
+/// What is known of an id input. It steers speed only: memory is planned for full bags and any ids.
+struct IdStats {
+  std::optional<double> mean_length;  ///< Real entries in a bag.
+  double zipf = 0;                    ///< The exponent of the ids' power law; 0 is uniform.
+};
+
+struct Input {
+  std::string name;
+  NodeId node;
+  IdStats stats;
+  bool is_label = false;  ///< Of a loss. Random data gives it 0 or 1.
+};
+
+struct Output {
+  std::string name;
+  NodeId node;
+};
+
+/// A table or a dense tensor that training changes.
+struct Parameter {
+  std::string name;
+  std::string place;  ///< Where the model file declares it.
+  NodeId node;
+  Sizes shape;
+  Initializer initializer;
+  Optimizer optimizer;  ///< Plain SGD, which has no slots, where the model does not train.
+
+  /// As a matrix: the last axis gives the columns.
+  int64_t width() const { return shape.back(); }
+  int64_t rows() const { return product(shape) / width(); }
+};
+
+struct Table : Parameter {
+  Pin pin;
+};
+
+/// A parameter or one of its slots, as weight files hold it.
+struct StateTensor {
+  std::string name;
+  Sizes shape;
+  Initializer initializer;
+};
+
+/// The parameter itself, and then its slots.
+std::vector<StateTensor> state_tensors(const Parameter& parameter);
+
+enum class Mode { Train, Predict };
+
+const Choices<Mode>& modes();
+
+struct Model {
+  std::string name;
+  int64_t batch = 0;  ///< Global.
+  std::uint64_t seed = 0;
+  bool bfloat16_matmuls = false;
+  Graph graph;
+  std::vector<Input> inputs;
+  std::vector<Table> tables;
+  std::vector<Parameter> dense;
+  std::vector<Output> outputs;
+  std::optional<NodeId> loss;  ///< Absent where the model only predicts.
+  std::string text;            ///< The model file, with its defaults filled in.
+
+  Mode mode() const { return loss ? Mode::Train : Mode::Predict; }
+  std::vector<NodeId> output_nodes() const;
+  /// The nodes that one step runs forward: those of the loss, or of the outputs where there is none.
+  std::vector<NodeId> forward_nodes() const { return graph.needed_for(loss ? std::vector{*loss} : output_nodes()); }
+  /// The tables, and then the dense parameters.
+  std::vector<const Parameter*> parameters() const;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,110 @@
+// Primitives that read a table, and their gradients.
+//
+// `LookupGradient` and `LookupWeightGradient` take the lookup itself and its cotangent. The first gives the table's
+// gradient as (ids, rows), and `MergeRows` joins those of several lookups.
+
+#include "graph/ops/plain_lookup.h"
+#include "graph/ops/primitive.h"
+#include "support/fail.h"
+
+namespace shardwright {
+namespace {
+
+void check_operands(const Graph& graph, const Node& node) {
+  const auto& lookup = node.get<attributes::Lookup>();
+  const TensorType& ids = graph[node.inputs[1]].type;
+  if (ids.dtype == DType::Float32) bad_input("", "the ids are float32; they must be int32 or int64, and be the first input");
+  const int64_t least_rank = lookup.pooling == Pooling::None ? 1 : 2;
+  bool batch_first_only = ids.has_batch_first();
+  for (int64_t i = 1; i < ids.rank(); ++i) batch_first_only = batch_first_only && !ids.dims[i].is_batch();
+  if (!batch_first_only || ids.rank() < least_rank) {
+    bad_input("", "the ids have the shape {}; give them the shape [\"batch\", ..., L], where L may be 1", to_string(ids.dims));
+  }
+  for (size_t i = 2; i < node.inputs.size(); ++i) {
+    const TensorType& other = graph[node.inputs[i]].type;
+    if (other.dims != ids.dims) {
+      bad_input("", "the ids have the shape {} and the {} {}; give them the same shape", to_string(ids.dims),
+                i == 2 ? "weights" : "field ids", to_string(other.dims));
+    }
+    if (i == 3 && other.dtype == DType::Float32) {
+      bad_input("", "the field ids are float32; they must be int32 or int64, and the order is ids, weights, field ids");
+    }
+  }
+}
+
+TensorType lookup_type(const Graph& graph, const Node& node) {
+  check_operands(graph, node);
+  const auto& lookup = node.get<attributes::Lookup>();
+  Dims dims = graph[node.inputs[1]].type.dims;
+  if (lookup.pooling != Pooling::None) dims.pop_back();
+  if (lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence) dims.push_back({.size = lookup.places});
+  dims.push_back(graph[node.inputs[0]].type.dims[1]);
+  return {DType::Float32, dims};
+}
+
+/// Only the samples can be split. How the table is spread over devices is its placement, not a factor.
+Factors sample_factors(const Graph& graph, const Node& node) {
+  const auto labels = [](const TensorType& type) {
+    Sizes result(type.rank(), Factors::kWhole);
+    if (type.has_batch_first()) result[0] = 0;
+    return result;
+  };
+  Factors factors{{}, labels(node.type)};
+  for (const NodeId input : node.inputs) factors.operands.push_back(labels(graph[input].type));
+  return factors;
+}
+
+Cotangents lookup_gradient(Expr y, Expr g) {
+  Cotangents result((*y.graph)[y.id].inputs.size());
+  result[0] = make_node(Op::LookupGradient, {y, g});
+  if (y.get<attributes::Lookup>().weighted) result[2] = make_node(Op::LookupWeightGradient, {y, g});
+  return result;
+}
+
+const TensorType& lookup_operand_type(const Graph& graph, const Node& gradient, size_t operand) {
+  return graph[graph[gradient.inputs[0]].inputs[operand]].type;
+}
+
+LookupGradients evaluate_gradients(const Evaluation& evaluation, const Node& node) {
+  return PlainLookup(evaluation, evaluation.graph()[node.inputs[0]]).gradients(evaluation[node.inputs[1]]);
+}
+
+Array evaluate_merge(const Evaluation& evaluation, const Node& node) {
+  Array result;
+  for (const NodeId input : node.inputs) {
+    const Array& part = evaluation[input];
+    result.ids.insert(result.ids.end(), part.ids.begin(), part.ids.end());
+    result.values.insert(result.values.end(), part.values.begin(), part.values.end());
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Primitive> lookup_primitives() {
+  return {
+      {.op = Op::Lookup,
+       .name = "lookup",
+       .infer = lookup_type,
+       .factors = sample_factors,
+       .gradient = lookup_gradient,
+       .evaluate = [](const Evaluation& evaluation, const Node& node) { return PlainLookup(evaluation, node).result(); }},
+      {.op = Op::LookupGradient,
+       .name = "lookup_gradient",
+       .infer = [](const Graph& graph, const Node& node) { return TensorType{DType::Float32, lookup_operand_type(graph, node, 0).dims, true}; },
+       .factors = sample_factors,
+       .evaluate = [](const Evaluation& evaluation, const Node& node) { return evaluate_gradients(evaluation, node).table; }},
+      {.op = Op::LookupWeightGradient,
+       .name = "lookup_weight_gradient",
+       .infer = [](const Graph& graph, const Node& node) { return lookup_operand_type(graph, node, 2); },
+       .factors = sample_factors,
+       .evaluate = [](const Evaluation& evaluation, const Node& node) { return evaluate_gradients(evaluation, node).weights; }},
+      {.op = Op::MergeRows,
+       .name = "merge_rows",
+       .infer = [](const Graph& graph, const Node& node) { return graph[node.inputs[0]].type; },
+       .factors = sample_factors,
+       .evaluate = evaluate_merge},
+  };
+}
+
+}  // namespace shardwright

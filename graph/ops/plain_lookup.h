@@ -1,0 +1,47 @@
+// What a lookup means, as plain loops over a whole table. Only the reference evaluator uses it.
+#pragma once
+
+#include <vector>
+
+#include "graph/evaluate.h"
+
+namespace shardwright {
+
+struct LookupGradients {
+  Array table;  ///< Sparse: a row for every entry that counts, in order.
+  Array weights;
+};
+
+class PlainLookup {
+ public:
+  PlainLookup(const Evaluation& evaluation, const Node& lookup);
+
+  Array result() const;
+  LookupGradients gradients(const Array& cotangent) const;
+  /// Entries that would count, had their id or field id been in range.
+  int64_t out_of_range() const { return out_of_range_; }
+
+ private:
+  struct Entry {
+    int64_t position;  ///< Among the ids.
+    int64_t id;
+    double weight;
+    double norm;   ///< Of the stored row.
+    double scale;  ///< What `max_norm` multiplies the row by.
+  };
+  using Bag = std::vector<Entry>;
+
+  double stored(const Entry& entry, int64_t column) const { return table_[entry.id * width_ + column]; }
+  double weighted(const Entry& entry, int64_t column) const { return entry.weight * entry.scale * stored(entry, column); }
+  double divisor(const Bag& bag) const;
+  double pool(const Bag& bag, int64_t column) const;
+
+  attributes::Lookup lookup_;
+  const std::vector<double>& table_;
+  int64_t width_;
+  int64_t entries_;
+  int64_t out_of_range_ = 0;
+  std::vector<Bag> bags_;  ///< One for each row of the result.
+};
+
+}  // namespace shardwright

@@ -1,0 +1,57 @@
+// The op table: all that is known about a primitive, in one entry.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "graph/evaluate.h"
+#include "graph/expr.h"
+
+namespace shardwright {
+
+/// How a node's dimensions hang together, as in an einsum. A matmul is (i, k), (k, j) -> (i, j).
+///
+/// A factor may be split over devices: each then computes its part from its parts of the operands. A factor that the
+/// result lacks is reduced over, so splitting it leaves a partial result on each device.
+struct Factors {
+  static constexpr int64_t kWhole = -1;  ///< Stands for a dimension that must not be split.
+
+  std::vector<Sizes> operands;
+  Sizes result;
+};
+
+struct Primitive {
+  Op op;
+  std::string_view name;
+  /// The shape rule.
+  std::function<TensorType(const Graph&, const Node&)> infer;
+  std::function<Factors(const Graph&, const Node&)> factors;
+  /// f(a₁ + a₂, b₁ + b₂) = f(a₁, b₁) + f(a₂, b₂), so that pending sums can pass through.
+  bool linear = false;
+  /// The cotangent of each input, given the result's. Empty where the op has no gradient; nullopt for an input that has none.
+  std::function<std::vector<std::optional<Expr>>(Expr result, Expr cotangent)> gradient;
+  /// The plain meaning of the op, for the reference evaluator.
+  std::function<Array(const Evaluation&, const Node&)> evaluate;
+};
+
+using Cotangents = std::vector<std::optional<Expr>>;
+
+const Primitive& primitive(Op op);
+
+// The families.
+std::vector<Primitive> leaf_primitives();
+std::vector<Primitive> elementwise_primitives();
+std::vector<Primitive> movement_primitives();
+std::vector<Primitive> contraction_primitives();
+std::vector<Primitive> lookup_primitives();
+
+// Rules that several families share.
+
+/// The type that the node's `Typed` attribute gives.
+TensorType declared_type(const Graph& graph, const Node& node);
+/// Dimension i of every operand goes with dimension i of the result.
+Factors aligned_factors(const Graph& graph, const Node& node);
+
+}  // namespace shardwright

@@ -1,0 +1,31 @@
+#include "graph/pin.h"
+
+namespace shardwright {
+
+const Choices<PinKind>& pin_words() {
+  static const Choices<PinKind> kWords = {
+      {"auto", PinKind::Auto},          {"replicated", PinKind::Replicated},
+      {"table", PinKind::Table},        {"row", PinKind::Row},
+      {"column", PinKind::Column},      {"batch_slice", PinKind::Replicated},
+      {"table_row_slice", PinKind::Row}, {"table_column_slice", PinKind::Column},
+      {"data_parallel", PinKind::Replicated}, {"table_wise", PinKind::Table},
+      {"row_wise", PinKind::Row},       {"column_wise", PinKind::Column},
+  };
+  return kWords;
+}
+
+Pin read_pin(const Field& field) {
+  if (!field.is_object()) return {.kind = field.choice(pin_words())};
+  field.allow_keys({"row_parts", "column_parts", "devices", "exchange"});
+  Pin pin{.kind = PinKind::Grid};
+  if (const auto parts = field.optional("row_parts")) pin.row_parts = parts->integer(1, kMostDevices);
+  if (const auto parts = field.optional("column_parts")) pin.column_parts = parts->integer(1, kMostDevices);
+  if (const auto devices = field.optional("devices")) {
+    pin.devices = devices->integers(0, kMostDevices - 1);
+    if (pin.devices.empty()) devices->refuse("list a device for each cell, or leave it out");
+  }
+  if (const auto exchange = field.optional("exchange")) exchange->one_of({"fetch"});
+  return pin;
+}
+
+}  // namespace shardwright

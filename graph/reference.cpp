@@ -1,0 +1,138 @@
+#include "graph/reference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/ops/plain_lookup.h"
+
+namespace shardwright {
+namespace {
+
+/// Rows that the optimizer's graph is evaluated on at once, which bounds its memory.
+constexpr int64_t kElementsAtOnce = 1 << 14;
+
+Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch) {
+  Evaluation evaluation(graph, batch.samples);
+  for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
+  for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});
+  return evaluation;
+}
+
+/// Sums the rows of equal ids. An optimizer that is not lazy gets every row of the table.
+Array rows_to_update(const Parameter& table, const Array& gradient) {
+  Array result{{}, table.optimizer.lazy ? gradient.ids : first_integers(table.rows())};
+  std::sort(result.ids.begin(), result.ids.end());
+  result.ids.erase(std::unique(result.ids.begin(), result.ids.end()), result.ids.end());
+  const int64_t width = table.width();
+  result.values.resize(result.ids.size() * width);
+  for (int64_t i = 0; i < std::ssize(gradient.ids); ++i) {
+    const int64_t row = std::lower_bound(result.ids.begin(), result.ids.end(), gradient.ids[i]) - result.ids.begin();
+    for (int64_t column = 0; column < width; ++column) result.values[row * width + column] += gradient.values[i * width + column];
+  }
+  return result;
+}
+
+double nearest_to_zero(const std::vector<double>& values) {
+  double least = INFINITY;
+  double most = 0;
+  for (const double value : values) {
+    if (value == 0 || !std::isfinite(value)) continue;
+    least = std::min(least, std::abs(value));
+    most = std::max(most, std::abs(value));
+  }
+  return least / most;
+}
+
+}  // namespace
+
+ReferenceState initial_state(const Model& model) {
+  ReferenceState state;
+  for (const Parameter* parameter : model.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter)) {
+      const std::uint64_t hash = stable_hash(tensor.name);
+      const int64_t width = tensor.shape.back();
+      std::vector<double>& values = state[tensor.name];
+      values.resize(product(tensor.shape), tensor.initializer.center);
+      if (tensor.initializer.scale == 0) continue;
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = initial_value(tensor.initializer, model.seed, hash, i / width, i % width);
+    }
+  }
+  return state;
+}
+
+std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch) {
+  Evaluation evaluation = bound(model, model.graph, state, batch);
+  evaluation.compute(model.output_nodes());
+  std::vector<Array> outputs;
+  outputs.reserve(model.outputs.size());
+  for (const Output& output : model.outputs) outputs.push_back(evaluation[output.node]);
+  return outputs;
+}
+
+ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state, const ReferenceBatch& batch) {
+  std::vector<std::optional<NodeId>> gradients = step.table_gradients;
+  for (const DenseUpdate& update : step.dense) gradients.push_back(update.gradient);
+  std::vector<NodeId> wanted = {*model.loss};
+  for (const std::optional<NodeId>& gradient : gradients) {
+    if (gradient) wanted.push_back(*gradient);
+  }
+  Evaluation evaluation = bound(model, step.graph, state, batch);
+  evaluation.compute(wanted);
+
+  ReferenceGradients result{.loss = evaluation[*model.loss].values[0]};
+  const std::vector<const Parameter*> parameters = model.parameters();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Array gradient = gradients[i] ? evaluation[*gradients[i]] : Array{};
+    if (i < model.tables.size()) {
+      gradient = rows_to_update(*parameters[i], gradient);
+    } else if (gradients[i]) {
+      gradient.ids = first_integers(parameters[i]->rows());
+    }
+    result.rows.push_back(std::move(gradient));
+  }
+  for (const NodeId id : step.graph.needed_for({*model.loss})) {
+    const Node& node = step.graph[id];
+    if (node.op == Op::Lookup) result.out_of_range += PlainLookup(evaluation, node).out_of_range();
+    if (node.op == Op::Relu) result.nearest_kink = std::min(result.nearest_kink, nearest_to_zero(evaluation[node.inputs[0]].values));
+  }
+  return result;
+}
+
+ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient, int64_t steps_done) {
+  ReferenceState result;
+  std::vector<std::vector<double>*> tensors;
+  for (const StateTensor& tensor : state_tensors(parameter)) tensors.push_back(&(result[tensor.name] = state.at(tensor.name)));
+  const std::vector<double> settings = hyperparameters(parameter.optimizer);
+  const int64_t width = parameter.width();
+  const int64_t at_once = ceil_div(kElementsAtOnce, width);
+
+  for (int64_t first = 0; first < std::ssize(gradient.ids); first += at_once) {
+    const int64_t rows = std::min(at_once, std::ssize(gradient.ids) - first);
+    const UpdateGraph update = make_update_graph(parameter.optimizer, UpdatePart::Whole, {rows, width, width});
+    const auto offsets = [&](size_t tensor) {
+      const int64_t columns = update.graph[update.state[tensor]].type.dims[1].size;
+      Sizes all;
+      for (int64_t i = 0; i < rows * columns; ++i) all.push_back(gradient.ids[first + i / columns] * columns + i % columns);
+      return all;
+    };
+    Evaluation evaluation(update.graph, 0);
+    const Array block{{gradient.values.begin() + first * width, gradient.values.begin() + (first + rows) * width}};
+    evaluation.bind(update.gradient, block);
+    evaluation.bind(update.row_gradient, block);
+    evaluation.bind(update.steps_done, {{static_cast<double>(steps_done)}});
+    for (size_t i = 0; i < settings.size(); ++i) evaluation.bind(update.hyperparameters[i], {{settings[i]}});
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      Array before;
+      for (const int64_t offset : offsets(i)) before.values.push_back((*tensors[i])[offset]);
+      evaluation.bind(update.state[i], std::move(before));
+    }
+    evaluation.compute(update.results);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      auto after = evaluation[update.results[i]].values.begin();
+      for (const int64_t offset : offsets(i)) (*tensors[i])[offset] = *after++;
+    }
+  }
+  return result;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,42 @@
+// The reference evaluator: a model on one device, with whole tables, as the standard that every plan must meet.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/evaluate.h"
+#include "graph/model.h"
+#include "graph/step.h"
+
+namespace shardwright {
+
+/// Parameters and slots, by the names that weight files use.
+using ReferenceState = std::map<std::string, std::vector<double>>;
+
+struct ReferenceBatch {
+  int64_t samples = 0;                      ///< The real ones, which come first.
+  std::vector<std::vector<double>> inputs;  ///< In the model's order, each for a full batch.
+};
+
+struct ReferenceGradients {
+  double loss = 0;
+  int64_t out_of_range = 0;
+  /// For each of `Model::parameters`, the rows that the update changes, each once, with their summed gradient.
+  std::vector<Array> rows;
+  /// The nearest that any relu's input came to 0, relative to the largest in its tensor. Rounding can carry one that
+  /// is very near to the other side, and the gradient jumps there.
+  double nearest_kink = 1;
+};
+
+ReferenceState initial_state(const Model& model);
+
+/// The model's outputs, for a full batch.
+std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch);
+
+ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state, const ReferenceBatch& batch);
+
+/// The parameter and its slots after one update with `gradient`, one of `ReferenceGradients::rows`.
+ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient, int64_t steps_done);
+
+}  // namespace shardwright

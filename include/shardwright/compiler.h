@@ -1,0 +1,61 @@
+// Compiling a model for a cluster. This needs no device and no PJRT plugin. Failures are `shardwright::Error`s.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shardwright/error.h"
+
+namespace shardwright {
+
+/// Receives remarks for the user. The library itself never prints.
+using MessageHandler = std::function<void(const std::string&)>;
+
+struct CompileOptions {
+  /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile.
+  std::string cluster = "v5e:2x4";
+  /// Replaces the model's global batch.
+  std::optional<std::int64_t> batch;
+  /// Replaces a device's usable memory, as in "40GiB".
+  std::optional<std::string> memory;
+  /// Leaves out gradients and optimizer slots.
+  bool predict_only = false;
+  /// 0 uses every core. The result is the same with any number.
+  int threads = 0;
+};
+
+struct Compilation;
+
+/// A model with its plan and its programs. It never changes, and is cheap to copy.
+class Compiled {
+ public:
+  explicit Compiled(std::shared_ptr<const Compilation> compilation) : compilation_(std::move(compilation)) {}
+
+  /// For people: whether it fits, the predicted step, each device's memory, and where the tables are.
+  std::string summary() const;
+  /// A JSON object with `fits`, `predicted`, `devices` and `programs`.
+  std::string report() const;
+  /// Writes a compiled folder, or replaces an earlier one. Other files in the folder are kept.
+  void write(const std::filesystem::path& folder) const;
+
+  /// For Shardwright's own use.
+  const Compilation& internals() const { return *compilation_; }
+
+ private:
+  std::shared_ptr<const Compilation> compilation_;
+};
+
+/// A model that cannot fit is a `NoFit` error, which says by how much and what would help.
+Compiled compile(std::string_view model_json, const CompileOptions& options = {});
+Compiled compile_file(const std::filesystem::path& model, const CompileOptions& options = {});
+
+/// Opens what `Compiled::write` wrote. Programs that another release emitted, or that no longer match the model and
+/// the plan, are emitted again in memory, and `on_message` is told.
+Compiled open_compiled(const std::filesystem::path& folder, const MessageHandler& on_message = {});
+
+}  // namespace shardwright

@@ -1,0 +1,19 @@
+shardwright_part(parallel
+  SOURCES
+    builder.cpp cluster.cpp constants.cpp cost.cpp fusion.cpp layout.cpp memory.cpp partition.cpp placement.cpp
+    program.cpp sharding.cpp traffic.cpp
+    lowering/arena.cpp lowering/columns.cpp lowering/context.cpp lowering/exchange.cpp lowering/init.cpp
+    lowering/pooling.cpp lowering/primitives.cpp lowering/random.cpp lowering/stack.cpp lowering/step.cpp
+    lowering/tables.cpp lowering/tensors.cpp lowering/update.cpp
+  USES graph)
+
+# The chip profiles are built into the library, as a list of raw strings.
+file(GLOB profiles CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/configs/chips/*.json")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+set(literals "")
+foreach(profile IN LISTS profiles)
+  file(READ "${profile}" text)
+  string(APPEND literals "R\"json(${text})json\",\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/chip_profiles.inc CONTENT "@literals@" @ONLY)
+target_include_directories(shardwright_parallel PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")

@@ -1,0 +1,111 @@
+// Where tables lie in a device's memory.
+//
+// Every device runs one program, so every device has the same buffers. Shards of all widths share a few arenas of
+// [lines, lanes], each as large as the fullest device needs, and devices differ only in where their groups start.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/model.h"
+#include "parallel/plan.h"
+
+namespace shardwright {
+
+/// Rows of one width in lines. Narrow rows share a line and never straddle two; a wide one takes several whole lines.
+struct Packing {
+  int64_t width;
+  int64_t lanes;
+
+  int64_t rows_per_line() const { return width < lanes ? lanes / width : 1; }
+  int64_t lines_per_row() const { return ceil_div(width, lanes); }
+  int64_t lines(int64_t rows) const { return ceil_div(rows, rows_per_line()) * lines_per_row(); }
+  /// Where a row starts, in elements from the first line.
+  int64_t offset(int64_t row) const { return row / rows_per_line() * lines_per_row() * lanes + row % rows_per_line() * width; }
+};
+
+/// How a group's rows reach the samples, and its gradients the rows.
+enum class Exchange {
+  Fetch,      ///< Sharded: distinct ids go to their owners, and rows come back.
+  AllGather,  ///< Replicated and large: every copy receives every device's (ids, rows).
+  AllReduce,  ///< Replicated and small: the gradient is made dense and summed.
+};
+
+std::string_view to_string(Exchange exchange);
+
+/// Cells of one width in one arena, which are looked up and updated together.
+/// On each device their rows are numbered from 0, table after table.
+struct Group {
+  int64_t arena;
+  Exchange exchange;
+  int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
+  /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width` and 1.
+  int64_t row_width;
+  int64_t row_cells;
+  Sizes tables;
+  // For each device.
+  Sizes rows;
+  Sizes first_line;
+  Sizes first_row_line;  ///< In the buffer of a per-row slot, whose rows have a width of 1.
+};
+
+/// A buffer for the weights and one for each slot. Its tables have one kind of optimizer.
+struct Arena {
+  Optimizer optimizer;  ///< The first table's.
+  int64_t lines = 0;
+  int64_t row_lines = 0;     ///< Of a per-row slot.
+  int64_t first_buffer = 0;  ///< Among `Layout::buffers`.
+};
+
+/// A buffer that lives from step to step.
+struct StateBuffer {
+  std::string name;
+  std::optional<int64_t> arena;  ///< Or else it is the dense parameter `dense`.
+  int64_t dense = 0;
+  int64_t tensor = 0;  ///< Among `state_tensors`: 0 for the weights, and then the slots.
+  bool per_row = false;
+  Sizes shape;  ///< On one device.
+  Sharding sharding;
+};
+
+struct TableLayout {
+  int64_t group;
+  /// The number of each cell's first row within the group. A table that spans all devices has one number for all.
+  Sizes first_rows;
+};
+
+/// A cell, and where its device keeps it.
+struct Shard {
+  int64_t table;
+  Cell cell;
+  int64_t first_row;
+};
+
+struct Layout {
+  int64_t lanes;
+  std::vector<Arena> arenas;
+  std::vector<Group> groups;
+  std::vector<TableLayout> tables;
+  std::vector<StateBuffer> buffers;  ///< The arenas' first, and then the dense parameters'.
+
+  Packing packing(const Group& group, bool per_row) const { return {per_row ? 1 : group.width, lanes}; }
+  /// Rows and lines are addressed with 32 bits.
+  bool addressable() const;
+};
+
+Layout make_layout(const Model& model, const Plan& plan);
+
+/// A device's shards, group after group.
+std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout& layout, int64_t device);
+
+/// What a device has of a dense parameter or slot, for each dimension.
+std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int64_t device);
+
+/// The bytes that one cell takes with its slots, lane padding included.
+int64_t cell_bytes(const Table& table, int64_t row_parts, int64_t column_parts, int64_t lanes);
+
+/// The ids, padding included, that one sample brings to each table.
+Sizes ids_per_sample(const Model& model);
+
+}  // namespace shardwright

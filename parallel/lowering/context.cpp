@@ -1,0 +1,47 @@
+#include "parallel/lowering/context.h"
+
+#include "parallel/constants.h"
+
+namespace shardwright {
+
+DeviceData::DeviceData(Builder& builder, const LoweringContext& context, bool with_shards) : context_(context) {
+  const std::vector<ConstantType> types = constant_types(context.plan, context.layout);
+  const auto add = [&](int64_t index) {
+    const Sizes& shape = types[index].shape;
+    return builder.argument({Role::Constant, types[index].name, {DType::Int32, shape}, Sharding::by_device(std::ssize(shape), builder.mesh()), index});
+  };
+  device_ = reshape(add(0), {});
+  if (context.layout.groups.empty()) return;
+  groups_ = add(1);
+  if (with_shards) shards_ = add(2);
+}
+
+Value DeviceData::part(const Sizes& mesh_axes) const {
+  const Mesh& mesh = context_.plan.mesh;
+  if (mesh_axes == mesh.all_axes()) return device_;
+  Sizes parts = first_integers(mesh.devices());
+  for (int64_t& device : parts) device = mesh.part_of(device, mesh_axes);
+  return gather(device_.builder->integers(parts), device_);
+}
+
+Value DeviceData::global_positions(const Sizes& shape, int64_t axis, const Sizes& mesh_axes) const {
+  const Value local = device_.builder->iota(shape, axis);
+  return mesh_axes.empty() ? local : local + part(mesh_axes) * shape[axis];
+}
+
+RowStore DeviceData::store(int64_t group, bool per_row) const {
+  const Layout& layout = context_.layout;
+  return {layout.packing(layout.groups[group], per_row), group_field(group, per_row ? group_fields::FirstRowLine : group_fields::FirstLine)};
+}
+
+Port state_port(const Layout& layout, int64_t index) {
+  const StateBuffer& buffer = layout.buffers[index];
+  return {Role::State, buffer.name, {DType::Float32, buffer.shape}, buffer.sharding, index};
+}
+
+std::string group_name(const Model& model, const Group& group) {
+  if (group.tables.size() == 1) return model.tables[group.tables[0]].name;
+  return fmt::format("{} {} tables of width {}", group.tables.size(), group.exchange == Exchange::Fetch ? "sharded" : "replicated", group.width);
+}
+
+}  // namespace shardwright

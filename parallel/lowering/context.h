@@ -1,0 +1,52 @@
+// What every part of the lowering reads: a model, its plan, and what follows from the two.
+#pragma once
+
+#include <vector>
+
+#include "graph/step.h"
+#include "parallel/builder.h"
+#include "parallel/lowering/arena.h"
+#include "parallel/traffic.h"
+
+namespace shardwright {
+
+struct LoweringContext {
+  const Model& model;
+  const Step& step;
+  const Plan& plan;
+  const Layout& layout;
+  const std::vector<GroupTraffic>& traffic;
+
+  int64_t devices() const { return plan.mesh.devices(); }
+  int64_t local_batch() const { return ceil_div(model.batch, devices()); }
+};
+
+/// The arguments that tell a device who it is and what it owns. `device_constants` gives their values.
+class DeviceData {
+ public:
+  /// Only `init` needs the list of shards.
+  DeviceData(Builder& builder, const LoweringContext& context, bool with_shards);
+
+  /// Which part this device has of a dimension that `mesh_axes` split.
+  Value part(const Sizes& mesh_axes) const;
+  /// For an array of `shape`, each element's position along `axis` in the whole tensor.
+  Value global_positions(const Sizes& shape, int64_t axis, const Sizes& mesh_axes) const;
+
+  RowStore store(int64_t group, bool per_row) const;
+  Value group_field(int64_t group, int64_t field) const { return element(flatten(slice(groups_, 0, group, group + 1)), field); }
+  Value shard(Value index) const { return flatten(dynamic_slice(shards_, 0, index, 1)); }
+
+ private:
+  const LoweringContext& context_;
+  Value device_;
+  Value groups_;
+  Value shards_;
+};
+
+/// A port for one of the layout's buffers.
+Port state_port(const Layout& layout, int64_t index);
+
+/// How a group is named as the cause of instructions: by its table, or by their number and width.
+std::string group_name(const Model& model, const Group& group);
+
+}  // namespace shardwright

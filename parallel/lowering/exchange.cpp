@@ -1,0 +1,108 @@
+#include "parallel/lowering/exchange.h"
+
+#include "parallel/lowering/arena.h"
+
+namespace shardwright {
+namespace {
+
+/// [owners, size]: the slots from each owner's `first` on, and `kNoRow` past its last.
+Value window(const Route& route, Value first, int64_t size) {
+  const Value offsets = first.builder->iota({1, size}, 1);
+  const Value slots = as_column(first) + offsets;
+  return select(slots < as_column(route.stops), slots, kNoRow);
+}
+
+Value rows_at(const Route& route, Value slots) {
+  const Value rows = gather(route.rows, slots);
+  return select(slots < kNoRow, rows, kNoRow);
+}
+
+/// Exchanges the equal parts of axis 0.
+Value swap_parts(Value x) {
+  Sizes parts = x.shape();
+  parts[0] = -1;
+  parts.insert(parts.begin(), x.builder->mesh().devices());
+  return reshape(all_to_all(reshape(x, parts)), x.shape());
+}
+
+}  // namespace
+
+Distinct find_distinct(const Values& keys, int64_t capacity) {
+  Builder& builder = *keys[0].builder;
+  const int64_t n = keys[0].size(0);
+  Values operands = keys;
+  operands.push_back(builder.iota({n}, 0));
+  Values sorted = sort(operands, std::ssize(keys));
+  const Value order = sorted.back();
+  sorted.pop_back();
+
+  Value starts_run = builder.full({DType::Bool, {n}}, 0);
+  for (const Value& key : sorted) {
+    const Value previous = slice(concatenate({slice(key, 0, 0, 1), key}, 0), 0, 0, n);
+    starts_run = starts_run | not_equal(key, previous);
+  }
+  const Value rank = cumulative_sum(convert(starts_run, DType::Int32));
+  const auto compact = [&](Value values) {
+    return scatter(builder.full({DType::Int32, {capacity}}, kNoRow), rank, values, {Reduction::Replace, true, false});
+  };
+  Distinct distinct{{}, compact(order), scatter(builder.full({DType::Int32, {n}}, 0), order, rank, {Reduction::Replace, false, true})};
+  for (const Value& key : sorted) distinct.keys.push_back(compact(key));
+  return distinct;
+}
+
+Route make_route(const Addresses& addresses, int64_t owners, int64_t capacity) {
+  Builder& builder = *addresses.row.builder;
+  const Distinct distinct = find_distinct(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, capacity);
+  const Value rows = distinct.keys.back();
+  const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : distinct.keys[0];
+  const Value each_owner = builder.iota({owners + 1, 1}, 0);
+  const Value bounds = count(as_row(owner) < each_owner, {1});
+  return {rows, distinct.source, distinct.place, slice(bounds, 0, 0, owners), slice(bounds, 0, 1, owners + 1)};
+}
+
+Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width, const std::function<Value(Value)>& read) {
+  Builder& builder = *route.rows.builder;
+  const bool local = route.starts.size(0) == 1;
+  const Value own_rounds = (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.chunk - 1)) / traffic.chunk;
+  const Value rounds = local ? own_rounds : all_reduce(own_rounds, Reduction::Max, builder.mesh().all_axes());
+  const Values empty = {builder.zeros({route.rows.size(0), width})};
+  const auto one_round = [&](Value round, const Values& fetched) {
+    const Value slots = flatten(window(route, route.starts + round * traffic.chunk, traffic.chunk));
+    const Value wanted = rows_at(route, slots);
+    return Values{scatter_set(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))))};
+  };
+  const Value fetched = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round)[0];
+  return {fetched, rounds};
+}
+
+Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, const Values& state,
+                  const std::function<Values(Value)>& payload,
+                  const std::function<Values(const Values&, Value, const Values&)>& apply) {
+  Builder& builder = *route.rows.builder;
+  const Sizes everyone = builder.mesh().all_axes();
+  const int64_t chunk = traffic.chunk;
+  const auto send = [&](Value x) { return route.starts.size(0) == 1 ? all_gather(x, 0, everyone) : swap_parts(x); };
+
+  enum Carried { More, Rounds, Cursor, FirstState };
+  Values carried = {after >= 0, builder.scalar(DType::Int32, 0), route.starts};
+  carried.insert(carried.end(), state.begin(), state.end());
+  const auto one_round = [&](const Values& now) {
+    // All senders stop at the same row of an owner: the least of their first rows that do not fit.
+    const Value ahead = window(route, now[Cursor], chunk + 1);
+    const Value rows_ahead = rows_at(route, ahead);
+    const Value limit = all_reduce(flatten(slice(rows_ahead, 1, chunk, chunk + 1)), Reduction::Min, everyone);
+    const Value rows = slice(rows_ahead, 1, 0, chunk);
+    const Value sent = rows < as_column(limit);
+
+    Values received = payload(flatten(slice(ahead, 1, 0, chunk)));
+    for (Value& part : received) part = send(part);
+    const Value received_rows = send(flatten(select(sent, rows, kNoRow)));
+    Values next = {reduce(limit, Reduction::Min, {0}) < kNoRow, now[Rounds] + 1, now[Cursor] + count(sent, {1})};
+    for (const Value& buffer : apply(Values(now.begin() + FirstState, now.end()), received_rows, received)) next.push_back(buffer);
+    return next;
+  };
+  carried = builder.loop(carried, static_cast<double>(traffic.rounds), [](const Values& now) { return now[More]; }, one_round);
+  return {Values(carried.begin() + FirstState, carried.end()), carried[Rounds]};
+}
+
+}  // namespace shardwright

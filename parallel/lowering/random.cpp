@@ -1,0 +1,49 @@
+#include "parallel/lowering/random.h"
+
+#include <array>
+#include <numbers>
+
+namespace shardwright {
+namespace {
+
+Value mix(Value x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6bU;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+  return x ^ (x >> 16);
+}
+
+/// The single-precision polynomials of M. Giles, "Approximating the erfinv function" (2010). StableHLO has no such op.
+Value inverse_erf(Value x) {
+  constexpr std::array kCentral = {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+                                   -0.00125372503, -0.00417768164, 0.246640727, 1.50140941};
+  constexpr std::array kTail = {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                                -0.0076224613, 0.00943887047, 1.00167406, 2.83297682};
+  const auto polynomial = [](const auto& coefficients, Value at) {
+    Value total = at * coefficients[0] + coefficients[1];
+    for (size_t i = 2; i < coefficients.size(); ++i) total = total * at + coefficients[i];
+    return total;
+  };
+  const Value below = 1 - x;
+  const Value w = -elementwise(Opcode::Log, {below * (1 + x)});
+  const Value central = polynomial(kCentral, w - 2.5);
+  const Value tail = polynomial(kTail, sqrt(w) - 3);
+  return select(w < 5, central, tail) * x;
+}
+
+}  // namespace
+
+Value random_bits(const Halves& seed, const Halves& name_hash, const Halves& row, Value column) {
+  const Value key0 = mix(name_hash.low ^ mix(seed.low));
+  const Value key1 = mix(name_hash.high ^ mix(seed.high + key0));
+  const Value row0 = mix(row.low ^ key0);
+  const Value row1 = mix((row.high ^ key1) + row0);
+  return mix(mix(row0 + column * 0x9e3779b9U) ^ row1);
+}
+
+Value shape_bits(Value bits, Value center, Value scale, Value mass) {
+  const Value u = (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1;
+  const Value normal = inverse_erf(mass * u) * std::numbers::sqrt2;
+  return center + scale * select(equal(mass, 0), u, normal);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,187 @@
+#include "parallel/lowering/stack.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace shardwright {
+namespace {
+
+/// The inverse of `join_column_parts`, as [n × parts, cell width].
+Value split_column_parts(Value rows, int64_t parts) {
+  const int64_t n = rows.size(0);
+  const int64_t width = rows.size(1);
+  const int64_t cell = ceil_div(width, parts);
+  const int64_t wide = width % parts;
+  if (wide == 0) return reshape(rows, {-1, cell});
+  const Value narrow = reshape(slice(rows, 1, wide * cell, width), {n, parts - wide, cell - 1});
+  return reshape(concatenate({reshape(slice(rows, 1, 0, wide * cell), {n, wide, cell}), pad(narrow, 2, cell, 0)}, 1), {-1, cell});
+}
+
+}  // namespace
+
+Value join_column_parts(Value pieces, int64_t parts, int64_t width) {
+  const int64_t cell = ceil_div(width, parts);
+  const int64_t wide = width % parts;
+  if (wide == 0) return pieces;
+  const int64_t n = pieces.size(0);
+  const Value padded = reshape(slice(pieces, 1, wide * cell, parts * cell), {n, parts - wide, cell});
+  return concatenate({slice(pieces, 1, 0, wide * cell), reshape(slice(padded, 2, 0, cell - 1), {n, -1})}, 1);
+}
+
+Sizes stacking_key(const LoweringContext& context, const Node& lookup) {
+  const auto& settings = lookup.get<attributes::Lookup>();
+  Sizes key = {context.model.tables[settings.table].width(), context.plan.tables[settings.table].column_parts,
+               static_cast<int64_t>(settings.pooling), static_cast<int64_t>(settings.combiner), settings.max_norm > 0 ? 1 : 0};
+  for (const NodeId operand : lookup.inputs) key.push_back(static_cast<int64_t>(context.step.graph[operand].type.dtype));
+  if (settings.pooling == Pooling::Sequence) key.push_back(-context.step.graph[lookup.inputs[1]].type.dims.back().size);
+  return key;
+}
+
+LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> lookups, const ColumnsOf& columns_of, Value real)
+    : context_(context),
+      builder_(*real.builder),
+      lookups_(std::move(lookups)),
+      width_(context.model.tables[settings(0).table].width()),
+      column_parts_(context.plan.tables[settings(0).table].column_parts) {
+  const Pooling pooling = settings(0).pooling;
+  const auto within = [&](Value x, const std::function<int64_t(size_t)>& size) {
+    const int64_t most = x.dtype() == DType::Int64 ? kInt64Max : kInt32Max;
+    const Value not_negative = x >= 0;
+    return not_negative & (x <= constant(x.dtype(), 1, [&](size_t member, int64_t, int64_t) { return std::min(size(member) - 1, most); }));
+  };
+  const auto places = [&](size_t member) { return settings(member).places; };
+
+  const Value ids = operand(1, columns_of);
+  Value given = real & not_equal(ids, -1);
+  if (settings(0).weighted) {
+    weights_ = operand(2, columns_of);
+    given = given & not_equal(*weights_, 0);
+  }
+  counts_ = given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].rows(); });
+  std::optional<Value> place;
+  if (pooling == Pooling::Fields) {
+    place = operand(3, columns_of);
+    counts_ = counts_ & within(*place, places);
+  }
+  out_of_range_ = count(given ^ counts_, {0, 1});
+  if (pooling == Pooling::Sequence) {
+    place = reshape(cumulative_sum(reshape(convert(counts_, DType::Int32), {-1, bag_length(0)})), ids.shape()) - 1;
+    counts_ = counts_ & within(*place, places);
+  }
+  find_segments(place);
+  find_addresses(select(counts_, ids, 0));
+}
+
+int64_t LookupStack::bag_length(size_t member) const {
+  return settings(member).pooling == Pooling::None ? 1 : ids_type(member).dims.back().size;
+}
+
+Value LookupStack::operand(size_t index, const ColumnsOf& columns_of) const {
+  Columns all;
+  for (size_t member = 0; member < lookups_.size(); ++member) all.append(columns_of(node(member).inputs[index]));
+  return all.materialize();
+}
+
+Value LookupStack::constant(DType dtype, int64_t parts, const std::function<int64_t(size_t, int64_t, int64_t)>& value) const {
+  Sizes values;
+  for (size_t member = 0; member < lookups_.size(); ++member) {
+    const int64_t entries = ids_type(member).sample_elements();
+    for (int64_t entry = 0; entry < entries; ++entry) {
+      for (int64_t part = 0; part < parts; ++part) values.push_back(value(member, entry, part));
+    }
+  }
+  return as_row(builder_.integers(std::move(values), dtype));
+}
+
+Value LookupStack::for_each_piece(Value per_entry) const {
+  if (column_parts_ == 1) return per_entry;
+  return reshape(broadcast(per_entry, {per_entry.size(0), per_entry.size(1), column_parts_}, {0, 1}), {per_entry.size(0), -1});
+}
+
+Value LookupStack::per_piece(const std::function<int64_t(int64_t table)>& number) const {
+  const Value row = constant(DType::Int32, column_parts_, [&](size_t member, int64_t, int64_t) { return number(settings(member).table); });
+  return flatten(broadcast(row, {counts_.size(0), row.size(1)}, {0, 1}));
+}
+
+/// `place` is each entry's position among the results of its bag, where that is known only at run time.
+void LookupStack::find_segments(std::optional<Value> place) {
+  Sizes first_result = {0};
+  Sizes lengths;
+  for (size_t member = 0; member < lookups_.size(); ++member) {
+    first_result.push_back(first_result.back() + node(member).type.sample_elements() / width_);
+    lengths.push_back(bag_length(member));
+  }
+  const int64_t samples = counts_.size(0);
+  segments_ = {.count = samples * first_result.back(), .sorted = !place};
+  if (!place && std::count(lengths.begin(), lengths.end(), lengths[0]) == std::ssize(lengths)) return;
+
+  const Value of_sample = builder_.iota({samples, 1}, 0) * first_result.back();
+  Value ids = of_sample + constant(DType::Int32, 1, [&](size_t member, int64_t entry, int64_t) {
+    return first_result[member] + entry / lengths[member] * settings(member).places;
+  });
+  if (place) ids = select(counts_, ids + convert(*place, DType::Int32), kNoRow);
+  segments_.ids = flatten(ids);
+}
+
+void LookupStack::find_addresses(Value ids) {
+  // A table that spans all devices has an entry for each column part, and its row parts follow by the rule.
+  // Any other has an entry for each cell.
+  const int64_t devices = context_.devices();
+  const auto placement = [&](size_t member) -> const Placement& { return context_.plan.tables[settings(member).table]; };
+  Sizes first_entry, entry_owner, entry_row;
+  int64_t most_rows = 0;
+  for (size_t member = 0; member < lookups_.size(); ++member) {
+    const bool spans = placement(member).spans(devices);
+    first_entry.push_back(std::ssize(entry_owner));
+    for (int64_t cell = 0; cell < (spans ? column_parts_ : placement(member).cells()); ++cell) {
+      entry_owner.push_back(placement(member).device_of(cell, devices));
+      entry_row.push_back(context_.layout.tables[settings(member).table].first_rows[spans ? 0 : cell]);
+    }
+    most_rows = std::max(most_rows, context_.model.tables[settings(member).table].rows());
+  }
+
+  if (most_rows <= kInt32Max) ids = convert(ids, DType::Int32);
+  const Value row_parts = constant(ids.dtype(), 1, [&](size_t member, int64_t, int64_t) { return placement(member).row_parts; });
+  const Value quotient = ids / row_parts;
+  const Value first_cell = for_each_piece(convert(ids - quotient * row_parts, DType::Int32) * column_parts_);
+  const Value listed = constant(DType::Bool, column_parts_, [&](size_t member, int64_t, int64_t) { return placement(member).spans(devices) ? 0 : 1; });
+  const Value first = constant(DType::Int32, column_parts_, [&](size_t member, int64_t, int64_t part) { return first_entry[member] + part; });
+  const Value entry = first + select(listed, first_cell, 0);
+  const Value by_rule = select(listed, 0, first_cell);
+  const Value owner = (gather(builder_.integers(entry_owner), entry) + by_rule) % devices;
+  const Value within_cell = for_each_piece(convert(quotient, DType::Int32));
+  const Value row = gather(builder_.integers(entry_row), entry) + within_cell;
+  const Value counts = for_each_piece(counts_);
+  addresses_ = {flatten(select(counts, owner, kNoRow)), flatten(select(counts, row, kNoRow))};
+}
+
+std::vector<Columns> LookupStack::pool(Value pieces) {
+  const Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
+  PoolingOperands operands{settings(0).combiner, segments_, rows, as_column(counts_)};
+  if (weights_) operands.weights = as_column(*weights_);
+  if (settings(0).max_norm > 0) {
+    const Value limits = constant(DType::Float32, 1, [&](size_t member, int64_t, int64_t) {
+      return std::bit_cast<std::uint32_t>(static_cast<float>(settings(member).max_norm));
+    });
+    operands.max_norm = as_column(broadcast(limits, counts_.shape(), {0, 1}));
+  }
+  const Columns all(reshape(pooled_.emplace(operands).result(), {counts_.size(0), -1}));
+  std::vector<Columns> results;
+  int64_t start = 0;
+  for (size_t member = 0; member < lookups_.size(); ++member) {
+    const int64_t width = node(member).type.sample_elements();
+    results.push_back(all.slice(start, width));
+    start += width;
+  }
+  return results;
+}
+
+Value LookupStack::piece_gradients(Value cotangent) const {
+  return split_column_parts(pooled_->row_gradients(reshape(cotangent, {-1, width_})), column_parts_);
+}
+
+Value LookupStack::weight_gradients(Value cotangent) const {
+  return reshape(pooled_->weight_gradients(reshape(cotangent, {-1, width_})), counts_.shape());
+}
+
+}  // namespace shardwright

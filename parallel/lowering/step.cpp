@@ -1,0 +1,172 @@
+// The `train` and `predict` programs: their arguments, the order of their work, and their results.
+
+#include <algorithm>
+
+#include "parallel/lowering/programs.h"
+#include "parallel/lowering/tables.h"
+#include "parallel/lowering/tensors.h"
+
+namespace shardwright {
+namespace {
+
+class StepLowering {
+ public:
+  StepLowering(const LoweringContext& context, Mode mode)
+      : context_(context),
+        graph_(context.step.graph),
+        mode_(mode),
+        order_(graph_.needed_for(mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
+        needed_(mark_needed()),
+        builder_(word_for(modes(), mode), context.plan.mesh),
+        state_(take_state()),
+        device_(builder_, context, false),
+        samples_(take_scalar(Role::SampleCount)),
+        tensors_(context, device_, samples_),
+        tables_(context, device_, state_, real_samples(), mode) {}
+
+  Program train() && {
+    const Value steps_done = convert(take_scalar(Role::Step), DType::Float32);
+    tensors_.bind(context_.step.steps_done, steps_done);
+    lower_nodes();
+
+    NodeMap<NodeId> cotangents(graph_);
+    for (const NodeId id : order_) {
+      if (graph_[id].op == Op::LookupGradient) cotangents[graph_[id].inputs[0]] = graph_[id].inputs[1];
+    }
+    const auto cotangent_of = [&](std::vector<NodeId> lookups) {
+      for (NodeId& id : lookups) id = cotangents[id];
+      return tensors_.side_by_side(lookups);
+    };
+    const Values state = tables_.update(cotangent_of, steps_done);
+    for (int64_t i = 0; i < std::ssize(state); ++i) {
+      const StateBuffer& buffer = context_.layout.buffers[i];
+      const Value next = buffer.arena ? state[i] : tensors_.value(context_.step.dense[buffer.dense].after[buffer.tensor], buffer.sharding);
+      builder_.result(state_port(context_.layout, i), next);
+    }
+    builder_.set_cause(graph_[*context_.model.loss].scope);
+    builder_.result({Role::Loss, "loss"}, tensors_.value(*context_.model.loss, {}));
+    return std::move(*this).finish();
+  }
+
+  Program predict() && {
+    lower_nodes();
+    for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
+      const auto& [name, id] = context_.model.outputs[i];
+      const TensorType& type = graph_[id].type;
+      const Sharding sharding = type.has_batch_first() ? Sharding::by_device(type.rank(), builder_.mesh()) : Sharding::replicated(type.rank());
+      builder_.set_cause(name);
+      builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
+    }
+    return std::move(*this).finish();
+  }
+
+ private:
+  NodeMap<bool> mark_needed() const {
+    NodeMap<bool> needed(graph_);
+    for (const NodeId id : order_) needed[id] = true;
+    return needed;
+  }
+
+  Values take_state() {
+    const Layout& layout = context_.layout;
+    std::vector<bool> arena_needed(layout.arenas.size());
+    for (size_t t = 0; t < layout.tables.size(); ++t) {
+      if (needed_[context_.model.tables[t].node]) arena_needed[layout.groups[layout.tables[t].group].arena] = true;
+    }
+    Values state(layout.buffers.size());
+    for (int64_t i = 0; i < std::ssize(state); ++i) {
+      const StateBuffer& buffer = layout.buffers[i];
+      const bool read = buffer.tensor == 0 && (buffer.arena ? arena_needed[*buffer.arena] : needed_[context_.model.dense[buffer.dense].node]);
+      if (read || mode_ == Mode::Train) state[i] = builder_.argument(state_port(layout, i));
+    }
+    return state;
+  }
+
+  Value take_scalar(Role role) { return builder_.argument({role, std::string(to_string(role)), {DType::Int32, {}}}); }
+
+  Value real_samples() const { return device_.global_positions({context_.local_batch(), 1}, 0, builder_.mesh().all_axes()) < samples_; }
+
+  /// The inputs come in one buffer for each dtype, however many there are.
+  void take_inputs() {
+    const std::vector<Input>& inputs = context_.model.inputs;
+    for (const DType dtype : {DType::Int32, DType::Int64, DType::Float32}) {
+      std::vector<InputColumns> columns;
+      int64_t width = 0;
+      for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+        const TensorType& type = graph_[inputs[i].node].type;
+        if (type.dtype != dtype || !needed_[inputs[i].node]) continue;
+        columns.push_back({i, width, type.sample_elements()});
+        width += type.sample_elements();
+      }
+      if (columns.empty()) continue;
+      const Columns all(builder_.argument({Role::Input, fmt::format("{}_inputs", to_string(dtype)), {dtype, {context_.local_batch(), width}},
+                                           Sharding::by_device(2, builder_.mesh()), 0, columns}));
+      for (const InputColumns& input : columns) tensors_.bind(inputs[input.input].node, all.slice(input.start, input.width));
+    }
+  }
+
+  /// A lookup's stage is one more than that of any lookup that it depends on. All of a stage's go together.
+  void lower_nodes() {
+    take_inputs();
+    for (size_t i = 0; i < state_.size(); ++i) {
+      const StateBuffer& buffer = context_.layout.buffers[i];
+      if (!buffer.arena && state_[i].builder != nullptr) tensors_.bind(context_.step.dense[buffer.dense].before[buffer.tensor], state_[i]);
+    }
+    struct Stage {
+      std::vector<NodeId> lookups;
+      std::vector<NodeId> others;
+    };
+    std::vector<Stage> stages;
+    NodeMap<size_t> stage_of(graph_);
+    NodeMap<bool> learns_weights(graph_);
+    for (const NodeId id : order_) {
+      const Node& node = graph_[id];
+      for (const NodeId input : node.inputs) stage_of[id] = std::max(stage_of[id], stage_of[input]);
+      if (node.op == Op::Lookup) ++stage_of[id];
+      if (node.op == Op::LookupWeightGradient) learns_weights[node.inputs[0]] = true;
+      if (stages.size() <= stage_of[id]) stages.resize(stage_of[id] + 1);
+      if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
+      (node.op == Op::Lookup ? stages[stage_of[id]].lookups : stages[stage_of[id]].others).push_back(id);
+    }
+    for (const Stage& stage : stages) {
+      for (auto& [id, columns] : tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }, learns_weights)) {
+        tensors_.bind(id, std::move(columns));
+      }
+      for (const NodeId id : stage.others) {
+        const Node& node = graph_[id];
+        if (node.op == Op::LookupWeightGradient) {
+          tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], tensors_.columns(node.inputs[1]).materialize())));
+        } else {
+          tensors_.lower(id);
+        }
+      }
+    }
+  }
+
+  Program finish() && {
+    builder_.set_cause("counters");
+    builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())}, flatten(tables_.out_of_range()));
+    if (!context_.layout.groups.empty()) builder_.result({Role::Rounds, "rounds", {}, Sharding::by_device(2, builder_.mesh())}, tables_.rounds());
+    return std::move(builder_).finish();
+  }
+
+  const LoweringContext& context_;
+  const Graph& graph_;
+  Mode mode_;
+  std::vector<NodeId> order_;
+  NodeMap<bool> needed_;
+  Builder builder_;
+  Values state_;
+  DeviceData device_;
+  Value samples_;
+  TensorLowering tensors_;
+  TableLowering tables_;
+};
+
+}  // namespace
+
+Program lower_train(const LoweringContext& context) { return StepLowering(context, Mode::Train).train(); }
+
+Program lower_predict(const LoweringContext& context) { return StepLowering(context, Mode::Predict).predict(); }
+
+}  // namespace shardwright

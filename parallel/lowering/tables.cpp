@@ -1,0 +1,212 @@
+#include "parallel/lowering/tables.h"
+
+#include <algorithm>
+
+#include "support/fail.h"
+
+namespace shardwright {
+namespace {
+
+/// What differs between a sample's ids is a constant of the program, so their number is limited.
+constexpr int64_t kMostPiecesOfASample = 1 << 22;
+constexpr int64_t kMostPiecesOfADevice = 1 << 30;
+
+}  // namespace
+
+TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, Values state, Value real, Mode mode)
+    : context_(context),
+      device_(device),
+      builder_(*real.builder),
+      state_(std::move(state)),
+      real_(real),
+      mode_(mode),
+      out_of_range_(builder_.scalar(DType::Int32, 0)) {
+  groups_.resize(context.layout.groups.size(), {.lookup_rounds = out_of_range_, .update_rounds = out_of_range_});
+}
+
+void TableLowering::check_sizes(const std::vector<NodeId>& lookups) const {
+  const Graph& graph = context_.step.graph;
+  int64_t pieces = 0;
+  int64_t results = 0;
+  for (const NodeId id : lookups) {
+    const Node& node = graph[id];
+    const int64_t table = node.get<attributes::Lookup>().table;
+    pieces += graph[node.inputs[1]].type.sample_elements() * context_.plan.tables[table].column_parts;
+    results += node.type.sample_elements() / context_.model.tables[table].width();
+    if (pieces > kMostPiecesOfASample) {
+      fail(ErrorKind::NoFit, "", "with {}, a sample has {} ids, counted once for each column part, and the limit is {}", quote(node.scope),
+           format_count(pieces), format_count(kMostPiecesOfASample));
+    }
+    if (const int64_t total = product({std::max(pieces, results), context_.local_batch()}); total > kMostPiecesOfADevice) {
+      fail(ErrorKind::NoFit, "", "with {}, a device has {} ids or pooled rows in a step, and the limit is {}", quote(node.scope),
+           format_count(total), format_count(kMostPiecesOfADevice));
+    }
+  }
+}
+
+Route TableLowering::route_for(int64_t group, const Stacks& stacks) const {
+  const Graph& graph = context_.step.graph;
+  Values owners, rows;
+  std::map<int64_t, int64_t> entries;  // By table.
+  for (const LookupStack* stack : stacks) {
+    owners.push_back(stack->addresses().owner);
+    rows.push_back(stack->addresses().row);
+    for (const NodeId id : stack->lookups()) {
+      entries[graph[id].get<attributes::Lookup>().table] += context_.local_batch() * graph[graph[id].inputs[1]].type.sample_elements();
+    }
+  }
+  int64_t capacity = 1;  // The slot of entries that do not count.
+  for (const auto& [table, count] : entries) {
+    capacity += std::min(count, context_.model.tables[table].rows()) * context_.plan.tables[table].column_parts;
+  }
+  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic[group].rows_per_owner), capacity);
+}
+
+/// For each stack, the row of each piece: zero where its entry does not count.
+Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
+  const Group& layout = context_.layout.groups[group];
+  const RowStore store = device_.store(group, false);
+  const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
+  Values pieces;
+  if (layout.exchange == Exchange::AllReduce || (layout.exchange == Exchange::AllGather && mode_ == Mode::Predict)) {
+    for (const LookupStack* stack : stacks) {
+      const Value rows = stack->addresses().row;
+      const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows) : store.read(weights, rows);
+      pieces.push_back(select(as_column(rows < kNoRow), read, 0));
+    }
+    return pieces;
+  }
+  GroupState& state = groups_[group];
+  const Route& route = state.routes.emplace_back(route_for(group, stacks));
+  const Fetched fetched = fetch_rows(route, context_.traffic[group], layout.width, [&](Value rows) { return store.read(weights, rows); });
+  state.lookup_rounds = state.lookup_rounds + fetched.rounds;
+  int64_t start = 0;
+  for (const LookupStack* stack : stacks) {
+    const int64_t stop = start + stack->addresses().row.size(0);
+    pieces.push_back(gather(fetched.rows, slice(route.place, 0, start, stop)));
+    start = stop;
+  }
+  return pieces;
+}
+
+std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of, const NodeMap<bool>& stands_alone) {
+  check_sizes(lookups);
+  std::map<int64_t, std::map<Sizes, std::vector<NodeId>>> by_group;
+  for (const NodeId id : lookups) {
+    const Node& node = context_.step.graph[id];
+    const Sizes key = stands_alone[id] ? Sizes{static_cast<int64_t>(id)} : stacking_key(context_, node);
+    by_group[context_.layout.tables[node.get<attributes::Lookup>().table].group][key].push_back(id);
+  }
+  std::map<NodeId, Columns> results;
+  for (const auto& [group, alike] : by_group) {
+    builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
+    Stacks stacks;
+    for (const auto& [key, members] : alike) {
+      stacks.push_back(&stacks_.emplace_back(context_, members, columns_of, real_));
+      groups_[group].stacks.push_back(stacks.back());
+      out_of_range_ = out_of_range_ + stacks.back()->out_of_range();
+    }
+    const Values pieces = read_pieces(group, stacks);
+    for (size_t s = 0; s < stacks.size(); ++s) {
+      std::vector<Columns> pooled = stacks[s]->pool(pieces[s]);
+      for (size_t member = 0; member < pooled.size(); ++member) results[stacks[s]->lookups()[member]] = std::move(pooled[member]);
+    }
+  }
+  return results;
+}
+
+Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) const {
+  const auto stack = std::find_if(stacks_.begin(), stacks_.end(), [&](const LookupStack& other) { return other.lookups() == std::vector{lookup}; });
+  ensure(stack != stacks_.end(), "a lookup with learned weights was stacked");
+  return stack->weight_gradients(cotangent);
+}
+
+Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients, Value after) {
+  const Group& layout = context_.layout.groups[group];
+  const Stacks& stacks = groups_[group].stacks;
+  // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
+  const Route route = groups_[group].routes.size() == 1 ? groups_[group].routes[0] : route_for(group, stacks);
+  Value by_slot = builder_.zeros({route.rows.size(0), layout.width});
+  Values piece_settings;
+  int64_t start = 0;
+  for (size_t s = 0; s < stacks.size(); ++s) {
+    const int64_t stop = start + gradients[s].size(0);
+    by_slot = scatter_add(by_slot, slice(route.place, 0, start, stop), gradients[s]);
+    piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings_of(table); }));
+    start = stop;
+  }
+  const Value slot_settings = gather(concatenate(piece_settings, 0), route.source);
+
+  const auto payload = [&](Value slots) {
+    Values parts = {gather(by_slot, slots)};
+    if (layout.row_cells > 1) {
+      // The pieces of an entry are consecutive, so one of them leads to the slots of the whole row.
+      const Value piece = gather(route.source, slots);
+      const Value first_piece = as_column(piece - piece % layout.row_cells);
+      const Value row_slots = gather(route.place, flatten(first_piece + builder_.iota({1, layout.row_cells}, 1)));
+      parts[0] = concatenate({parts[0], reshape(gather(by_slot, row_slots), {slots.size(0), -1})}, 1);
+    }
+    if (update.settings_differ()) parts.push_back(gather(slot_settings, slots));
+    return parts;
+  };
+  const auto apply = [&](const Values& now, Value rows, const Values& parts) {
+    return update.update_rows(now, rows, parts[0], parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
+  };
+  Delivered delivered = deliver(route, context_.traffic[group], after, state, payload, apply);
+  groups_[group].update_rounds = delivered.rounds;
+  return std::move(delivered.state);
+}
+
+Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients) const {
+  const Group& layout = context_.layout.groups[group];
+  Value total = builder_.zeros({layout.rows[0], layout.width});
+  Value hits = builder_.zeros({layout.rows[0]});
+  for (size_t s = 0; s < gradients.size(); ++s) {
+    const Value rows = groups_[group].stacks[s]->addresses().row;
+    total = scatter_add(total, rows, gradients[s]);
+    hits = scatter_add(hits, rows, builder_.full({DType::Float32, rows.shape()}, 1));
+  }
+  const Value both = all_reduce(concatenate({flatten(total), hits}, 0), Reduction::Sum, builder_.mesh().all_axes());
+  const int64_t elements = total.type().elements();
+  const Value touched = as_column(slice(both, 0, elements, both.size(0)) > 0);
+  return update.update_all(state, reshape(slice(both, 0, 0, elements), total.shape()), touched);
+}
+
+Values TableLowering::update(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of, Value steps_done) {
+  const Layout& layout = context_.layout;
+  Value lookups_done = builder_.scalar(DType::Int32, 0);
+  for (const GroupState& group : groups_) lookups_done = lookups_done + group.lookup_rounds;
+
+  for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
+    const Optimizer& optimizer = layout.arenas[a].optimizer;
+    const auto first = state_.begin() + layout.arenas[a].first_buffer;
+    Values state(first, first + 1 + std::ssize(slots_of(optimizer)));
+    const auto sweep_if_eager = [&](UpdatePart part) {
+      builder_.set_cause(layout.buffers[layout.arenas[a].first_buffer].name);
+      if (!optimizer.lazy) state = sweep(optimizer, part, state, steps_done);
+    };
+    sweep_if_eager(UpdatePart::Decay);
+    for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
+      if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
+      builder_.set_cause(group_name(context_.model, layout.groups[g]));
+      Values gradients;
+      for (const LookupStack* stack : groups_[g].stacks) gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
+      const GroupUpdate update(context_, device_, g, steps_done);
+      state = layout.groups[g].exchange == Exchange::AllReduce ? update_densely(g, update, state, gradients)
+                                                               : update_by_rounds(g, update, state, gradients, lookups_done);
+    }
+    sweep_if_eager(UpdatePart::Move);
+    std::copy(state.begin(), state.end(), first);
+  }
+  return state_;
+}
+
+Value TableLowering::rounds() const {
+  Values counts;
+  for (const GroupState& group : groups_) {
+    for (const Value rounds : {group.lookup_rounds, group.update_rounds}) counts.push_back(flatten(rounds));
+  }
+  return reshape(concatenate(counts, 0), {-1, 2});
+}
+
+}  // namespace shardwright

@@ -1,0 +1,140 @@
+#include "parallel/lowering/tensors.h"
+
+#include <algorithm>
+
+#include "graph/ops/primitive.h"
+#include "parallel/lowering/primitives.h"
+
+namespace shardwright {
+namespace {
+
+/// The elements of a sample under one position of `axis`, if each position is one run of the sample's columns.
+std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis) {
+  const int64_t per_position = type.sample_elements() / type.dims[axis].size;
+  const Sizes shape = type.shape();
+  return per_position == product(Sizes(shape.begin() + axis + 1, shape.end())) ? std::optional(per_position) : std::nullopt;
+}
+
+bool has_one_batch_axis_first(const TensorType& type) {
+  return type.has_batch_first() && std::none_of(type.dims.begin() + 1, type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
+}
+
+}  // namespace
+
+TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples)
+    : context_(context), device_(device), builder_(*samples.builder), samples_(samples), tensors_(context.step.graph) {}
+
+void TensorLowering::bind(NodeId id, Value value) {
+  tensors_[id] = {.sharding = shard_node(graph(), graph()[id], context_.plan.dense[id]).result, .value = value};
+}
+
+void TensorLowering::bind(NodeId id, Columns columns) { tensors_[id] = {.sharding = by_sample(id), .columns = std::move(columns)}; }
+
+Value TensorLowering::value(NodeId id, const Sharding& wanted) {
+  const Mesh& mesh = context_.plan.mesh;
+  Tensor& tensor = tensors_[id];
+  if (!tensor.value) tensor.value = reshape(tensor.columns->materialize(), local_shape(graph()[id].type, tensor.sharding, mesh));
+  if (wanted == tensor.sharding) return *tensor.value;
+  const auto [found, is_new] = tensor.resharded.emplace(wanted, *tensor.value);
+  if (!is_new) return found->second;
+  Value& x = found->second;
+  for (const ReshardStep& step : plan_reshard(tensor.sharding, wanted)) {
+    if (step.kind == ReshardStep::Kind::AllReduce) {
+      x = all_reduce(x, Reduction::Sum, step.axes);
+    } else if (step.kind == ReshardStep::Kind::AllGather) {
+      x = all_gather(x, step.dim, step.axes);
+    } else {
+      const int64_t size = x.size(step.dim) / mesh.size(step.axes);
+      x = dynamic_slice(x, step.dim, device_.part(step.axes) * size, size);
+    }
+  }
+  return x;
+}
+
+Columns TensorLowering::columns(NodeId id) {
+  std::optional<Columns>& columns = tensors_[id].columns;
+  if (!columns) columns = Columns(reshape(value(id, by_sample(id)), {context_.local_batch(), -1}));
+  return *columns;
+}
+
+Value TensorLowering::side_by_side(const std::vector<NodeId>& ids) {
+  std::vector<std::vector<NodeId>> terms;
+  size_t most_terms = 0;
+  int64_t widest = 0;
+  for (const NodeId id : ids) {
+    std::vector<NodeId>& own = terms.emplace_back();
+    NodeId rest = id;
+    for (; graph()[rest].op == Op::Add; rest = graph()[rest].inputs[0]) own.push_back(graph()[rest].inputs[1]);
+    own.push_back(rest);
+    most_terms = std::max(most_terms, own.size());
+    widest = std::max(widest, graph()[id].type.sample_elements());
+  }
+  const Columns zeros(builder_.zeros({context_.local_batch(), widest}));
+  std::optional<Value> total;
+  for (size_t term = most_terms; term-- > 0;) {
+    Columns joined;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      joined.append(term < terms[i].size() ? columns(terms[i][term]) : zeros.slice(0, graph()[ids[i]].type.sample_elements()));
+    }
+    total = total ? *total + joined.materialize() : joined.materialize();
+  }
+  return *total;
+}
+
+/// The node as a list of columns, if it only cuts, joins or renames the columns of each sample.
+std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding& shardings) {
+  const Node& node = graph()[id];
+  if (node.op != Op::Reshape && node.op != Op::Concat && node.op != Op::Slice) return std::nullopt;
+  const TensorType& first = graph()[node.inputs[0]].type;
+  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.result != by_sample(id)) return std::nullopt;
+  if (node.op == Op::Reshape) return tensors_[node.inputs[0]].columns;
+  if (node.op == Op::Slice) {
+    const auto& range = node.get<attributes::Slice>();
+    const std::optional<int64_t> unit = columns_per_position(first, range.axis);
+    if (!unit) return std::nullopt;
+    return columns(node.inputs[0]).slice(range.start * *unit, (range.stop - range.start) * *unit);
+  }
+  if (!columns_per_position(node.type, node.get<attributes::Axes>().axes[0])) return std::nullopt;
+  Columns joined;
+  for (const NodeId input : node.inputs) joined.append(columns(input));
+  return joined;
+}
+
+/// Samples that only fill up a batch may hold anything, even NaN. A reduction over the batch must not see them.
+Value TensorLowering::hide_filler_samples(const Node& node, size_t operand, const Sharding& sharding, Value value) const {
+  const Factors factors = primitive(node.op).factors(graph(), node);
+  const TensorType& type = graph()[node.inputs[operand]].type;
+  for (int64_t axis = 0; axis < type.rank(); ++axis) {
+    const bool reduced = std::find(factors.result.begin(), factors.result.end(), factors.operands[operand][axis]) == factors.result.end();
+    if (!reduced || !type.dims[axis].is_batch()) continue;
+    const Value positions = device_.global_positions({value.size(axis)}, 0, sharding.dims[axis]);
+    const Value real = broadcast(positions < samples_ * type.dims[axis].per_sample, value.shape(), {axis});
+    value = select(real, value, identity_of(builder_, node.op == Op::ReduceMax ? Reduction::Max : Reduction::Sum, type.dtype));
+  }
+  return value;
+}
+
+void TensorLowering::lower(NodeId id) {
+  const Node& node = graph()[id];
+  builder_.set_cause(node.scope);
+  if (node.op == Op::SampleCount) {
+    bind(id, convert(samples_, DType::Float32));
+    return;
+  }
+  const NodeSharding shardings = shard_node(graph(), node, context_.plan.dense[id]);
+  if (std::optional<Columns> columns = as_columns(id, shardings)) {
+    bind(id, std::move(*columns));
+    return;
+  }
+  const bool contracts = node.op == Op::ReduceSum || node.op == Op::ReduceMax || node.op == Op::Einsum;
+  Values operands;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value operand = value(node.inputs[i], shardings.operands[i]);
+    operands.push_back(contracts ? hide_filler_samples(node, i, shardings.operands[i], operand) : operand);
+  }
+  const Sizes shape = local_shape(node.type, shardings.result, context_.plan.mesh);
+  const Value result = lower_primitive(builder_, node, operands, shape, context_.model.bfloat16_matmuls);
+  tensors_[id] = {.sharding = shardings.result, .value = all_reduce(result, Reduction::Max, shardings.maximum_axes)};
+}
+
+}  // namespace shardwright

@@ -1,0 +1,55 @@
+// The dense tensors' share of a program: each node under its strategy, with reshards between them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "parallel/lowering/columns.h"
+#include "parallel/lowering/context.h"
+
+namespace shardwright {
+
+class TensorLowering {
+ public:
+  /// `samples` is the number of real ones in the global batch.
+  TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples);
+
+  /// Gives a node its value, in the sharding that its strategy makes.
+  void bind(NodeId id, Value value);
+  /// The same for a node whose samples are split over all devices.
+  void bind(NodeId id, Columns columns);
+  bool has(NodeId id) const { return tensors_[id].value || tensors_[id].columns; }
+
+  /// Its inputs must have their values.
+  void lower(NodeId id);
+
+  Sharding sharding(NodeId id) const { return tensors_[id].sharding; }
+  /// A reshard is emitted once, and shared by all who need it.
+  Value value(NodeId id, const Sharding& wanted);
+  /// With its samples split over all devices, as [samples, elements of a sample].
+  Columns columns(NodeId id);
+  /// The values of `ids` side by side. Sums are taken after the joining, so their number does not grow with `ids`.
+  Value side_by_side(const std::vector<NodeId>& ids);
+
+ private:
+  struct Tensor {
+    Sharding sharding;
+    std::optional<Value> value;
+    std::optional<Columns> columns;
+    std::map<Sharding, Value> resharded;
+  };
+
+  const Graph& graph() const { return context_.step.graph; }
+  Sharding by_sample(NodeId id) const { return Sharding::by_device(graph()[id].type.rank(), context_.plan.mesh); }
+  std::optional<Columns> as_columns(NodeId id, const NodeSharding& shardings);
+  Value hide_filler_samples(const Node& node, size_t operand, const Sharding& sharding, Value value) const;
+
+  const LoweringContext& context_;
+  const DeviceData& device_;
+  Builder& builder_;
+  Value samples_;
+  NodeMap<Tensor> tensors_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,21 @@
+// The memory that a program needs on a device. Shapes are static, so this holds for full bags and any ids.
+#pragma once
+
+#include "parallel/layout.h"
+#include "parallel/program.h"
+
+namespace shardwright {
+
+struct MemoryUse {
+  int64_t tables = 0;           ///< The arenas of weights, padding included.
+  int64_t optimizer_state = 0;  ///< All slots.
+  int64_t dense_weights = 0;
+  int64_t inputs_and_outputs = 0;
+  int64_t temporaries = 0;  ///< At their peak, by liveness, with a margin.
+
+  int64_t total() const { return tables + optimizer_state + dense_weights + inputs_and_outputs + temporaries; }
+};
+
+MemoryUse predict_memory(const Program& program, const Layout& layout, const Chip& chip);
+
+}  // namespace shardwright

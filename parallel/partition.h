@@ -1,0 +1,38 @@
+// From a model and its plan to per-device programs, with what they are predicted to cost.
+#pragma once
+
+#include <vector>
+
+#include "graph/step.h"
+#include "parallel/cost.h"
+#include "parallel/memory.h"
+#include "parallel/traffic.h"
+
+namespace shardwright {
+
+struct PricedProgram {
+  Program program;
+  MemoryUse memory;
+  std::vector<Work> work;
+  double seconds = 0;
+};
+
+struct Partitioned {
+  Plan plan;
+  Layout layout;
+  std::vector<GroupTraffic> traffic;
+  /// `init`, `train` where the model trains, and `predict`.
+  std::vector<PricedProgram> programs;
+
+  const PricedProgram& program(std::string_view name) const;
+  /// The program that runs step after step.
+  const PricedProgram& step() const { return programs[1]; }
+  /// The memory of the program that needs most. It holds for full bags and any ids.
+  const MemoryUse& peak() const;
+  bool fits() const { return peak().total() <= plan.cluster.memory_bytes(); }
+};
+
+/// A `NoFit` error says that the plan passes a limit of the programs' 32-bit addresses.
+Partitioned partition(const Model& model, const Step& step, Plan plan);
+
+}  // namespace shardwright

@@ -1,0 +1,54 @@
+// Where a table's elements are: a grid of cells on devices, or a copy on every device.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/integers.h"
+
+namespace shardwright {
+
+/// start, start + step, ... below stop.
+struct Range {
+  int64_t start = 0;
+  int64_t stop = 0;
+  int64_t step = 1;
+
+  int64_t size() const { return ceil_div(stop - start, step); }
+  bool operator==(const Range&) const = default;
+};
+
+/// Row part p of R holds the rows p::R, and earlier column parts take the remainder. Cells are numbered row part major.
+struct Placement {
+  bool replicated = false;
+  int64_t row_parts = 1;
+  int64_t column_parts = 1;
+  /// The rule: cell c is on device (first_device + c) mod N. It holds unless `devices` lists one for each cell.
+  int64_t first_device = 0;
+  Sizes devices = {};
+
+  /// Keeps `devices` as a rule where it follows one.
+  static Placement grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count);
+
+  int64_t cells() const { return row_parts * column_parts; }
+  int64_t device_of(int64_t cell, int64_t device_count) const {
+    return devices.empty() ? (first_device + cell) % device_count : devices[cell];
+  }
+  /// Whether every device has exactly one cell, by the rule.
+  bool spans(int64_t device_count) const { return replicated || (devices.empty() && cells() == device_count); }
+  bool operator==(const Placement&) const = default;
+};
+
+struct Cell {
+  int64_t index;
+  Range rows;
+  Range columns;
+};
+
+/// What `device` holds of a table of that `shape`.
+std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64_t device, int64_t device_count);
+
+/// "replicated", "whole on device 3", "8 row parts", "2 row x 4 column parts".
+std::string describe(const Placement& placement, int64_t device_count);
+
+}  // namespace shardwright

@@ -1,0 +1,53 @@
+#include "parallel/program.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_set>
+
+namespace shardwright {
+namespace {
+
+void sweep(Region& region, std::vector<bool>& live) {
+  for (const ValueId result : region.results) live[result] = true;
+  std::vector<Instruction> kept;
+  for (auto instruction = region.instructions.rbegin(); instruction != region.instructions.rend(); ++instruction) {
+    if (std::none_of(instruction->results.begin(), instruction->results.end(), [&](ValueId id) { return live[id]; })) continue;
+    for (Region& inner : instruction->regions) sweep(inner, live);
+    for (const ValueId operand : instruction->operands) live[operand] = true;
+    kept.push_back(std::move(*instruction));
+  }
+  std::reverse(kept.begin(), kept.end());
+  region.instructions = std::move(kept);
+}
+
+}  // namespace
+
+std::string_view to_string(Role role) {
+  constexpr std::array kNames = {"state", "constant", "step", "seed", "sample_count", "input", "loss", "output", "out_of_range", "rounds"};
+  return kNames.at(static_cast<size_t>(role));
+}
+
+std::vector<ValueId> values_used(const Instruction& instruction) {
+  std::vector<ValueId> used = instruction.operands;
+  for (const Region& region : instruction.regions) {
+    std::unordered_set<ValueId> known(region.arguments.begin(), region.arguments.end());
+    const auto note = [&](const std::vector<ValueId>& values) {
+      for (const ValueId value : values) {
+        if (known.insert(value).second) used.push_back(value);
+      }
+    };
+    for (const Instruction& inner : region.instructions) {
+      note(values_used(inner));
+      known.insert(inner.results.begin(), inner.results.end());
+    }
+    note(region.results);
+  }
+  return used;
+}
+
+void remove_dead_code(Program& program) {
+  std::vector<bool> live(program.types.size());
+  sweep(program.body, live);
+}
+
+}  // namespace shardwright

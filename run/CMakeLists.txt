@@ -1,0 +1,3 @@
+shardwright_part(run
+  SOURCES check.cpp common.cpp predict.cpp train.cpp verify.cpp
+  USES driver runtime)

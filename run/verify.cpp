@@ -1,0 +1,126 @@
+#include <algorithm>
+
+#include "driver/compile.h"
+#include "graph/load.h"
+#include "run/common.h"
+#include "runtime/random_data.h"
+#include "runtime/verifier.h"
+
+namespace shardwright {
+namespace {
+
+constexpr double kTolerance = 1e-4;
+/// For matmuls in bfloat16, which XLA's CPU devices do not use.
+constexpr double kBfloat16Tolerance = 3e-2;
+constexpr int64_t kMostSteps = 10'000;
+
+// What the reference evaluator holds and does in a few seconds.
+constexpr double kMostTableElements = 4e6;
+constexpr double kMostBatchElements = 3e7;
+constexpr double kMostMultiplications = 4e9;
+constexpr double kMostDenseElements = 1e8;
+
+/// The most rows that tables may keep, if some must lose any.
+std::optional<int64_t> cut_rows(const Compilation& compilation) {
+  int64_t least = 1;
+  int64_t most = 1;
+  for (size_t t = 0; t < compilation.model.tables.size(); ++t) {
+    least = std::max(least, compilation.plan().tables[t].row_parts);
+    most = std::max(most, compilation.model.tables[t].rows());
+  }
+  const auto elements = [&](int64_t rows) {
+    double total = 0;
+    for (const Table& table : compilation.model.tables) total += static_cast<double>(std::min(rows, table.rows()) * table.width());
+    return total;
+  };
+  int64_t rows = most;
+  while (rows > least && elements(rows) > kMostTableElements) rows = std::max(least, rows * 7 / 8);
+  return rows < most ? std::optional(rows) : std::nullopt;
+}
+
+std::optional<int64_t> cut_batch(const Compilation& compilation) {
+  const Graph& graph = compilation.step.graph;
+  double elements = 0;
+  double multiplications = 0;
+  for (size_t i = 0; i < graph.size(); ++i) {
+    const Node& node = graph[static_cast<NodeId>(i)];
+    const auto size = [&](size_t input) { return static_cast<double>(graph[node.inputs[input]].type.elements()); };
+    if (std::none_of(node.type.dims.begin(), node.type.dims.end(), [](const Dim& dim) { return dim.is_batch(); })) continue;
+    elements += static_cast<double>(node.type.elements());
+    if (node.op == Op::Lookup) elements += 2 * size(1) * static_cast<double>(node.type.dims.back().size);
+    if (node.op == Op::Einsum) multiplications += 1.5 * size(0) * static_cast<double>(node.type.dims.back().size);
+  }
+  const double excess = std::max(elements / kMostBatchElements, multiplications / kMostMultiplications);
+  if (excess <= 1) return std::nullopt;
+  return std::max<int64_t>(1, static_cast<int64_t>(static_cast<double>(compilation.model.batch) / excess));
+}
+
+/// The same model under the same placements, at a size that the reference evaluator can follow.
+std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult& result) {
+  double dense = 0;
+  for (const Parameter& parameter : compilation.model.dense) dense += static_cast<double>(product(parameter.shape));
+  if (dense > kMostDenseElements) {
+    bad_input("", "the dense layers have {:.0f} million weights, and the reference evaluator's limit is {:.0f} million; verify the model with narrower layers",
+              dense / 1e6, kMostDenseElements / 1e6);
+  }
+  result.rows_cut_to = cut_rows(compilation);
+  result.batch_cut_to = cut_batch(compilation);
+  if (!result.rows_cut_to && !result.batch_cut_to) return std::nullopt;
+  const LoadOptions smaller{.batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
+  const std::string source = result.batch_cut_to ? fmt::format("model.json, with the batch cut to {} for verify", *result.batch_cut_to) : "model.json";
+  return compile_placed(load_model(compilation.model.text, source, smaller), compilation.plan().cluster, compilation.plan().tables);
+}
+
+/// Full batches alternate with partial ones.
+void fill(const Model& model, int64_t number, Batch& batch) {
+  const int64_t samples = number % 2 == 0 ? model.batch : ceil_div(model.batch * 2, 3);
+  fill_randomly(model, number * model.batch, samples, RandomIds::Awkward, batch);
+}
+
+}  // namespace
+
+VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
+  if (options.steps < 1 || options.steps > kMostSteps) bad_input("--steps", "it is {}; choose from 1 to {}", options.steps, kMostSteps);
+  const Backend backend = find_backend(options.backend, compiled.internals().plan().cluster);
+  VerifyResult result;
+  const std::optional<Compilation> smaller = cut_down(compiled.internals(), result);
+  const Compilation& compilation = smaller ? *smaller : compiled.internals();
+  const Model& model = compilation.model;
+  if (smaller) {
+    Names cuts;
+    if (result.rows_cut_to) cuts.push_back(fmt::format("its tables cut down to at most {}", counted(*result.rows_cut_to, "row")));
+    if (result.batch_cut_to) cuts.push_back(fmt::format("its batch cut down to {}", format_count(*result.batch_cut_to)));
+    tell(options.on_message, fmt::format("The model is too large for the reference evaluator, so it is verified with {}, under the same placements.", list_words(cuts, "and")));
+  }
+  result.tolerance = model.bfloat16_matmuls && backend.kind != Backend::Kind::Cpu ? kBfloat16Tolerance : kTolerance;
+  result.ran_on = describe_devices(backend, compilation.devices());
+
+  Session session(compilation, backend);
+  Verifier verifier(session, result.tolerance);
+  Difference worst = verifier.check_init();
+  Batch batch(model, compilation.partitioned.program("predict").program);
+  for (const int64_t number : {0, 1}) {
+    fill(model, number, batch);
+    worst.merge(verifier.check_predict(batch));
+  }
+  if (model.loss) batch = Batch(model, compilation.partitioned.program("train").program);
+  // A real fault shows in the next batch too, so only a few steps may be set aside.
+  int64_t set_aside = 0;
+  while (model.loss && result.steps < options.steps && worst.error <= result.tolerance) {
+    fill(model, result.steps + 2 * set_aside + 2, batch);
+    const StepComparison step = verifier.check_step(batch);
+    if (step.difference.error > result.tolerance && step.on_a_kink && set_aside < options.steps) {
+      ++set_aside;
+      tell(options.on_message, "A step differed where a relu's input was within rounding of 0, so it was set aside for another batch.");
+      continue;
+    }
+    worst.merge(step.difference);
+    ++result.steps;
+  }
+  result.ok = worst.error <= result.tolerance;
+  result.max_error = worst.error;
+  result.worst = worst.where;
+  return result;
+}
+
+}  // namespace shardwright

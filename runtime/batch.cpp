@@ -1,0 +1,44 @@
+#include "runtime/batch.h"
+
+#include <algorithm>
+
+namespace shardwright {
+
+Batch::Batch(const Model& model, const Program& program)
+    : devices_(program.mesh.devices()), rows_(round_up(model.batch, devices_)), slots_(model.inputs.size()) {
+  for (const Port& port : program.arguments) {
+    if (port.role != Role::Input) continue;
+    const int64_t element = byte_width(port.type.dtype);
+    for (const InputColumns& columns : port.columns) {
+      inputs_.push_back(columns.input);
+      slots_[columns.input] = {buffers_.size(), columns.start * element, columns.width};
+    }
+    const int64_t row_bytes = port.type.shape[1] * element;
+    buffers_.push_back({port.type.dtype, row_bytes, std::vector<std::byte>(rows_ * row_bytes)});
+  }
+  std::sort(inputs_.begin(), inputs_.end());
+}
+
+double Batch::get(int64_t input, int64_t sample, int64_t column) const {
+  const std::byte* start = buffers_[slots_[input]->buffer].bytes.data() + offset(input, sample);
+  if (dtype(input) == DType::Float32) return reinterpret_cast<const float*>(start)[column];
+  if (dtype(input) == DType::Int32) return reinterpret_cast<const std::int32_t*>(start)[column];
+  return static_cast<double>(reinterpret_cast<const int64_t*>(start)[column]);
+}
+
+void Batch::set(int64_t input, int64_t sample, int64_t column, double value) {
+  if (dtype(input) == DType::Float32) {
+    row<float>(input, sample)[column] = static_cast<float>(value);
+  } else if (dtype(input) == DType::Int32) {
+    row<std::int32_t>(input, sample)[column] = static_cast<std::int32_t>(value);
+  } else {
+    row<int64_t>(input, sample)[column] = static_cast<int64_t>(value);
+  }
+}
+
+const void* Batch::device_rows(DType dtype, int64_t device) const {
+  const auto buffer = std::find_if(buffers_.begin(), buffers_.end(), [&](const Packed& packed) { return packed.dtype == dtype; });
+  return buffer->bytes.data() + device * (rows_ / devices_) * buffer->row_bytes;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,64 @@
+// One global batch on the host, packed as a program takes it: a buffer for each dtype, a row for each sample.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "graph/model.h"
+#include "parallel/program.h"
+
+namespace shardwright {
+
+class Batch {
+ public:
+  /// It has the inputs that `program` reads.
+  Batch(const Model& model, const Program& program);
+
+  /// The real samples, which come first. The rows after them may hold anything.
+  int64_t samples = 0;
+
+  /// All devices' together, which is at least the model's batch.
+  int64_t rows() const { return rows_; }
+  /// The model's inputs that it has, by number.
+  const Sizes& inputs() const { return inputs_; }
+  bool has(int64_t input) const { return slots_[input].has_value(); }
+  DType dtype(int64_t input) const { return buffers_[slots_[input]->buffer].dtype; }
+  int64_t width(int64_t input) const { return slots_[input]->width; }
+
+  /// One sample's elements of an input. `T` must be the input's type.
+  template <typename T>
+  T* row(int64_t input, int64_t sample) {
+    return reinterpret_cast<T*>(buffers_[slots_[input]->buffer].bytes.data() + offset(input, sample));
+  }
+  double get(int64_t input, int64_t sample, int64_t column) const;
+  void set(int64_t input, int64_t sample, int64_t column, double value);
+
+  /// A device's rows of the buffer for `dtype`.
+  const void* device_rows(DType dtype, int64_t device) const;
+
+ private:
+  struct Packed {
+    DType dtype;
+    int64_t row_bytes;
+    std::vector<std::byte> bytes;
+  };
+  struct Slot {
+    size_t buffer;
+    int64_t start;  ///< In bytes.
+    int64_t width;
+  };
+
+  int64_t offset(int64_t input, int64_t sample) const {
+    const Packed& buffer = buffers_[slots_[input]->buffer];
+    return sample * buffer.row_bytes + slots_[input]->start;
+  }
+
+  int64_t devices_;
+  int64_t rows_;
+  Sizes inputs_;
+  std::vector<Packed> buffers_;
+  std::vector<std::optional<Slot>> slots_;
+};
+
+}  // namespace shardwright

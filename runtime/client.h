@@ -1,0 +1,42 @@
+// Devices, their buffers, and executables that run on all of them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "parallel/program.h"
+#include "runtime/plugin.h"
+
+namespace shardwright {
+
+using Buffer = std::shared_ptr<PJRT_Buffer>;
+using Executable = std::shared_ptr<PJRT_LoadedExecutable>;
+/// An argument or a result: a buffer on each device.
+using Buffers = std::vector<Buffer>;
+
+/// Its buffers and executables must not outlive it.
+class Client {
+ public:
+  Client(const Backend& backend, int64_t devices);
+
+  Executable compile(const std::string& stablehlo) const;
+  CompiledMemory memory_of(const Executable& executable) const;
+
+  /// The data has been copied when this returns.
+  Buffer upload(const void* data, const ArrayType& type, int64_t device) const;
+  /// In row-major order.
+  void download(const Buffer& buffer, const ArrayType& type, void* data) const;
+
+  /// Returns when every device has finished. Arguments that the program updates in place are used up.
+  std::vector<Buffers> execute(const Executable& executable, const std::vector<Buffers>& arguments, size_t result_count) const;
+
+ private:
+  Buffer own(PJRT_Buffer* buffer) const;
+
+  Plugin plugin_;
+  std::shared_ptr<PJRT_Client> client_;
+  std::vector<PJRT_Device*> devices_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,34 @@
+#include "runtime/input_uses.h"
+
+#include <algorithm>
+
+namespace shardwright {
+
+std::vector<InputUse> find_input_uses(const Model& model) {
+  const Graph& graph = model.graph;
+  NodeMap<InputUse> uses(graph);
+  const auto bound = [&](NodeId id, int64_t limit, bool is_id) {
+    uses[id].limit = std::min(uses[id].limit.value_or(limit), limit);
+    uses[id].is_id = uses[id].is_id || is_id;
+  };
+  for (size_t i = graph.size(); i-- > 0;) {
+    const Node& node = graph[static_cast<NodeId>(i)];
+    const InputUse use = uses[static_cast<NodeId>(i)];
+    if (node.op == Op::Lookup) {
+      const auto& lookup = node.get<attributes::Lookup>();
+      bound(node.inputs[1], model.tables[lookup.table].rows(), true);
+      if (lookup.weighted) uses[node.inputs[2]].is_weight = true;
+      if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
+    } else if (use.limit) {
+      // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
+      const bool moves = node.op == Op::Reshape || node.op == Op::Concat || node.op == Op::Cast;
+      for (const NodeId input : node.inputs) bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
+    }
+  }
+  std::vector<InputUse> result;
+  result.reserve(model.inputs.size());
+  for (const Input& input : model.inputs) result.push_back(uses[input.node]);
+  return result;
+}
+
+}  // namespace shardwright

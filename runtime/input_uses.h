@@ -1,0 +1,21 @@
+// What a model does with each of its inputs, as far as data must know.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/model.h"
+
+namespace shardwright {
+
+struct InputUse {
+  /// For ids and field ids: the values that are in range everywhere lie below this.
+  std::optional<int64_t> limit;
+  bool is_id = false;
+  bool is_weight = false;
+};
+
+/// For each of the model's inputs.
+std::vector<InputUse> find_input_uses(const Model& model);
+
+}  // namespace shardwright

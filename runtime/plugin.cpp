@@ -1,0 +1,103 @@
+#include "runtime/plugin.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+namespace shardwright {
+namespace {
+
+/// XLA reads these once, as it starts. A user's own settings win.
+void prepare_environment(const Backend& backend) {
+  setenv("TF_CPP_MIN_LOG_LEVEL", "3", 0);
+  if (backend.kind != Backend::Kind::Cpu) return;
+  // On a busy machine, a device's thread can be late for a collective, and XLA would abort the process.
+  const char* own = std::getenv("XLA_FLAGS");
+  const std::string flags = own == nullptr ? "" : own;
+  const std::string timeout = "--xla_cpu_collective_call_terminate_timeout_seconds";
+  if (flags.find(timeout) == std::string::npos) setenv("XLA_FLAGS", (timeout + "=3600 " + flags).c_str(), 1);
+}
+
+const PJRT_Api* open_plugin(const Path& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
+  if (entry == nullptr) fail(ErrorKind::MissingBackend, path.string(), "it is not a PJRT plugin ({}); choose cpu, tpu or a plugin's path", dlerror());
+  const PJRT_Api* api = reinterpret_cast<const PJRT_Api* (*)()>(entry)();
+  // The latest entry that is used.
+  if (api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_GetCompiledMemoryStats) || api->pjrt_api_version.major_version != PJRT_API_MAJOR) {
+    fail(ErrorKind::MissingBackend, path.string(), "its PJRT API, {}.{}, is not supported; use a plugin of version {}.{} or near it",
+         api->pjrt_api_version.major_version, api->pjrt_api_version.minor_version, PJRT_API_MAJOR, PJRT_API_MINOR);
+  }
+  return api;
+}
+
+std::string varint(std::uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+std::string number_field(int field, int64_t value) { return varint(field << 3) + varint(value); }
+std::string bytes_field(int field, const std::string& bytes) { return varint(field << 3 | 2) + varint(bytes.size()) + bytes; }
+
+}  // namespace
+
+Plugin::Plugin(const Backend& backend) {
+  // A plugin is initialized once in a process.
+  static std::mutex mutex;
+  static std::map<Path, const PJRT_Api*> loaded;
+  const std::scoped_lock lock(mutex);
+  const Path path = std::filesystem::canonical(backend.plugin);
+  if (!loaded.contains(path)) {
+    prepare_environment(backend);
+    api_ = open_plugin(path);
+    SHARDWRIGHT_PJRT(*this, Plugin_Initialize);
+    loaded[path] = api_;
+  }
+  api_ = loaded[path];
+}
+
+void Plugin::check(PJRT_Error* error) const {
+  if (error == nullptr) return;
+  PJRT_Error_Message_Args text{.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE, .error = error};
+  api_->PJRT_Error_Message(&text);
+  const std::string message(text.message, text.message_size);
+  PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
+  api_->PJRT_Error_Destroy(&destroy);
+  // XLA's reports can run to pages. Their first paragraph says what is wrong.
+  fail(ErrorKind::Backend, "", "the back end says: {}", message.substr(0, std::min<size_t>(message.find("\n\n"), 2000)));
+}
+
+void Plugin::await(PJRT_Event* event) const {
+  PJRT_Event_Await_Args wait{.struct_size = PJRT_Event_Await_Args_STRUCT_SIZE, .event = event};
+  PJRT_Error* error = api_->PJRT_Event_Await(&wait);
+  SHARDWRIGHT_PJRT(*this, Event_Destroy, .event = event);
+  check(error);
+}
+
+CompiledMemory Plugin::memory_of(PJRT_Executable* executable) const {
+  const auto stats = SHARDWRIGHT_PJRT(*this, Executable_GetCompiledMemoryStats, .executable = executable);
+  return {stats.argument_size_in_bytes, stats.output_size_in_bytes, stats.alias_size_in_bytes, stats.temp_size_in_bytes};
+}
+
+PJRT_Program mlir_program(const std::string& stablehlo) {
+  constexpr std::string_view kFormat = "mlir";
+  return {.struct_size = PJRT_Program_STRUCT_SIZE, .code = const_cast<char*>(stablehlo.data()), .code_size = stablehlo.size(),
+          .format = kFormat.data(), .format_size = kFormat.size()};
+}
+
+std::string compile_options(const Sizes& device_ids) {
+  enum Options { BuildOptions = 3 };
+  enum Build { DeviceOrdinal = 1, Replicas = 4, Partitions = 5, UseSpmd = 6, DeviceAssignment = 9, UseShardy = 19 };
+  enum Assignment { ReplicaCount = 1, ComputationCount = 2, ComputationDevices = 3 };
+  enum Devices { Ids = 1 };
+  const int64_t count = std::ssize(device_ids);
+  std::string assignment = number_field(ReplicaCount, 1) + number_field(ComputationCount, count);
+  for (const int64_t id : device_ids) assignment += bytes_field(ComputationDevices, bytes_field(Ids, varint(id)));
+  return bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) + number_field(Partitions, count) +
+                                       number_field(UseSpmd, 1) + number_field(UseShardy, 1) + bytes_field(DeviceAssignment, assignment));
+}
+
+}  // namespace shardwright

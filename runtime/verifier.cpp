@@ -1,0 +1,182 @@
+#include "runtime/verifier.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "runtime/state_map.h"
+
+namespace shardwright {
+namespace {
+
+constexpr double kValueRounding = 4 * 0x1p-24;
+/// Rounding in a gradient, relative to the largest of its tensor and to the largest of any.
+constexpr double kOwnGradientRounding = 1e-5;
+constexpr double kAnyGradientRounding = 1e-6;
+constexpr double kKink = 1e-6;
+
+double largest_magnitude(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  return largest;
+}
+
+/// Notes one element's error, as a multiple of `scale`.
+void compare(double actual, double expected, double scale, std::string_view what, int64_t index, Difference& worst) {
+  if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return;
+  double error = std::abs(actual - expected) / scale;
+  if (std::isnan(error)) error = INFINITY;
+  if (error > worst.error) worst = {error, fmt::format("{}, element {}: {:.9g} instead of {:.9g}", what, index, actual, expected)};
+}
+
+Difference compare_counts(int64_t actual, int64_t expected) {
+  return actual == expected ? Difference{} : Difference{INFINITY, fmt::format("{} ids counted as out of range instead of {}", actual, expected)};
+}
+
+double output_element(const std::vector<char>& bytes, DType dtype, int64_t index) {
+  const auto read = [&]<typename T>(T value) {
+    std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
+    return static_cast<double>(value);
+  };
+  return dtype == DType::Float32 ? read(0.0F) : (dtype == DType::Int32 ? read(std::int32_t{}) : read(int64_t{}));
+}
+
+/// For each element of a tensor with `batch_rows` in place of the batch: whether it belongs to real samples only.
+std::vector<bool> real_elements(const TensorType& type, int64_t batch_rows, int64_t samples) {
+  Sizes shape;
+  for (const Dim& dim : type.dims) shape.push_back(dim.is_batch() ? batch_rows * dim.per_sample : dim.size);
+  std::vector<bool> real(product(shape), true);
+  for (int64_t axis = 0; axis < type.rank(); ++axis) {
+    if (!type.dims[axis].is_batch()) continue;
+    const Sizes position = offsets_along(shape, {axis});
+    for (size_t i = 0; i < real.size(); ++i) real[i] = real[i] && position[i] < samples * type.dims[axis].per_sample;
+  }
+  return real;
+}
+
+}  // namespace
+
+Difference Verifier::adopt_state() {
+  state_.clear();
+  for (const Parameter* parameter : model_.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter)) state_[tensor.name].resize(product(tensor.shape));
+  }
+  Difference copies;
+  for (const bool originals : {true, false}) {
+    for_each_buffer(session_.compilation(), [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
+      std::vector<float> values;
+      for (const StatePiece& piece : pieces) {
+        if (piece.original != originals) continue;
+        if (values.empty()) values = session_.download(buffer, device);
+        std::vector<double>& whole = state_.at(piece.tensor);
+        const std::string what = fmt::format("the copy of {} on device {}", quote(piece.tensor), device);
+        piece.for_each_row([&](int64_t in_tensor, int64_t in_buffer) {
+          for (int64_t i = 0; i < piece.columns.size(); ++i) {
+            if (originals) whole[in_tensor + i] = values[in_buffer + i];
+            compare(values[in_buffer + i], whole[in_tensor + i], 0, what, in_tensor + i, copies);
+          }
+        });
+      }
+    });
+  }
+  return copies;
+}
+
+Difference Verifier::check_init() {
+  session_.initialize();
+  Difference worst = adopt_state();
+  for (const auto& [name, expected] : initial_state(model_)) {
+    const std::vector<double>& actual = state_.at(name);
+    const double scale = largest_magnitude(expected);
+    const std::string what = "the initial " + quote(name);
+    for (size_t i = 0; i < expected.size(); ++i) compare(actual[i], expected[i], scale, what, i, worst);
+  }
+  return worst;
+}
+
+ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
+  ReferenceBatch result{batch.samples, std::vector<std::vector<double>>(model_.inputs.size())};
+  for (const int64_t input : batch.inputs()) {
+    const int64_t width = batch.width(input);
+    result.inputs[input].resize(model_.batch * width);
+    for (int64_t i = 0; i < batch.samples * width; ++i) result.inputs[input][i] = batch.get(input, i / width, i % width);
+  }
+  return result;
+}
+
+Difference Verifier::compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient, double largest_gradient) const {
+  const double rounding = kOwnGradientRounding * largest_magnitude(gradient.values) + kAnyGradientRounding * largest_gradient;
+  const auto updated = [&](double shift) {
+    Array shifted = gradient;
+    for (double& value : shifted.values) value += shift;
+    return reference_update(parameter, before, shifted, session_.steps_done - 1);
+  };
+  const ReferenceState exact = updated(0);
+  const ReferenceState above = updated(rounding);
+  const ReferenceState below = updated(-rounding);
+  std::vector<bool> touched(parameter.rows());
+  for (const int64_t row : gradient.ids) touched[row] = true;
+
+  Difference worst;
+  for (const auto& [name, expected] : exact) {
+    const std::vector<double>& old = before.at(name);
+    const std::vector<double>& actual = state_.at(name);
+    const std::vector<double>& high = above.at(name);
+    const std::vector<double>& low = below.at(name);
+    double largest_change = 0;
+    for (size_t i = 0; i < expected.size(); ++i) largest_change = std::max(largest_change, std::abs(expected[i] - old[i]));
+    const std::string what = fmt::format("{} after step {}", quote(name), session_.steps_done);
+    const size_t width = expected.size() / touched.size();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double allowance = kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) + std::max(std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]));
+      compare(actual[i], expected[i], touched[i / width] ? largest_change + allowance / tolerance_ : 0, what, i, worst);
+    }
+  }
+  return worst;
+}
+
+StepComparison Verifier::check_step(const Batch& batch) {
+  const ReferenceState before = std::move(state_);
+  const ReferenceGradients expected = reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));
+  if (!std::isfinite(expected.loss)) {
+    fail(ErrorKind::Diverged, "", "the reference evaluator's loss is {} at step {}, so there is nothing to compare; lower the learning rate, or look for a division by zero",
+         expected.loss, session_.steps_done + 1);
+  }
+  StepComparison comparison{.result = session_.train(batch), .on_a_kink = expected.nearest_kink < kKink};
+  Difference& worst = comparison.difference;
+  worst = adopt_state();
+  compare(comparison.result.loss, expected.loss, std::max(1.0, std::abs(expected.loss)), fmt::format("the loss of step {}", session_.steps_done), 0, worst);
+  worst.merge(compare_counts(comparison.result.counters.out_of_range, expected.out_of_range));
+  // A kink moves gradients, and cannot excuse any of the above.
+  if (worst.error > tolerance_) comparison.on_a_kink = false;
+
+  double largest_gradient = 0;
+  for (const Array& gradient : expected.rows) largest_gradient = std::max(largest_gradient, largest_magnitude(gradient.values));
+  const std::vector<const Parameter*> parameters = model_.parameters();
+  for (size_t i = 0; i < parameters.size(); ++i) worst.merge(compare_update(*parameters[i], before, expected.rows[i], largest_gradient));
+  return comparison;
+}
+
+Difference Verifier::check_predict(const Batch& batch) {
+  const std::vector<Array> expected = reference_outputs(model_, state_, reference_batch(batch));
+  const Prediction prediction = session_.predict(batch);
+  Difference worst;
+  for (size_t output = 0; output < expected.size(); ++output) {
+    const TensorType& type = model_.graph[model_.outputs[output].node].type;
+    const std::vector<bool> real_expected = real_elements(type, model_.batch, batch.samples);
+    const std::vector<bool> real_actual = real_elements(type, batch.rows(), batch.samples);
+    std::vector<double> wanted, got;
+    for (size_t i = 0; i < real_expected.size(); ++i) {
+      if (real_expected[i]) wanted.push_back(expected[output].values[i]);
+    }
+    for (size_t i = 0; i < real_actual.size(); ++i) {
+      if (real_actual[i]) got.push_back(output_element(prediction.outputs[output], type.dtype, i));
+    }
+    const double scale = std::max(1.0, largest_magnitude(wanted));
+    const std::string what = "the output " + quote(model_.outputs[output].name);
+    for (size_t i = 0; i < wanted.size(); ++i) compare(got[i], wanted[i], scale, what, i, worst);
+  }
+  return worst;
+}
+
+}  // namespace shardwright

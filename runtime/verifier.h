@@ -1,0 +1,57 @@
+// Holding a session against the reference evaluator.
+#pragma once
+
+#include <string>
+
+#include "graph/reference.h"
+#include "runtime/session.h"
+
+namespace shardwright {
+
+/// The largest error of a comparison, and where it is. It is infinite where something that must be exact is not.
+struct Difference {
+  double error = 0;
+  std::string where;
+
+  void merge(const Difference& other) {
+    if (other.error > error) *this = other;
+  }
+};
+
+struct StepComparison {
+  Difference difference;
+  StepResult result;
+  /// A relu's input was so near 0 that rounding may have carried it across, so a difference proves nothing.
+  bool on_a_kink = false;
+};
+
+/// Each step of the reference starts from the devices' own state, so rounding does not pile up.
+///
+/// An error in a parameter or slot is measured against the largest change of that tensor in the step, and not against
+/// its values, beside which a wrong update would be too small to see. Two allowances come on top: the rounding of the
+/// stored value, and what the optimizer makes of rounding in the gradient, which is much for Adam where the gradient
+/// is near 0. Rows that were not looked up must not change at all, and copies must be identical.
+class Verifier {
+ public:
+  Verifier(Session& session, double tolerance) : session_(session), model_(session.compilation().model), tolerance_(tolerance) {}
+
+  /// Runs `init`. It or `adopt_state` comes first.
+  Difference check_init();
+  /// Starts from whatever the devices hold.
+  Difference adopt_state();
+  StepComparison check_step(const Batch& batch);
+  Difference check_predict(const Batch& batch);
+
+  const ReferenceState& state() const { return state_; }
+
+ private:
+  ReferenceBatch reference_batch(const Batch& batch) const;
+  Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient, double largest_gradient) const;
+
+  Session& session_;
+  const Model& model_;
+  double tolerance_;
+  ReferenceState state_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,46 @@
+// Weight files: whole tensors by name, which belong to the model and not to any plan.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "runtime/safetensors.h"
+#include "runtime/session.h"
+#include "shardwright/run.h"
+
+namespace shardwright {
+
+/// A weight file that has been checked against a model. That needs no device, so faults show early.
+class WeightFile {
+ public:
+  /// With `Mode::Predict`, slots and the step are skipped, and every parameter that the outputs need must be present.
+  WeightFile(const WeightOptions& options, const Model& model, Mode mode);
+
+  /// "Loaded 3 parameters and 6 slots from ...; 1 parameter keeps its initial values."
+  std::string describe() const;
+  /// Gives the session all the state that its mode needs: the file's, and initial values for the rest.
+  void load_into(Session& session) const;
+
+ private:
+  struct Source {
+    const StoredArray* array;
+    bool transposed;
+  };
+
+  void match(const Parameter& parameter, bool may_transpose, bool with_slots, std::set<std::string>& unknown);
+
+  SafetensorsFile file_;
+  Mode mode_;
+  std::map<std::string, Source> sources_;
+  int64_t steps_done_ = 0;
+  int64_t parameters_ = 0;
+  Names missing_;  ///< Parameters.
+  int64_t missing_slots_ = 0;
+  int64_t ignored_ = 0;
+};
+
+/// Writes the parameters, their slots and the step. Only one device's buffer is on the host at a time.
+void save_weights(const Session& session, const Path& path);
+
+}  // namespace shardwright

@@ -1,0 +1,154 @@
+#include "support/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <random>
+#include <vector>
+
+#include "support/fail.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void cannot_read(const Path& path, int code) {
+  bad_input(path.string(), "cannot read it: {}; check the path", std::strerror(code));
+}
+
+[[noreturn]] void cannot_write(const Path& path, int code) {
+  fail(ErrorKind::WriteFailed, path.string(), "cannot write it: {}; choose another place, or make room", std::strerror(code));
+}
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+/// A hidden name in `folder` that nobody else uses. The folder is made if need be.
+Path staging_name(const Path& folder, const Path& target) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) cannot_write(target, error.value());
+  return folder / fmt::format(".shardwright-{}-{:08x}.partial", getpid(), std::random_device()());
+}
+
+/// Where a write to `path` lands: a link is followed, not replaced.
+Path resolved(const Path& path) {
+  std::error_code error;
+  Path result = fs::is_symlink(path, error) ? fs::weakly_canonical(path, error) : path;
+  return result.has_filename() ? result : result.parent_path();
+}
+
+}  // namespace
+
+std::string read_text(const Path& path, int64_t most_bytes) {
+  std::ifstream in(path, std::ios::binary);
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (in && std::ssize(text) <= most_bytes) {
+    in.read(block.data(), block.size());
+    text.append(block.data(), in.gcount());
+  }
+  if (!in && !in.eof()) cannot_read(path, errno);
+  return text;
+}
+
+MappedFile::MappedFile(const Path& path) {
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(path, error);
+  if (error) cannot_read(path, error.value());
+  if (size == 0) return;
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) cannot_read(path, errno);
+  const void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int code = errno;
+  close(descriptor);
+  if (data == MAP_FAILED) cannot_read(path, code);
+  bytes_ = {static_cast<const char*>(data), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+StagedFile::StagedFile(Path target, int64_t size) : target_(resolved(target)) {
+  std::error_code error;
+  if (fs::exists(target_, error) && !fs::is_regular_file(target_, error)) {
+    bad_input(target.string(), "it exists and is not a plain file; choose another name");
+  }
+  staging_ = staging_name(folder_of(target_), target_);
+  descriptor_ = open(staging_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) cannot_write(target_, errno);
+  int code = posix_fallocate(descriptor_, 0, size);
+  if (code == 0) {
+    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
+    if (data != MAP_FAILED) {
+      bytes_ = {static_cast<char*>(data), static_cast<size_t>(size)};
+      return;
+    }
+    code = errno;
+  }
+  release();
+  cannot_write(target_, code);
+}
+
+StagedFile::~StagedFile() { release(); }
+
+void StagedFile::release() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+  close(descriptor_);
+  unlink(staging_.c_str());
+}
+
+void StagedFile::commit() {
+  if (fsync(descriptor_) != 0 || std::rename(staging_.c_str(), target_.c_str()) != 0) cannot_write(target_, errno);
+}
+
+void check_writable(const Path& target) { const StagedFile trial(target, 1); }
+
+StagedFolder::StagedFolder(const Path& target) : target_(resolved(target)) {
+  std::error_code error;
+  staging_ = staging_name(fs::is_directory(target_, error) ? target_ : folder_of(target_), target_);
+  fs::create_directory(staging_, error);
+  if (error) cannot_write(target_, error.value());
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  fs::remove_all(staging_, ignored);
+}
+
+void StagedFolder::write(const Path& name, std::string_view text) {
+  if (std::find(entries_.begin(), entries_.end(), *name.begin()) == entries_.end()) entries_.push_back(*name.begin());
+  std::error_code ignored;  // It shows as a failure to open.
+  fs::create_directories((staging_ / name).parent_path(), ignored);
+  std::ofstream out(staging_ / name, std::ios::binary);
+  out << text;
+  out.close();
+  if (!out) cannot_write(target_ / name, errno);
+}
+
+void StagedFolder::commit() const {
+  try {
+    if (!fs::exists(target_)) {
+      fs::rename(staging_, target_);
+      return;
+    }
+    for (const Path& name : entries_) {
+      const Path fresh = staging_ / name;
+      const Path old = target_ / name;
+      // A rename cannot replace a folder, so the old one goes out with the staging folder.
+      if (fs::is_directory(old) || (fs::exists(old) && !fs::exists(fresh))) fs::rename(old, Path(fresh) += ".old");
+      if (fs::exists(fresh)) fs::rename(fresh, old);
+    }
+  } catch (const fs::filesystem_error& error) {
+    cannot_write(target_, error.code().value());
+  }
+}
+
+}  // namespace shardwright

@@ -1,0 +1,79 @@
+// Reading files, and writing them so that a failure loses nothing: beside the target, then a rename.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/integers.h"
+#include "support/json_fwd.h"
+
+namespace shardwright {
+
+using Path = std::filesystem::path;
+
+/// Stops soon after `most_bytes`, so that the caller can refuse a huge file quickly.
+std::string read_text(const Path& path, int64_t most_bytes = kLargestJsonBytes);
+
+/// A whole file, mapped for reading.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
+/// A file of a known size that appears under its name only at `commit`.
+class StagedFile {
+ public:
+  /// Reserves the space, so a full disk shows here.
+  StagedFile(Path target, int64_t size);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile();
+
+  std::span<char> bytes() const { return bytes_; }
+  void commit();
+
+ private:
+  void release();
+
+  Path target_;
+  Path staging_;
+  int descriptor_ = -1;
+  std::span<char> bytes_;
+};
+
+/// Fails now if a file could not be written at `target` later. For work that is long before it writes.
+void check_writable(const Path& target);
+
+/// A set of files that appears in a folder only at `commit`. Whatever else the folder holds is kept.
+class StagedFolder {
+ public:
+  explicit StagedFolder(const Path& target);
+  StagedFolder(const StagedFolder&) = delete;
+  StagedFolder& operator=(const StagedFolder&) = delete;
+  ~StagedFolder();
+
+  void write(const Path& name, std::string_view text);
+  /// Takes away the file of that name, unless it is written anew.
+  void drop(const Path& name) { entries_.push_back(name); }
+  /// In a folder that exists, entries are replaced one by one, in the order in which they were first named.
+  void commit() const;
+
+ private:
+  std::vector<Path> entries_;
+  Path target_;
+  Path staging_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,36 @@
+// Arithmetic on sizes, which are always 64 bits wide.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+namespace shardwright {
+
+using std::int64_t;
+using Sizes = std::vector<int64_t>;
+
+inline constexpr int64_t kInt32Max = std::numeric_limits<std::int32_t>::max();
+inline constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return value / divisor + (value % divisor > 0 ? 1 : 0); }
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
+/// The product of non-negative sizes. It saturates, so comparing it with a limit is always safe.
+inline int64_t product(const Sizes& sizes) {
+  int64_t result = 1;
+  for (const int64_t size : sizes) {
+    if (__builtin_mul_overflow(result, size, &result)) result = kInt64Max;
+  }
+  return result;
+}
+
+/// 0, 1, ..., count - 1.
+inline Sizes first_integers(int64_t count) {
+  Sizes result(count);
+  std::iota(result.begin(), result.end(), 0);
+  return result;
+}
+
+}  // namespace shardwright
