@@ -46,7 +46,12 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
   };
   create(backend.kind == Backend::Kind::Cpu ? 1 : 0);
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
-  if (backend.kind == Backend::Kind::Other && std::string_view(platform.platform_name, platform.platform_name_size) == "cpu") create(1);
+  if (std::string_view(platform.platform_name, platform.platform_name_size) == "cpu") {
+    if (backend.kind != Backend::Kind::Cpu) create(1);
+    // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
+    // nothing moves again. The matmuls that XLA uses instead are as fast.
+    turned_off_ = {"xla_cpu_use_xnnpack"};
+  }
 
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
@@ -64,7 +69,7 @@ Executable Client::compile(const std::string& stablehlo) const {
     ids.push_back(SHARDWRIGHT_PJRT(plugin_, DeviceDescription_Id, .device_description = description).id);
   }
   const PJRT_Program program = mlir_program(stablehlo);
-  const std::string options = compile_options(ids);
+  const std::string options = compile_options(ids, turned_off_);
   Executable executable(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program, .compile_options = options.data(),
                                          .compile_options_size = options.size()).executable,
                         SHARDWRIGHT_PJRT_DELETER(plugin_, LoadedExecutable, executable));

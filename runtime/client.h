@@ -37,6 +37,7 @@ class Client {
   Plugin plugin_;
   std::shared_ptr<PJRT_Client> client_;
   std::vector<PJRT_Device*> devices_;
+  Names turned_off_;
 };
 
 }  // namespace shardwright

@@ -88,15 +88,18 @@ PJRT_Program mlir_program(const std::string& stablehlo) {
           .format = kFormat.data(), .format_size = kFormat.size()};
 }
 
-std::string compile_options(const Sizes& device_ids) {
-  enum Options { BuildOptions = 3 };
+std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
+  enum Options { BuildOptions = 3, Overrides = 7 };
+  enum Override { Key = 1, Setting = 2, BoolSetting = 2 };
   enum Build { DeviceOrdinal = 1, Replicas = 4, Partitions = 5, UseSpmd = 6, DeviceAssignment = 9, UseShardy = 19 };
   enum Assignment { ReplicaCount = 1, ComputationCount = 2, ComputationDevices = 3 };
   enum Devices { Ids = 1 };
   const int64_t count = std::ssize(device_ids);
   std::string assignment = number_field(ReplicaCount, 1) + number_field(ComputationCount, count);
   for (const int64_t id : device_ids) assignment += bytes_field(ComputationDevices, bytes_field(Ids, varint(id)));
-  return bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) + number_field(Partitions, count) +
+  std::string overrides;
+  for (const std::string& flag : turned_off) overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(BoolSetting, 0)));
+  return overrides + bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) + number_field(Partitions, count) +
                                        number_field(UseSpmd, 1) + number_field(UseShardy, 1) + bytes_field(DeviceAssignment, assignment));
 }
 

@@ -53,6 +53,7 @@ class Plugin {
 PJRT_Program mlir_program(const std::string& stablehlo);
 
 /// The serialized `CompileOptionsProto` for a program that is already partitioned for these devices.
-std::string compile_options(const Sizes& device_ids);
+/// `turned_off` names boolean XLA flags.
+std::string compile_options(const Sizes& device_ids, const Names& turned_off = {});
 
 }  // namespace shardwright

@@ -26,7 +26,8 @@ class InitLowering {
     for (int64_t i = 0; i < std::ssize(layout.buffers); ++i) {
       const StateBuffer& buffer = layout.buffers[i];
       builder_.set_cause(buffer.name);
-      Value value = buffer.arena ? builder_.zeros(buffer.shape) : dense_values(buffer);
+      // Padding may hold anything. Were two arenas filled alike, XLA would fill one and copy it through a temporary.
+      Value value = buffer.arena ? builder_.full({DType::Float32, buffer.shape}, static_cast<double>(i)) : dense_values(buffer);
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena == buffer.arena) value = fill_group(value, buffer, g);
       }
