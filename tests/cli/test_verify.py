@@ -1,0 +1,82 @@
+"""`verify` and `check` judge the programs in the folder, and notice when they are wrong."""
+
+import math
+from pathlib import Path
+
+import pytest
+from command import fail, run, succeed
+from files import read_json, write_json
+from models import CLICKS, edited
+
+pytestmark = pytest.mark.usefixtures("clicks")
+
+
+def tamper(program, old, new, source):
+    """Replaces an op wherever it was emitted for the node or table `source`."""
+    path = Path(f"out/{program}.mlir")
+    lines = path.read_text().splitlines(keepends=True)
+    changed = [
+        line.replace(f'"stablehlo.{old}"', f'"stablehlo.{new}"') if f'f32>) loc("{source}")' in line else line
+        for line in lines
+    ]
+    assert changed != lines
+    path.write_text("".join(changed))
+
+
+def test_a_sound_folder_passes():
+    report = succeed("verify out --steps 5")
+    assert 0 < report["max_error"] <= report["tolerance"] == 1e-4
+    assert (report["steps"], report["ran_on"]) == (5, "3 CPU devices")
+
+
+def test_a_tpu_plan_is_verified_on_cpu_devices():
+    assert succeed("verify model.json --cluster v6e:2x4")["ran_on"] == "8 CPU devices"
+
+
+@pytest.mark.parametrize(
+    ("program", "old", "new", "source", "where"),
+    [
+        ("train", "subtract", "add", "items", '"items" after step 1'),
+        ("train", "subtract", "add", "logit.bias", '"logit.bias" after step 1'),
+        ("train", "log_plus_one", "tanh", "loss", "step 1"),
+        ("predict", "add", "subtract", "logit", 'the output "logit"'),
+        ("init", "multiply", "add", "items", 'the initial "items"'),
+    ],
+)
+def test_a_changed_op_fails(program, old, new, source, where):
+    tamper(program, old, new, source)
+    fail("verify out", "differ from the reference evaluator", where, kind="check_failed")
+
+
+def test_a_large_model_is_cut_down_and_says_so():
+    write_json("model.json", edited(CLICKS, {"tables.items.rows": 10**9}))
+    result = run("verify model.json")
+    assert result.status == 0, result.stderr
+    assert "cut down" in result.stdout
+    assert "under the same placements" in result.stderr
+
+
+@pytest.mark.parametrize("program", ["train", "predict"])
+def test_a_large_models_changed_program_does_not_pass(program):
+    write_json("model.json", edited(CLICKS, {"tables.items.rows": 10**7}))
+    succeed("compile model.json --cluster cpu:3 -o out")
+    tamper(program, "add", "subtract", "logit")
+    fail("verify out", f"{program}.mlir", kind="check_failed")
+
+
+def test_check_sets_the_compilers_figures_beside_the_plans():
+    write_json("model.json", edited(CLICKS, {"tables.items.rows": 3_000_000, "tables.items.dim": 16}))
+    planned = succeed("compile model.json --cluster cpu:3 -o out")["programs"]
+    programs = succeed("check out")["programs"]
+    assert {name: program["predicted_bytes"] for name, program in programs.items()} == {
+        name: program["memory_bytes"] for name, program in planned.items()
+    }
+    arguments = read_json("out/manifest.json")["programs"]["train"]["arguments"]
+    state_bytes = 4 * sum(math.prod(argument["shape"]) for argument in arguments if argument["role"] == "state")
+    assert programs["train"]["aliased_bytes"] == state_bytes >= 64_000_000
+    assert programs["train"]["temporary_bytes"] < state_bytes / 100
+
+
+def test_check_names_a_program_that_does_not_compile():
+    tamper("train", "subtract", "no_such_op", "items")
+    fail("check out", "train.mlir", "no_such_op", kind="check_failed")
