@@ -99,8 +99,16 @@ def test_multi_field_losses_one_by_one(case):
 
 
 def as_lookup(case):
-    """An optimizer's case as a plain lookup, whose output's gradient is the rows' gradient."""
-    steps = [{"ids": step["ids"], "output_grad": step["row_grads"]} for step in case["inputs"]["steps"]]
+    """An optimizer's case as a plain lookup, whose output's gradient is the rows' gradient.
+
+    Steps are padded to one batch size. The padding has a gradient too, which must reach no row.
+    """
+    batch = max(len(step["ids"]) for step in case["inputs"]["steps"])
+    steps = []
+    for step in case["inputs"]["steps"]:
+        padding = (0, batch - len(step["ids"]))
+        ids = np.pad(step["ids"], padding, constant_values=-1)
+        steps.append({"ids": ids, "output_grad": np.pad(step["row_grads"], [padding, (0, 0)], constant_values=1)})
     return case | {
         "parameters": {"op": "embedding", "optimizer": case["parameters"]},
         "inputs": {"table": case["inputs"]["table"], "steps": steps},

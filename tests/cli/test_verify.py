@@ -40,7 +40,7 @@ def test_a_tpu_plan_is_verified_on_cpu_devices():
         ("train", "subtract", "add", "logit.bias", '"logit.bias" after step 1'),
         ("train", "log_plus_one", "tanh", "loss", "step 1"),
         ("predict", "add", "subtract", "logit", 'the output "logit"'),
-        ("init", "multiply", "add", "items", 'the initial "items"'),
+        ("init", "multiply", "add", "logit.weight", 'the initial "logit.weight"'),
     ],
 )
 def test_a_changed_op_fails(program, old, new, source, where):
