@@ -41,3 +41,8 @@ target_compile_features(shardwright INTERFACE cxx_std_20)
 target_link_libraries(shardwright INTERFACE $<LINK_ONLY:shardwright_run>)
 
 add_subdirectory(cli)
+
+if(SHARDWRIGHT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

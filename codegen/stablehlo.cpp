@@ -59,7 +59,7 @@ class Printer {
     for (const MeshAxis& axis : program_.mesh.axes) mesh.push_back(fmt::format("{}={}", string_literal(axis.name), axis.size));
     line("module @{} attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{", program_.name, program_.mesh.devices());
     ++depth_;
-    line("sdy.mesh @mesh = <[{}]>", joined(mesh));
+    if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
     print_main();
     --depth_;
     line("}}");
@@ -73,6 +73,9 @@ class Printer {
     fmt::format_to(std::back_inserter(out_), format, std::forward<Args>(args)...);
     out_ += '\n';
   }
+
+  /// XLA does not run its partitioner for one device, and would choke on what is meant for it.
+  bool partitioned() const { return program_.mesh.devices() > 1; }
 
   std::string axis_names(const Sizes& axes) const {
     Names names;
@@ -103,24 +106,34 @@ class Printer {
   void print_main() {
     const Signature in = signature(program_.arguments);
     const Signature out = signature(program_.results);
+    const auto annotations = [&](const std::string& sharding) { return partitioned() ? Names{"sdy.sharding = #sdy.sharding" + sharding} : Names{}; };
     std::map<int64_t, size_t> state_results;
-    Names arguments, results;
     for (size_t i = 0; i < out.types.size(); ++i) {
       if (program_.results[i].role == Role::State) state_results[program_.results[i].index] = i;
-      results.push_back(fmt::format("%result#{}", i));
     }
+    Names arguments;
     line("func.func public @main(");
     for (size_t i = 0; i < in.types.size(); ++i) {
       const Port& port = program_.arguments[i];
-      const bool in_place = port.role == Role::State && state_results.contains(port.index);
-      line("    {}: {} {{sdy.sharding = #sdy.sharding{}{}}} loc({}){}", arguments.emplace_back(fmt::format("%arg{}", i)), in.types[i], in.shardings[i],
-           in_place ? fmt::format(", tf.aliasing_output = {} : i32", state_results[port.index]) : "", string_literal(port.name), i + 1 < in.types.size() ? "," : "");
+      Names notes = annotations(in.shardings[i]);
+      if (port.role == Role::State && state_results.contains(port.index)) notes.push_back(fmt::format("tf.aliasing_output = {} : i32", state_results[port.index]));
+      arguments.push_back(partitioned() ? fmt::format("%arg{}", i) : define(program_.body.arguments[i]));
+      line("    {}: {} {{{}}} loc({}){}", arguments[i], in.types[i], joined(notes), string_literal(port.name), i + 1 < in.types.size() ? "," : "");
     }
     line(") -> (");
-    for (size_t i = 0; i < out.types.size(); ++i) {
-      line("    {} {{sdy.sharding = #sdy.sharding{}}}{}", out.types[i], out.shardings[i], i + 1 < out.types.size() ? "," : "");
-    }
+    for (size_t i = 0; i < out.types.size(); ++i) line("    {} {{{}}}{}", out.types[i], joined(annotations(out.shardings[i])), i + 1 < out.types.size() ? "," : "");
     line(") {{");
+    if (partitioned()) {
+      print_manual_computation(arguments, in, out);
+    } else {
+      print_body(program_.body, "func");
+    }
+    line("}}");
+  }
+
+  void print_manual_computation(const Names& arguments, const Signature& in, const Signature& out) {
+    Names results;
+    for (size_t i = 0; i < out.types.size(); ++i) results.push_back(fmt::format("%result#{}", i));
     ++depth_;
     line("{}sdy.manual_computation({})", results.empty() ? "" : fmt::format("%result:{} = ", results.size()), joined(arguments));
     line("    in_shardings=[{}]", joined(in.shardings));
@@ -130,7 +143,6 @@ class Printer {
     line("}} : ({}) -> ({})", joined(in.types), joined(out.types));
     line("\"func.return\"({}) : ({}) -> ()", joined(results), joined(out.types));
     --depth_;
-    line("}}");
   }
 
   std::string define(ValueId id) { return fmt::format("%v{}", numbers_[id] = next_number_++); }
@@ -265,7 +277,7 @@ class Printer {
       case Opcode::Concatenate: return fmt::format("dimension = {} : i64", axes()[0]);
       case Opcode::DynamicSlice: return "slice_sizes = " + array(result.shape);
       case Opcode::Reduce: return "dimensions = " + array(instruction.get<details::Reduce>().axes);
-      case Opcode::Sort: return "dimension = 0 : i64, is_stable = false";
+      case Opcode::Sort: return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
       case Opcode::Gather: return gather_attributes(instruction);
       case Opcode::Slice: {
         Sizes stops = axes();

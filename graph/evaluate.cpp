@@ -1,5 +1,6 @@
 #include "graph/evaluate.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/ops/primitive.h"
@@ -14,6 +15,18 @@ void Evaluation::compute(const std::vector<NodeId>& results) {
     if (node.type.dtype != DType::Int32) continue;
     for (double& value : values_[id]->values) value -= 0x1p32 * std::floor((value + 0x1p31) / 0x1p32);  // Wraps.
   }
+}
+
+double largest_magnitude(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  return largest;
+}
+
+double nearest_gap(const std::vector<double>& gaps, const std::vector<double>& values) {
+  double least = INFINITY;
+  for (const double gap : gaps) least = gap != 0 && std::isfinite(gap) ? std::min(least, std::abs(gap)) : least;
+  return least / largest_magnitude(values);
 }
 
 Sizes offsets_along(const Sizes& shape, const Sizes& axes) {

@@ -33,6 +33,12 @@ class Evaluation {
   NodeMap<std::optional<Array>> values_;
 };
 
+/// The least of the `gaps` that are not 0, relative to the largest of the `values` that they lie between.
+double nearest_gap(const std::vector<double>& gaps, const std::vector<double>& values);
+
+/// The largest absolute value that is finite.
+double largest_magnitude(const std::vector<double>& values);
+
 /// For each element of `shape`, its offset in a row-major tensor that has only `axes`, in that order.
 ///
 /// For the shape [2, 3], the axes {1} give 0 1 2 0 1 2, and {1, 0} give 0 2 4 1 3 5.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/ops/plain_lookup.h"
+#include "graph/ops/primitive.h"
 
 namespace shardwright {
 namespace {
@@ -30,17 +31,6 @@ Array rows_to_update(const Parameter& table, const Array& gradient) {
     for (int64_t column = 0; column < width; ++column) result.values[row * width + column] += gradient.values[i * width + column];
   }
   return result;
-}
-
-double nearest_to_zero(const std::vector<double>& values) {
-  double least = INFINITY;
-  double most = 0;
-  for (const double value : values) {
-    if (value == 0 || !std::isfinite(value)) continue;
-    least = std::min(least, std::abs(value));
-    most = std::max(most, std::abs(value));
-  }
-  return least / most;
 }
 
 }  // namespace
@@ -93,7 +83,7 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
   for (const NodeId id : step.graph.needed_for({*model.loss})) {
     const Node& node = step.graph[id];
     if (node.op == Op::Lookup) result.out_of_range += PlainLookup(evaluation, node).out_of_range();
-    if (node.op == Op::Relu) result.nearest_kink = std::min(result.nearest_kink, nearest_to_zero(evaluation[node.inputs[0]].values));
+    if (const auto& kink = primitive(node.op).nearest_kink) result.nearest_kink = std::min(result.nearest_kink, kink(evaluation, node));
   }
   return result;
 }

@@ -24,8 +24,7 @@ struct ReferenceGradients {
   int64_t out_of_range = 0;
   /// For each of `Model::parameters`, the rows that the update changes, each once, with their summed gradient.
   std::vector<Array> rows;
-  /// The nearest that any relu's input came to 0, relative to the largest in its tensor. Rounding can carry one that
-  /// is very near to the other side, and the gradient jumps there.
+  /// The least `Primitive::nearest_kink` of any node: a relu's input near 0, or a maximum near a tie.
   double nearest_kink = 1;
 };
 

@@ -53,6 +53,7 @@ Builder::Builder(std::string name, Mesh mesh) : program_{.name = std::move(name)
 
 Value Builder::new_value(const ArrayType& type) {
   program_.types.push_back(type);
+  foldable_.push_back(false);
   return {this, static_cast<ValueId>(program_.types.size() - 1)};
 }
 
@@ -77,7 +78,14 @@ Program Builder::finish() && {
 Values Builder::emit(Opcode opcode, const Values& operands, const std::vector<ArrayType>& results, Details details) {
   Values values;
   values.reserve(results.size());
-  for (const ArrayType& type : results) values.push_back(new_value(type));
+  const bool foldable = opcode != Opcode::Iota && opcode != Opcode::While &&
+                        std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
+  // The CPU plugin, as it reads StableHLO, folds a comparison of two constant arrays to a wrong result.
+  ensure(!foldable || !is_comparison(opcode) || results[0].shape.empty(), "constant arrays must be compared on the host");
+  for (const ArrayType& type : results) {
+    values.push_back(new_value(type));
+    foldable_.back() = foldable;
+  }
   region_->instructions.push_back({opcode, ids_of(operands), ids_of(values), std::move(details), {}, cause_});
   return values;
 }
@@ -132,13 +140,11 @@ Values Builder::repeat(Value first, Value stop, const Values& initial, double ex
                        const std::function<Values(Value, const Values&)>& body) {
   Values carried = initial;
   carried.push_back(first);
-  carried = loop(carried, expected_trips, [&](const Values& now) { return now.back() < stop; }, [&](const Values& now) {
+  return loop(carried, expected_trips, [&](const Values& now) { return now.back() < stop; }, [&](const Values& now) {
     Values next = body(now.back(), Values(now.begin(), now.end() - 1));
     next.push_back(now.back() + 1);
     return next;
   });
-  carried.pop_back();
-  return carried;
 }
 
 Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
@@ -161,8 +167,7 @@ Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
     ensure(i < first_data || value.dtype() == model.dtype(), "operands differ in dtype");
     values.push_back(broadcast(value, shape, first_integers(value.rank())));
   }
-  const bool compares = opcode >= Opcode::Equal && opcode <= Opcode::LessEqual;
-  return model.builder->emit(opcode, values, {{compares ? DType::Bool : model.dtype(), shape}})[0];
+  return model.builder->emit(opcode, values, {{is_comparison(opcode) ? DType::Bool : model.dtype(), shape}})[0];
 }
 
 Value convert(Value x, DType dtype) { return x.dtype() == dtype ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0]; }
@@ -254,8 +259,8 @@ Value dot(Value left, Value right, details::Dot axes) {
   return emit_one(Opcode::Dot, {left, right}, shape, std::move(axes));
 }
 
-Values sort(const Values& operands, int64_t keys) {
-  return operands[0].builder->emit(Opcode::Sort, operands, types_of(operands), details::Sort{keys});
+Values sort(const Values& operands, details::Sort how) {
+  return operands[0].builder->emit(Opcode::Sort, operands, types_of(operands), how);
 }
 
 Value all_reduce(Value x, Reduction reduction, const Sizes& mesh_axes) {

@@ -55,6 +55,7 @@ class Builder {
   Values loop(const Values& initial, double expected_trips, const std::function<Value(const Values&)>& condition,
               const std::function<Values(const Values&)>& body);
   /// Applies `body` to first, first + 1, ... below `stop`, which is known only at run time.
+  /// The results are followed by the number at which it stopped.
   Values repeat(Value first, Value stop, const Values& initial, double expected_trips,
                 const std::function<Values(Value, const Values&)>& body);
 
@@ -65,6 +66,7 @@ class Builder {
   Program program_;
   Region* region_ = &program_.body;
   std::string cause_;
+  std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
 
 /// A value, or a number that takes the dtype of the value beside it.
@@ -126,8 +128,11 @@ Value dynamic_update(Value x, Value start, Value rows);
 Value gather(Value x, Value indices, int64_t axis = 0);
 /// Combines `updates[i]` into `x[indices[i]]`. An index that is out of bounds is dropped.
 Value scatter(Value x, Value indices, Value updates, details::Scatter how);
-inline Value scatter_add(Value x, Value indices, Value updates) { return scatter(x, indices, updates, {Reduction::Sum, false, false}); }
-inline Value scatter_set(Value x, Value indices, Value updates) { return scatter(x, indices, updates, {Reduction::Replace, false, false}); }
+inline Value scatter_add(Value x, Value indices, Value updates) { return scatter(x, indices, updates, {Reduction::Sum}); }
+/// A TPU sorts the indices of any other scatter, and sorts are slow to compile and to run.
+inline Value scatter_sorted(Value x, Value indices, Value updates, Reduction reduction) {
+  return scatter(x, indices, updates, {.reduction = reduction, .sorted = true});
+}
 
 /// The value that a reduction leaves unchanged.
 Value identity_of(Builder& builder, Reduction reduction, DType dtype);
@@ -137,7 +142,7 @@ inline Value count(Value mask, const Sizes& axes) { return sum(convert(mask, DTy
 /// Inclusive, along the last axis.
 Value cumulative_sum(Value x);
 Value dot(Value left, Value right, details::Dot axes);
-Values sort(const Values& operands, int64_t keys);
+Values sort(const Values& operands, details::Sort how);
 
 Value all_reduce(Value x, Reduction reduction, const Sizes& mesh_axes);
 Value all_gather(Value x, int64_t axis, const Sizes& mesh_axes);

@@ -31,6 +31,7 @@ enum class Opcode {
 };
 
 inline bool is_elementwise(Opcode opcode) { return opcode <= Opcode::Convert; }
+inline bool is_comparison(Opcode opcode) { return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual; }
 inline bool is_collective(Opcode opcode) { return opcode >= Opcode::AllReduce; }
 
 enum class Reduction { Sum, Max, Min, Replace };
@@ -54,8 +55,8 @@ struct Reduce {
 /// Along the first axis. Indices that are out of bounds are dropped.
 struct Scatter {
   Reduction reduction;
-  bool sorted;
-  bool unique;
+  bool sorted = false;
+  bool unique = false;
 };
 /// The result has the batch axes, then the left's others, then the right's.
 struct Dot {
@@ -68,6 +69,7 @@ struct Dot {
 /// Ascending, by the first `keys` operands in turn.
 struct Sort {
   int64_t keys;
+  bool stable;
 };
 struct Loop {
   double expected_trips;

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 
+#include "codegen/stablehlo.h"
 #include "driver/compile.h"
 #include "graph/load.h"
 #include "run/common.h"
@@ -86,14 +88,21 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
   const std::optional<Compilation> smaller = cut_down(compiled.internals(), result);
   const Compilation& compilation = smaller ? *smaller : compiled.internals();
   const Model& model = compilation.model;
+  result.tolerance = model.bfloat16_matmuls && backend.kind != Backend::Kind::Cpu ? kBfloat16Tolerance : kTolerance;
+  result.ran_on = describe_devices(backend, compilation.devices());
   if (smaller) {
+    // The full-size programs are not run, so they must at least be the ones that the same lowering gives.
+    for (const PricedProgram& priced : compiled.internals().partitioned.programs) {
+      if (print_stablehlo(priced.program) == compiled.internals().stablehlo.at(priced.program.name)) continue;
+      result.max_error = INFINITY;
+      result.worst = priced.program.name + ".mlir, which has been changed since it was compiled; compile the model again";
+      return result;
+    }
     Names cuts;
     if (result.rows_cut_to) cuts.push_back(fmt::format("its tables cut down to at most {}", counted(*result.rows_cut_to, "row")));
     if (result.batch_cut_to) cuts.push_back(fmt::format("its batch cut down to {}", format_count(*result.batch_cut_to)));
     tell(options.on_message, fmt::format("The model is too large for the reference evaluator, so it is verified with {}, under the same placements.", list_words(cuts, "and")));
   }
-  result.tolerance = model.bfloat16_matmuls && backend.kind != Backend::Kind::Cpu ? kBfloat16Tolerance : kTolerance;
-  result.ran_on = describe_devices(backend, compilation.devices());
 
   Session session(compilation, backend);
   Verifier verifier(session, result.tolerance);
@@ -111,7 +120,7 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
     const StepComparison step = verifier.check_step(batch);
     if (step.difference.error > result.tolerance && step.on_a_kink && set_aside < options.steps) {
       ++set_aside;
-      tell(options.on_message, "A step differed where a relu's input was within rounding of 0, so it was set aside for another batch.");
+      tell(options.on_message, "A step differed where a relu was within rounding of 0, or a maximum of a tie, so it was set aside for another batch.");
       continue;
     }
     worst.merge(step.difference);

@@ -100,7 +100,7 @@ std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
   std::string overrides;
   for (const std::string& flag : turned_off) overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(BoolSetting, 0)));
   return overrides + bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) + number_field(Partitions, count) +
-                                       number_field(UseSpmd, 1) + number_field(UseShardy, 1) + bytes_field(DeviceAssignment, assignment));
+                                       number_field(UseSpmd, count > 1 ? 1 : 0) + number_field(UseShardy, count > 1 ? 1 : 0) + bytes_field(DeviceAssignment, assignment));
 }
 
 }  // namespace shardwright

@@ -15,12 +15,6 @@ constexpr double kOwnGradientRounding = 1e-5;
 constexpr double kAnyGradientRounding = 1e-6;
 constexpr double kKink = 1e-6;
 
-double largest_magnitude(const std::vector<double>& values) {
-  double largest = 0;
-  for (const double value : values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  return largest;
-}
-
 /// Notes one element's error, as a multiple of `scale`.
 void compare(double actual, double expected, double scale, std::string_view what, int64_t index, Difference& worst) {
   if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return;

@@ -21,7 +21,7 @@ struct Difference {
 struct StepComparison {
   Difference difference;
   StepResult result;
-  /// A relu's input was so near 0 that rounding may have carried it across, so a difference proves nothing.
+  /// A value was so near a point where the gradient jumps that rounding may have carried it across.
   bool on_a_kink = false;
 };
 

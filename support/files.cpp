@@ -29,12 +29,18 @@ namespace fs = std::filesystem;
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-/// A hidden name in `folder` that nobody else uses. The folder is made if need be.
-Path staging_name(const Path& folder, const Path& target) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) cannot_write(target, error.value());
+/// A hidden name that nobody else uses, in the nearest folder at or above `folder` that exists.
+Path staging_name(Path folder) {
+  std::error_code ignored;  // It shows as a failure to create the name.
+  while (!fs::exists(folder, ignored) && folder != folder_of(folder)) folder = folder_of(folder);
   return folder / fmt::format(".shardwright-{}-{:08x}.partial", getpid(), std::random_device()());
+}
+
+void move_into_place(const Path& staging, const Path& target) {
+  std::error_code error;
+  fs::create_directories(folder_of(target), error);
+  if (!error) fs::rename(staging, target, error);
+  if (error) cannot_write(target, error.value());
 }
 
 /// Where a write to `path` lands: a link is followed, not replaced.
@@ -76,12 +82,12 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
-StagedFile::StagedFile(Path target, int64_t size) : target_(resolved(target)) {
+StagedFile::StagedFile(const Path& target, int64_t size) : target_(resolved(target)) {
   std::error_code error;
   if (fs::exists(target_, error) && !fs::is_regular_file(target_, error)) {
     bad_input(target.string(), "it exists and is not a plain file; choose another name");
   }
-  staging_ = staging_name(folder_of(target_), target_);
+  staging_ = staging_name(folder_of(target_));
   descriptor_ = open(staging_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) cannot_write(target_, errno);
   int code = posix_fallocate(descriptor_, 0, size);
@@ -106,14 +112,15 @@ void StagedFile::release() {
 }
 
 void StagedFile::commit() {
-  if (fsync(descriptor_) != 0 || std::rename(staging_.c_str(), target_.c_str()) != 0) cannot_write(target_, errno);
+  if (fsync(descriptor_) != 0) cannot_write(target_, errno);
+  move_into_place(staging_, target_);
 }
 
 void check_writable(const Path& target) { const StagedFile trial(target, 1); }
 
 StagedFolder::StagedFolder(const Path& target) : target_(resolved(target)) {
   std::error_code error;
-  staging_ = staging_name(fs::is_directory(target_, error) ? target_ : folder_of(target_), target_);
+  staging_ = staging_name(target_);
   fs::create_directory(staging_, error);
   if (error) cannot_write(target_, error.value());
 }
@@ -136,7 +143,7 @@ void StagedFolder::write(const Path& name, std::string_view text) {
 void StagedFolder::commit() const {
   try {
     if (!fs::exists(target_)) {
-      fs::rename(staging_, target_);
+      move_into_place(staging_, target_);
       return;
     }
     for (const Path& name : entries_) {

@@ -36,7 +36,7 @@ class MappedFile {
 class StagedFile {
  public:
   /// Reserves the space, so a full disk shows here.
-  StagedFile(Path target, int64_t size);
+  StagedFile(const Path& target, int64_t size);
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();

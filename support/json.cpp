@@ -45,9 +45,11 @@ class StrictBuilder final : public nlohmann::json_sax<Json> {
     // The library's message opens with its own code and position.
     const std::string_view what = error.what();
     const size_t reason = std::min(what.find("syntax error"), what.find("number overflow"));
+    // It also repeats the bytes that it last read, which need not be text.
+    const Json readable = Json::parse(one_line(what.substr(reason == std::string_view::npos ? 0 : reason, kLongestParserMessage)));
     bad_input(fmt::format("{}: line {}, column {}", source_, std::count(before.begin(), before.end(), '\n') + 1, column),
               "not valid JSON ({}); mend it there: the file must be UTF-8, without comments or trailing commas",
-              what.substr(reason == std::string_view::npos ? 0 : reason, kLongestParserMessage));
+              readable.get<std::string>());
   }
 
  private:

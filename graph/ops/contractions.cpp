@@ -70,6 +70,19 @@ Cotangents max_gradient(Expr y, Expr g) {
   return {where(wins, unreduce(g / reduce(Op::ReduceSum, to_float(wins), axes), x.dims(), axes))};
 }
 
+Primitive max_primitive() {
+  Primitive max = reduction(Op::ReduceMax, "reduce_max", -std::numeric_limits<double>::infinity(),
+                            [](double a, double b) { return std::isnan(b) ? b : std::max(a, b); }, max_gradient);
+  max.nearest_kink = [evaluate = max.evaluate](const Evaluation& evaluation, const Node& node) {
+    const std::vector<double> largest = evaluate(evaluation, node).values;
+    const Sizes target = offsets_along(evaluation.graph()[node.inputs[0]].type.shape(), kept_axes(evaluation.graph(), node));
+    std::vector<double> gaps = evaluation[node.inputs[0]].values;
+    for (size_t i = 0; i < gaps.size(); ++i) gaps[i] -= largest[target[i]];
+    return nearest_gap(gaps, largest);
+  };
+  return max;
+}
+
 std::map<int64_t, Dim> dims_by_label(const Graph& graph, const Node& node) {
   const auto& einsum = node.get<attributes::Einsum>();
   std::map<int64_t, Dim> dims;
@@ -160,8 +173,7 @@ Primitive einsum_primitive() {
 std::vector<Primitive> contraction_primitives() {
   return {
       reduction(Op::ReduceSum, "reduce_sum", 0, [](double a, double b) { return a + b; }, sum_gradient),
-      reduction(Op::ReduceMax, "reduce_max", -std::numeric_limits<double>::infinity(),
-                [](double a, double b) { return std::isnan(b) ? b : std::max(a, b); }, max_gradient),
+      max_primitive(),
       einsum_primitive(),
   };
 }

@@ -40,6 +40,15 @@ Primitive pairwise(Op op, std::string_view name, double (*function)(double, doub
   return {op, name, compares ? boolean_type : same_type, aligned_factors, linear, std::move(gradient), evaluate};
 }
 
+Primitive relu_primitive() {
+  Primitive relu = unary(Op::Relu, "relu", [](double x) { return std::max(x, 0.0); },
+                         [](Expr y, Expr g) { return Cotangents{where(binary(Op::Greater, y, filled(y, 0)), g)}; });
+  relu.nearest_kink = [](const Evaluation& evaluation, const Node& node) {
+    return nearest_gap(evaluation[node.inputs[0]].values, evaluation[node.inputs[0]].values);
+  };
+  return relu;
+}
+
 Array evaluate_select(const Evaluation& evaluation, const Node& node) {
   const std::vector<double>& condition = evaluation[node.inputs[0]].values;
   const std::vector<double>& otherwise = evaluation[node.inputs[2]].values;
@@ -68,8 +77,7 @@ std::vector<Primitive> elementwise_primitives() {
       pairwise(Op::Greater, "greater", [](double a, double b) { return a > b ? 1.0 : 0.0; }, nullptr),
       unary(Op::Sqrt, "sqrt", [](double x) { return std::sqrt(x); }, [](Expr y, Expr g) { return Cotangents{g / (y + y)}; }),
       unary(Op::Expm1, "expm1", [](double x) { return std::expm1(x); }, [](Expr y, Expr g) { return Cotangents{g * y + g}; }),
-      unary(Op::Relu, "relu", [](double x) { return std::max(x, 0.0); },
-            [](Expr y, Expr g) { return Cotangents{where(binary(Op::Greater, y, filled(y, 0)), g)}; }),
+      relu_primitive(),
       unary(Op::Sigmoid, "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
             [](Expr y, Expr g) { return Cotangents{g * y * (filled(y, 1) - y)}; }),
       unary(Op::Tanh, "tanh", [](double x) { return std::tanh(x); },

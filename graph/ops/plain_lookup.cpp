@@ -63,6 +63,20 @@ Array PlainLookup::result() const {
   return result;
 }
 
+double PlainLookup::nearest_kink() const {
+  const std::vector<double> pooled = result().values;
+  std::vector<double> from_winner, from_limit;
+  for (int64_t index = 0; index < std::ssize(bags_); ++index) {
+    for (const Entry& entry : bags_[index]) {
+      if (lookup_.max_norm > 0) from_limit.push_back(entry.norm - lookup_.max_norm);
+      for (int64_t column = 0; column < width_ && lookup_.combiner == Combiner::Max; ++column) {
+        from_winner.push_back(pooled[index * width_ + column] - weighted(entry, column));
+      }
+    }
+  }
+  return std::min(nearest_gap(from_winner, pooled), nearest_gap(from_limit, {lookup_.max_norm}));
+}
+
 LookupGradients PlainLookup::gradients(const Array& cotangent) const {
   LookupGradients result{{}, {std::vector<double>(entries_)}};
   std::vector<double> pooled(width_);

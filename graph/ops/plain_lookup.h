@@ -18,6 +18,8 @@ class PlainLookup {
 
   Array result() const;
   LookupGradients gradients(const Array& cotangent) const;
+  /// How near a `max` came to a tie, or a row's norm to `max_norm`.
+  double nearest_kink() const;
   /// Entries that would count, had their id or field id been in range.
   int64_t out_of_range() const { return out_of_range_; }
 

@@ -34,6 +34,9 @@ struct Primitive {
   std::function<std::vector<std::optional<Expr>>(Expr result, Expr cotangent)> gradient;
   /// The plain meaning of the op, for the reference evaluator.
   std::function<Array(const Evaluation&, const Node&)> evaluate;
+  /// For an op whose gradient jumps: the nearest that its operands came to such a point without being on it, relative
+  /// to their size. Rounding can carry them across.
+  std::function<double(const Evaluation&, const Node&)> nearest_kink = {};
 };
 
 using Cotangents = std::vector<std::optional<Expr>>;

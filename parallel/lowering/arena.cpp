@@ -42,12 +42,12 @@ Value RowStore::read(Value buffer, Value rows) const {
 Value RowStore::write(Value buffer, Value rows, Value before, Value after) const {
   const Value lines = lines_of(*this, rows);
   const int64_t sharers = packing.rows_per_line();
-  if (sharers == 1) return scatter_set(buffer, lines, pack(packing, after));
+  if (sharers == 1) return scatter_sorted(buffer, lines, pack(packing, after), Reduction::Replace);
   // Rows of one line would overwrite each other, so each adds its change. Adding -0 leaves every float as it is.
   const int64_t n = rows.size(0);
   const Value everywhere = reshape(broadcast(after - before, {n, sharers, packing.width}, {0, 2}), {n, -1});
   const Value changes = pad(everywhere, 1, packing.lanes, 0);
-  return scatter_add(buffer, lines, select(own_lanes(packing, rows), changes, -0.0));
+  return scatter_sorted(buffer, lines, select(own_lanes(packing, rows), changes, -0.0), Reduction::Sum);
 }
 
 Value RowStore::read_all(Value buffer, int64_t count) const {

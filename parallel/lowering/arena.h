@@ -19,7 +19,7 @@ struct RowStore {
 
   /// [n] row numbers to [n, width].
   Value read(Value buffer, Value rows) const;
-  /// `rows` are distinct, and `before` is what `read` gave for them.
+  /// `rows` are distinct and ascend, and `before` is what `read` gave for them.
   Value write(Value buffer, Value rows, Value before, Value after) const;
 
   /// The group's first `count` rows, without a gather or a scatter.

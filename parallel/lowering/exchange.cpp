@@ -5,16 +5,11 @@
 namespace shardwright {
 namespace {
 
-/// [owners, size]: the slots from each owner's `first` on, and `kNoRow` past its last.
+/// [owners, size]: the slots from each owner's `first` on, and its spare slot past its last.
 Value window(const Route& route, Value first, int64_t size) {
   const Value offsets = first.builder->iota({1, size}, 1);
   const Value slots = as_column(first) + offsets;
-  return select(slots < as_column(route.stops), slots, kNoRow);
-}
-
-Value rows_at(const Route& route, Value slots) {
-  const Value rows = gather(route.rows, slots);
-  return select(slots < kNoRow, rows, kNoRow);
+  return minimum(slots, as_column(route.stops));
 }
 
 /// Exchanges the equal parts of axis 0.
@@ -27,12 +22,12 @@ Value swap_parts(Value x) {
 
 }  // namespace
 
-Distinct find_distinct(const Values& keys, int64_t capacity) {
+SortedKeys sort_keys(const Values& keys, bool stable) {
   Builder& builder = *keys[0].builder;
   const int64_t n = keys[0].size(0);
   Values operands = keys;
   operands.push_back(builder.iota({n}, 0));
-  Values sorted = sort(operands, std::ssize(keys));
+  Values sorted = sort(operands, {std::ssize(keys), stable});
   const Value order = sorted.back();
   sorted.pop_back();
 
@@ -41,23 +36,28 @@ Distinct find_distinct(const Values& keys, int64_t capacity) {
     const Value previous = slice(concatenate({slice(key, 0, 0, 1), key}, 0), 0, 0, n);
     starts_run = starts_run | not_equal(key, previous);
   }
-  const Value rank = cumulative_sum(convert(starts_run, DType::Int32));
-  const auto compact = [&](Value values) {
-    return scatter(builder.full({DType::Int32, {capacity}}, kNoRow), rank, values, {Reduction::Replace, true, false});
-  };
-  Distinct distinct{{}, compact(order), scatter(builder.full({DType::Int32, {n}}, 0), order, rank, {Reduction::Replace, false, true})};
-  for (const Value& key : sorted) distinct.keys.push_back(compact(key));
-  return distinct;
+  return {sorted, order, cumulative_sum(convert(starts_run, DType::Int32))};
 }
 
-Route make_route(const Addresses& addresses, int64_t owners, int64_t capacity) {
+Value compact(Value values, Value positions, int64_t capacity) {
+  return scatter_sorted(values.builder->full({DType::Int32, {capacity}}, kNoRow), positions, values, Reduction::Replace);
+}
+
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
   Builder& builder = *addresses.row.builder;
-  const Distinct distinct = find_distinct(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, capacity);
-  const Value rows = distinct.keys.back();
-  const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : distinct.keys[0];
+  const SortedKeys sorted = sort_keys(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, false);
+  const Value rows = sorted.keys.back();
+  const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
+  const Value slots = sorted.rank + owner;
+
   const Value each_owner = builder.iota({owners + 1, 1}, 0);
-  const Value bounds = count(as_row(owner) < each_owner, {1});
-  return {rows, distinct.source, distinct.place, slice(bounds, 0, 0, owners), slice(bounds, 0, 1, owners + 1)};
+  const Value earlier = as_row(owner) < each_owner;
+  const Value rows_before = reduce(select(earlier, as_row(sorted.rank + 1), 0), Reduction::Max, {1});
+  const Value starts = rows_before + flatten(each_owner);
+
+  const int64_t capacity = most_rows + owners + 1;
+  const Value place = scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
+  return {compact(rows, slots, capacity), compact(sorted.order, slots, capacity), place, slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
 }
 
 Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width, const std::function<Value(Value)>& read) {
@@ -68,11 +68,11 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   const Values empty = {builder.zeros({route.rows.size(0), width})};
   const auto one_round = [&](Value round, const Values& fetched) {
     const Value slots = flatten(window(route, route.starts + round * traffic.chunk, traffic.chunk));
-    const Value wanted = rows_at(route, slots);
-    return Values{scatter_set(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))))};
+    const Value wanted = gather(route.rows, slots);
+    return Values{scatter_sorted(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))), Reduction::Replace)};
   };
-  const Value fetched = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round)[0];
-  return {fetched, rounds};
+  const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round);
+  return {results[0], results[1]};
 }
 
 Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, const Values& state,
@@ -89,7 +89,7 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
   const auto one_round = [&](const Values& now) {
     // All senders stop at the same row of an owner: the least of their first rows that do not fit.
     const Value ahead = window(route, now[Cursor], chunk + 1);
-    const Value rows_ahead = rows_at(route, ahead);
+    const Value rows_ahead = gather(route.rows, ahead);
     const Value limit = all_reduce(flatten(slice(rows_ahead, 1, chunk, chunk + 1)), Reduction::Min, everyone);
     const Value rows = slice(rows_ahead, 1, 0, chunk);
     const Value sent = rows < as_column(limit);

@@ -11,15 +11,17 @@
 
 namespace shardwright {
 
-/// The distinct keys among n, in order.
-struct Distinct {
-  Values keys;   ///< [capacity] each, padded with `kNoRow`.
-  Value source;  ///< [capacity]: the position of one original with that key.
-  Value place;   ///< [n]: each original's position among the distinct.
+/// n entries in the order of their keys.
+struct SortedKeys {
+  Values keys;
+  Value order;  ///< Where each came from.
+  Value rank;   ///< The number of distinct keys before it.
 };
 
-/// There must be at most `capacity` distinct keys.
-Distinct find_distinct(const Values& keys, int64_t capacity);
+SortedKeys sort_keys(const Values& keys, bool stable);
+
+/// [capacity], with each of the int32 `values` at its position, and `kNoRow` elsewhere. `positions` must ascend.
+Value compact(Value values, Value positions, int64_t capacity);
 
 /// Where each of n entries has its row. The two stay apart, because together they can pass 32 bits.
 struct Addresses {
@@ -28,20 +30,23 @@ struct Addresses {
 };
 
 /// A device's distinct rows, sorted by (owner, row). A position among them is a slot.
-/// Entries that do not count share one slot, which is never exchanged.
+///
+/// A spare slot with `kNoRow` follows each owner's, and pads its chunks. So a round's slots ascend, and a TPU need not
+/// sort them to scatter. Entries that do not count share the slot after all these, which is never exchanged.
 struct Route {
   Value rows;
-  Value source;
-  Value place;
+  Value source;  ///< For each slot, one entry that has its row.
+  Value place;   ///< For each entry, its slot.
   Value starts;  ///< [owners]: the first slot of each owner,
-  Value stops;   ///< and the one after its last.
+  Value stops;   ///< and its spare one.
 };
 
-Route make_route(const Addresses& addresses, int64_t owners, int64_t capacity);
+/// At most `most_rows` of the entries' rows are distinct.
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 
 struct Fetched {
-  Value rows;  ///< [capacity, width], by slot. The slot of entries that do not count is zero.
-  Value rounds;
+  Value rows;  ///< [slots, width]. The slot of entries that do not count is zero.
+  Value rounds;  ///< A result of the loop itself, so whatever uses it comes after all the reads.
 };
 
 /// `read` runs on the owner, and turns [m] row numbers into [m, width]. With one owner, each device is its own.

@@ -123,7 +123,7 @@ class InitLowering {
         return Values{dynamic_update(now[0], start, select(own, values, dynamic_slice(now[0], 0, start, block)))};
       };
       const Value blocks = (end_line - first_line + (block - 1)) / block;
-      return builder_.repeat(builder_.scalar(DType::Int32, 0), blocks, carried, static_cast<double>(ceil_div(usual_lines, block)), fill_block);
+      return Values{builder_.repeat(builder_.scalar(DType::Int32, 0), blocks, carried, static_cast<double>(ceil_div(usual_lines, block)), fill_block)[0]};
     };
     const Value first_shard = device_.group_field(g, group_fields::FirstShard);
     return builder_.repeat(first_shard, device_.group_field(g, group_fields::EndShard), {arena}, static_cast<double>(group.tables.size()), fill_shard)[0];

@@ -40,10 +40,14 @@ Value lower_einsum(const attributes::Einsum& einsum, Value left, Value right, bo
 
 Value lower_pick(const Sizes& positions, Value x) {
   const int64_t last = x.rank() - 1;
-  const Value indices = x.builder->integers(positions);
-  const Value picked = gather(x, maximum(indices, 0), last);
-  if (*std::min_element(positions.begin(), positions.end()) >= 0) return picked;
-  return select(broadcast(indices >= 0, picked.shape(), {last}), picked, 0);
+  Sizes indices, present;
+  for (const int64_t position : positions) {
+    indices.push_back(std::max<int64_t>(position, 0));
+    present.push_back(position >= 0 ? 1 : 0);
+  }
+  const Value picked = gather(x, x.builder->integers(indices), last);
+  if (indices == positions) return picked;
+  return select(broadcast(x.builder->integers(present, DType::Bool), picked.shape(), {last}), picked, 0);
 }
 
 }  // namespace

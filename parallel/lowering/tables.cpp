@@ -55,11 +55,11 @@ Route TableLowering::route_for(int64_t group, const Stacks& stacks) const {
       entries[graph[id].get<attributes::Lookup>().table] += context_.local_batch() * graph[graph[id].inputs[1]].type.sample_elements();
     }
   }
-  int64_t capacity = 1;  // The slot of entries that do not count.
+  int64_t most_rows = 0;
   for (const auto& [table, count] : entries) {
-    capacity += std::min(count, context_.model.tables[table].rows()) * context_.plan.tables[table].column_parts;
+    most_rows += std::min(count, context_.model.tables[table].rows()) * context_.plan.tables[table].column_parts;
   }
-  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic[group].rows_per_owner), capacity);
+  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic[group].rows_per_owner), most_rows);
 }
 
 /// For each stack, the row of each piece: zero where its entry does not count.

@@ -60,10 +60,12 @@ Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Val
 }
 
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
-  const Distinct distinct = find_distinct({rows}, rows.size(0));
-  rows = distinct.keys[0];
-  gradients = scatter_add(rows.builder->zeros(gradients.shape()), distinct.place, gradients);
-  if (settings) settings = gather(*settings, distinct.source);
+  // Stable, so that the owners of a row's column parts sum in one order, and their copies of its state stay equal.
+  const SortedKeys sorted = sort_keys({rows}, true);
+  const int64_t count = rows.size(0);
+  rows = compact(sorted.keys[0], sorted.rank, count);
+  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order), Reduction::Sum);
+  if (settings) settings = compact(gather(*settings, sorted.order), sorted.rank, count);
 
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_executable(shardwright_tests
+  api/library_test.cpp
+  graph/autodiff_test.cpp graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
+  parallel/cluster_test.cpp parallel/cost_test.cpp parallel/layout_test.cpp parallel/sharding_test.cpp
+  runtime/exchange_test.cpp runtime/harness.cpp runtime/random_model.cpp runtime/random_plan_test.cpp
+  strategies/search_test.cpp
+  support/files_test.cpp support/json_test.cpp)
+shardwright_own_headers(shardwright_tests tests PRIVATE)
+shardwright_warnings(shardwright_tests)
+target_compile_options(shardwright_tests PRIVATE -O0)
+target_link_libraries(shardwright_tests PRIVATE shardwright_run GTest::gmock GTest::gtest_main)
+
+# XLA's CPU devices can hang rather than fail, so every test has a limit.
+gtest_discover_tests(shardwright_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

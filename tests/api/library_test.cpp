@@ -1,0 +1,40 @@
+// The library through its public headers alone.
+
+#include <future>
+
+#include "shardwright/run.h"
+#include "tests/helpers.h"
+
+namespace shardwright {
+namespace {
+
+std::string small_model() { return bags_model(16, 3, R"("rows": 50, "dim": 4, "sharding": "row")", 2); }
+
+TEST(Library, CompilesAndTrainsWithoutPrinting) {
+  testing::internal::CaptureStdout();
+  testing::internal::CaptureStderr();
+  const TrainResult result = train(compile(small_model()), {.steps = 9, .backend = "cpu"});
+  EXPECT_EQ(testing::internal::GetCapturedStdout() + testing::internal::GetCapturedStderr(), "");
+  ASSERT_EQ(result.losses.size(), 9);
+  EXPECT_LT(result.losses[8], result.losses[0]) << "both are of the same batch";
+  EXPECT_EQ(result.ran_on, "8 CPU devices");
+}
+
+TEST(Library, TheDeviceCountDoesNotChangeTheLosses) {
+  const auto losses = [](const char* cluster) { return train(compile(small_model(), {.cluster = cluster}), {.steps = 5}).losses; };
+  EXPECT_THAT(losses("cpu:7"), Pointwise(DoubleNear(1e-6), losses("cpu:1")));
+}
+
+TEST(Library, TwoThreadsCompileAtOnce) {
+  const auto report = [] { return compile(small_model()).report(); };
+  std::future<std::string> other = std::async(std::launch::async, report);
+  EXPECT_EQ(report(), other.get());
+}
+
+TEST(Library, ErrorsCarryTheirPlace) {
+  EXPECT_THAT(refusal([] { compile(small_model(), {.memory = "1kB"}); }, ErrorKind::NoFit), HasSubstr("too little"));
+  EXPECT_THAT(refusal([] { compile(small_model(), {.batch = 0}); }), HasSubstr("--batch: "));
+}
+
+}  // namespace
+}  // namespace shardwright

@@ -1,0 +1,80 @@
+// The exchanges at their extremes, and what they cost in memory.
+
+#include <algorithm>
+
+#include "driver/compile.h"
+#include "graph/load.h"
+#include "tests/helpers.h"
+#include "tests/runtime/harness.h"
+
+namespace shardwright {
+namespace {
+
+/// Entry k of the global batch gets `id(k)`.
+Batch with_ids(const Harness& harness, const std::function<int64_t(int64_t)>& id) {
+  Batch batch = harness.batch();
+  batch.samples = harness.compilation().model.batch;
+  for (int64_t k = 0; k < batch.samples * batch.width(0); ++k) batch.set(0, k / batch.width(0), k % batch.width(0), static_cast<double>(id(k)));
+  return batch;
+}
+
+TEST(Exchange, RoundsGoOnUntilEveryIdIsServed) {
+  Cluster cluster = parse_cluster("cpu:8", "");
+  cluster.chip.round_bytes = 2048;
+  Harness harness(bags_model(64, 1, R"("rows": 4096, "dim": 5, "sharding": "row")", 8), cluster);
+  ASSERT_EQ(harness.compilation().partitioned.traffic[0].chunk, 4);
+
+  // Each device has 64 distinct ids. Spread over the owners, that is 8 for each.
+  EXPECT_THAT(harness.step(with_ids(harness, [](int64_t k) { return k % 64; })).counters.update_rounds, ElementsAre(2));
+  const Counters one_owner = harness.step(with_ids(harness, [](int64_t k) { return k % 64 * 8; })).counters;
+  EXPECT_THAT(one_owner.lookup_rounds, ElementsAre(16));
+  EXPECT_THAT(one_owner.update_rounds, ElementsAre(16));
+  // Sorted data: the senders of an update take turns.
+  const Counters sorted = harness.step(with_ids(harness, [](int64_t k) { return k * 8; })).counters;
+  EXPECT_THAT(sorted.lookup_rounds, ElementsAre(16));
+  EXPECT_THAT(sorted.update_rounds, ElementsAre(8 * 15 + 1));
+  // Repeats travel once.
+  EXPECT_THAT(harness.step(with_ids(harness, [](int64_t) { return 7; })).counters.lookup_rounds, ElementsAre(1));
+  EXPECT_THAT(harness.step(with_ids(harness, [](int64_t) { return -1; })).counters.lookup_rounds, ElementsAre(0));
+}
+
+TEST(Exchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
+  std::string model = bags_model(6, 12, R"("rows": 9, "dim": 3, "sharding": "row")", 2);
+  const std::string all_in_order = R"("inputs": ["e{i}"])";
+  model.replace(model.find(all_in_order), all_in_order.size(), R"("inputs": ["e7", "e2", "e11", "e0", "e9", "e4", "e1", "e{i}", "e6", "e3"])");
+  Harness harness(model, parse_cluster("cpu:3", ""));
+  Batch batch = harness.batch();
+  batch.samples = 6;
+  for (const int64_t input : batch.inputs()) {
+    for (int64_t k = 0; k < 12; ++k) batch.set(input, k / 2, k % 2, static_cast<double>((input * 5 + k * k) % 9));
+  }
+  harness.step(batch);
+  harness.predict(batch);
+}
+
+using PinAndOptimizer = std::tuple<std::string, std::string>;
+class InPlace : public testing::TestWithParam<PinAndOptimizer> {};
+
+TEST_P(InPlace, NoProgramCopiesATable) {
+  const auto& [pin, optimizer] = GetParam();
+  std::string model = bags_model(64, 2, R"("rows": 4000000, "dim": 8, "sharding": ")" + pin + "\"", 2, optimizer == "sweeping" ? "adam" : optimizer);
+  if (optimizer == "sweeping") model.insert(model.size() - 2, R"(, "lazy": false)");
+  // With a plain sum as the loss, nothing but the lowering orders the update after the lookup.
+  const std::string of_square = R"("inputs": ["square"])";
+  model.replace(model.find(of_square), of_square.size(), R"("inputs": ["all"])");
+  const Cluster cluster = parse_cluster("cpu:2", "");
+  const Compilation compilation = compile_model(load_model(model, "m"), cluster);
+  const Client client(find_backend("cpu", cluster), 2);
+  for (const auto& [name, text] : compilation.stablehlo) {
+    const MemoryUse& predicted = compilation.partitioned.program(name).memory;
+    const CompiledMemory memory = client.memory_of(client.compile(text));
+    EXPECT_LT(memory.temporaries, predicted.tables / 20) << name;
+    EXPECT_EQ(memory.aliased, name == "train" ? predicted.tables + predicted.optimizer_state : 0) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(PinsAndOptimizers, InPlace,
+                         testing::Combine(testing::Values("row", "column", "table", "replicated"), testing::Values("sgd", "adagrad", "rowwise_adagrad", "adam", "sweeping")));
+
+}  // namespace
+}  // namespace shardwright

@@ -1,0 +1,30 @@
+// A model running on XLA's CPU devices beside the reference evaluator.
+#pragma once
+
+#include <string>
+
+#include "runtime/verifier.h"
+
+namespace shardwright {
+
+class Harness {
+ public:
+  static constexpr double kTolerance = 1e-4;
+
+  /// Checks the initial values, and then puts NaN in all of the arenas' padding.
+  Harness(const std::string& model, const Cluster& cluster);
+
+  const Compilation& compilation() const { return compilation_; }
+  Batch batch(const std::string& program = "train") const { return {compilation_.model, compilation_.partitioned.program(program).program}; }
+
+  /// Both first put NaN and wild ids in the batch's filler samples, and expect the reference's results.
+  StepResult step(Batch batch);
+  void predict(Batch batch);
+
+ private:
+  Compilation compilation_;
+  Session session_;
+  Verifier verifier_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,122 @@
+// Any plan gives the one-device result: random models under random legal plans, on XLA, against the reference.
+
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <random>
+
+#include "driver/compile.h"
+#include "graph/load.h"
+#include "runtime/input_uses.h"
+#include "runtime/random_data.h"
+#include "tests/helpers.h"
+#include "tests/runtime/harness.h"
+#include "tests/runtime/random_model.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int kUsualCases = 60;
+
+int case_count() {
+  const char* count = std::getenv("SHARDWRIGHT_RANDOM_CASES");
+  return count == nullptr ? kUsualCases : std::stoi(count);
+}
+
+enum class Ids { Mixed, OnOneOwner, AllTheSame, AtTheEdges, SomeOutOfRange, AllPadding };
+
+void reshape_ids(const Model& model, Ids ids, std::mt19937_64& random, Batch& batch) {
+  const std::vector<InputUse> uses = find_input_uses(model);
+  for (const int64_t input : batch.inputs()) {
+    if (!uses[input].limit || (!uses[input].is_id && ids != Ids::SomeOutOfRange)) continue;
+    const int64_t limit = *uses[input].limit;
+    for (int64_t i = 0; i < batch.samples * batch.width(input); ++i) {
+      auto id = static_cast<int64_t>(batch.get(input, i / batch.width(input), i % batch.width(input)));
+      const auto near = static_cast<int64_t>(random() % std::min<int64_t>(limit, 9));
+      if (ids == Ids::OnOneOwner) id -= id % 120;  // A multiple of every number of row parts.
+      if (ids == Ids::AllTheSame) id = limit - 1;
+      if (ids == Ids::AtTheEdges) id = random() % 2 == 0 ? near : limit - 1 - near;
+      if (ids == Ids::AllPadding) id = -1;
+      if (ids == Ids::SomeOutOfRange && random() % 3 == 0) {
+        // The last would be in range again if it were cut to 32 bits.
+        id = Sizes{limit, -2, kInt32Max, -kInt32Max - 1, batch.dtype(input) == DType::Int64 ? int64_t{1} << 32 : limit + 1}[random() % 5];
+      }
+      batch.set(input, i / batch.width(input), i % batch.width(input), static_cast<double>(id));
+    }
+  }
+}
+
+/// The weight of an entry whose id is -1 may be anything.
+void poison_padded_weights(const Model& model, Batch& batch) {
+  const auto input_of = [&](NodeId id) { return std::find_if(model.inputs.begin(), model.inputs.end(), [&](const Input& input) { return input.node == id; }) - model.inputs.begin(); };
+  for (const NodeId id : model.forward_nodes()) {
+    const Node& node = model.graph[id];
+    if (node.op != Op::Lookup || !node.get<attributes::Lookup>().weighted) continue;
+    const int64_t ids = input_of(node.inputs[1]);
+    const int64_t weights = input_of(node.inputs[2]);
+    if (std::max(ids, weights) == std::ssize(model.inputs)) continue;
+    for (int64_t sample = 0; sample < batch.samples; ++sample) {
+      for (int64_t column = 0; column < batch.width(ids); ++column) {
+        if (batch.get(ids, sample, column) == -1) batch.set(weights, sample, column, NAN);
+      }
+    }
+  }
+}
+
+class RandomPlan : public testing::TestWithParam<int> {};
+
+TEST_P(RandomPlan, MatchesTheReference) {
+  const RandomCase drawn = random_case(GetParam());
+  SCOPED_TRACE(fmt::format("{} with {} lanes:\n{}", drawn.cluster.name(), drawn.cluster.chip.lanes, drawn.model));
+  Harness harness(drawn.model, drawn.cluster);
+  const Model& model = harness.compilation().model;
+  std::mt19937_64 random(GetParam());
+  const auto draw = [&](const std::string& program, Ids ids) {
+    Batch batch = harness.batch(program);
+    const int64_t samples = random() % 2 == 0 ? model.batch : 1 + static_cast<int64_t>(random() % model.batch);
+    fill_randomly(model, static_cast<int64_t>(random() % 1000), samples, RandomIds::Awkward, batch);
+    reshape_ids(model, ids, random, batch);
+    poison_padded_weights(model, batch);
+    return batch;
+  };
+  for (const Ids ids : {Ids::Mixed, Ids::OnOneOwner, Ids::SomeOutOfRange, Ids::AllPadding, Ids::AllTheSame, Ids::AtTheEdges}) harness.step(draw("train", ids));
+  harness.predict(draw("predict", Ids::SomeOutOfRange));
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlan, testing::Range(0, case_count()));
+
+/// The cases above prove only as much as they cover.
+TEST(RandomCases, CoverTheAwkwardShapes) {
+  std::map<std::string, int> seen;
+  for (int seed = 0; seed < kUsualCases; ++seed) {
+    const RandomCase drawn = random_case(seed);
+    const Compilation compilation = compile_model(load_model(drawn.model, "m"), drawn.cluster);
+    const Model& model = compilation.model;
+    const int64_t devices = compilation.devices();
+    seen["a batch that does not divide"] += model.batch % devices != 0;
+    seen["fewer samples than devices"] += model.batch < devices;
+    for (size_t t = 0; t < model.tables.size(); ++t) {
+      const Table& table = model.tables[t];
+      const Placement& placement = compilation.plan().tables[t];
+      const Group& group = compilation.layout().groups[compilation.layout().tables[t].group];
+      seen["rows that do not divide"] += table.rows() % placement.row_parts != 0;
+      seen["a width that does not divide"] += table.width() % placement.column_parts != 0;
+      seen["fewer rows than devices"] += table.rows() < devices && !placement.replicated;
+      seen["fewer columns than devices"] += table.width() < devices && table.pin.kind == PinKind::Column;
+      seen["a width of 1"] += table.width() == 1;
+      seen["a row of several lines"] += group.width > compilation.layout().lanes;
+      seen["rows and columns both split"] += placement.row_parts > 1 && placement.column_parts > 1;
+      seen["row-wise state with split columns"] += group.row_cells > 1;
+      seen["a shared table"] += compilation.step.graph[*compilation.step.table_gradients[t]].op == Op::MergeRows;
+      seen["same-shaped tables"] += t > 0 && table.shape == model.tables[t - 1].shape;
+      seen["settings that differ in a group"] += table.optimizer != model.tables[group.tables[0]].optimizer;
+      seen["Adam that is not lazy"] += !table.optimizer.lazy;
+      seen["many rounds"] += compilation.partitioned.traffic[compilation.layout().tables[t].group].rounds >= 5;
+      for (const Exchange exchange : {Exchange::Fetch, Exchange::AllGather, Exchange::AllReduce}) seen[std::string(to_string(exchange))] += group.exchange == exchange;
+    }
+  }
+  for (const auto& [what, count] : seen) EXPECT_GE(count, 3) << what;
+}
+
+}  // namespace
+}  // namespace shardwright
