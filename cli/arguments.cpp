@@ -12,34 +12,47 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, 
   const auto read = [name, &target](const std::string& text) {
     Number value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size()) throw Error(ErrorKind::BadInput, name, "it is \"" + text + "\"; give a whole number");
+    if (error != std::errc() || end != text.data() + text.size())
+      throw Error(ErrorKind::BadInput, name, "it is \"" + text + "\"; give a whole number");
     target = value;
   };
   return app.add_option_function<std::string>(name, read, help)->type_name("N");
 }
 
 /// An option that is true for the second of two words.
-CLI::Option* add_switch(CLI::App& app, const std::string& name, bool& target, const std::vector<std::string>& words, const std::string& help) {
+CLI::Option* add_switch(CLI::App& app, const std::string& name, bool& target, const std::vector<std::string>& words,
+                        const std::string& help) {
   const auto read = [&target, words](const std::string& word) { target = word == words[1]; };
-  return app.add_option_function<std::string>(name, read, help)->transform(CLI::IsMember(words, CLI::ignore_case))->type_name("");
+  return app.add_option_function<std::string>(name, read, help)
+      ->transform(CLI::IsMember(words, CLI::ignore_case))
+      ->type_name("");
 }
 
 CLI::Option* add_path(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
-  return app.add_option_function<std::string>(name, [&target](const std::string& path) { target = path; }, help)->type_name("FILE");
+  return app.add_option_function<std::string>(
+                name, [&target](const std::string& path) { target = path; }, help)
+      ->type_name("FILE");
 }
 
-CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name, const std::string& help) {
+CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
+                      const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
   const bool compiles = command == Command::Compile;
-  add_path(sub, compiles ? "MODEL" : "DIR", arguments.source, compiles ? "A model file" : "A compiled folder, or a model file")->type_name("")->required();
+  add_path(sub, compiles ? "MODEL" : "DIR", arguments.source,
+           compiles ? "A model file" : "A compiled folder, or a model file")
+      ->type_name("")
+      ->required();
   sub.add_flag("--json")->description("Print one JSON object on standard output");
 
   CompileOptions& options = arguments.compile;
   const std::vector<CLI::Option*> flags = {
-      sub.add_option("--cluster", options.cluster, "CHIP:SHAPE, such as v5e:2x4 (the default) or cpu:8, or a chip profile")->type_name("C"),
+      sub.add_option("--cluster", options.cluster,
+                     "CHIP:SHAPE, such as v5e:2x4 (the default) or cpu:8, or a chip profile")
+          ->type_name("C"),
       add_number<std::int64_t>(sub, "--batch", options.batch, "Replace the model's global batch"),
       add_path(sub, "--memory", options.memory, "Replace a device's usable memory, such as 40GiB")->type_name("SIZE"),
-      add_switch(sub, "--mode", options.predict_only, {"train", "predict"}, "predict leaves out gradients and optimizer slots"),
+      add_switch(sub, "--mode", options.predict_only, {"train", "predict"},
+                 "predict leaves out gradients and optimizer slots"),
       add_number<int>(sub, "--threads", options.threads, "Threads for the search (default: every core)"),
   };
   for (CLI::Option* flag : flags) flag->group(compiles ? "Options" : "With a model file");
@@ -53,17 +66,24 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
 }
 
 void add_backend(CLI::App& app, std::string& backend, const std::string& usual) {
-  app.add_option("--backend", backend, "cpu, tpu or the path of a PJRT plugin (default: " + usual + ")")->type_name("B");
+  app.add_option("--backend", backend, "cpu, tpu or the path of a PJRT plugin (default: " + usual + ")")
+      ->type_name("B");
 }
 
 /// The options that `train` and `predict` share. Returns `--init`.
 CLI::Option* add_inputs(CLI::App& app, auto& options, WeightOptions& weights) {
-  const auto read_data = [&options](const std::vector<std::string>& paths) { options.data.assign(paths.begin(), paths.end()); };
-  app.add_option_function<std::vector<std::string>>("--data", read_data, "Safetensors files of samples, read in order")->type_name("FILE");
-  app.add_flag("--allow-out-of-range", options.allow_out_of_range, "Count ids that are out of range as padding, instead of stopping");
+  const auto read_data = [&options](const std::vector<std::string>& paths) {
+    options.data.assign(paths.begin(), paths.end());
+  };
+  app.add_option_function<std::vector<std::string>>("--data", read_data, "Safetensors files of samples, read in order")
+      ->type_name("FILE");
+  app.add_flag("--allow-out-of-range", options.allow_out_of_range,
+               "Count ids that are out of range as padding, instead of stopping");
   CLI::Option* init = add_path(app, "--init", weights.file, "A safetensors file of weights");
   app.add_flag("--weights-only", weights.weights_only, "Skip the optimizer's slots and the step")->needs(init);
-  add_switch(app, "--init-layout", weights.torch_layout, {"shardwright", "torch"}, "torch has dense weights as [out, in]")->needs(init);
+  add_switch(app, "--init-layout", weights.torch_layout, {"shardwright", "torch"},
+             "torch has dense weights as [out, in]")
+      ->needs(init);
   app.add_flag("--ignore-unknown", weights.ignore_unknown, "Skip weights that the model does not have")->needs(init);
   add_backend(app, options.backend, "the cluster's own");
   return init;
@@ -78,30 +98,42 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.add_flag("--json")->group("");
   app.require_subcommand(0, 1);
 
-  CLI::App& compile = add_command(app, arguments, Command::Compile, "compile", "Plan a model for a cluster, and emit its programs");
-  add_path(compile, "-o,--output", arguments.folder, "The folder to write; without it, the plan is only printed")->type_name("DIR");
+  CLI::App& compile =
+      add_command(app, arguments, Command::Compile, "compile", "Plan a model for a cluster, and emit its programs");
+  add_path(compile, "-o,--output", arguments.folder, "The folder to write; without it, the plan is only printed")
+      ->type_name("DIR");
 
-  CLI::App& verify = add_command(app, arguments, Command::Verify, "verify", "Run a few steps, and compare them with a one-device reference");
+  CLI::App& verify = add_command(app, arguments, Command::Verify, "verify",
+                                 "Run a few steps, and compare them with a one-device reference");
   add_number<std::int64_t>(verify, "--steps", arguments.verify.steps, "Training steps to compare (default: 3)");
   add_backend(verify, arguments.verify.backend, "cpu");
 
-  CLI::App& check = add_command(app, arguments, Command::Check, "check", "Have the target's own compiler compile the programs, with no device");
+  CLI::App& check = add_command(app, arguments, Command::Check, "check",
+                                "Have the target's own compiler compile the programs, with no device");
   add_backend(check, arguments.check.backend, "the cluster's own");
 
-  CLI::App& train = add_command(app, arguments, Command::Train, "train", "Train on safetensors files, or on seeded random batches");
+  CLI::App& train =
+      add_command(app, arguments, Command::Train, "train", "Train on safetensors files, or on seeded random batches");
   WeightOptions start;
   const CLI::Option* init = add_inputs(train, arguments.train, start);
-  add_number<std::int64_t>(train, "--steps", arguments.train.steps, "Steps to take, repeating the data as needed (default: one epoch)");
+  add_number<std::int64_t>(train, "--steps", arguments.train.steps,
+                           "Steps to take, repeating the data as needed (default: one epoch)");
   add_number<std::int64_t>(train, "--epochs", arguments.train.epochs, "Passes over the data");
   add_path(train, "--save", arguments.train.save, "A .safetensors file for the weights, slots and step");
 
-  CLI::App& predict = add_command(app, arguments, Command::Predict, "predict", "Write one row of outputs for each sample");
+  CLI::App& predict =
+      add_command(app, arguments, Command::Predict, "predict", "Write one row of outputs for each sample");
   add_inputs(predict, arguments.predict, arguments.predict.init)->required();
   predict.get_option("--data")->required();
   add_path(predict, "-o,--output", arguments.predict.output, "The .safetensors file to write")->required();
-  predict.add_option("--outputs", arguments.predict.outputs, "Nodes to compute instead of the model's outputs")->delimiter(',')->type_name("A,B");
+  predict.add_option("--outputs", arguments.predict.outputs, "Nodes to compute instead of the model's outputs")
+      ->delimiter(',')
+      ->type_name("A,B");
 
-  const auto help = [&] { return "see: shardwright " + (app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ") + "--help"; };
+  const auto help = [&] {
+    return "see: shardwright " + (app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ") +
+           "--help";
+  };
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -110,7 +142,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     throw Error(ErrorKind::BadInput, "", std::string(error.what()) + "; " + help());
   }
-  if (app.get_subcommands().empty()) throw Error(ErrorKind::BadInput, "", "choose a command: compile, verify, check, train or predict; " + help());
+  if (app.get_subcommands().empty())
+    throw Error(ErrorKind::BadInput, "", "choose a command: compile, verify, check, train or predict; " + help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

@@ -14,7 +14,9 @@ constexpr std::int64_t kProgressLines = 10;
 
 void remark(const std::string& message) { fmt::print(stderr, "{}\n", message); }
 
-std::string plural(std::int64_t count, std::string_view noun) { return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s"); }
+std::string plural(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
 
 std::string out_of_range_note(std::int64_t count) {
   return count == 0 ? "" : fmt::format("{} out of range counted as padding.\n", plural(count, "id"));
@@ -22,12 +24,15 @@ std::string out_of_range_note(std::int64_t count) {
 
 Compiled open_source(const Arguments& arguments) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(arguments.source, ignored)) return compile_file(arguments.source, arguments.compile);
+  if (!std::filesystem::is_directory(arguments.source, ignored))
+    return compile_file(arguments.source, arguments.compile);
   const std::string folder = arguments.source.string();
   const std::string model = (arguments.source / "model.json").string();
-  if (arguments.command == Command::Compile) throw Error(ErrorKind::BadInput, folder, "it is a folder; give a model file, such as " + model);
+  if (arguments.command == Command::Compile)
+    throw Error(ErrorKind::BadInput, folder, "it is a folder; give a model file, such as " + model);
   if (!arguments.compile_flags.empty()) {
-    throw Error(ErrorKind::BadInput, arguments.compile_flags[0], fmt::format("{} is already compiled; leave the flag out, or give {} instead", folder, model));
+    throw Error(ErrorKind::BadInput, arguments.compile_flags[0],
+                fmt::format("{} is already compiled; leave the flag out, or give {} instead", folder, model));
   }
   return open_compiled(arguments.source, remark);
 }
@@ -35,7 +40,8 @@ Compiled open_source(const Arguments& arguments) {
 Outcome run_compile(const Compiled& compiled, const std::optional<std::filesystem::path>& folder) {
   Outcome outcome{compiled.summary(), Json::parse(compiled.report())};
   if (folder) compiled.write(*folder);
-  outcome.text += folder ? fmt::format("\nWrote {}.\n", folder->string()) : "\nNothing was written; -o DIR keeps the plan and its programs.\n";
+  outcome.text += folder ? fmt::format("\nWrote {}.\n", folder->string())
+                         : "\nNothing was written; -o DIR keeps the plan and its programs.\n";
   outcome.members["output"] = folder ? Json(folder->string()) : Json();
   return outcome;
 }
@@ -45,14 +51,22 @@ Outcome run_verify(const Compiled& compiled, VerifyOptions options) {
   const VerifyResult result = verify(compiled, options);
   const auto or_null = [](std::optional<std::int64_t> value) { return value ? Json(*value) : Json(); };
   // JSON has no infinity.
-  Outcome outcome{.members = {{"max_error", std::min(result.max_error, DBL_MAX)}, {"tolerance", result.tolerance}, {"steps", result.steps},
-                              {"rows_cut_to", or_null(result.rows_cut_to)}, {"batch_cut_to", or_null(result.batch_cut_to)}, {"ran_on", result.ran_on}}};
-  const std::string figures = fmt::format("the largest error is {:.2g}, and the tolerance {:.2g}", result.max_error, result.tolerance);
+  Outcome outcome{.members = {{"max_error", std::min(result.max_error, DBL_MAX)},
+                              {"tolerance", result.tolerance},
+                              {"steps", result.steps},
+                              {"rows_cut_to", or_null(result.rows_cut_to)},
+                              {"batch_cut_to", or_null(result.batch_cut_to)},
+                              {"ran_on", result.ran_on}}};
+  const std::string figures =
+      fmt::format("the largest error is {:.2g}, and the tolerance {:.2g}", result.max_error, result.tolerance);
   if (result.ok) {
-    outcome.text = fmt::format("Verified on {}{}: the initial values, the predictions and {} match the reference evaluator;\n{}.\n", result.ran_on,
-                               result.rows_cut_to || result.batch_cut_to ? ", cut down" : "", plural(result.steps, "training step"), figures);
+    outcome.text = fmt::format(
+        "Verified on {}{}: the initial values, the predictions and {} match the reference evaluator;\n{}.\n",
+        result.ran_on, result.rows_cut_to || result.batch_cut_to ? ", cut down" : "",
+        plural(result.steps, "training step"), figures);
   } else {
-    outcome.failure = fmt::format("the programs differ from the reference evaluator on {}: {}, at {}", result.ran_on, figures, result.worst);
+    outcome.failure = fmt::format("the programs differ from the reference evaluator on {}: {}, at {}", result.ran_on,
+                                  figures, result.worst);
   }
   return outcome;
 }
@@ -61,20 +75,29 @@ Outcome run_check(const Compiled& compiled, CheckOptions options) {
   options.on_message = remark;
   const CheckResult result = check(compiled, options);
   const bool large = result.programs[1].predicted_bytes >= 1 << 30;
-  const auto size = [&](std::int64_t bytes) { return fmt::format("{:.2f} {}", static_cast<double>(bytes) / (large ? 0x1p30 : 0x1p20), large ? "GiB" : "MiB"); };
+  const auto size = [&](std::int64_t bytes) {
+    return fmt::format("{:.2f} {}", static_cast<double>(bytes) / (large ? 0x1p30 : 0x1p20), large ? "GiB" : "MiB");
+  };
   const auto row = [](const auto&... cells) { return fmt::format("  {:<8}{:>14}{:>14}{:>18}{:>14}\n", cells...); };
-  Outcome outcome{fmt::format("Compiled, not run, by {}. A device has {}.\n\n", result.compiler, size(result.capacity_bytes)),
-                  {{"compiler", result.compiler}, {"capacity_bytes", result.capacity_bytes}}};
+  Outcome outcome{
+      fmt::format("Compiled, not run, by {}. A device has {}.\n\n", result.compiler, size(result.capacity_bytes)),
+      {{"compiler", result.compiler}, {"capacity_bytes", result.capacity_bytes}}};
   outcome.text += row("program", "predicted", "compiler", "updated in place", "temporaries");
   for (const ProgramCheck& program : result.programs) {
-    Json& entry = outcome.members["programs"][program.name] = {{"predicted_bytes", program.predicted_bytes}, {"compiler_bytes", nullptr}};
+    Json& entry = outcome.members["programs"][program.name] = {{"predicted_bytes", program.predicted_bytes},
+                                                               {"compiler_bytes", nullptr}};
     if (program.compiler_bytes) {
-      entry.update({{"compiler_bytes", *program.compiler_bytes}, {"aliased_bytes", program.aliased_bytes}, {"temporary_bytes", program.temporary_bytes}});
-      outcome.text += row(program.name, size(program.predicted_bytes), size(*program.compiler_bytes), size(program.aliased_bytes), size(program.temporary_bytes));
+      entry.update({{"compiler_bytes", *program.compiler_bytes},
+                    {"aliased_bytes", program.aliased_bytes},
+                    {"temporary_bytes", program.temporary_bytes}});
+      outcome.text += row(program.name, size(program.predicted_bytes), size(*program.compiler_bytes),
+                          size(program.aliased_bytes), size(program.temporary_bytes));
     } else {
       outcome.text += row(program.name, size(program.predicted_bytes), "refused", "-", "-");
     }
-    if (!program.failure.empty()) outcome.failure += fmt::format("{}{}.mlir: {}", outcome.failure.empty() ? "" : "\n  ", program.name, program.failure);
+    if (!program.failure.empty())
+      outcome.failure +=
+          fmt::format("{}{}.mlir: {}", outcome.failure.empty() ? "" : "\n  ", program.name, program.failure);
   }
   if (result.ok) outcome.text += "\nAll programs were accepted, and fit.\n";
   return outcome;
@@ -88,21 +111,34 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
     }
   };
   const TrainResult result = train(compiled, options);
-  std::string text = fmt::format("Ran {} ({}) on {}.\n", plural(std::ssize(result.losses), "step"), plural(result.samples, "sample"), result.ran_on);
+  std::string text = fmt::format("Ran {} ({}) on {}.\n", plural(std::ssize(result.losses), "step"),
+                                 plural(result.samples, "sample"), result.ran_on);
   if (!result.losses.empty()) {
-    text += fmt::format("The loss went from {:.6g} to {:.6g}. A step took {:.1f} ms (the median, measured).\n", result.losses.front(), result.losses.back(), result.step_seconds * 1e3);
+    text += fmt::format("The loss went from {:.6g} to {:.6g}. A step took {:.1f} ms (the median, measured).\n",
+                        result.losses.front(), result.losses.back(), result.step_seconds * 1e3);
   }
   text += out_of_range_note(result.out_of_range);
   if (options.save) text += fmt::format("Saved {}.\n", options.save->string());
-  return {text, {{"steps", result.losses.size()}, {"samples", result.samples}, {"losses", result.losses}, {"out_of_range", result.out_of_range},
-                 {"step_seconds", result.step_seconds}, {"most_rounds", result.most_rounds}, {"random_data", options.data.empty()}, {"ran_on", result.ran_on}}};
+  return {text,
+          {{"steps", result.losses.size()},
+           {"samples", result.samples},
+           {"losses", result.losses},
+           {"out_of_range", result.out_of_range},
+           {"step_seconds", result.step_seconds},
+           {"most_rounds", result.most_rounds},
+           {"random_data", options.data.empty()},
+           {"ran_on", result.ran_on}}};
 }
 
 Outcome run_predict(const Compiled& compiled, PredictOptions options) {
   options.on_message = remark;
   const PredictResult result = predict(compiled, options);
-  return {fmt::format("Ran {} on {}, and wrote {}.\n{}", plural(result.samples, "sample"), result.ran_on, options.output.string(), out_of_range_note(result.out_of_range)),
-          {{"samples", result.samples}, {"outputs", result.outputs}, {"out_of_range", result.out_of_range}, {"ran_on", result.ran_on}}};
+  return {fmt::format("Ran {} on {}, and wrote {}.\n{}", plural(result.samples, "sample"), result.ran_on,
+                      options.output.string(), out_of_range_note(result.out_of_range)),
+          {{"samples", result.samples},
+           {"outputs", result.outputs},
+           {"out_of_range", result.out_of_range},
+           {"ran_on", result.ran_on}}};
 }
 
 }  // namespace
@@ -110,11 +146,16 @@ Outcome run_predict(const Compiled& compiled, PredictOptions options) {
 Outcome run_command(Arguments arguments) {
   const Compiled compiled = open_source(arguments);
   switch (arguments.command) {
-    case Command::Verify: return run_verify(compiled, std::move(arguments.verify));
-    case Command::Check: return run_check(compiled, std::move(arguments.check));
-    case Command::Train: return run_train(compiled, std::move(arguments.train));
-    case Command::Predict: return run_predict(compiled, std::move(arguments.predict));
-    case Command::Compile: break;
+    case Command::Verify:
+      return run_verify(compiled, std::move(arguments.verify));
+    case Command::Check:
+      return run_check(compiled, std::move(arguments.check));
+    case Command::Train:
+      return run_train(compiled, std::move(arguments.train));
+    case Command::Predict:
+      return run_predict(compiled, std::move(arguments.predict));
+    case Command::Compile:
+      break;
   }
   return run_compile(compiled, arguments.folder);
 }

@@ -6,7 +6,8 @@ namespace shardwright {
 
 Compilation emit(Model model, Step step, Partitioned partitioned) {
   Compilation compilation{std::move(model), std::move(step), std::move(partitioned), {}};
-  for (const PricedProgram& priced : compilation.partitioned.programs) compilation.stablehlo[priced.program.name] = print_stablehlo(priced.program);
+  for (const PricedProgram& priced : compilation.partitioned.programs)
+    compilation.stablehlo[priced.program.name] = print_stablehlo(priced.program);
   return compilation;
 }
 

@@ -37,18 +37,27 @@ Json placement_json(const Placement& placement, int64_t device_count) {
   if (placement.replicated) return "replicated";
   Sizes devices = first_integers(placement.cells());
   for (int64_t& cell : devices) cell = placement.device_of(cell, device_count);
-  return {{"row_parts", placement.row_parts}, {"column_parts", placement.column_parts}, {"devices", devices}, {"exchange", "fetch"}};
+  return {{"row_parts", placement.row_parts},
+          {"column_parts", placement.column_parts},
+          {"devices", devices},
+          {"exchange", "fetch"}};
 }
 
 Json memory_json(const MemoryUse& memory) {
-  return {{"tables", memory.tables}, {"optimizer_state", memory.optimizer_state}, {"dense_weights", memory.dense_weights},
-          {"inputs_and_outputs", memory.inputs_and_outputs}, {"temporaries", memory.temporaries}};
+  return {{"tables", memory.tables},
+          {"optimizer_state", memory.optimizer_state},
+          {"dense_weights", memory.dense_weights},
+          {"inputs_and_outputs", memory.inputs_and_outputs},
+          {"temporaries", memory.temporaries}};
 }
 
 Json collectives_json(const Program& program) {
   Json list = Json::array();
   for (const CollectiveUse& use : list_collectives(program)) {
-    list.push_back({{"op", stablehlo_name(use.opcode)}, {"bytes", std::llround(use.bytes)}, {"predicted_times", std::llround(use.times)}, {"cause", use.cause}});
+    list.push_back({{"op", stablehlo_name(use.opcode)},
+                    {"bytes", std::llround(use.bytes)},
+                    {"predicted_times", std::llround(use.times)},
+                    {"cause", use.cause}});
   }
   return list;
 }
@@ -57,15 +66,19 @@ Json report_json(const Compilation& compilation) {
   const Partitioned& partitioned = compilation.partitioned;
   const Cluster& cluster = compilation.plan().cluster;
   Json report = {{"fits", partitioned.fits()},
-                 {"predicted", {{"step_seconds", rounded(partitioned.step().seconds)},
-                                {"memory_bytes", partitioned.peak().total()},
-                                {"capacity_bytes", cluster.memory_bytes()}}},
+                 {"predicted",
+                  {{"step_seconds", rounded(partitioned.step().seconds)},
+                   {"memory_bytes", partitioned.peak().total()},
+                   {"capacity_bytes", cluster.memory_bytes()}}},
                  {"devices", Json::array()}};
   for (const int64_t bytes : table_bytes_by_device(compilation)) {
-    report["devices"].push_back({{"device", report["devices"].size()}, {"memory_bytes", partitioned.peak().total()}, {"table_bytes", bytes}});
+    report["devices"].push_back(
+        {{"device", report["devices"].size()}, {"memory_bytes", partitioned.peak().total()}, {"table_bytes", bytes}});
   }
   for (const PricedProgram& priced : partitioned.programs) {
-    report["programs"][priced.program.name] = {{"seconds", rounded(priced.seconds)}, {"memory_bytes", priced.memory.total()}, {"memory", memory_json(priced.memory)}};
+    report["programs"][priced.program.name] = {{"seconds", rounded(priced.seconds)},
+                                               {"memory_bytes", priced.memory.total()},
+                                               {"memory", memory_json(priced.memory)}};
   }
   return report;
 }
@@ -73,11 +86,16 @@ Json report_json(const Compilation& compilation) {
 Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
-    Json& entry = list.emplace_back(Json{{"role", to_string(port.role)}, {"name", port.name}, {"dtype", to_string(port.type.dtype)},
-                                         {"shape", port.type.shape}, {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
+    Json& entry = list.emplace_back(Json{{"role", to_string(port.role)},
+                                         {"name", port.name},
+                                         {"dtype", to_string(port.type.dtype)},
+                                         {"shape", port.type.shape},
+                                         {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
     if (port.role == Role::State) entry["buffer"] = port.index;
     for (const InputColumns& input : port.columns) {
-      entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name}, {"start", input.start}, {"stop", input.start + input.width}});
+      entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
+                                  {"start", input.start},
+                                  {"stop", input.start + input.width}});
     }
   }
   return list;
@@ -130,17 +148,22 @@ std::string plan_document(const Compilation& compilation) {
   file["mesh"] = mesh_json(plan.mesh);
   Json tensors = Json::object();
   for (const StateBuffer& buffer : compilation.layout().buffers) {
-    if (!buffer.arena && buffer.tensor == 0) append_member(tensors, buffer.name, sharding_json(buffer.sharding, plan.mesh));
+    if (!buffer.arena && buffer.tensor == 0)
+      append_member(tensors, buffer.name, sharding_json(buffer.sharding, plan.mesh));
   }
   Json tables = Json::object();
   for (size_t t = 0; t < plan.tables.size(); ++t) {
-    append_member(tables, compilation.model.tables[t].name, {{"sharding", placement_json(plan.tables[t], compilation.devices())}});
+    append_member(tables, compilation.model.tables[t].name,
+                  {{"sharding", placement_json(plan.tables[t], compilation.devices())}});
   }
   Json report = report_json(compilation);
   const PricedProgram& step = compilation.partitioned.step();
   Json& work = report["work"] = Json::array();
   for (const Work& item : step.work) {
-    work.push_back({{"cause", item.cause}, {"resource", to_string(item.resource)}, {"amount", rounded(item.amount)}, {"seconds", rounded(price(item, plan.cluster))}});
+    work.push_back({{"cause", item.cause},
+                    {"resource", to_string(item.resource)},
+                    {"amount", rounded(item.amount)},
+                    {"seconds", rounded(price(item, plan.cluster))}});
   }
   report["collectives"] = collectives_json(step.program);
   file.get_ref<Json::object_t&>().reserve(file.size() + 3);
@@ -152,17 +175,22 @@ std::string plan_document(const Compilation& compilation) {
 
 std::string manifest_document(const Compilation& compilation) {
   const Layout& layout = compilation.layout();
-  Json file = {{"format", kManifestFormat}, {"generator", "shardwright " SHARDWRIGHT_VERSION}, {"devices", compilation.devices()},
-               {"mesh", mesh_json(compilation.plan().mesh)}, {"batch", compilation.model.batch}, {"lanes", layout.lanes}, {"groups", Json::array()}};
+  Json file = {{"format", kManifestFormat},        {"generator", "shardwright " SHARDWRIGHT_VERSION},
+               {"devices", compilation.devices()}, {"mesh", mesh_json(compilation.plan().mesh)},
+               {"batch", compilation.model.batch}, {"lanes", layout.lanes},
+               {"groups", Json::array()}};
   for (const Group& group : layout.groups) {
-    file["groups"].push_back({{"arena", layout.buffers[layout.arenas[group.arena].first_buffer].name}, {"width", group.width}, {"exchange", to_string(group.exchange)}});
+    file["groups"].push_back({{"arena", layout.buffers[layout.arenas[group.arena].first_buffer].name},
+                              {"width", group.width},
+                              {"exchange", to_string(group.exchange)}});
   }
   for (const PricedProgram& priced : compilation.partitioned.programs) {
     const Program& program = priced.program;
-    file["programs"][program.name] = {{"file", program.name + ".mlir"},
-                                      {"fingerprint", fmt::format("{:016x}", stable_hash(compilation.stablehlo.at(program.name)))},
-                                      {"arguments", ports_json(compilation, program.arguments)},
-                                      {"results", ports_json(compilation, program.results)}};
+    file["programs"][program.name] = {
+        {"file", program.name + ".mlir"},
+        {"fingerprint", fmt::format("{:016x}", stable_hash(compilation.stablehlo.at(program.name)))},
+        {"arguments", ports_json(compilation, program.arguments)},
+        {"results", ports_json(compilation, program.results)}};
   }
   return pretty(file);
 }
@@ -173,23 +201,33 @@ std::string device_document(const Compilation& compilation, int64_t device) {
   const std::vector<Shard> shards = shards_on(model, compilation.plan(), layout, device);
   Json tables = Json::array();
   for (const Shard& shard : shards) {
-    tables.push_back({{"table", model.tables[shard.table].name}, {"rows", range_json(shard.cell.rows)}, {"columns", range_json(shard.cell.columns)},
-                      {"group", layout.tables[shard.table].group}, {"first_row", shard.first_row}});
+    tables.push_back({{"table", model.tables[shard.table].name},
+                      {"rows", range_json(shard.cell.rows)},
+                      {"columns", range_json(shard.cell.columns)},
+                      {"group", layout.tables[shard.table].group},
+                      {"first_row", shard.first_row}});
   }
   Json tensors = Json::object();
   for (const StateBuffer& buffer : layout.buffers) {
     if (buffer.arena || buffer.tensor > 0) continue;
     Json& slices = append_member(tensors, buffer.name, Json::array());
-    for (const Range& range : dense_slices(buffer, compilation.plan().mesh, device)) slices.push_back(range_json(range));
+    for (const Range& range : dense_slices(buffer, compilation.plan().mesh, device))
+      slices.push_back(range_json(range));
   }
   Json exchanges = Json::array();
-  for (size_t group = 0; group < layout.groups.size(); ++group) exchanges.push_back(exchange_json(compilation, group, device));
+  for (size_t group = 0; group < layout.groups.size(); ++group)
+    exchanges.push_back(exchange_json(compilation, group, device));
   Json constants = Json::object();
   const std::vector<ConstantType> types = constant_types(compilation.plan(), layout);
   const std::vector<Sizes> values = device_constants(types, layout, shards, device);
   for (size_t i = 0; i < types.size(); ++i) constants[types[i].name] = values[i];
-  return pretty({{"format", kDeviceFormat}, {"device", device}, {"tables", std::move(tables)}, {"tensors", std::move(tensors)},
-                 {"exchanges", std::move(exchanges)}, {"collectives", collectives_json(compilation.partitioned.step().program)}, {"constants", std::move(constants)}});
+  return pretty({{"format", kDeviceFormat},
+                 {"device", device},
+                 {"tables", std::move(tables)},
+                 {"tensors", std::move(tensors)},
+                 {"exchanges", std::move(exchanges)},
+                 {"collectives", collectives_json(compilation.partitioned.step().program)},
+                 {"constants", std::move(constants)}});
 }
 
 }  // namespace shardwright

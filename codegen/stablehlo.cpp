@@ -20,18 +20,22 @@ std::string_view element_type(DType dtype) {
 }
 
 std::string tensor_type(const ArrayType& type) {
-  return fmt::format("tensor<{}{}{}>", fmt::join(type.shape, "x"), type.shape.empty() ? "" : "x", element_type(type.dtype));
+  return fmt::format("tensor<{}{}{}>", fmt::join(type.shape, "x"), type.shape.empty() ? "" : "x",
+                     element_type(type.dtype));
 }
 
 std::string joined(const Names& parts) { return fmt::format("{}", fmt::join(parts, ", ")); }
 std::string list(const Sizes& values) { return format_shape(values); }
-std::string array(const Sizes& values) { return values.empty() ? "array<i64>" : fmt::format("array<i64: {}>", fmt::join(values, ", ")); }
+std::string array(const Sizes& values) {
+  return values.empty() ? "array<i64>" : fmt::format("array<i64: {}>", fmt::join(values, ", "));
+}
 
 /// A user's name stays text: whatever could end the string, or look like code to a reader, is escaped.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
   for (const unsigned char byte : text) {
-    const bool plain = (byte < 0x80 && std::isalnum(byte) != 0) || std::string_view(" ._-/").find(static_cast<char>(byte)) != std::string_view::npos;
+    const bool plain = (byte < 0x80 && std::isalnum(byte) != 0) ||
+                       std::string_view(" ._-/").find(static_cast<char>(byte)) != std::string_view::npos;
     literal += plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\{:02X}", byte);
   }
   return literal + '"';
@@ -56,8 +60,10 @@ class Printer {
 
   std::string print() && {
     Names mesh;
-    for (const MeshAxis& axis : program_.mesh.axes) mesh.push_back(fmt::format("{}={}", string_literal(axis.name), axis.size));
-    line("module @{} attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{", program_.name, program_.mesh.devices());
+    for (const MeshAxis& axis : program_.mesh.axes)
+      mesh.push_back(fmt::format("{}={}", string_literal(axis.name), axis.size));
+    line("module @{} attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{", program_.name,
+         program_.mesh.devices());
     ++depth_;
     if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
     print_main();
@@ -106,7 +112,9 @@ class Printer {
   void print_main() {
     const Signature in = signature(program_.arguments);
     const Signature out = signature(program_.results);
-    const auto annotations = [&](const std::string& sharding) { return partitioned() ? Names{"sdy.sharding = #sdy.sharding" + sharding} : Names{}; };
+    const auto annotations = [&](const std::string& sharding) {
+      return partitioned() ? Names{"sdy.sharding = #sdy.sharding" + sharding} : Names{};
+    };
     std::map<int64_t, size_t> state_results;
     for (size_t i = 0; i < out.types.size(); ++i) {
       if (program_.results[i].role == Role::State) state_results[program_.results[i].index] = i;
@@ -116,12 +124,15 @@ class Printer {
     for (size_t i = 0; i < in.types.size(); ++i) {
       const Port& port = program_.arguments[i];
       Names notes = annotations(in.shardings[i]);
-      if (port.role == Role::State && state_results.contains(port.index)) notes.push_back(fmt::format("tf.aliasing_output = {} : i32", state_results[port.index]));
+      if (port.role == Role::State && state_results.contains(port.index))
+        notes.push_back(fmt::format("tf.aliasing_output = {} : i32", state_results[port.index]));
       arguments.push_back(partitioned() ? fmt::format("%arg{}", i) : define(program_.body.arguments[i]));
-      line("    {}: {} {{{}}} loc({}){}", arguments[i], in.types[i], joined(notes), string_literal(port.name), i + 1 < in.types.size() ? "," : "");
+      line("    {}: {} {{{}}} loc({}){}", arguments[i], in.types[i], joined(notes), string_literal(port.name),
+           i + 1 < in.types.size() ? "," : "");
     }
     line(") -> (");
-    for (size_t i = 0; i < out.types.size(); ++i) line("    {} {{{}}}{}", out.types[i], joined(annotations(out.shardings[i])), i + 1 < out.types.size() ? "," : "");
+    for (size_t i = 0; i < out.types.size(); ++i)
+      line("    {} {{{}}}{}", out.types[i], joined(annotations(out.shardings[i])), i + 1 < out.types.size() ? "," : "");
     line(") {{");
     if (partitioned()) {
       print_manual_computation(arguments, in, out);
@@ -135,7 +146,8 @@ class Printer {
     Names results;
     for (size_t i = 0; i < out.types.size(); ++i) results.push_back(fmt::format("%result#{}", i));
     ++depth_;
-    line("{}sdy.manual_computation({})", results.empty() ? "" : fmt::format("%result:{} = ", results.size()), joined(arguments));
+    line("{}sdy.manual_computation({})", results.empty() ? "" : fmt::format("%result:{} = ", results.size()),
+         joined(arguments));
     line("    in_shardings=[{}]", joined(in.shardings));
     line("    out_shardings=[{}]", joined(out.shardings));
     line("    manual_axes={} ({}) {{", axis_names(program_.mesh.all_axes()), declare(program_.body.arguments));
@@ -177,7 +189,8 @@ class Printer {
     const std::string type = tensor_type({dtype, {}});
     line("^bb0(%a: {0}, %b: {0}):", type);
     const bool replaces = reduction == Reduction::Replace;
-    if (!replaces) line("  %c = \"stablehlo.{1}\"(%a, %b) : ({0}, {0}) -> {0}", type, kOps.at(static_cast<size_t>(reduction)));
+    if (!replaces)
+      line("  %c = \"stablehlo.{1}\"(%a, %b) : ({0}, {0}) -> {0}", type, kOps.at(static_cast<size_t>(reduction)));
     line("  \"stablehlo.return\"({}) : ({}) -> ()", replaces ? "%b" : "%c", type);
   }
 
@@ -185,40 +198,53 @@ class Printer {
   void print_comparator(const Instruction& sort) {
     Names arguments;
     for (size_t i = 0; i < sort.operands.size(); ++i) {
-      arguments.push_back(fmt::format("%a{0}: {1}, %b{0}: {1}", i, tensor_type({program_.types[sort.operands[i]].dtype, {}})));
+      arguments.push_back(
+          fmt::format("%a{0}: {1}, %b{0}: {1}", i, tensor_type({program_.types[sort.operands[i]].dtype, {}})));
     }
     line("^bb0({}):", joined(arguments));
     const int64_t keys = sort.get<details::Sort>().keys;
     for (int64_t key = keys; key-- > 0;) {
       const auto compare = [&](std::string_view name, std::string_view direction) {
-        line("  %{0}{1} = \"stablehlo.compare\"(%a{1}, %b{1}) {{comparison_direction = #stablehlo<comparison_direction {2}>}} : ({3}, {3}) -> tensor<i1>",
-             name, key, direction, tensor_type({program_.types[sort.operands[key]].dtype, {}}));
+        line(
+            "  %{0}{1} = \"stablehlo.compare\"(%a{1}, %b{1}) {{comparison_direction = #stablehlo<comparison_direction "
+            "{2}>}} : ({3}, {3}) -> tensor<i1>",
+            name, key, direction, tensor_type({program_.types[sort.operands[key]].dtype, {}}));
       };
       compare(key + 1 == keys ? "before" : "less", "LT");
       if (key + 1 == keys) continue;
       compare("same", "EQ");
-      line("  %before{0} = \"stablehlo.select\"(%same{0}, %before{1}, %less{0}) : (tensor<i1>, tensor<i1>, tensor<i1>) -> tensor<i1>", key, key + 1);
+      line(
+          "  %before{0} = \"stablehlo.select\"(%same{0}, %before{1}, %less{0}) : (tensor<i1>, tensor<i1>, tensor<i1>) "
+          "-> tensor<i1>",
+          key, key + 1);
     }
     line("  \"stablehlo.return\"(%before0) : (tensor<i1>) -> ()");
   }
 
   static std::optional<Reduction> reduction_of(const Instruction& instruction) {
     switch (instruction.opcode) {
-      case Opcode::Reduce: return instruction.get<details::Reduce>().reduction;
-      case Opcode::Scatter: return instruction.get<details::Scatter>().reduction;
-      case Opcode::AllReduce: return instruction.get<details::Collective>().reduction;
-      case Opcode::CumulativeSum: return Reduction::Sum;
-      default: return std::nullopt;
+      case Opcode::Reduce:
+        return instruction.get<details::Reduce>().reduction;
+      case Opcode::Scatter:
+        return instruction.get<details::Scatter>().reduction;
+      case Opcode::AllReduce:
+        return instruction.get<details::Collective>().reduction;
+      case Opcode::CumulativeSum:
+        return Reduction::Sum;
+      default:
+        return std::nullopt;
     }
   }
 
   void print_instruction(const Instruction& instruction) {
     Names results;
     for (const ValueId id : instruction.results) results.push_back(define(id));
-    const std::string head = fmt::format("{} = \"stablehlo.{}\"({})", joined(results), stablehlo_name(instruction.opcode), names(instruction.operands));
+    const std::string head = fmt::format("{} = \"stablehlo.{}\"({})", joined(results),
+                                         stablehlo_name(instruction.opcode), names(instruction.operands));
     const std::string settings = attributes(instruction);
-    const std::string tail = fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}", types(instruction.operands),
-                                         types(instruction.results), string_literal(instruction.cause));
+    const std::string tail =
+        fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",
+                    types(instruction.operands), types(instruction.results), string_literal(instruction.cause));
     const std::optional<Reduction> reduction = reduction_of(instruction);
     if (!reduction && instruction.opcode != Opcode::Sort && instruction.regions.empty()) {
       line("{}{}", head, tail);
@@ -240,12 +266,16 @@ class Printer {
     const std::vector<Sizes> groups = program_.mesh.groups(collective.mesh_axes);
     Names rows;
     for (const Sizes& group : groups) rows.push_back(list(group));
-    const std::string common = fmt::format("replica_groups = dense<[{}]> : tensor<{}x{}xi64>, channel_handle = #stablehlo.channel_handle<handle = {}, type = 1>",
-                                           joined(rows), groups.size(), groups[0].size(), ++channels_);
+    const std::string common = fmt::format(
+        "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, channel_handle = #stablehlo.channel_handle<handle = {}, "
+        "type = 1>",
+        joined(rows), groups.size(), groups[0].size(), ++channels_);
     if (instruction.opcode == Opcode::AllToAll) {
-      return fmt::format("split_dimension = 0 : i64, concat_dimension = 0 : i64, split_count = {} : i64, {}", groups[0].size(), common);
+      return fmt::format("split_dimension = 0 : i64, concat_dimension = 0 : i64, split_count = {} : i64, {}",
+                         groups[0].size(), common);
     }
-    const std::string axis = instruction.opcode == Opcode::AllGather ? fmt::format("all_gather_dim = {} : i64, ", collective.axis) : "";
+    const std::string axis =
+        instruction.opcode == Opcode::AllGather ? fmt::format("all_gather_dim = {} : i64, ", collective.axis) : "";
     return axis + common + ", use_global_device_ids";
   }
 
@@ -256,55 +286,82 @@ class Printer {
     window[axis] = 1;
     Sizes offsets = first_integers(std::ssize(program_.types[gather.results[0]].shape));
     offsets.erase(offsets.begin() + axis, offsets.begin() + axis + index_rank);
-    return fmt::format("dimension_numbers = #stablehlo.gather<offset_dims = {0}, collapsed_slice_dims = [{1}], start_index_map = [{1}], "
-                       "index_vector_dim = {2}>, slice_sizes = {3}", list(offsets), axis, index_rank, array(window));
+    return fmt::format(
+        "dimension_numbers = #stablehlo.gather<offset_dims = {0}, collapsed_slice_dims = [{1}], start_index_map = "
+        "[{1}], "
+        "index_vector_dim = {2}>, slice_sizes = {3}",
+        list(offsets), axis, index_rank, array(window));
   }
 
   std::string attributes(const Instruction& instruction) {
     const ArrayType& result = program_.types[instruction.results[0]];
     const int64_t rank = std::ssize(result.shape);
     const auto axes = [&] { return instruction.get<details::Axes>().axes; };
-    const auto direction = [](std::string_view name) { return fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", name); };
+    const auto direction = [](std::string_view name) {
+      return fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", name);
+    };
     switch (instruction.opcode) {
-      case Opcode::Equal: return direction("EQ");
-      case Opcode::NotEqual: return direction("NE");
-      case Opcode::Less: return direction("LT");
-      case Opcode::LessEqual: return direction("LE");
-      case Opcode::Constant: return "value = " + literal(result, instruction.get<details::Literal>().elements);
-      case Opcode::Iota: return fmt::format("iota_dimension = {} : i64", axes()[0]);
-      case Opcode::Broadcast: return "broadcast_dimensions = " + array(axes());
-      case Opcode::Transpose: return "permutation = " + array(axes());
-      case Opcode::Concatenate: return fmt::format("dimension = {} : i64", axes()[0]);
-      case Opcode::DynamicSlice: return "slice_sizes = " + array(result.shape);
-      case Opcode::Reduce: return "dimensions = " + array(instruction.get<details::Reduce>().axes);
-      case Opcode::Sort: return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
-      case Opcode::Gather: return gather_attributes(instruction);
+      case Opcode::Equal:
+        return direction("EQ");
+      case Opcode::NotEqual:
+        return direction("NE");
+      case Opcode::Less:
+        return direction("LT");
+      case Opcode::LessEqual:
+        return direction("LE");
+      case Opcode::Constant:
+        return "value = " + literal(result, instruction.get<details::Literal>().elements);
+      case Opcode::Iota:
+        return fmt::format("iota_dimension = {} : i64", axes()[0]);
+      case Opcode::Broadcast:
+        return "broadcast_dimensions = " + array(axes());
+      case Opcode::Transpose:
+        return "permutation = " + array(axes());
+      case Opcode::Concatenate:
+        return fmt::format("dimension = {} : i64", axes()[0]);
+      case Opcode::DynamicSlice:
+        return "slice_sizes = " + array(result.shape);
+      case Opcode::Reduce:
+        return "dimensions = " + array(instruction.get<details::Reduce>().axes);
+      case Opcode::Sort:
+        return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
+      case Opcode::Gather:
+        return gather_attributes(instruction);
       case Opcode::Slice: {
         Sizes stops = axes();
         for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];
-        return fmt::format("start_indices = {}, limit_indices = {}, strides = {}", array(axes()), array(stops), array(Sizes(rank, 1)));
+        return fmt::format("start_indices = {}, limit_indices = {}, strides = {}", array(axes()), array(stops),
+                           array(Sizes(rank, 1)));
       }
       case Opcode::Scatter: {
         const auto& how = instruction.get<details::Scatter>();
         Sizes window = first_integers(rank);
         window.erase(window.begin());
-        return fmt::format("scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {}, inserted_window_dims = [0], "
-                           "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>, indices_are_sorted = {}, unique_indices = {}", list(window), how.sorted, how.unique);
+        return fmt::format(
+            "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {}, inserted_window_dims = [0], "
+            "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>, indices_are_sorted = {}, unique_indices = {}",
+            list(window), how.sorted, how.unique);
       }
       case Opcode::CumulativeSum: {
         Sizes window(rank, 1);
         window.back() = result.shape.back();
         Names padding;
         for (const int64_t size : window) padding.push_back(list({size - 1, 0}));
-        return fmt::format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", array(window), joined(padding), rank);
+        return fmt::format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", array(window),
+                           joined(padding), rank);
       }
       case Opcode::Dot: {
         const auto& dot = instruction.get<details::Dot>();
-        return fmt::format("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {0}, rhs_batching_dimensions = {1}, lhs_contracting_dimensions = {2}, "
-                           "rhs_contracting_dimensions = {3}>, precision_config = [#stablehlo<precision {4}>, #stablehlo<precision {4}>]",
-                           list(dot.left_batch), list(dot.right_batch), list(dot.left_inner), list(dot.right_inner), dot.bfloat16 ? "DEFAULT" : "HIGHEST");
+        return fmt::format(
+            "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {0}, rhs_batching_dimensions = {1}, "
+            "lhs_contracting_dimensions = {2}, "
+            "rhs_contracting_dimensions = {3}>, precision_config = [#stablehlo<precision {4}>, #stablehlo<precision "
+            "{4}>]",
+            list(dot.left_batch), list(dot.right_batch), list(dot.left_inner), list(dot.right_inner),
+            dot.bfloat16 ? "DEFAULT" : "HIGHEST");
       }
-      default: return is_collective(instruction.opcode) ? collective_attributes(instruction) : "";
+      default:
+        return is_collective(instruction.opcode) ? collective_attributes(instruction) : "";
     }
   }
 
@@ -319,12 +376,52 @@ class Printer {
 }  // namespace
 
 std::string_view stablehlo_name(Opcode opcode) {
-  constexpr std::array kNames = {
-      "add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum", "and", "or", "xor", "shift_right_logical",
-      "negate", "abs", "sign", "sqrt", "exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "tanh",
-      "compare", "compare", "compare", "compare", "select", "convert",
-      "constant", "iota", "broadcast_in_dim", "reshape", "transpose", "slice", "concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "scatter",
-      "reduce", "reduce_window", "dot_general", "sort", "while", "all_reduce", "all_gather", "all_to_all"};
+  constexpr std::array kNames = {"add",
+                                 "subtract",
+                                 "multiply",
+                                 "divide",
+                                 "remainder",
+                                 "maximum",
+                                 "minimum",
+                                 "and",
+                                 "or",
+                                 "xor",
+                                 "shift_right_logical",
+                                 "negate",
+                                 "abs",
+                                 "sign",
+                                 "sqrt",
+                                 "exponential",
+                                 "exponential_minus_one",
+                                 "log",
+                                 "log_plus_one",
+                                 "logistic",
+                                 "tanh",
+                                 "compare",
+                                 "compare",
+                                 "compare",
+                                 "compare",
+                                 "select",
+                                 "convert",
+                                 "constant",
+                                 "iota",
+                                 "broadcast_in_dim",
+                                 "reshape",
+                                 "transpose",
+                                 "slice",
+                                 "concatenate",
+                                 "dynamic_slice",
+                                 "dynamic_update_slice",
+                                 "gather",
+                                 "scatter",
+                                 "reduce",
+                                 "reduce_window",
+                                 "dot_general",
+                                 "sort",
+                                 "while",
+                                 "all_reduce",
+                                 "all_gather",
+                                 "all_to_all"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::AllToAll) + 1);
   return kNames.at(static_cast<size_t>(opcode));
 }

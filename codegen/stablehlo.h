@@ -9,7 +9,8 @@
 namespace shardwright {
 
 /// A module whose `main` has global shapes and one `sdy.manual_computation`, the body of which is the program.
-/// For one device, `main` is the program itself. Ops are in MLIR's generic syntax, which changes least between versions.
+/// For one device, `main` is the program itself. Ops are in MLIR's generic syntax, which changes least between
+/// versions.
 std::string print_stablehlo(const Program& program);
 
 /// "all_to_all"

@@ -21,10 +21,13 @@ Compiled compile_text(std::string_view text, const std::string& source, const Co
   if (options.threads < 0 || options.threads > kMostThreads) {
     bad_input("--threads", "it is {}; choose from 1 to {}, or 0 for every core", options.threads, kMostThreads);
   }
-  Model model = load_model(text, source, {.batch = options.batch, .mode = options.predict_only ? std::optional(Mode::Predict) : std::nullopt});
+  Model model =
+      load_model(text, source,
+                 {.batch = options.batch, .mode = options.predict_only ? std::optional(Mode::Predict) : std::nullopt});
   const int cores = tbb::this_task_arena::max_concurrency();
   tbb::task_arena threads(options.threads == 0 ? cores : std::min(options.threads, cores));
-  return Compiled(threads.execute([&] { return std::make_shared<const Compilation>(compile_model(std::move(model), cluster)); }));
+  return Compiled(
+      threads.execute([&] { return std::make_shared<const Compilation>(compile_model(std::move(model), cluster)); }));
 }
 
 }  // namespace
@@ -50,9 +53,13 @@ Compilation compile_placed(Model model, const Cluster& cluster, std::vector<Plac
   return emit(std::move(model), std::move(step), std::move(partitioned));
 }
 
-Compiled compile(std::string_view model_json, const CompileOptions& options) { return compile_text(model_json, "model", options); }
+Compiled compile(std::string_view model_json, const CompileOptions& options) {
+  return compile_text(model_json, "model", options);
+}
 
-Compiled compile_file(const Path& model, const CompileOptions& options) { return compile_text(read_text(model), model.string(), options); }
+Compiled compile_file(const Path& model, const CompileOptions& options) {
+  return compile_text(read_text(model), model.string(), options);
+}
 
 std::string Compiled::report() const { return report_document(internals()); }
 

@@ -19,11 +19,14 @@ bool present(const Path& path) {
 
 void check_replaceable(const Path& folder) {
   if (folder.empty()) bad_input("-o", "the folder's name is empty; give one");
-  if (present(folder) && !std::filesystem::is_directory(folder)) bad_input(folder.string(), "it exists and is not a folder; choose another name");
+  if (present(folder) && !std::filesystem::is_directory(folder))
+    bad_input(folder.string(), "it exists and is not a folder; choose another name");
   if (present(folder / "plan.json") && present(folder / "manifest.json")) return;
-  for (const char* name : {"model.json", "plan.json", "manifest.json", "devices", "init.mlir", "train.mlir", "predict.mlir"}) {
+  for (const char* name :
+       {"model.json", "plan.json", "manifest.json", "devices", "init.mlir", "train.mlir", "predict.mlir"}) {
     if (present(folder / name)) {
-      bad_input(folder.string(), "it is not a compiled folder, and its {} would be overwritten; choose a new or empty folder", name);
+      bad_input(folder.string(),
+                "it is not a compiled folder, and its {} would be overwritten; choose a new or empty folder", name);
     }
   }
 }
@@ -32,7 +35,8 @@ bool programs_are_current(const Path& folder, const Compilation& compilation) {
   for (const auto& program : compilation.stablehlo) {
     if (!present(folder / (program.first + ".mlir"))) return false;
   }
-  return present(folder / "manifest.json") && read_text(folder / "manifest.json", kLargestStoredBytes) == manifest_document(compilation);
+  return present(folder / "manifest.json") &&
+         read_text(folder / "manifest.json", kLargestStoredBytes) == manifest_document(compilation);
 }
 
 }  // namespace
@@ -45,7 +49,8 @@ void Compiled::write(const Path& folder) const {
   staged.write("plan.json", plan_document(compilation));
   for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
   if (!compilation.model.loss) staged.drop("train.mlir");
-  for (int64_t device = 0; device < compilation.devices(); ++device) staged.write(fmt::format("devices/{}.json", device), device_document(compilation, device));
+  for (int64_t device = 0; device < compilation.devices(); ++device)
+    staged.write(fmt::format("devices/{}.json", device), device_document(compilation, device));
   // Last, since it vouches for the programs.
   staged.write("manifest.json", manifest_document(compilation));
   staged.commit();
@@ -56,10 +61,13 @@ Compiled open_compiled(const Path& folder, const MessageHandler& on_message) {
   const Path plan_path = folder / "plan.json";
   for (const Path& path : {plan_path, model_path}) {
     if (!present(path)) {
-      bad_input(folder.string(), "it has no {}, so it is not a compiled folder; make one with: shardwright compile MODEL -o DIR", path.filename().string());
+      bad_input(folder.string(),
+                "it has no {}, so it is not a compiled folder; make one with: shardwright compile MODEL -o DIR",
+                path.filename().string());
     }
   }
-  const std::shared_ptr<Json> document = parse_json(read_text(plan_path, kLargestStoredBytes), plan_path.string(), kLargestStoredBytes);
+  const std::shared_ptr<Json> document =
+      parse_json(read_text(plan_path, kLargestStoredBytes), plan_path.string(), kLargestStoredBytes);
   const Field file(*document, plan_path.string());
   Model model = load_model(read_text(model_path), model_path.string(), {.mode = read_plan_mode(file)});
   Step step = make_step(model);
@@ -69,9 +77,13 @@ Compiled open_compiled(const Path& folder, const MessageHandler& on_message) {
   if (programs_are_current(folder, compilation)) {
     for (auto& [name, text] : compilation.stablehlo) text = read_text(folder / (name + ".mlir"), kLargestStoredBytes);
   } else if (on_message) {
-    on_message(fmt::format("The programs in {} are not the ones that this release emits for its model.json and plan.json, so they were emitted again in memory.", folder.string()));
+    on_message(
+        fmt::format("The programs in {} are not the ones that this release emits for its model.json and plan.json, so "
+                    "they were emitted again in memory.",
+                    folder.string()));
   }
-  if (!compilation.partitioned.fits() && on_message) on_message("This plan is predicted not to fit its cluster's memory.");
+  if (!compilation.partitioned.fits() && on_message)
+    on_message("This plan is predicted not to fit its cluster's memory.");
   return Compiled(std::make_shared<const Compilation>(std::move(compilation)));
 }
 

@@ -25,7 +25,9 @@ double table_bytes(const Model& model) {
   return bytes;
 }
 
-double capacity(const Cluster& cluster) { return static_cast<double>(cluster.memory_bytes()) * static_cast<double>(cluster.devices()); }
+double capacity(const Cluster& cluster) {
+  return static_cast<double>(cluster.memory_bytes()) * static_cast<double>(cluster.devices());
+}
 
 bool fits(const Model& model, const Cluster& cluster) {
   try {
@@ -72,7 +74,8 @@ std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& clus
 
 std::string list_largest(const Model& model) {
   std::vector<const Parameter*> parameters = model.parameters();
-  std::stable_sort(parameters.begin(), parameters.end(), [](const Parameter* a, const Parameter* b) { return state_bytes(*a) > state_bytes(*b); });
+  std::stable_sort(parameters.begin(), parameters.end(),
+                   [](const Parameter* a, const Parameter* b) { return state_bytes(*a) > state_bytes(*b); });
   Names largest;
   for (size_t i = 0; i < std::min(parameters.size(), kLargestShown); ++i) {
     largest.push_back(quote(parameters[i]->name) + " " + format_bytes(state_bytes(*parameters[i])));
@@ -85,8 +88,11 @@ std::string list_largest(const Model& model) {
 
 std::string describe_memory(const MemoryUse& memory) {
   Names parts;
-  for (const auto& [name, bytes] : {std::pair("tables", memory.tables), {"optimizer state", memory.optimizer_state}, {"dense weights", memory.dense_weights},
-                                    {"inputs and outputs", memory.inputs_and_outputs}, {"temporaries", memory.temporaries}}) {
+  for (const auto& [name, bytes] : {std::pair("tables", memory.tables),
+                                    {"optimizer state", memory.optimizer_state},
+                                    {"dense weights", memory.dense_weights},
+                                    {"inputs and outputs", memory.inputs_and_outputs},
+                                    {"temporaries", memory.temporaries}}) {
     if (bytes > 0) parts.push_back(fmt::format("{} {}", name, format_bytes(bytes)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -95,15 +101,16 @@ std::string describe_memory(const MemoryUse& memory) {
 std::string describe_shortfall(const Partitioned& smallest) {
   const int64_t need = smallest.peak().total();
   const int64_t have = smallest.plan.cluster.memory_bytes();
-  return fmt::format("a device needs {} and has {}, which is {} too little\n  on a device: {}", format_bytes(need), format_bytes(have),
-                     format_bytes(need - have), describe_memory(smallest.peak()));
+  return fmt::format("a device needs {} and has {}, which is {} too little\n  on a device: {}", format_bytes(need),
+                     format_bytes(have), format_bytes(need - have), describe_memory(smallest.peak()));
 }
 
 void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::string& reason) {
   std::string totals;
   if (!model.tables.empty()) {
-    totals = fmt::format("\n  in all: the tables and their optimizer state need {}, and {} of {} hold {}", format_bytes(table_bytes(model)),
-                         counted(cluster.devices(), "device"), format_bytes(cluster.memory_bytes()), format_bytes(capacity(cluster)));
+    totals = fmt::format("\n  in all: the tables and their optimizer state need {}, and {} of {} hold {}",
+                         format_bytes(table_bytes(model)), counted(cluster.devices(), "device"),
+                         format_bytes(cluster.memory_bytes()), format_bytes(capacity(cluster)));
   }
   Names ways;
   if (fits_with(model, cluster, unpin)) ways.emplace_back("without the tables' pins");
@@ -112,8 +119,11 @@ void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::
     if (const auto batch = batch_that_fits(model, cluster)) ways.push_back(fmt::format("with --batch {}", *batch));
   }
   if (const auto larger = cluster_that_fits(model, cluster)) ways.push_back("on " + larger->name());
-  const std::string advice = ways.empty() ? "use smaller tables or layers, or a chip with more memory (--cluster, --memory)" : "it fits " + list_words(ways);
-  fail(ErrorKind::NoFit, "", "no plan fits {}: {}{}{}\n  {}", cluster.name(), reason, totals, list_largest(model), advice);
+  const std::string advice = ways.empty()
+                                 ? "use smaller tables or layers, or a chip with more memory (--cluster, --memory)"
+                                 : "it fits " + list_words(ways);
+  fail(ErrorKind::NoFit, "", "no plan fits {}: {}{}{}\n  {}", cluster.name(), reason, totals, list_largest(model),
+       advice);
 }
 
 }  // namespace shardwright

@@ -15,7 +15,8 @@ Expr total(const std::vector<Expr>& terms) {
 
 }  // namespace
 
-std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds, const std::vector<NodeId>& leaves) {
+std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds,
+                                                 const std::vector<NodeId>& leaves) {
   std::vector<NodeId> results;
   NodeMap<std::vector<Expr>> terms(graph);
   for (const Seed& seed : seeds) {

@@ -17,6 +17,7 @@ struct Seed {
 /// Adds the gradients of `leaves` to the graph, and returns them: nullopt where no seed depends on the leaf.
 ///
 /// A table's gradient is sparse, (ids, rows), however many lookups share the table.
-std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds, const std::vector<NodeId>& leaves);
+std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds,
+                                                 const std::vector<NodeId>& leaves);
 
 }  // namespace shardwright

@@ -45,7 +45,8 @@ class OrderVisitor : public boost::default_dfs_visitor {
 void Namespace::declare(const std::string& pattern, const Field& field, const std::string& place) {
   const Field whole = field.at(fmt::format("{} {}", place, quote(pattern)));
   if (pattern.empty() || pattern.size() > kLongestName || pattern == "__metadata__") {
-    bad_input(whole.place(), "a name has from 1 to {} bytes, and is not \"__metadata__\"; choose another", kLongestName);
+    bad_input(whole.place(), "a name has from 1 to {} bytes, and is not \"__metadata__\"; choose another",
+              kLongestName);
   }
   const std::optional<Field> counted_field = whole.optional("count");
   const int64_t count = counted_field ? counted_field->integer(1, kMostDeclarations) : 1;
@@ -74,7 +75,8 @@ size_t Namespace::find(const std::string& name, const std::string& place) const 
   for (const Declaration& declaration : declarations_) known.push_back(declaration.name);
   for (const auto& group : groups_) known.push_back(group.first);
   std::sort(known.begin() + std::ssize(declarations_), known.end());
-  if (groups_.contains(name)) bad_input(place, "{} stands for a group, and one name is needed; write a number for {{i}}", quote(name));
+  if (groups_.contains(name))
+    bad_input(place, "{} stands for a group, and one name is needed; write a number for {{i}}", quote(name));
   bad_input(place, "unknown {} {}; {}", what_, quote(name), suggest(name, known));
 }
 
@@ -87,13 +89,15 @@ std::vector<size_t> Namespace::find_all(const Field& list) const {
       found.push_back(find(item));
     }
     if (std::ssize(found) > kMostDeclarations) {
-      list.refuse(fmt::format("it stands for more than the limit of {} names, so shorten it", format_count(kMostDeclarations)));
+      list.refuse(
+          fmt::format("it stands for more than the limit of {} names, so shorten it", format_count(kMostDeclarations)));
     }
   }
   return found;
 }
 
-std::vector<size_t> dependency_order(const Namespace& names, const std::vector<std::vector<size_t>>& uses, const std::vector<size_t>& roots) {
+std::vector<size_t> dependency_order(const Namespace& names, const std::vector<std::vector<size_t>>& uses,
+                                     const std::vector<size_t>& roots) {
   const size_t start = uses.size();
   UseGraph graph(start + 1);
   for (const size_t root : roots) add_edge(start, root, graph);

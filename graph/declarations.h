@@ -45,6 +45,7 @@ class Namespace {
 };
 
 /// Every declaration, each after the ones that it `uses`, and those that `roots` need first. A cycle is an error.
-std::vector<size_t> dependency_order(const Namespace& names, const std::vector<std::vector<size_t>>& uses, const std::vector<size_t>& roots);
+std::vector<size_t> dependency_order(const Namespace& names, const std::vector<std::vector<size_t>>& uses,
+                                     const std::vector<size_t>& roots);
 
 }  // namespace shardwright

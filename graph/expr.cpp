@@ -21,8 +21,11 @@ Dims broadcast_dims(const Dims& a, const Dims& b) {
     if (dim == Dim{}) {
       dim = shorter[i];
     } else if (shorter[i] != dim && shorter[i] != Dim{}) {
-      bad_input("", "the shapes {} and {} do not broadcast; counted from the last axis, sizes must be equal or 1, and the batch "
-                "only meets the batch, so reshape one of them", to_string(a), to_string(b));
+      bad_input(
+          "",
+          "the shapes {} and {} do not broadcast; counted from the last axis, sizes must be equal or 1, and the batch "
+          "only meets the batch, so reshape one of them",
+          to_string(a), to_string(b));
     }
   }
   return result;
@@ -102,7 +105,8 @@ Expr reduce_mean(Expr x, const Sizes& axes) {
   const Dims dims = x.dims();
   const Expr sum = reduce(Op::ReduceSum, to_float(x), axes);
   double fixed = 1;
-  for (const int64_t axis : axes) fixed *= static_cast<double>(dims[axis].is_batch() ? dims[axis].per_sample : dims[axis].size);
+  for (const int64_t axis : axes)
+    fixed *= static_cast<double>(dims[axis].is_batch() ? dims[axis].per_sample : dims[axis].size);
   Expr count = scalar(*x.graph, fixed);
   for (const int64_t axis : axes) {
     if (dims[axis].is_batch()) count = count * Expr{x.graph, x.graph->add(Op::SampleCount, {})};

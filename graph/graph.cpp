@@ -15,7 +15,8 @@ constexpr size_t kMostNodes = 4'000'000;
 
 NodeId Graph::add(Op op, std::vector<NodeId> inputs, Attributes attributes) {
   if (nodes_.size() == kMostNodes) {
-    bad_input("", "the model expands to more than the limit of {} operations; use fewer layers", format_count(kMostNodes));
+    bad_input("", "the model expands to more than the limit of {} operations; use fewer layers",
+              format_count(kMostNodes));
   }
   Node node{op, std::move(inputs), std::move(attributes), {}, scope_};
   node.type = primitive(op).infer(*this, node);
@@ -23,7 +24,8 @@ NodeId Graph::add(Op op, std::vector<NodeId> inputs, Attributes attributes) {
     bad_input("", "the shape {} has more than the limit of {} axes; merge some", to_string(node.type.dims), kMostAxes);
   }
   if (node.type.elements() > kMostElements) {
-    bad_input("", "the shape {} is too large: a tensor holds at most 2^48 elements; use smaller sizes", format_shape(node.type.shape()));
+    bad_input("", "the shape {} is too large: a tensor holds at most 2^48 elements; use smaller sizes",
+              format_shape(node.type.shape()));
   }
   nodes_.push_back(std::move(node));
   return static_cast<NodeId>(nodes_.size() - 1);

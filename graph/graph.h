@@ -12,15 +12,41 @@ namespace shardwright {
 /// The primitives. Each has one entry in graph/ops/ and one lowering in parallel/.
 enum class Op {
   // Leaves.
-  Argument, Table, Constant, SampleCount,
+  Argument,
+  Table,
+  Constant,
+  SampleCount,
   // Element by element, on operands of one shape.
-  Add, Sub, Mul, Div, Sqrt, Expm1, Relu, Sigmoid, Tanh, Softplus, Equal, Greater, Select, Cast,
+  Add,
+  Sub,
+  Mul,
+  Div,
+  Sqrt,
+  Expm1,
+  Relu,
+  Sigmoid,
+  Tanh,
+  Softplus,
+  Equal,
+  Greater,
+  Select,
+  Cast,
   // Moving elements about.
-  Broadcast, Reshape, Concat, Slice, Pick,
+  Broadcast,
+  Transpose,
+  Reshape,
+  Concat,
+  Slice,
+  Pick,
   // Contractions. Over a batch dimension they see the real samples only.
-  ReduceSum, ReduceMax, Einsum,
+  ReduceSum,
+  ReduceMax,
+  Einsum,
   // Tables.
-  Lookup, LookupGradient, LookupWeightGradient, MergeRows,
+  Lookup,
+  LookupGradient,
+  LookupWeightGradient,
+  MergeRows,
 };
 
 enum class NodeId : std::int32_t {};
@@ -50,7 +76,7 @@ struct Broadcast {
   Dims dims;
   Sizes axes;
 };
-/// Concat's one axis, or the sorted axes of a reduction.
+/// Concat's one axis, the sorted axes of a reduction, or where Transpose puts each axis.
 struct Axes {
   Sizes axes;
 };
@@ -81,9 +107,9 @@ struct Lookup {
 
 }  // namespace attributes
 
-using Attributes = std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Broadcast,
-                                attributes::Axes, attributes::Slice, attributes::Pick, attributes::Einsum,
-                                attributes::Lookup>;
+using Attributes =
+    std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Broadcast, attributes::Axes,
+                 attributes::Slice, attributes::Pick, attributes::Einsum, attributes::Lookup>;
 
 struct Node {
   Op op;

@@ -36,7 +36,8 @@ Initializer read_initializer(const Field& field) {
   }
   field.allow_keys({"type", "mean", "stddev"});
   const double within_two_sigma = std::erf(std::numbers::sqrt2);
-  return {field.or_default("mean", 0.0).number(), field.required("stddev").number(0), kind == Normal ? 1 : within_two_sigma};
+  return {field.or_default("mean", 0.0).number(), field.required("stddev").number(0),
+          kind == Normal ? 1 : within_two_sigma};
 }
 
 double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, int64_t row, int64_t column) {

@@ -22,6 +22,7 @@ struct Initializer {
 Initializer read_initializer(const Field& field);
 
 /// The reference's own statement of what the `init` program computes. `name_hash` is the `stable_hash` of the name.
-double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, int64_t row, int64_t column);
+double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, int64_t row,
+                     int64_t column);
 
 }  // namespace shardwright

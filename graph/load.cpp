@@ -89,7 +89,8 @@ class Loader {
   }
 
   void declare_names() {
-    for (const auto& [name, field] : root_.required("inputs").members()) values_.declare(name, field, root_.place() + ": inputs");
+    for (const auto& [name, field] : root_.required("inputs").members())
+      values_.declare(name, field, root_.place() + ": inputs");
     input_count_ = values_.all().size();
     for (const auto& [name, field] : root_.or_default("tables", Json::object()).members()) {
       tables_.declare(name, field, root_.place() + ": tables");
@@ -108,7 +109,8 @@ class Loader {
     if (!options_.outputs.empty()) list = list.at("--outputs");
     std::vector<size_t> outputs = values_.find_all(list);
     if (outputs.empty() && !trains_) list.refuse("name at least one node to predict");
-    if (std::unordered_set(outputs.begin(), outputs.end()).size() < outputs.size()) list.refuse("name each output once");
+    if (std::unordered_set(outputs.begin(), outputs.end()).size() < outputs.size())
+      list.refuse("name each output once");
     return outputs;
   }
 
@@ -122,11 +124,16 @@ class Loader {
       uses[i] = values_.find_all(node.required("inputs"));
       const int64_t count = std::ssize(uses[i]);
       if (count < layer.least_inputs || count > layer.most_inputs) {
-        const std::string range = layer.most_inputs == layer.least_inputs ? "" : (layer.most_inputs == kInt32Max ? " or more" : fmt::format(" or {}", layer.most_inputs));
-        bad_input(node.place(), "it has {}; give {} {}{}", counted(count, "input"), layer.name, layer.least_inputs, range);
+        const std::string range =
+            layer.most_inputs == layer.least_inputs
+                ? ""
+                : (layer.most_inputs == kInt32Max ? " or more" : fmt::format(" or {}", layer.most_inputs));
+        bad_input(node.place(), "it has {}; give {} {}{}", counted(count, "input"), layer.name, layer.least_inputs,
+                  range);
       }
       if ((total += count) > kMostUses) {
-        bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer", format_count(kMostUses));
+        bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer",
+                  format_count(kMostUses));
       }
     }
     return uses;
@@ -135,7 +142,8 @@ class Loader {
   void add_input(size_t index) {
     const auto& [name, field] = values_.all()[index];
     field.allow_keys(input_keys());
-    TensorType type{field.required("dtype").choice(Choices<DType>{{"float32", DType::Float32}, {"int32", DType::Int32}, {"int64", DType::Int64}}),
+    TensorType type{field.required("dtype").choice(
+                        Choices<DType>{{"float32", DType::Float32}, {"int32", DType::Int32}, {"int64", DType::Int64}}),
                     {{model_.batch, 1}}};
     const std::vector<Field> shape = field.required("shape").items();
     if (shape.empty() || !shape[0].is_text()) field.required("shape").refuse("it must start with \"batch\"");
@@ -152,7 +160,9 @@ class Loader {
     const std::optional<Optimizer> optimizer = own ? read_optimizer(*own) : default_optimizer_;
     if (!trains_) return {};
     if (!optimizer) {
-      bad_input(owner.place(), R"(it has no optimizer; give it or the model one, such as "optimizer": {{"type": "sgd", "learning_rate": 0.1}})");
+      bad_input(
+          owner.place(),
+          R"(it has no optimizer; give it or the model one, such as "optimizer": {{"type": "sgd", "learning_rate": 0.1}})");
     }
     return *optimizer;
   }
@@ -166,7 +176,12 @@ class Loader {
     const Json usual = {{"type", "truncated_normal"}, {"mean", 0.0}, {"stddev", 1 / std::sqrt(width)}};
     model_.graph.set_scope(name);
     const NodeId node = model_.graph.add(Op::Table, {}, attributes::Typed{{DType::Float32, fixed_dims({rows, width})}});
-    model_.tables.push_back({{name, field.place(), node, {rows, width}, read_initializer(field.or_default("initializer", usual)), optimizer_of(field)},
+    model_.tables.push_back({{name,
+                              field.place(),
+                              node,
+                              {rows, width},
+                              read_initializer(field.or_default("initializer", usual)),
+                              optimizer_of(field)},
                              read_pin(field.or_default("sharding", "auto"))});
   }
 
@@ -177,7 +192,8 @@ class Loader {
     if (!share) return index;
     const size_t owner = values_.find(*share);
     const Field& other = values_.all()[owner].field;
-    if (owner < input_count_ || &layer_of(other) != &layer) share->refuse(fmt::format("name another {} node", layer.name));
+    if (owner < input_count_ || &layer_of(other) != &layer)
+      share->refuse(fmt::format("name another {} node", layer.name));
     if (other.optional("share")) share->refuse("that node has no parameters of its own, so name the one that has them");
     if (node.optional("optimizer") || node.optional("initializer")) {
       share->refuse("shared parameters have that node's optimizer and initializer, so set them there");
@@ -199,15 +215,18 @@ class Loader {
       // A dense parameter has no rows that go untouched, and none that belong together.
       if (optimizer.kind == OptimizerKind::RowwiseAdagrad) optimizer.kind = OptimizerKind::Adagrad;
       model_.graph.set_scope(name);
-      model_.dense.push_back({name, field.place(), argument(model_.graph, {DType::Float32, fixed_dims(shape)}).id, shape,
-                              initializer ? read_initializer(*initializer) : Initializer::uniform(-bound, bound), optimizer});
+      model_.dense.push_back({name, field.place(), argument(model_.graph, {DType::Float32, fixed_dims(shape)}).id,
+                              shape, initializer ? read_initializer(*initializer) : Initializer::uniform(-bound, bound),
+                              optimizer});
       model_.graph.set_scope(values_.all()[user].name);
       first_users_.push_back(user);
     }
     const Parameter& shared = model_.dense[found->second];
     if (shared.shape != shape) {
-      bad_input("", "it needs {} to have the shape {}, but {} needs {}; nodes that share parameters must have the same sizes",
-                quote(name), format_shape(shape), quote(values_.all()[first_users_[found->second]].name), format_shape(shared.shape));
+      bad_input(
+          "", "it needs {} to have the shape {}, but {} needs {}; nodes that share parameters must have the same sizes",
+          quote(name), format_shape(shape), quote(values_.all()[first_users_[found->second]].name),
+          format_shape(shared.shape));
     }
     if (user == owner) used_by_owner_.insert(found->second);
     return {&model_.graph, shared.node};
@@ -217,13 +236,15 @@ class Loader {
     const auto& [name, field] = values_.all()[index];
     const Layer& layer = layer_of(field);
     const size_t owner = find_owner(index, layer);
-    LayerContext context{
-        .node = field,
-        .parameter = [&](const std::string& suffix, const Sizes& shape, int64_t fan_in) { return parameter(index, owner, suffix, shape, fan_in); },
-        .table = [&](const Field& table) {
-          const size_t number = tables_.find(table);
-          return std::pair(Expr{&model_.graph, model_.tables[number].node}, static_cast<int64_t>(number));
-        }};
+    LayerContext context{.node = field,
+                         .parameter = [&](const std::string& suffix, const Sizes& shape,
+                                          int64_t fan_in) { return parameter(index, owner, suffix, shape, fan_in); },
+                         .table =
+                             [&](const Field& table) {
+                               const size_t number = tables_.find(table);
+                               return std::pair(Expr{&model_.graph, model_.tables[number].node},
+                                                static_cast<int64_t>(number));
+                             }};
     for (const size_t used : uses) context.inputs.push_back(built_[used]);
     if (layer.takes_labels && uses[1] < input_count_) model_.inputs[uses[1]].is_label = true;
     model_.graph.set_scope(name);
@@ -233,7 +254,9 @@ class Loader {
   void set_loss(const Field& field) {
     const Expr loss = built_[values_.find(field)];
     for (const Dim& dim : loss.dims()) {
-      if (dim != Dim{}) field.refuse(fmt::format("that has the shape {}, and a loss is a scalar, so add a reduce_mean", to_string(loss.dims())));
+      if (dim != Dim{})
+        field.refuse(
+            fmt::format("that has the shape {}, and a loss is a scalar, so add a reduce_mean", to_string(loss.dims())));
     }
     if (trains_) model_.loss = reshape(to_float(loss), {}).id;
   }
@@ -241,7 +264,8 @@ class Loader {
   void check_parameters() const {
     for (size_t i = 0; i < model_.dense.size(); ++i) {
       if (used_by_owner_.contains(i)) continue;
-      bad_input(values_.all()[first_users_[i]].field.place(), "it needs {}, which the node that it shares does not have; give both the same attributes",
+      bad_input(values_.all()[first_users_[i]].field.place(),
+                "it needs {}, which the node that it shares does not have; give both the same attributes",
                 quote(model_.dense[i].name));
     }
     std::unordered_map<std::string, const Parameter*> owners;
@@ -253,7 +277,8 @@ class Loader {
       for (const StateTensor& tensor : state_tensors(*parameter)) {
         const auto [earlier, is_new] = owners.emplace(tensor.name, parameter);
         if (!is_new) {
-          bad_input(parameter->place, "it has a parameter or slot named {}, and so has {}; rename one of them", quote(tensor.name), earlier->second->place);
+          bad_input(parameter->place, "it has a parameter or slot named {}, and so has {}; rename one of them",
+                    quote(tensor.name), earlier->second->place);
         }
       }
     }
@@ -276,8 +301,8 @@ class Loader {
 }  // namespace
 
 const Names& model_keys() {
-  static const Names kKeys = {"$schema", "format", "name", "description", "batch", "seed", "matmul_precision",
-                              "inputs", "tables", "nodes", "outputs", "loss", "optimizer"};
+  static const Names kKeys = {"$schema", "format", "name",  "description", "batch", "seed",     "matmul_precision",
+                              "inputs",  "tables", "nodes", "outputs",     "loss",  "optimizer"};
   return kKeys;
 }
 

@@ -101,20 +101,24 @@ std::vector<double> hyperparameters(const Optimizer& optimizer) {
   std::vector<double> values = {optimizer.learning_rate, optimizer.sum_inside_sqrt ? 0 : optimizer.epsilon,
                                 optimizer.sum_inside_sqrt ? optimizer.epsilon * optimizer.epsilon : 0};
   for (const double beta : {optimizer.beta1, optimizer.beta2}) {
-    values.insert(values.end(), {beta, 1 - beta, optimizer.bias_correction ? std::max(std::log(beta), kLogOfZero) : kLogOfZero});
+    values.insert(values.end(),
+                  {beta, 1 - beta, optimizer.bias_correction ? std::max(std::log(beta), kLogOfZero) : kLogOfZero});
   }
   return values;
 }
 
 std::vector<Expr> apply_optimizer(OptimizerKind kind, UpdatePart part, const UpdateOperands& operands) {
   switch (kind) {
-    case OptimizerKind::Sgd: return {operands.state[0] - operands.hyperparameters[Rate] * operands.gradient};
-    case OptimizerKind::Adagrad: return adagrad(operands, operands.gradient * operands.gradient);
+    case OptimizerKind::Sgd:
+      return {operands.state[0] - operands.hyperparameters[Rate] * operands.gradient};
+    case OptimizerKind::Adagrad:
+      return adagrad(operands, operands.gradient * operands.gradient);
     case OptimizerKind::RowwiseAdagrad: {
       const Expr mean = reduce_mean(operands.row_gradient * operands.row_gradient, {1});
       return adagrad(operands, reshape(mean, operands.state[1].dims()));
     }
-    case OptimizerKind::Adam: break;
+    case OptimizerKind::Adam:
+      break;
   }
   return adam(operands, part);
 }
@@ -126,9 +130,11 @@ UpdateGraph make_update_graph(const Optimizer& optimizer, UpdatePart part, const
                           .gradient = add({shape.rows, shape.width}),
                           .row_gradient = add({shape.rows, shape.row_width}),
                           .steps_done = add({})};
-  for (const Slot& slot : slots_of(optimizer)) operands.state.push_back(add({shape.rows, slot.per_row ? 1 : shape.width}));
+  for (const Slot& slot : slots_of(optimizer))
+    operands.state.push_back(add({shape.rows, slot.per_row ? 1 : shape.width}));
   operands.hyperparameters.resize(hyperparameters(optimizer).size());
-  for (Expr& value : operands.hyperparameters) value = add(shape.hyperparameters_per_row ? Sizes{shape.rows, 1} : Sizes{});
+  for (Expr& value : operands.hyperparameters)
+    value = add(shape.hyperparameters_per_row ? Sizes{shape.rows, 1} : Sizes{});
 
   update.state = ids_of(operands.state);
   update.gradient = operands.gradient.id;

@@ -4,12 +4,18 @@ namespace shardwright {
 
 const Choices<PinKind>& pin_words() {
   static const Choices<PinKind> kWords = {
-      {"auto", PinKind::Auto},          {"replicated", PinKind::Replicated},
-      {"table", PinKind::Table},        {"row", PinKind::Row},
-      {"column", PinKind::Column},      {"batch_slice", PinKind::Replicated},
-      {"table_row_slice", PinKind::Row}, {"table_column_slice", PinKind::Column},
-      {"data_parallel", PinKind::Replicated}, {"table_wise", PinKind::Table},
-      {"row_wise", PinKind::Row},       {"column_wise", PinKind::Column},
+      {"auto", PinKind::Auto},
+      {"replicated", PinKind::Replicated},
+      {"table", PinKind::Table},
+      {"row", PinKind::Row},
+      {"column", PinKind::Column},
+      {"batch_slice", PinKind::Replicated},
+      {"table_row_slice", PinKind::Row},
+      {"table_column_slice", PinKind::Column},
+      {"data_parallel", PinKind::Replicated},
+      {"table_wise", PinKind::Table},
+      {"row_wise", PinKind::Row},
+      {"column_wise", PinKind::Column},
   };
   return kWords;
 }

@@ -28,7 +28,8 @@ Array rows_to_update(const Parameter& table, const Array& gradient) {
   result.values.resize(result.ids.size() * width);
   for (int64_t i = 0; i < std::ssize(gradient.ids); ++i) {
     const int64_t row = std::lower_bound(result.ids.begin(), result.ids.end(), gradient.ids[i]) - result.ids.begin();
-    for (int64_t column = 0; column < width; ++column) result.values[row * width + column] += gradient.values[i * width + column];
+    for (int64_t column = 0; column < width; ++column)
+      result.values[row * width + column] += gradient.values[i * width + column];
   }
   return result;
 }
@@ -44,7 +45,8 @@ ReferenceState initial_state(const Model& model) {
       std::vector<double>& values = state[tensor.name];
       values.resize(product(tensor.shape), tensor.initializer.center);
       if (tensor.initializer.scale == 0) continue;
-      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = initial_value(tensor.initializer, model.seed, hash, i / width, i % width);
+      for (int64_t i = 0; i < std::ssize(values); ++i)
+        values[i] = initial_value(tensor.initializer, model.seed, hash, i / width, i % width);
     }
   }
   return state;
@@ -59,7 +61,8 @@ std::vector<Array> reference_outputs(const Model& model, const ReferenceState& s
   return outputs;
 }
 
-ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state, const ReferenceBatch& batch) {
+ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state,
+                                       const ReferenceBatch& batch) {
   std::vector<std::optional<NodeId>> gradients = step.table_gradients;
   for (const DenseUpdate& update : step.dense) gradients.push_back(update.gradient);
   std::vector<NodeId> wanted = {*model.loss};
@@ -83,15 +86,18 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
   for (const NodeId id : step.graph.needed_for({*model.loss})) {
     const Node& node = step.graph[id];
     if (node.op == Op::Lookup) result.out_of_range += PlainLookup(evaluation, node).out_of_range();
-    if (const auto& kink = primitive(node.op).nearest_kink) result.nearest_kink = std::min(result.nearest_kink, kink(evaluation, node));
+    if (const auto& kink = primitive(node.op).nearest_kink)
+      result.nearest_kink = std::min(result.nearest_kink, kink(evaluation, node));
   }
   return result;
 }
 
-ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient, int64_t steps_done) {
+ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient,
+                                int64_t steps_done) {
   ReferenceState result;
   std::vector<std::vector<double>*> tensors;
-  for (const StateTensor& tensor : state_tensors(parameter)) tensors.push_back(&(result[tensor.name] = state.at(tensor.name)));
+  for (const StateTensor& tensor : state_tensors(parameter))
+    tensors.push_back(&(result[tensor.name] = state.at(tensor.name)));
   const std::vector<double> settings = hyperparameters(parameter.optimizer);
   const int64_t width = parameter.width();
   const int64_t at_once = ceil_div(kElementsAtOnce, width);
@@ -102,7 +108,8 @@ ReferenceState reference_update(const Parameter& parameter, const ReferenceState
     const auto offsets = [&](size_t tensor) {
       const int64_t columns = update.graph[update.state[tensor]].type.dims[1].size;
       Sizes all;
-      for (int64_t i = 0; i < rows * columns; ++i) all.push_back(gradient.ids[first + i / columns] * columns + i % columns);
+      for (int64_t i = 0; i < rows * columns; ++i)
+        all.push_back(gradient.ids[first + i / columns] * columns + i % columns);
       return all;
     };
     Evaluation evaluation(update.graph, 0);

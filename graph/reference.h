@@ -33,9 +33,11 @@ ReferenceState initial_state(const Model& model);
 /// The model's outputs, for a full batch.
 std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch);
 
-ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state, const ReferenceBatch& batch);
+ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state,
+                                       const ReferenceBatch& batch);
 
 /// The parameter and its slots after one update with `gradient`, one of `ReferenceGradients::rows`.
-ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient, int64_t steps_done);
+ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient,
+                                int64_t steps_done);
 
 }  // namespace shardwright

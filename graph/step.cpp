@@ -13,7 +13,8 @@ DenseUpdate add_update(Step& step, const Parameter& parameter, std::optional<Nod
   if (!gradient) return {ids_of(state), ids_of(state), gradient};
 
   UpdateOperands operands{state, {&graph, *gradient}, {&graph, *gradient}, {&graph, step.steps_done}, {}};
-  for (const double value : hyperparameters(parameter.optimizer)) operands.hyperparameters.push_back(scalar(graph, value));
+  for (const double value : hyperparameters(parameter.optimizer))
+    operands.hyperparameters.push_back(scalar(graph, value));
   return {ids_of(state), ids_of(apply_optimizer(parameter.optimizer.kind, UpdatePart::Whole, operands)), gradient};
 }
 
@@ -38,7 +39,8 @@ Step make_step(const Model& model) {
     if (gradient) step.training_results.push_back(*gradient);
   }
   for (size_t i = 0; i < model.dense.size(); ++i) {
-    const DenseUpdate& update = step.dense.emplace_back(add_update(step, model.dense[i], gradients[model.tables.size() + i]));
+    const DenseUpdate& update =
+        step.dense.emplace_back(add_update(step, model.dense[i], gradients[model.tables.size() + i]));
     if (model.loss) step.training_results.insert(step.training_results.end(), update.after.begin(), update.after.end());
   }
   return step;

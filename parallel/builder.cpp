@@ -78,10 +78,12 @@ Program Builder::finish() && {
 Values Builder::emit(Opcode opcode, const Values& operands, const std::vector<ArrayType>& results, Details details) {
   Values values;
   values.reserve(results.size());
-  const bool foldable = opcode != Opcode::Iota && opcode != Opcode::While &&
-                        std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
+  const bool foldable =
+      opcode != Opcode::Iota && opcode != Opcode::While &&
+      std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
   // The CPU plugin, as it reads StableHLO, folds a comparison of two constant arrays to a wrong result.
-  ensure(!foldable || !is_comparison(opcode) || results[0].shape.empty(), "constant arrays must be compared on the host");
+  ensure(!foldable || !is_comparison(opcode) || results[0].shape.empty(),
+         "constant arrays must be compared on the host");
   for (const ArrayType& type : results) {
     values.push_back(new_value(type));
     foldable_.back() = foldable;
@@ -95,7 +97,9 @@ Value Builder::scalar(DType dtype, double value) {
   return emit(Opcode::Constant, {}, {{dtype, {}}}, details::Literal{{bits}})[0];
 }
 
-Value Builder::full(const ArrayType& type, double value) { return broadcast(scalar(type.dtype, value), type.shape, {}); }
+Value Builder::full(const ArrayType& type, double value) {
+  return broadcast(scalar(type.dtype, value), type.shape, {});
+}
 
 Value Builder::integers(Sizes values, DType dtype) {
   const ArrayType type{dtype, {std::ssize(values)}};
@@ -109,7 +113,9 @@ Value Builder::floats(const std::vector<double>& values) {
   return integers(std::move(bits), DType::Float32);
 }
 
-Value Builder::iota(Sizes shape, int64_t axis) { return emit(Opcode::Iota, {}, {{DType::Int32, std::move(shape)}}, details::Axes{{axis}})[0]; }
+Value Builder::iota(Sizes shape, int64_t axis) {
+  return emit(Opcode::Iota, {}, {{DType::Int32, std::move(shape)}}, details::Axes{{axis}})[0];
+}
 
 Region Builder::build_region(const Values& like, const std::function<Values(const Values&)>& build) {
   Region region;
@@ -140,11 +146,13 @@ Values Builder::repeat(Value first, Value stop, const Values& initial, double ex
                        const std::function<Values(Value, const Values&)>& body) {
   Values carried = initial;
   carried.push_back(first);
-  return loop(carried, expected_trips, [&](const Values& now) { return now.back() < stop; }, [&](const Values& now) {
-    Values next = body(now.back(), Values(now.begin(), now.end() - 1));
-    next.push_back(now.back() + 1);
-    return next;
-  });
+  return loop(
+      carried, expected_trips, [&](const Values& now) { return now.back() < stop; },
+      [&](const Values& now) {
+        Values next = body(now.back(), Values(now.begin(), now.end() - 1));
+        next.push_back(now.back() + 1);
+        return next;
+      });
 }
 
 Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
@@ -163,14 +171,17 @@ Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
   ensure(model.builder != nullptr, "no operand has a dtype");
   Values values;
   for (size_t i = 0; i < operands.size(); ++i) {
-    const Value value = operands[i].value.builder != nullptr ? operands[i].value : model.builder->scalar(model.dtype(), operands[i].number);
+    const Value value = operands[i].value.builder != nullptr ? operands[i].value
+                                                             : model.builder->scalar(model.dtype(), operands[i].number);
     ensure(i < first_data || value.dtype() == model.dtype(), "operands differ in dtype");
     values.push_back(broadcast(value, shape, first_integers(value.rank())));
   }
   return model.builder->emit(opcode, values, {{is_comparison(opcode) ? DType::Bool : model.dtype(), shape}})[0];
 }
 
-Value convert(Value x, DType dtype) { return x.dtype() == dtype ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0]; }
+Value convert(Value x, DType dtype) {
+  return x.dtype() == dtype ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0];
+}
 
 Value reshape(Value x, Sizes shape) {
   if (const auto unknown = std::find(shape.begin(), shape.end(), -1); unknown != shape.end()) {
@@ -183,7 +194,8 @@ Value reshape(Value x, Sizes shape) {
 
 Value broadcast(Value x, Sizes shape, Sizes axes) {
   if (shape == x.shape()) return x;
-  for (size_t i = 0; i < axes.size(); ++i) ensure(x.size(i) == 1 || x.size(i) == shape[axes[i]], "shapes do not broadcast");
+  for (size_t i = 0; i < axes.size(); ++i)
+    ensure(x.size(i) == 1 || x.size(i) == shape[axes[i]], "shapes do not broadcast");
   return emit_one(Opcode::Broadcast, {x}, std::move(shape), details::Axes{std::move(axes)});
 }
 
@@ -217,7 +229,9 @@ Value dynamic_slice(Value x, int64_t axis, Value start, int64_t size) {
   return emit_one(Opcode::DynamicSlice, with_starts({x}, axis, start), with_size(x, axis, size));
 }
 
-Value dynamic_update(Value x, Value start, Value rows) { return emit_one(Opcode::DynamicUpdateSlice, with_starts({x, rows}, 0, start), x.shape()); }
+Value dynamic_update(Value x, Value start, Value rows) {
+  return emit_one(Opcode::DynamicUpdateSlice, with_starts({x, rows}, 0, start), x.shape());
+}
 
 Value gather(Value x, Value indices, int64_t axis) {
   Sizes shape = x.shape();
@@ -235,23 +249,28 @@ Value identity_of(Builder& builder, Reduction reduction, DType dtype) {
   if (reduction == Reduction::Sum) return builder.scalar(dtype, 0);
   if (dtype == DType::Float32) return builder.scalar(dtype, reduction == Reduction::Max ? -INFINITY : INFINITY);
   const int64_t largest = dtype == DType::Int64 ? kInt64Max : kInt32Max;
-  return builder.emit(Opcode::Constant, {}, {{dtype, {}}}, details::Literal{{reduction == Reduction::Max ? -largest - 1 : largest}})[0];
+  return builder.emit(Opcode::Constant, {}, {{dtype, {}}},
+                      details::Literal{{reduction == Reduction::Max ? -largest - 1 : largest}})[0];
 }
 
 Value reduce(Value x, Reduction reduction, const Sizes& axes) {
   Sizes shape = x.shape();
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
-  return emit_one(Opcode::Reduce, {x, identity_of(*x.builder, reduction, x.dtype())}, shape, details::Reduce{reduction, axes});
+  return emit_one(Opcode::Reduce, {x, identity_of(*x.builder, reduction, x.dtype())}, shape,
+                  details::Reduce{reduction, axes});
 }
 
-Value cumulative_sum(Value x) { return emit_one(Opcode::CumulativeSum, {x, x.builder->scalar(x.dtype(), 0)}, x.shape()); }
+Value cumulative_sum(Value x) {
+  return emit_one(Opcode::CumulativeSum, {x, x.builder->scalar(x.dtype(), 0)}, x.shape());
+}
 
 Value dot(Value left, Value right, details::Dot axes) {
   Sizes shape;
   for (const int64_t axis : axes.left_batch) shape.push_back(left.size(axis));
   const auto add_others = [&](Value x, const Sizes& batch, const Sizes& inner) {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      if (std::count(batch.begin(), batch.end(), axis) + std::count(inner.begin(), inner.end(), axis) == 0) shape.push_back(x.size(axis));
+      if (std::count(batch.begin(), batch.end(), axis) + std::count(inner.begin(), inner.end(), axis) == 0)
+        shape.push_back(x.size(axis));
     }
   };
   add_others(left, axes.left_batch, axes.left_inner);
@@ -271,7 +290,8 @@ Value all_reduce(Value x, Reduction reduction, const Sizes& mesh_axes) {
 Value all_gather(Value x, int64_t axis, const Sizes& mesh_axes) {
   const int64_t parts = x.builder->mesh().size(mesh_axes);
   if (parts == 1) return x;
-  return emit_one(Opcode::AllGather, {x}, with_size(x, axis, x.size(axis) * parts), details::Collective{.mesh_axes = mesh_axes, .axis = axis});
+  return emit_one(Opcode::AllGather, {x}, with_size(x, axis, x.size(axis) * parts),
+                  details::Collective{.mesh_axes = mesh_axes, .axis = axis});
 }
 
 Value all_to_all(Value x) {

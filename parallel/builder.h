@@ -103,7 +103,9 @@ inline Value maximum(Operand a, Operand b) { return elementwise(Opcode::Maximum,
 inline Value minimum(Operand a, Operand b) { return elementwise(Opcode::Minimum, {a, b}); }
 inline Value abs(Value x) { return elementwise(Opcode::Abs, {x}); }
 inline Value sqrt(Value x) { return elementwise(Opcode::Sqrt, {x}); }
-inline Value select(Value condition, Operand yes, Operand no) { return elementwise(Opcode::Select, {condition, yes, no}); }
+inline Value select(Value condition, Operand yes, Operand no) {
+  return elementwise(Opcode::Select, {condition, yes, no});
+}
 Value convert(Value x, DType dtype);
 
 /// One size may be -1.
@@ -128,7 +130,9 @@ Value dynamic_update(Value x, Value start, Value rows);
 Value gather(Value x, Value indices, int64_t axis = 0);
 /// Combines `updates[i]` into `x[indices[i]]`. An index that is out of bounds is dropped.
 Value scatter(Value x, Value indices, Value updates, details::Scatter how);
-inline Value scatter_add(Value x, Value indices, Value updates) { return scatter(x, indices, updates, {Reduction::Sum}); }
+inline Value scatter_add(Value x, Value indices, Value updates) {
+  return scatter(x, indices, updates, {Reduction::Sum});
+}
 /// A TPU sorts the indices of any other scatter, and sorts are slow to compile and to run.
 inline Value scatter_sorted(Value x, Value indices, Value updates, Reduction reduction) {
   return scatter(x, indices, updates, {.reduction = reduction, .sorted = true});

@@ -22,15 +22,40 @@ constexpr double kMostBytes = 0x1p56;
 
 Chip read_chip(const Field& field) {
   field.check_format(kChipFormat);
-  field.allow_keys({"format", "name", "aliases", "base", "shape", "source", "estimates", "backend", "topology", "devices_per_chip",
-                    "shared_host", "memory_gib", "memory_bandwidth", "bfloat16_flops", "float32_flops", "network", "axes",
-                    "wraparound", "link_bandwidth", "host_devices", "host_bandwidth", "collective_seconds",
-                    "gather_row_seconds", "scatter_row_seconds", "sort_key_seconds", "lanes", "sublanes", "round_bytes"});
+  field.allow_keys({"format",
+                    "name",
+                    "aliases",
+                    "base",
+                    "shape",
+                    "source",
+                    "estimates",
+                    "backend",
+                    "topology",
+                    "devices_per_chip",
+                    "shared_host",
+                    "memory_gib",
+                    "memory_bandwidth",
+                    "bfloat16_flops",
+                    "float32_flops",
+                    "network",
+                    "axes",
+                    "wraparound",
+                    "link_bandwidth",
+                    "host_devices",
+                    "host_bandwidth",
+                    "collective_seconds",
+                    "gather_row_seconds",
+                    "scatter_row_seconds",
+                    "sort_key_seconds",
+                    "lanes",
+                    "sublanes",
+                    "round_bytes"});
   const auto positive = [&](const char* key) { return field.required(key).positive_number(); };
   Chip chip;
   chip.name = field.required("name").text();
   for (const Field& alias : field.or_default("aliases", Json::array()).items()) chip.aliases.push_back(alias.text());
-  if (const auto backend = field.optional("backend")) chip.backend = backend->one_of({"cpu", "tpu"}) == 0 ? "cpu" : "tpu";
+  if (const auto backend = field.optional("backend"))
+    chip.backend = backend->one_of({"cpu", "tpu"}) == 0 ? "cpu" : "tpu";
   if (chip.backend == "tpu") chip.topology = field.required("topology").text();
   chip.devices_per_chip = field.or_default("devices_per_chip", 1).integer(1, 64);
   chip.shared_host = field.or_default("shared_host", false).boolean();
@@ -38,7 +63,8 @@ Chip read_chip(const Field& field) {
   chip.memory_bandwidth = positive("memory_bandwidth");
   chip.bfloat16_flops = positive("bfloat16_flops");
   chip.float32_flops = positive("float32_flops");
-  chip.network = field.required("network").choice(Choices<Network>{{"torus", Network::Torus}, {"switch", Network::Switch}});
+  chip.network =
+      field.required("network").choice(Choices<Network>{{"torus", Network::Torus}, {"switch", Network::Switch}});
   chip.axes = field.or_default("axes", 1).integer(1, 3);
   chip.wraparound = field.or_default("wraparound", 1).integer(1, kMostDevices);
   chip.link_bandwidth = positive("link_bandwidth");
@@ -72,7 +98,8 @@ Sizes usual_shape(int64_t chips, int64_t axes) {
     for (; chips % prime == 0; chips /= prime) factors.push_back(prime);
   }
   Sizes shape(axes, 1);
-  for (auto factor = factors.rbegin(); factor != factors.rend(); ++factor) *std::min_element(shape.begin(), shape.end()) *= *factor;
+  for (auto factor = factors.rbegin(); factor != factors.rend(); ++factor)
+    *std::min_element(shape.begin(), shape.end()) *= *factor;
   std::sort(shape.begin(), shape.end());
   std::stable_partition(shape.begin(), shape.end(), [](int64_t size) { return size > 1; });
   return shape;
@@ -80,11 +107,15 @@ Sizes usual_shape(int64_t chips, int64_t axes) {
 
 }  // namespace
 
-int64_t Cluster::memory_bytes() const { return memory_override.value_or(chip.memory_bytes / (chip.shared_host ? devices() : 1)); }
+int64_t Cluster::memory_bytes() const {
+  return memory_override.value_or(chip.memory_bytes / (chip.shared_host ? devices() : 1));
+}
 
 std::string Cluster::shape_name() const { return fmt::format("{}", fmt::join(shape, "x")); }
 
-Chip built_in_chip(const std::string& name, const std::string& place) { return read_chip(Field(*built_in_profile(name, place), name)); }
+Chip built_in_chip(const std::string& name, const std::string& place) {
+  return read_chip(Field(*built_in_profile(name, place), name));
+}
 
 Chip read_own_chip(const Field& profile) {
   profile.check_format(kChipFormat);
@@ -104,21 +135,25 @@ Cluster make_cluster(Chip chip, const std::string& shape, const std::string& pla
     const size_t stop = std::min(text.find('x', start), text.size());
     int64_t& size = sizes.emplace_back(0);
     if (std::from_chars(&text[start], &text[stop], size).ptr != &text[stop] || size < 1) {
-      bad_input(place, "{} is not a shape; write a number of devices, as in {}:8, or sizes, as in v5e:2x4", quote(shape), chip.name);
+      bad_input(place, "{} is not a shape; write a number of devices, as in {}:8, or sizes, as in v5e:2x4",
+                quote(shape), chip.name);
     }
     start = stop + 1;
   }
   if (product({product(sizes), sizes.size() > 1 ? chip.devices_per_chip : 1}) > kMostDevices) {
-    bad_input(place, "{} is more than the limit of {} devices; choose a smaller cluster", quote(shape), format_count(kMostDevices));
+    bad_input(place, "{} is more than the limit of {} devices; choose a smaller cluster", quote(shape),
+              format_count(kMostDevices));
   }
   if (sizes.size() == 1) {
     if (sizes[0] % chip.devices_per_chip != 0) {
-      bad_input(place, "a {} chip is {} devices, so {} is not possible; choose a multiple", chip.name, chip.devices_per_chip, sizes[0]);
+      bad_input(place, "a {} chip is {} devices, so {} is not possible; choose a multiple", chip.name,
+                chip.devices_per_chip, sizes[0]);
     }
-    if (chip.axes > 1 || chip.devices_per_chip > 1) sizes = usual_shape(sizes[0] / chip.devices_per_chip, std::max<int64_t>(chip.axes, 2));
+    if (chip.axes > 1 || chip.devices_per_chip > 1)
+      sizes = usual_shape(sizes[0] / chip.devices_per_chip, std::max<int64_t>(chip.axes, 2));
   } else if (std::ssize(sizes) != chip.axes && chip.network == Network::Torus) {
-    bad_input(place, "{} has {} axes, and a {} slice has {}; write, for example, {}:{}", quote(shape), sizes.size(), chip.name, chip.axes,
-              chip.name, fmt::join(usual_shape(product(sizes), chip.axes), "x"));
+    bad_input(place, "{} has {} axes, and a {} slice has {}; write, for example, {}:{}", quote(shape), sizes.size(),
+              chip.name, chip.axes, chip.name, fmt::join(usual_shape(product(sizes), chip.axes), "x"));
   }
   return {std::move(chip), sizes, std::nullopt};
 }
@@ -137,19 +172,21 @@ Cluster parse_cluster(const std::string& text, const std::string& place) {
   Chip chip = read_own_chip(profile);
   if (colon != std::string::npos) return make_cluster(std::move(chip), text.substr(colon + 1), place);
   const Field shape = profile.required("shape");
-  return make_cluster(std::move(chip), shape.is_text() ? shape.text() : std::to_string(shape.integer(1, kMostDevices)), name);
+  return make_cluster(std::move(chip), shape.is_text() ? shape.text() : std::to_string(shape.integer(1, kMostDevices)),
+                      name);
 }
 
 int64_t parse_bytes(const std::string& text, const std::string& place) {
-  const Choices<double> units = {{"", 1}, {"b", 1}, {"kb", 1e3}, {"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12},
-                                 {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const Choices<double> units = {{"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+                                 {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
   double number = 0;
   std::string unit = lower_case(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
   std::erase(unit, ' ');
   for (const auto& [word, scale] : units) {
     if (word == unit && number * scale >= 1 && number * scale <= kMostBytes) return std::llround(number * scale);
   }
-  bad_input(place, "{} is not a size from 1 byte to 65536TiB; write a number and a unit, such as 40GiB or 512MB", quote(text));
+  bad_input(place, "{} is not a size from 1 byte to 65536TiB; write a number and a unit, such as 40GiB or 512MB",
+            quote(text));
 }
 
 }  // namespace shardwright

@@ -49,7 +49,7 @@ struct Chip {
 
 struct Cluster {
   Chip chip;
-  Sizes shape;                          ///< In chips.
+  Sizes shape;  ///< In chips.
   std::optional<int64_t> memory_override;
 
   int64_t devices() const { return product(shape) * chip.devices_per_chip; }

@@ -21,7 +21,8 @@ std::vector<ConstantType> constant_types(const Plan& plan, const Layout& layout)
           {"shards", {everywhere + *std::max_element(others.begin(), others.end()), shard_fields::Count}}};
 }
 
-std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, const Layout& layout, const std::vector<Shard>& shards, int64_t device) {
+std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, const Layout& layout,
+                                    const std::vector<Shard>& shards, int64_t device) {
   if (layout.groups.empty()) return {{device}};
   Sizes groups, listed;
   auto shard = shards.begin();
@@ -29,10 +30,12 @@ std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, cons
     const int64_t first = shard - shards.begin();
     for (int64_t member = 0; member < std::ssize(group.tables); ++member) {
       for (; shard != shards.end() && shard->table == group.tables[member]; ++shard) {
-        listed.insert(listed.end(), {member, shard->first_row, shard->cell.rows.size(), shard->cell.rows.start, shard->cell.columns.start});
+        listed.insert(listed.end(), {member, shard->first_row, shard->cell.rows.size(), shard->cell.rows.start,
+                                     shard->cell.columns.start});
       }
     }
-    groups.insert(groups.end(), {group.first_line[device], group.first_row_line[device], first, shard - shards.begin()});
+    groups.insert(groups.end(),
+                  {group.first_line[device], group.first_row_line[device], first, shard - shards.begin()});
   }
   listed.resize(product(types[2].shape));
   return {{device}, groups, listed};

@@ -28,6 +28,7 @@ struct ConstantType {
 std::vector<ConstantType> constant_types(const Plan& plan, const Layout& layout);
 
 /// Their values, in row-major order. `shards` is what `shards_on` gives for the device.
-std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, const Layout& layout, const std::vector<Shard>& shards, int64_t device);
+std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, const Layout& layout,
+                                    const std::vector<Shard>& shards, int64_t device);
 
 }  // namespace shardwright

@@ -17,7 +17,8 @@ constexpr double kLinkEfficiency = 0.8;
 void walk(const Region& region, double times, const std::function<void(const Instruction&, double)>& visit) {
   for (const Instruction& instruction : region.instructions) {
     visit(instruction, times);
-    for (const Region& inner : instruction.regions) walk(inner, times * instruction.get<details::Loop>().expected_trips, visit);
+    for (const Region& inner : instruction.regions)
+      walk(inner, times * instruction.get<details::Loop>().expected_trips, visit);
   }
 }
 
@@ -29,8 +30,10 @@ double link_bytes(Opcode opcode, double bytes, int64_t devices, const Cluster& c
   double load = whole * (n - 1) / n;
   if (chip.network == Network::Torus) {
     const Sizes& shape = cluster.shape;
-    const bool wraps = std::all_of(shape.begin(), shape.end(), [&](int64_t size) { return size % chip.wraparound == 0; });
-    const auto axes = static_cast<double>(std::max<int64_t>(1, std::count_if(shape.begin(), shape.end(), [](int64_t size) { return size > 1; })));
+    const bool wraps =
+        std::all_of(shape.begin(), shape.end(), [&](int64_t size) { return size % chip.wraparound == 0; });
+    const auto axes = static_cast<double>(
+        std::max<int64_t>(1, std::count_if(shape.begin(), shape.end(), [](int64_t size) { return size > 1; })));
     const auto longest = static_cast<double>(*std::max_element(shape.begin(), shape.end()));
     if (opcode == Opcode::AllToAll) {
       load = whole * longest / (wraps ? 8 : 4);
@@ -48,7 +51,8 @@ double link_bytes(Opcode opcode, double bytes, int64_t devices, const Cluster& c
 }  // namespace
 
 std::string_view to_string(Resource resource) {
-  constexpr std::array kNames = {"float32_flops", "bfloat16_flops", "memory_bytes", "gathered_rows", "scattered_rows", "sorted_keys", "link_bytes", "collectives"};
+  constexpr std::array kNames = {"float32_flops",  "bfloat16_flops", "memory_bytes", "gathered_rows",
+                                 "scattered_rows", "sorted_keys",    "link_bytes",   "collectives"};
   return kNames.at(static_cast<size_t>(resource));
 }
 
@@ -65,7 +69,8 @@ std::vector<Work> list_work(const Program& program, const Cluster& cluster) {
 
     // What is stored is written once and read once. An update in place touches only its own part.
     const bool updates = opcode == Opcode::Scatter || opcode == Opcode::DynamicUpdateSlice;
-    add(Resource::MemoryBytes, 2 * compact_bytes(updates ? operand(opcode == Opcode::Scatter ? 2 : 1) : result, cluster.chip));
+    add(Resource::MemoryBytes,
+        2 * compact_bytes(updates ? operand(opcode == Opcode::Scatter ? 2 : 1) : result, cluster.chip));
     if (opcode == Opcode::Dot) {
       const auto& dot = instruction.get<details::Dot>();
       double flops = 2 * elements(result);
@@ -79,7 +84,9 @@ std::vector<Work> list_work(const Program& program, const Cluster& cluster) {
       add(Resource::SortedKeys, elements(result));
     } else if (is_collective(opcode)) {
       add(Resource::Collectives, 1);
-      add(Resource::LinkBytes, link_bytes(opcode, operand(0).bytes(), program.mesh.size(instruction.get<details::Collective>().mesh_axes), cluster));
+      add(Resource::LinkBytes,
+          link_bytes(opcode, operand(0).bytes(), program.mesh.size(instruction.get<details::Collective>().mesh_axes),
+                     cluster));
     }
   });
   std::vector<Work> work;
@@ -92,14 +99,22 @@ double price(const Work& work, const Cluster& cluster) {
   const Chip& chip = cluster.chip;
   const double amount = work.amount * static_cast<double>(chip.shared_host ? cluster.devices() : 1);
   switch (work.resource) {
-    case Resource::Float32Flops: return amount / chip.float32_flops;
-    case Resource::Bfloat16Flops: return amount / chip.bfloat16_flops;
-    case Resource::MemoryBytes: return amount / chip.memory_bandwidth;
-    case Resource::GatheredRows: return amount * chip.gather_row_seconds;
-    case Resource::ScatteredRows: return amount * chip.scatter_row_seconds;
-    case Resource::SortedKeys: return amount * chip.sort_key_seconds;
-    case Resource::LinkBytes: return amount / (kLinkEfficiency * chip.link_bandwidth);
-    case Resource::Collectives: break;
+    case Resource::Float32Flops:
+      return amount / chip.float32_flops;
+    case Resource::Bfloat16Flops:
+      return amount / chip.bfloat16_flops;
+    case Resource::MemoryBytes:
+      return amount / chip.memory_bandwidth;
+    case Resource::GatheredRows:
+      return amount * chip.gather_row_seconds;
+    case Resource::ScatteredRows:
+      return amount * chip.scatter_row_seconds;
+    case Resource::SortedKeys:
+      return amount * chip.sort_key_seconds;
+    case Resource::LinkBytes:
+      return amount / (kLinkEfficiency * chip.link_bandwidth);
+    case Resource::Collectives:
+      break;
   }
   return amount * chip.collective_seconds;
 }
@@ -107,7 +122,8 @@ double price(const Work& work, const Cluster& cluster) {
 std::vector<CollectiveUse> list_collectives(const Program& program) {
   std::vector<CollectiveUse> uses;
   walk(program.body, 1, [&](const Instruction& instruction, double times) {
-    if (is_collective(instruction.opcode)) uses.push_back({instruction.opcode, program.types[instruction.operands[0]].bytes(), times, instruction.cause});
+    if (is_collective(instruction.opcode))
+      uses.push_back({instruction.opcode, program.types[instruction.operands[0]].bytes(), times, instruction.cause});
   });
   return uses;
 }

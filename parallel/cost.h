@@ -11,7 +11,16 @@
 
 namespace shardwright {
 
-enum class Resource { Float32Flops, Bfloat16Flops, MemoryBytes, GatheredRows, ScatteredRows, SortedKeys, LinkBytes, Collectives };
+enum class Resource {
+  Float32Flops,
+  Bfloat16Flops,
+  MemoryBytes,
+  GatheredRows,
+  ScatteredRows,
+  SortedKeys,
+  LinkBytes,
+  Collectives
+};
 
 std::string_view to_string(Resource resource);
 

@@ -35,7 +35,8 @@ void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
     const int64_t width = ceil_div(table.width(), placement.column_parts);
     const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
     const int64_t row_width = row_cells > 1 ? table.width() : width;
-    const auto [group, new_group] = groups.emplace(std::tuple(arena->second, exchange, width, row_width, row_cells), groups.size());
+    const auto [group, new_group] =
+        groups.emplace(std::tuple(arena->second, exchange, width, row_width, row_cells), groups.size());
     if (new_group) layout.groups.push_back({arena->second, exchange, width, row_width, row_cells});
     layout.groups[group->second].tables.push_back(t);
     layout.tables.push_back({group->second, {}});
@@ -45,7 +46,8 @@ void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
 /// Tables that span all devices come first, so that each needs one number however many devices there are.
 void number_rows(const Model& model, const Plan& plan, Group& group, std::vector<TableLayout>& tables) {
   const int64_t devices = plan.mesh.devices();
-  const auto others = std::stable_partition(group.tables.begin(), group.tables.end(), [&](int64_t t) { return plan.tables[t].spans(devices); });
+  const auto others = std::stable_partition(group.tables.begin(), group.tables.end(),
+                                            [&](int64_t t) { return plan.tables[t].spans(devices); });
   int64_t common = 0;
   for (auto t = group.tables.begin(); t != others; ++t) {
     tables[*t].first_rows = {common};
@@ -68,9 +70,11 @@ void stack_groups(const Plan& plan, Layout& layout, bool per_row) {
   for (Group& group : layout.groups) {
     Sizes& lines = used[group.arena];
     (per_row ? group.first_row_line : group.first_line) = lines;
-    for (size_t device = 0; device < lines.size(); ++device) lines[device] += layout.packing(group, per_row).lines(group.rows[device]);
+    for (size_t device = 0; device < lines.size(); ++device)
+      lines[device] += layout.packing(group, per_row).lines(group.rows[device]);
     Arena& arena = layout.arenas[group.arena];
-    (per_row ? arena.row_lines : arena.lines) = round_up(*std::max_element(lines.begin(), lines.end()), plan.cluster.chip.sublanes);
+    (per_row ? arena.row_lines : arena.lines) =
+        round_up(*std::max_element(lines.begin(), lines.end()), plan.cluster.chip.sublanes);
   }
 }
 
@@ -78,11 +82,17 @@ void list_buffers(const Model& model, const Plan& plan, Layout& layout) {
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     Arena& arena = layout.arenas[a];
     arena.first_buffer = std::ssize(layout.buffers);
-    const StateBuffer weights{fmt::format("arena{}", a), a, 0, 0, false, {arena.lines, layout.lanes}, Sharding::by_device(2, plan.mesh)};
+    const StateBuffer weights{fmt::format("arena{}", a),        a, 0, 0, false, {arena.lines, layout.lanes},
+                              Sharding::by_device(2, plan.mesh)};
     layout.buffers.push_back(weights);
     for (const Slot& slot : slots_of(arena.optimizer)) {
-      layout.buffers.push_back({weights.name + "/" + slot.letter, a, 0, std::ssize(layout.buffers) - arena.first_buffer, slot.per_row,
-                                {slot.per_row ? arena.row_lines : arena.lines, layout.lanes}, weights.sharding});
+      layout.buffers.push_back({weights.name + "/" + slot.letter,
+                                a,
+                                0,
+                                std::ssize(layout.buffers) - arena.first_buffer,
+                                slot.per_row,
+                                {slot.per_row ? arena.row_lines : arena.lines, layout.lanes},
+                                weights.sharding});
     }
   }
   for (int64_t p = 0; p < std::ssize(model.dense); ++p) {
@@ -90,7 +100,8 @@ void list_buffers(const Model& model, const Plan& plan, Layout& layout) {
     const Sharding sharding = shard_node(model.graph, node, plan.dense[model.dense[p].node]).result;
     int64_t tensor = 0;
     for (const StateTensor& state : state_tensors(model.dense[p])) {
-      layout.buffers.push_back({state.name, std::nullopt, p, tensor++, false, local_shape(node.type, sharding, plan.mesh), sharding});
+      layout.buffers.push_back(
+          {state.name, std::nullopt, p, tensor++, false, local_shape(node.type, sharding, plan.mesh), sharding});
     }
   }
 }
@@ -106,7 +117,8 @@ bool Layout::addressable() const {
   // The margin leaves room for the row that stands for none, and for a block that runs past the end.
   const auto small = [](int64_t count) { return count < kInt32Max - (1 << 26); };
   return std::all_of(arenas.begin(), arenas.end(), [&](const Arena& arena) { return small(arena.lines); }) &&
-         std::all_of(groups.begin(), groups.end(), [&](const Group& group) { return std::all_of(group.rows.begin(), group.rows.end(), small); });
+         std::all_of(groups.begin(), groups.end(),
+                     [&](const Group& group) { return std::all_of(group.rows.begin(), group.rows.end(), small); });
 }
 
 Layout make_layout(const Model& model, const Plan& plan) {
@@ -152,7 +164,8 @@ Sizes ids_per_sample(const Model& model) {
   Sizes ids(model.tables.size());
   for (const NodeId id : model.forward_nodes()) {
     const Node& node = model.graph[id];
-    if (node.op == Op::Lookup) ids[node.get<attributes::Lookup>().table] += model.graph[node.inputs[1]].type.sample_elements();
+    if (node.op == Op::Lookup)
+      ids[node.get<attributes::Lookup>().table] += model.graph[node.inputs[1]].type.sample_elements();
   }
   return ids;
 }

@@ -22,7 +22,9 @@ struct Packing {
   int64_t lines_per_row() const { return ceil_div(width, lanes); }
   int64_t lines(int64_t rows) const { return ceil_div(rows, rows_per_line()) * lines_per_row(); }
   /// Where a row starts, in elements from the first line.
-  int64_t offset(int64_t row) const { return row / rows_per_line() * lines_per_row() * lanes + row % rows_per_line() * width; }
+  int64_t offset(int64_t row) const {
+    return row / rows_per_line() * lines_per_row() * lanes + row % rows_per_line() * width;
+  }
 };
 
 /// How a group's rows reach the samples, and its gradients the rows.
@@ -40,7 +42,8 @@ struct Group {
   int64_t arena;
   Exchange exchange;
   int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
-  /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width` and 1.
+  /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width`
+  /// and 1.
   int64_t row_width;
   int64_t row_cells;
   Sizes tables;

@@ -20,7 +20,11 @@ int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, kMostByt
 class Liveness {
  public:
   Liveness(const Program& program, const Chip& chip)
-      : program_(program), chip_(chip), stored_(find_stored(program)), row_major_(program.types.size()), in_place_(program.types.size()) {
+      : program_(program),
+        chip_(chip),
+        stored_(find_stored(program)),
+        row_major_(program.types.size()),
+        in_place_(program.types.size()) {
     mark_row_major(program.body);
     mark_in_place(program.body);
   }
@@ -66,19 +70,25 @@ class Liveness {
     if (opcode == Opcode::While || opcode == Opcode::Sort) return instruction.operands[result];
     if (opcode == Opcode::Scatter || opcode == Opcode::DynamicUpdateSlice || opcode == Opcode::AllReduce) return first;
     // A reshape moves nothing if the rows stay as they are.
-    const auto width = [&](ValueId id) { return program_.types[id].shape.empty() ? 1 : program_.types[id].shape.back(); };
-    if (opcode == Opcode::Reshape && (chip_.sublanes == 1 || width(first) == width(instruction.results[0]))) return first;
+    const auto width = [&](ValueId id) {
+      return program_.types[id].shape.empty() ? 1 : program_.types[id].shape.back();
+    };
+    if (opcode == Opcode::Reshape && (chip_.sublanes == 1 || width(first) == width(instruction.results[0])))
+      return first;
     return std::nullopt;
   }
 
-  double bytes(ValueId id) const { return row_major_[id] ? tiled_bytes(program_.types[id], chip_) : compact_bytes(program_.types[id], chip_); }
+  double bytes(ValueId id) const {
+    return row_major_[id] ? tiled_bytes(program_.types[id], chip_) : compact_bytes(program_.types[id], chip_);
+  }
 
   double scratch(const Instruction& instruction) const {
     double most = 0;
     for (const Region& region : instruction.regions) most = std::max(most, peak(region));
     // A scatter whose indices are not sorted is done by sorting them and their updates.
     if (instruction.opcode == Opcode::Scatter) most = 4 * bytes(instruction.operands[1]);
-    if (instruction.opcode == Opcode::Sort) most = bytes(instruction.operands[0]) * static_cast<double>(instruction.operands.size());
+    if (instruction.opcode == Opcode::Sort)
+      most = bytes(instruction.operands[0]) * static_cast<double>(instruction.operands.size());
     return most;
   }
 
@@ -86,7 +96,8 @@ class Liveness {
   void mark_row_major(const Region& region) {
     for (const Instruction& instruction : region.instructions) {
       for (const Region& inner : instruction.regions) mark_row_major(inner);
-      const bool by_rows = instruction.opcode == Opcode::Scatter || instruction.opcode == Opcode::While || instruction.opcode == Opcode::AllToAll ||
+      const bool by_rows = instruction.opcode == Opcode::Scatter || instruction.opcode == Opcode::While ||
+                           instruction.opcode == Opcode::AllToAll ||
                            (instruction.opcode == Opcode::Gather && instruction.get<details::Axes>().axes[0] == 0);
       if (!by_rows) continue;
       for (const ValueId id : instruction.operands) row_major_[id] = true;

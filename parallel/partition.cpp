@@ -8,7 +8,8 @@
 namespace shardwright {
 
 const PricedProgram& Partitioned::program(std::string_view name) const {
-  const auto found = std::find_if(programs.begin(), programs.end(), [&](const PricedProgram& priced) { return priced.program.name == name; });
+  const auto found = std::find_if(programs.begin(), programs.end(),
+                                  [&](const PricedProgram& priced) { return priced.program.name == name; });
   ensure(found != programs.end(), "a program is missing");
   return *found;
 }
@@ -22,7 +23,8 @@ Partitioned partition(const Model& model, const Step& step, Plan plan) {
   Partitioned result{.plan = std::move(plan)};
   result.layout = make_layout(model, result.plan);
   if (!result.layout.addressable()) {
-    fail(ErrorKind::NoFit, "", "a device would hold more than the limit of 2,080 million rows of one width, or lines of one arena");
+    fail(ErrorKind::NoFit, "",
+         "a device would hold more than the limit of 2,080 million rows of one width, or lines of one arena");
   }
   result.traffic = predict_traffic(model, result.plan, result.layout);
 

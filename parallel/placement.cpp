@@ -22,7 +22,9 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
       return part * (shape[1] / placement.column_parts) + std::min(part, shape[1] % placement.column_parts);
     };
     const int64_t part = index % placement.column_parts;
-    return Cell{index, {index / placement.column_parts, shape[0], placement.row_parts}, {first_column(part), first_column(part + 1)}};
+    return Cell{index,
+                {index / placement.column_parts, shape[0], placement.row_parts},
+                {first_column(part), first_column(part + 1)}};
   };
   if (placement.replicated) return {cell(0)};
   std::vector<Cell> cells;

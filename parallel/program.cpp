@@ -11,7 +11,8 @@ void sweep(Region& region, std::vector<bool>& live) {
   for (const ValueId result : region.results) live[result] = true;
   std::vector<Instruction> kept;
   for (auto instruction = region.instructions.rbegin(); instruction != region.instructions.rend(); ++instruction) {
-    if (std::none_of(instruction->results.begin(), instruction->results.end(), [&](ValueId id) { return live[id]; })) continue;
+    if (std::none_of(instruction->results.begin(), instruction->results.end(), [&](ValueId id) { return live[id]; }))
+      continue;
     for (Region& inner : instruction->regions) sweep(inner, live);
     for (const ValueId operand : instruction->operands) live[operand] = true;
     kept.push_back(std::move(*instruction));
@@ -23,7 +24,8 @@ void sweep(Region& region, std::vector<bool>& live) {
 }  // namespace
 
 std::string_view to_string(Role role) {
-  constexpr std::array kNames = {"state", "constant", "step", "seed", "sample_count", "input", "loss", "output", "out_of_range", "rounds"};
+  constexpr std::array kNames = {"state", "constant", "step",   "seed",         "sample_count",
+                                 "input", "loss",     "output", "out_of_range", "rounds"};
   return kNames.at(static_cast<size_t>(role));
 }
 

@@ -20,14 +20,54 @@ struct ArrayType {
 
 enum class Opcode {
   // Element by element.
-  Add, Subtract, Multiply, Divide, Remainder, Maximum, Minimum, And, Or, Xor, ShiftRight,
-  Negate, Abs, Sign, Sqrt, Exp, Expm1, Log, Log1p, Logistic, Tanh,
-  Equal, NotEqual, Less, LessEqual, Select, Convert,
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  Remainder,
+  Maximum,
+  Minimum,
+  And,
+  Or,
+  Xor,
+  ShiftRight,
+  Negate,
+  Abs,
+  Sign,
+  Sqrt,
+  Exp,
+  Expm1,
+  Log,
+  Log1p,
+  Logistic,
+  Tanh,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Select,
+  Convert,
   // Making and moving elements.
-  Constant, Iota, Broadcast, Reshape, Transpose, Slice, Concatenate, DynamicSlice, DynamicUpdateSlice, Gather, Scatter,
+  Constant,
+  Iota,
+  Broadcast,
+  Reshape,
+  Transpose,
+  Slice,
+  Concatenate,
+  DynamicSlice,
+  DynamicUpdateSlice,
+  Gather,
+  Scatter,
   // Combining them.
-  Reduce, CumulativeSum, Dot, Sort,
-  While, AllReduce, AllGather, AllToAll,
+  Reduce,
+  CumulativeSum,
+  Dot,
+  Sort,
+  While,
+  AllReduce,
+  AllGather,
+  AllToAll,
 };
 
 inline bool is_elementwise(Opcode opcode) { return opcode <= Opcode::Convert; }
@@ -83,8 +123,8 @@ struct Collective {
 
 }  // namespace details
 
-using Details = std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter, details::Dot,
-                             details::Sort, details::Loop, details::Collective>;
+using Details = std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter,
+                             details::Dot, details::Sort, details::Loop, details::Collective>;
 
 struct Instruction;
 
@@ -117,9 +157,9 @@ enum class Role {
   SampleCount,  ///< The real samples in the global batch.
   Input,        ///< The model's inputs of one dtype, side by side: [samples, columns].
   Loss,
-  Output,       ///< `Model::outputs[index]`.
-  OutOfRange,   ///< The entries that this device found out of range.
-  Rounds,       ///< For each group, the rounds of its lookups and of its update.
+  Output,      ///< `Model::outputs[index]`.
+  OutOfRange,  ///< The entries that this device found out of range.
+  Rounds,      ///< For each group, the rounds of its lookups and of its update.
 };
 
 std::string_view to_string(Role role);

@@ -25,7 +25,8 @@ std::vector<Sizes> Mesh::groups(const Sizes& some_axes) const {
   Sizes others = all_axes();
   for (const int64_t axis : some_axes) std::erase(others, axis);
   std::vector<Sizes> result(size(others), Sizes(size(some_axes)));
-  for (int64_t device = 0; device < devices(); ++device) result[part_of(device, others)][part_of(device, some_axes)] = device;
+  for (int64_t device = 0; device < devices(); ++device)
+    result[part_of(device, others)][part_of(device, some_axes)] = device;
   return result;
 }
 
@@ -70,7 +71,8 @@ NodeSharding shard_node(const Graph& graph, const Node& node, const Strategy& st
 
 std::vector<ReshardStep> plan_reshard(const Sharding& from, const Sharding& to) {
   Sizes finished = from.pending;
-  for (const int64_t axis : to.pending) ensure(std::erase(finished, axis) == 1, "a finished sum cannot be made pending");
+  for (const int64_t axis : to.pending)
+    ensure(std::erase(finished, axis) == 1, "a finished sum cannot be made pending");
   std::vector<ReshardStep> steps;
   std::vector<ReshardStep> slices;
   if (!finished.empty()) steps.push_back({ReshardStep::Kind::AllReduce, finished});

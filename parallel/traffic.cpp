@@ -27,7 +27,8 @@ std::vector<Demand> demands(const Model& model, int64_t samples) {
     while (model.graph[source].op == Op::Reshape) source = model.graph[source].inputs[0];
     const TensorType& ids = model.graph[source].type;
     const auto length = static_cast<double>(ids.rank() > 1 ? ids.dims.back().size : 1);
-    const double entries = static_cast<double>(samples) * static_cast<double>(model.graph[node.inputs[1]].type.sample_elements());
+    const double entries =
+        static_cast<double>(samples) * static_cast<double>(model.graph[node.inputs[1]].type.sample_elements());
     Demand& demand = result[node.get<attributes::Lookup>().table];
     demand.most += entries;
     demand.expected += entries * stats[source].mean_length.value_or(length) / length;
@@ -41,14 +42,19 @@ void choose_chunk(const Cluster& cluster, const Group& group, double most_rows, 
   const Chip& chip = cluster.chip;
   const auto devices = static_cast<double>(cluster.devices());
   const double busiest = *std::max_element(traffic.rows_per_owner.begin(), traffic.rows_per_owner.end());
-  const auto row_bytes = static_cast<double>(4 * round_up(group.width * (group.row_cells > 1 ? group.row_cells + 1 : 1), chip.lanes));
-  const double row_seconds = 4 * (chip.gather_row_seconds + chip.scatter_row_seconds) + chip.sort_key_seconds + 2 * row_bytes / chip.link_bandwidth;
-  const double balanced = std::sqrt(2 * busiest * kCollectivesPerRound * chip.collective_seconds / (devices * row_seconds));
-  const double largest = std::max(1.0, std::min(most_rows, std::floor(static_cast<double>(chip.round_bytes) / (devices * row_bytes))));
+  const auto row_bytes =
+      static_cast<double>(4 * round_up(group.width * (group.row_cells > 1 ? group.row_cells + 1 : 1), chip.lanes));
+  const double row_seconds = 4 * (chip.gather_row_seconds + chip.scatter_row_seconds) + chip.sort_key_seconds +
+                             2 * row_bytes / chip.link_bandwidth;
+  const double balanced =
+      std::sqrt(2 * busiest * kCollectivesPerRound * chip.collective_seconds / (devices * row_seconds));
+  const double largest =
+      std::max(1.0, std::min(most_rows, std::floor(static_cast<double>(chip.round_bytes) / (devices * row_bytes))));
 
   // Senders stop together, at the first of them to fill its chunk, so the others fall short by about 2√chunk.
   const auto moved = [](double chunk) { return std::max(chunk - 2 * std::sqrt(chunk), chunk / 2); };
-  const double rounds = std::max({1.0, std::round(busiest / std::max(balanced, 1.0)), std::ceil(busiest / moved(largest))});
+  const double rounds =
+      std::max({1.0, std::round(busiest / std::max(balanced, 1.0)), std::ceil(busiest / moved(largest))});
   const double chunk = std::min(largest, std::ceil(std::pow(1 + std::sqrt(1 + busiest / rounds), 2) / 8) * 8);
   traffic.chunk = static_cast<int64_t>(chunk);
   traffic.rounds = chunk >= most_rows ? 1 : static_cast<int64_t>(rounds);
@@ -83,7 +89,8 @@ std::vector<GroupTraffic> predict_traffic(const Model& model, const Plan& plan, 
     for (const int64_t t : group.tables) {
       const Placement& placement = plan.tables[t];
       const int64_t rows = model.tables[t].rows();
-      const double per_cell = expected_distinct(demand[t].expected, rows, demand[t].zipf) / static_cast<double>(placement.row_parts);
+      const double per_cell =
+          expected_distinct(demand[t].expected, rows, demand[t].zipf) / static_cast<double>(placement.row_parts);
       for (int64_t cell = 0; cell < placement.cells(); ++cell) {
         const int64_t owner = placement.device_of(cell, devices);
         traffic.rows_per_owner[owner] += per_cell;

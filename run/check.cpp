@@ -12,7 +12,8 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
   CheckResult result{.ok = true, .capacity_bytes = cluster.memory_bytes()};
   std::optional<Client> client;
   if (backend.kind == Backend::Kind::Tpu) {
-    if (cluster.chip.topology.empty()) bad_input("--backend", "{} is not a TPU slice; compile the model for one, such as v5e:2x4", cluster.name());
+    if (cluster.chip.topology.empty())
+      bad_input("--backend", "{} is not a TPU slice; compile the model for one, such as v5e:2x4", cluster.name());
     result.compiler = "Google's TPU compiler for " + cluster.name();
   } else {
     client.emplace(backend, cluster.devices());
@@ -24,12 +25,14 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
       const std::string& text = compilation.stablehlo.at(program.name);
-      const CompiledMemory memory = client ? client->memory_of(client->compile(text)) : compile_for_tpu(backend, cluster, text);
+      const CompiledMemory memory =
+          client ? client->memory_of(client->compile(text)) : compile_for_tpu(backend, cluster, text);
       program.compiler_bytes = memory.total();
       program.aliased_bytes = memory.aliased;
       program.temporary_bytes = memory.temporaries;
       if (memory.total() > result.capacity_bytes) {
-        program.failure = fmt::format("it needs {}, and a device has {}", format_bytes(memory.total()), format_bytes(result.capacity_bytes));
+        program.failure = fmt::format("it needs {}, and a device has {}", format_bytes(memory.total()),
+                                      format_bytes(result.capacity_bytes));
       }
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::Backend) throw;

@@ -25,13 +25,17 @@ void check_output_file(const Path& path, const std::vector<Path>& inputs) {
   }
   for (const Path& input : inputs) {
     std::error_code ignored;
-    if (std::filesystem::equivalent(path, input, ignored)) bad_input(path.string(), "it is also read by this run, and would be lost; choose another name");
+    if (std::filesystem::equivalent(path, input, ignored))
+      bad_input(path.string(), "it is also read by this run, and would be lost; choose another name");
   }
   check_writable(path);
 }
 
-void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data, const Batch& batch, int64_t first, int64_t count) {
-  const std::string way_out = fmt::format("this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding", counted(count, "id"));
+void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data, const Batch& batch,
+                         int64_t first, int64_t count) {
+  const std::string way_out = fmt::format(
+      "this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding",
+      counted(count, "id"));
   Names computed;
   for (const NodeId id : nodes) {
     const Node& node = model.graph[id];
@@ -45,19 +49,26 @@ void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, c
     for (int64_t sample = 0; inputs[0] && sample < batch.samples; ++sample) {
       for (int64_t column = 0; column < batch.width(*inputs[0]); ++column) {
         const auto value = [&](size_t operand) { return batch.get(*inputs[operand], sample, column); };
-        const auto within = [&](size_t operand, int64_t limit) { return value(operand) >= 0 && value(operand) < static_cast<double>(limit); };
-        const auto place = [&](size_t operand) { return fmt::format("{}, position {}", data.place(*inputs[operand], first + sample), column); };
+        const auto within = [&](size_t operand, int64_t limit) {
+          return value(operand) >= 0 && value(operand) < static_cast<double>(limit);
+        };
+        const auto place = [&](size_t operand) {
+          return fmt::format("{}, position {}", data.place(*inputs[operand], first + sample), column);
+        };
         if (value(0) == -1 || (inputs[1] && value(1) == 0)) continue;
         if (!within(0, table.rows())) {
-          bad_input(place(0), "the id {:.0f} is out of range: the table {} has {} rows, and padding is -1; {}", value(0), quote(table.name), table.rows(), way_out);
+          bad_input(place(0), "the id {:.0f} is out of range: the table {} has {} rows, and padding is -1; {}",
+                    value(0), quote(table.name), table.rows(), way_out);
         }
         if (inputs[2] && !within(2, lookup.places)) {
-          bad_input(place(2), "the field id {:.0f} is out of range: {} has {}; {}", value(2), quote(node.scope), counted(lookup.places, "field"), way_out);
+          bad_input(place(2), "the field id {:.0f} is out of range: {} has {}; {}", value(2), quote(node.scope),
+                    counted(lookup.places, "field"), way_out);
         }
       }
     }
   }
-  bad_input(fmt::format("samples {} to {}", first, first + batch.samples - 1), "the ids that the model computes for {} go out of range: {}", list_words(computed), way_out);
+  bad_input(fmt::format("samples {} to {}", first, first + batch.samples - 1),
+            "the ids that the model computes for {} go out of range: {}", list_words(computed), way_out);
 }
 
 }  // namespace shardwright

@@ -20,6 +20,7 @@ std::string describe_devices(const Backend& backend, int64_t devices);
 void check_output_file(const Path& path, const std::vector<Path>& inputs);
 
 /// The devices counted `count` entries out of range in `batch`, which starts at sample `first`. This names the first.
-[[noreturn]] void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data, const Batch& batch, int64_t first, int64_t count);
+[[noreturn]] void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data,
+                                      const Batch& batch, int64_t first, int64_t count);
 
 }  // namespace shardwright

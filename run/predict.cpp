@@ -14,9 +14,11 @@ std::vector<SafetensorsWriter::Entry> output_arrays(const Model& model, int64_t 
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Output& output : model.outputs) {
     const TensorType& type = model.graph[output.node].type;
-    const auto batch_axes = std::count_if(type.dims.begin(), type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
+    const auto batch_axes =
+        std::count_if(type.dims.begin(), type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
     if (!type.has_batch_first() || batch_axes > 1) {
-      bad_input("", "the output {} has the shape {}, which is not a row for each sample; choose others with --outputs", quote(output.name), to_string(type.dims));
+      bad_input("", "the output {} has the shape {}, which is not a row for each sample; choose others with --outputs",
+                quote(output.name), to_string(type.dims));
     }
     Sizes shape = type.shape();
     shape[0] = samples * type.dims[0].per_sample;
@@ -45,12 +47,14 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
     data.read(first, batch);
     const Prediction prediction = session.predict(batch);
     if (prediction.counters.out_of_range > 0 && !options.allow_out_of_range) {
-      refuse_out_of_range(model, model.graph.needed_for(model.output_nodes()), data, batch, first, prediction.counters.out_of_range);
+      refuse_out_of_range(model, model.graph.needed_for(model.output_nodes()), data, batch, first,
+                          prediction.counters.out_of_range);
     }
     result.out_of_range += prediction.counters.out_of_range;
     for (size_t i = 0; i < model.outputs.size(); ++i) {
       const int64_t sample_bytes = std::ssize(prediction.outputs[i]) / batch.rows();
-      std::memcpy(writer.data(model.outputs[i].name) + first * sample_bytes, prediction.outputs[i].data(), batch.samples * sample_bytes);
+      std::memcpy(writer.data(model.outputs[i].name) + first * sample_bytes, prediction.outputs[i].data(),
+                  batch.samples * sample_bytes);
     }
   }
   writer.commit();
@@ -65,7 +69,8 @@ PredictResult predict(const Compiled& compiled, const PredictOptions& options) {
   const Compilation& compilation = compiled.internals();
   if (options.outputs.empty()) return predict_outputs(compilation, options);
   Model model = load_model(compilation.model.text, "model.json", {.mode = Mode::Predict, .outputs = options.outputs});
-  return predict_outputs(compile_placed(std::move(model), compilation.plan().cluster, compilation.plan().tables), options);
+  return predict_outputs(compile_placed(std::move(model), compilation.plan().cluster, compilation.plan().tables),
+                         options);
 }
 
 }  // namespace shardwright

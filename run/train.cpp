@@ -17,7 +17,8 @@ int64_t count_steps(const TrainOptions& options, int64_t batches) {
   if (options.steps && options.epochs) bad_input("--steps", "it cannot be combined with --epochs; give one of them");
   const int64_t asked = options.steps.value_or(options.epochs.value_or(1));
   const int64_t steps = options.steps ? asked : product({std::max<int64_t>(asked, 0), batches});
-  if (asked < 0 || steps > kInt32Max) bad_input(options.steps ? "--steps" : "--epochs", "it is {}; ask for 0 to {} steps", asked, kInt32Max);
+  if (asked < 0 || steps > kInt32Max)
+    bad_input(options.steps ? "--steps" : "--epochs", "it is {}; ask for 0 to {} steps", asked, kInt32Max);
   return options.data.empty() && !options.steps && !options.epochs ? kDefaultRandomSteps : steps;
 }
 
@@ -33,7 +34,10 @@ TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   const Compilation& compilation = compiled.internals();
   const Model& model = compilation.model;
   if (!model.loss) {
-    bad_input("", "{} only predicts: it has no \"loss\", or was compiled with --mode predict; give it a loss, and compile it for training", quote(model.name));
+    bad_input("",
+              "{} only predicts: it has no \"loss\", or was compiled with --mode predict; give it a loss, and compile "
+              "it for training",
+              quote(model.name));
   }
   Batch batch(model, compilation.partitioned.program("train").program);
   std::optional<Dataset> data;
@@ -54,7 +58,9 @@ TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   } else {
     session.initialize();
   }
-  if (steps > 0 && !data) tell(options.on_message, fmt::format("No data was given, so training repeats {} seeded random batches.", kRandomBatches));
+  if (steps > 0 && !data)
+    tell(options.on_message,
+         fmt::format("No data was given, so training repeats {} seeded random batches.", kRandomBatches));
 
   TrainResult result{.ran_on = describe_devices(backend, compilation.devices())};
   std::vector<double> seconds;
@@ -70,8 +76,10 @@ TrainResult train(const Compiled& compiled, const TrainOptions& options) {
       refuse_out_of_range(model, model.forward_nodes(), *data, batch, first, counters.out_of_range);
     }
     if (!std::isfinite(loss)) {
-      fail(ErrorKind::Diverged, fmt::format("step {}", step + 1), "the loss is {}, so training stopped and nothing was saved; lower the learning rate, or look for NaN and "
-           "infinite values in samples {} to {}", std::isnan(loss) ? "NaN" : "infinite", first, first + batch.samples - 1);
+      fail(ErrorKind::Diverged, fmt::format("step {}", step + 1),
+           "the loss is {}, so training stopped and nothing was saved; lower the learning rate, or look for NaN and "
+           "infinite values in samples {} to {}",
+           std::isnan(loss) ? "NaN" : "infinite", first, first + batch.samples - 1);
     }
     result.losses.push_back(loss);
     result.samples += batch.samples;

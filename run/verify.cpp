@@ -32,7 +32,8 @@ std::optional<int64_t> cut_rows(const Compilation& compilation) {
   }
   const auto elements = [&](int64_t rows) {
     double total = 0;
-    for (const Table& table : compilation.model.tables) total += static_cast<double>(std::min(rows, table.rows()) * table.width());
+    for (const Table& table : compilation.model.tables)
+      total += static_cast<double>(std::min(rows, table.rows()) * table.width());
     return total;
   };
   int64_t rows = most;
@@ -47,7 +48,8 @@ std::optional<int64_t> cut_batch(const Compilation& compilation) {
   for (size_t i = 0; i < graph.size(); ++i) {
     const Node& node = graph[static_cast<NodeId>(i)];
     const auto size = [&](size_t input) { return static_cast<double>(graph[node.inputs[input]].type.elements()); };
-    if (std::none_of(node.type.dims.begin(), node.type.dims.end(), [](const Dim& dim) { return dim.is_batch(); })) continue;
+    if (std::none_of(node.type.dims.begin(), node.type.dims.end(), [](const Dim& dim) { return dim.is_batch(); }))
+      continue;
     elements += static_cast<double>(node.type.elements());
     if (node.op == Op::Lookup) elements += 2 * size(1) * static_cast<double>(node.type.dims.back().size);
     if (node.op == Op::Einsum) multiplications += 1.5 * size(0) * static_cast<double>(node.type.dims.back().size);
@@ -62,15 +64,21 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   double dense = 0;
   for (const Parameter& parameter : compilation.model.dense) dense += static_cast<double>(product(parameter.shape));
   if (dense > kMostDenseElements) {
-    bad_input("", "the dense layers have {:.0f} million weights, and the reference evaluator's limit is {:.0f} million; verify the model with narrower layers",
+    bad_input("",
+              "the dense layers have {:.0f} million weights, and the reference evaluator's limit is {:.0f} million; "
+              "verify the model with narrower layers",
               dense / 1e6, kMostDenseElements / 1e6);
   }
   result.rows_cut_to = cut_rows(compilation);
   result.batch_cut_to = cut_batch(compilation);
   if (!result.rows_cut_to && !result.batch_cut_to) return std::nullopt;
-  const LoadOptions smaller{.batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
-  const std::string source = result.batch_cut_to ? fmt::format("model.json, with the batch cut to {} for verify", *result.batch_cut_to) : "model.json";
-  return compile_placed(load_model(compilation.model.text, source, smaller), compilation.plan().cluster, compilation.plan().tables);
+  const LoadOptions smaller{
+      .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
+  const std::string source = result.batch_cut_to
+                                 ? fmt::format("model.json, with the batch cut to {} for verify", *result.batch_cut_to)
+                                 : "model.json";
+  return compile_placed(load_model(compilation.model.text, source, smaller), compilation.plan().cluster,
+                        compilation.plan().tables);
 }
 
 /// Full batches alternate with partial ones.
@@ -82,7 +90,8 @@ void fill(const Model& model, int64_t number, Batch& batch) {
 }  // namespace
 
 VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
-  if (options.steps < 1 || options.steps > kMostSteps) bad_input("--steps", "it is {}; choose from 1 to {}", options.steps, kMostSteps);
+  if (options.steps < 1 || options.steps > kMostSteps)
+    bad_input("--steps", "it is {}; choose from 1 to {}", options.steps, kMostSteps);
   const Backend backend = find_backend(options.backend, compiled.internals().plan().cluster);
   VerifyResult result;
   const std::optional<Compilation> smaller = cut_down(compiled.internals(), result);
@@ -95,13 +104,20 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
     for (const PricedProgram& priced : compiled.internals().partitioned.programs) {
       if (print_stablehlo(priced.program) == compiled.internals().stablehlo.at(priced.program.name)) continue;
       result.max_error = INFINITY;
-      result.worst = priced.program.name + ".mlir, which has been changed since it was compiled; compile the model again";
+      result.worst =
+          priced.program.name + ".mlir, which has been changed since it was compiled; compile the model again";
       return result;
     }
     Names cuts;
-    if (result.rows_cut_to) cuts.push_back(fmt::format("its tables cut down to at most {}", counted(*result.rows_cut_to, "row")));
-    if (result.batch_cut_to) cuts.push_back(fmt::format("its batch cut down to {}", format_count(*result.batch_cut_to)));
-    tell(options.on_message, fmt::format("The model is too large for the reference evaluator, so it is verified with {}, under the same placements.", list_words(cuts, "and")));
+    if (result.rows_cut_to)
+      cuts.push_back(fmt::format("its tables cut down to at most {}", counted(*result.rows_cut_to, "row")));
+    if (result.batch_cut_to)
+      cuts.push_back(fmt::format("its batch cut down to {}", format_count(*result.batch_cut_to)));
+    tell(
+        options.on_message,
+        fmt::format(
+            "The model is too large for the reference evaluator, so it is verified with {}, under the same placements.",
+            list_words(cuts, "and")));
   }
 
   Session session(compilation, backend);
@@ -120,7 +136,9 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
     const StepComparison step = verifier.check_step(batch);
     if (step.difference.error > result.tolerance && step.on_a_kink && set_aside < options.steps) {
       ++set_aside;
-      tell(options.on_message, "A step differed where a relu was within rounding of 0, or a maximum of a tie, so it was set aside for another batch.");
+      tell(options.on_message,
+           "A step differed where a relu was within rounding of 0, or a maximum of a tie, so it was set aside for "
+           "another batch.");
       continue;
     }
     worst.merge(step.difference);

@@ -23,7 +23,8 @@ bool is_file(const Path& path) {
 std::vector<Path> matching(const std::string& pattern) {
   glob_t found{};
   std::vector<Path> paths;
-  if (glob(pattern.c_str(), GLOB_TILDE, nullptr, &found) == 0) paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  if (glob(pattern.c_str(), GLOB_TILDE, nullptr, &found) == 0)
+    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   globfree(&found);
   return paths;
 }
@@ -31,12 +32,15 @@ std::vector<Path> matching(const std::string& pattern) {
 /// Where `variable` says, or else where the build was told, or else where pip puts `in_wheel`.
 std::optional<Path> find_plugin(const char* variable, const Path& from_build, const std::string& in_wheel) {
   if (const auto chosen = environment(variable)) {
-    if (!is_file(*chosen)) fail(ErrorKind::MissingBackend, variable, "it names {}, which is not a file; correct it or unset it", quote(*chosen));
+    if (!is_file(*chosen))
+      fail(ErrorKind::MissingBackend, variable, "it names {}, which is not a file; correct it or unset it",
+           quote(*chosen));
     return *chosen;
   }
   if (is_file(from_build)) return from_build;
   for (const auto& prefix : {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX"), {"~/.local"}, {"/usr/local"}}) {
-    const std::vector<Path> found = prefix ? matching(*prefix + "/lib/python3*/*-packages/" + in_wheel) : std::vector<Path>{};
+    const std::vector<Path> found =
+        prefix ? matching(*prefix + "/lib/python3*/*-packages/" + in_wheel) : std::vector<Path>{};
     if (!found.empty()) return found.back();
   }
   return std::nullopt;
@@ -44,7 +48,8 @@ std::optional<Path> find_plugin(const char* variable, const Path& from_build, co
 
 bool has_tpu() {
   // Google's PCI vendor id is also that of its virtual network cards, so the device id must be a TPU's: v3 to 7x.
-  constexpr std::array<std::string_view, 7> kTpus = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"};
+  constexpr std::array<std::string_view, 7> kTpus = {"0x0027", "0x0056", "0x005e", "0x0062",
+                                                     "0x0063", "0x006f", "0x0076"};
   const auto word = [](const Path& path) {
     std::string text;
     std::ifstream(path) >> text;
@@ -52,7 +57,8 @@ bool has_tpu() {
   };
   const std::vector<Path> devices = matching("/sys/bus/pci/devices/*");
   return std::any_of(devices.begin(), devices.end(), [&](const Path& device) {
-    return word(device / "vendor") == "0x1ae0" && std::find(kTpus.begin(), kTpus.end(), word(device / "device")) != kTpus.end();
+    return word(device / "vendor") == "0x1ae0" &&
+           std::find(kTpus.begin(), kTpus.end(), word(device / "device")) != kTpus.end();
   });
 }
 
@@ -61,33 +67,46 @@ bool has_tpu() {
 Backend find_backend(const std::string& choice, const Cluster& cluster) {
   const std::string name = choice.empty() ? cluster.chip.backend : choice;
   if (name.empty()) {
-    fail(ErrorKind::MissingBackend, "", "{} has no built-in back end; give its PJRT plugin with --backend PATH, or use --backend cpu, "
-         "which runs the same programs on CPU devices", cluster.name());
+    fail(ErrorKind::MissingBackend, "",
+         "{} has no built-in back end; give its PJRT plugin with --backend PATH, or use --backend cpu, "
+         "which runs the same programs on CPU devices",
+         cluster.name());
   }
   if (lower_case(name) == "cpu") {
-    const auto plugin = find_plugin("SHARDWRIGHT_CPU_PLUGIN", SHARDWRIGHT_CPU_PLUGIN, "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so");
+    const auto plugin =
+        find_plugin("SHARDWRIGHT_CPU_PLUGIN", SHARDWRIGHT_CPU_PLUGIN, "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so");
     if (!plugin) {
-      fail(ErrorKind::MissingBackend, "", "XLA's CPU plugin is not at {}; run make again, or set SHARDWRIGHT_CPU_PLUGIN to the xla_cpu_pjrt.so "
-           "of the xla-cpu-pjrt wheel", SHARDWRIGHT_CPU_PLUGIN);
+      fail(ErrorKind::MissingBackend, "",
+           "XLA's CPU plugin is not at {}; run make again, or set SHARDWRIGHT_CPU_PLUGIN to the xla_cpu_pjrt.so "
+           "of the xla-cpu-pjrt wheel",
+           SHARDWRIGHT_CPU_PLUGIN);
     }
     return {Backend::Kind::Cpu, *plugin};
   }
   if (lower_case(name) == "tpu") {
     const auto plugin = find_plugin("TPU_LIBRARY_PATH", SHARDWRIGHT_LIBTPU, "libtpu/libtpu.so");
     if (!plugin) {
-      fail(ErrorKind::MissingBackend, "", "libtpu was not found; run make libtpu or set TPU_LIBRARY_PATH, or use --backend cpu, which runs the same programs on CPU devices");
+      fail(ErrorKind::MissingBackend, "",
+           "libtpu was not found; run make libtpu or set TPU_LIBRARY_PATH, or use --backend cpu, which runs the same "
+           "programs on CPU devices");
     }
     return {Backend::Kind::Tpu, *plugin};
   }
-  if (!is_file(name)) fail(ErrorKind::MissingBackend, "--backend", "there is no file {}; choose cpu, tpu or the path of a PJRT plugin", quote(name));
+  if (!is_file(name))
+    fail(ErrorKind::MissingBackend, "--backend", "there is no file {}; choose cpu, tpu or the path of a PJRT plugin",
+         quote(name));
   const Path plugin = std::filesystem::canonical(name);
-  const auto is_named = [&](std::string_view part) { return (plugin.filename().string() + Path(name).filename().string()).find(part) != std::string::npos; };
-  return {is_named("libtpu") ? Backend::Kind::Tpu : (is_named("xla_cpu") ? Backend::Kind::Cpu : Backend::Kind::Other), plugin};
+  const auto is_named = [&](std::string_view part) {
+    return (plugin.filename().string() + Path(name).filename().string()).find(part) != std::string::npos;
+  };
+  return {is_named("libtpu") ? Backend::Kind::Tpu : (is_named("xla_cpu") ? Backend::Kind::Cpu : Backend::Kind::Other),
+          plugin};
 }
 
 void require_hardware(const Backend& backend) {
   if (backend.kind == Backend::Kind::Tpu && !has_tpu()) {
-    fail(ErrorKind::MissingBackend, "", "this machine has no TPU; use --backend cpu, which runs the same programs on CPU devices");
+    fail(ErrorKind::MissingBackend, "",
+         "this machine has no TPU; use --backend cpu, which runs the same programs on CPU devices");
   }
 }
 

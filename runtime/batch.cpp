@@ -37,7 +37,8 @@ void Batch::set(int64_t input, int64_t sample, int64_t column, double value) {
 }
 
 const void* Batch::device_rows(DType dtype, int64_t device) const {
-  const auto buffer = std::find_if(buffers_.begin(), buffers_.end(), [&](const Packed& packed) { return packed.dtype == dtype; });
+  const auto buffer =
+      std::find_if(buffers_.begin(), buffers_.end(), [&](const Packed& packed) { return packed.dtype == dtype; });
   return buffer->bytes.data() + device * (rows_ / devices_) * buffer->row_bytes;
 }
 

@@ -11,14 +11,15 @@ namespace {
 constexpr int64_t kMostCpuDevices = 1024;
 
 /// For deleters, which have nobody to report a failure to.
-#define SHARDWRIGHT_PJRT_DELETER(plugin, Type, member)                                                    \
-  [api = &(plugin).api()](PJRT_##Type* handle) {                                                          \
+#define SHARDWRIGHT_PJRT_DELETER(plugin, Type, member)                                                        \
+  [api = &(plugin).api()](PJRT_##Type* handle) {                                                              \
     PJRT_##Type##_Destroy_Args args{.struct_size = PJRT_##Type##_Destroy_Args_STRUCT_SIZE, .member = handle}; \
-    api->PJRT_##Type##_Destroy(&args);                                                                    \
+    api->PJRT_##Type##_Destroy(&args);                                                                        \
   }
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
-  constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64, PJRT_Buffer_Type_F32, PJRT_Buffer_Type_U32, PJRT_Buffer_Type_U64};
+  constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64,
+                                 PJRT_Buffer_Type_F32,  PJRT_Buffer_Type_U32, PJRT_Buffer_Type_U64};
   return kTypes.at(static_cast<size_t>(dtype));
 }
 
@@ -30,7 +31,9 @@ std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable
 const Backend& usable(const Backend& backend, int64_t devices) {
   require_hardware(backend);
   if (backend.kind == Backend::Kind::Cpu && devices > kMostCpuDevices) {
-    fail(ErrorKind::MissingBackend, "", "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices, kMostCpuDevices);
+    fail(ErrorKind::MissingBackend, "",
+         "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices,
+         kMostCpuDevices);
   }
   return backend;
 }
@@ -39,10 +42,15 @@ const Backend& usable(const Backend& backend, int64_t devices) {
 
 Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend, devices)) {
   constexpr std::string_view kCount = "cpu_device_count";
-  const PJRT_NamedValue count{.struct_size = PJRT_NamedValue_STRUCT_SIZE, .name = kCount.data(), .name_size = kCount.size(),
-                              .type = PJRT_NamedValue_kInt64, .int64_value = devices, .value_size = 1};
+  const PJRT_NamedValue count{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                              .name = kCount.data(),
+                              .name_size = kCount.size(),
+                              .type = PJRT_NamedValue_kInt64,
+                              .int64_value = devices,
+                              .value_size = 1};
   const auto create = [&](size_t options) {
-    client_.reset(SHARDWRIGHT_PJRT(plugin_, Client_Create, .create_options = &count, .num_options = options).client, SHARDWRIGHT_PJRT_DELETER(plugin_, Client, client));
+    client_.reset(SHARDWRIGHT_PJRT(plugin_, Client_Create, .create_options = &count, .num_options = options).client,
+                  SHARDWRIGHT_PJRT_DELETER(plugin_, Client, client));
   };
   create(backend.kind == Backend::Kind::Cpu ? 1 : 0);
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
@@ -55,7 +63,8 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
 
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
-    fail(ErrorKind::MissingBackend, backend.plugin.string(), "it has {}, and the plan is for {}; compile for that many, or use --backend cpu",
+    fail(ErrorKind::MissingBackend, backend.plugin.string(),
+         "it has {}, and the plan is for {}; compile for that many, or use --backend cpu",
          counted(found.num_addressable_devices, "device"), devices);
   }
   devices_.assign(found.addressable_devices, found.addressable_devices + devices);
@@ -65,16 +74,19 @@ Executable Client::compile(const std::string& stablehlo) const {
   // The assignment makes partition p run on `devices_[p]`.
   Sizes ids;
   for (PJRT_Device* device : devices_) {
-    PJRT_DeviceDescription* description = SHARDWRIGHT_PJRT(plugin_, Device_GetDescription, .device = device).device_description;
+    PJRT_DeviceDescription* description =
+        SHARDWRIGHT_PJRT(plugin_, Device_GetDescription, .device = device).device_description;
     ids.push_back(SHARDWRIGHT_PJRT(plugin_, DeviceDescription_Id, .device_description = description).id);
   }
   const PJRT_Program program = mlir_program(stablehlo);
   const std::string options = compile_options(ids, turned_off_);
-  Executable executable(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program, .compile_options = options.data(),
-                                         .compile_options_size = options.size()).executable,
+  Executable executable(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program,
+                                         .compile_options = options.data(), .compile_options_size = options.size())
+                            .executable,
                         SHARDWRIGHT_PJRT_DELETER(plugin_, LoadedExecutable, executable));
   const auto order = SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_AddressableDevices, .executable = executable.get());
-  ensure(std::equal(devices_.begin(), devices_.end(), order.addressable_devices, order.addressable_devices + order.num_addressable_devices),
+  ensure(std::equal(devices_.begin(), devices_.end(), order.addressable_devices,
+                    order.addressable_devices + order.num_addressable_devices),
          "the back end did not keep the order of devices");
   return executable;
 }
@@ -86,9 +98,10 @@ CompiledMemory Client::memory_of(const Executable& executable) const {
 Buffer Client::own(PJRT_Buffer* buffer) const { return {buffer, SHARDWRIGHT_PJRT_DELETER(plugin_, Buffer, buffer)}; }
 
 Buffer Client::upload(const void* data, const ArrayType& type, int64_t device) const {
-  const auto made = SHARDWRIGHT_PJRT(plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data, .type = buffer_type(type.dtype),
-                                     .dims = type.shape.data(), .num_dims = type.shape.size(),
-                                     .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall, .device = devices_[device]);
+  const auto made = SHARDWRIGHT_PJRT(
+      plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data, .type = buffer_type(type.dtype),
+      .dims = type.shape.data(), .num_dims = type.shape.size(),
+      .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall, .device = devices_[device]);
   Buffer buffer = own(made.buffer);
   plugin_.await(made.done_with_host_buffer);
   return buffer;
@@ -99,14 +112,22 @@ void Client::download(const Buffer& buffer, const ArrayType& type, void* data) c
   Sizes minor_to_major = first_integers(std::ssize(type.shape));
   std::reverse(minor_to_major.begin(), minor_to_major.end());
   PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
-                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE, .minor_to_major = minor_to_major.data(), .minor_to_major_size = minor_to_major.size()},
+                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                                            .minor_to_major = minor_to_major.data(),
+                                            .minor_to_major_size = minor_to_major.size()},
                                   .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
   const auto bytes = static_cast<size_t>(type.elements() * byte_width(type.dtype));
-  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = buffer.get(), .host_layout = &layout, .dst = data, .dst_size = bytes).event);
+  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = buffer.get(), .host_layout = &layout, .dst = data,
+                                 .dst_size = bytes)
+                    .event);
 }
 
-std::vector<Buffers> Client::execute(const Executable& executable, const std::vector<Buffers>& arguments, size_t result_count) const {
-  if (const size_t count = SHARDWRIGHT_PJRT(plugin_, Executable_NumOutputs, .executable = unloaded(plugin_, executable).get()).num_outputs; count != result_count) {
+std::vector<Buffers> Client::execute(const Executable& executable, const std::vector<Buffers>& arguments,
+                                     size_t result_count) const {
+  if (const size_t count =
+          SHARDWRIGHT_PJRT(plugin_, Executable_NumOutputs, .executable = unloaded(plugin_, executable).get())
+              .num_outputs;
+      count != result_count) {
     bad_input("", "a program has {} results, and its manifest lists {}; compile the model again", count, result_count);
   }
   const size_t devices = devices_.size();
@@ -121,8 +142,9 @@ std::vector<Buffers> Client::execute(const Executable& executable, const std::ve
   }
   std::vector<PJRT_Event*> finished(devices);
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
-  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options, .argument_lists = input_lists.data(),
-                   .num_devices = devices, .num_args = arguments.size(), .output_lists = output_lists.data(), .device_complete_events = finished.data());
+  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
+                   .argument_lists = input_lists.data(), .num_devices = devices, .num_args = arguments.size(),
+                   .output_lists = output_lists.data(), .device_complete_events = finished.data());
 
   std::vector<Buffers> results(result_count);
   for (size_t i = 0; i < outputs.size(); ++i) results[i % result_count].push_back(own(outputs[i]));

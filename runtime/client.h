@@ -29,7 +29,8 @@ class Client {
   void download(const Buffer& buffer, const ArrayType& type, void* data) const;
 
   /// Returns when every device has finished. Arguments that the program updates in place are used up.
-  std::vector<Buffers> execute(const Executable& executable, const std::vector<Buffers>& arguments, size_t result_count) const;
+  std::vector<Buffers> execute(const Executable& executable, const std::vector<Buffers>& arguments,
+                               size_t result_count) const;
 
  private:
   Buffer own(PJRT_Buffer* buffer) const;

@@ -16,15 +16,16 @@ constexpr int64_t kOutOfRange = -2;
 int64_t count_samples(const StoredArray& array, const Sizes& wanted) {
   const auto squeezed = [](Sizes shape) { return shape == Sizes{1} ? Sizes{} : shape; };
   if (array.shape.empty() || squeezed(Sizes(array.shape.begin() + 1, array.shape.end())) != squeezed(wanted)) {
-    bad_input(array.place, "it has the shape {}, and the model needs [samples{}{}; reshape it, or pad bags with -1", format_shape(array.shape),
-              wanted.empty() ? "" : ", ", format_shape(wanted).substr(1));
+    bad_input(array.place, "it has the shape {}, and the model needs [samples{}{}; reshape it, or pad bags with -1",
+              format_shape(array.shape), wanted.empty() ? "" : ", ", format_shape(wanted).substr(1));
   }
   return array.shape[0];
 }
 
 void check_type(const StoredArray& array, DType dtype) {
   if (array.is_integer() || (array.is_float() && dtype == DType::Float32)) return;
-  bad_input(array.place, "its type is {}, and the model needs {}; save it as {}", array.dtype, to_string(dtype), dtype == DType::Float32 ? "floats" : "integers");
+  bad_input(array.place, "its type is {}, and the model needs {}; save it as {}", array.dtype, to_string(dtype),
+            dtype == DType::Float32 ? "floats" : "integers");
 }
 
 Sizes find_bag_starts(const StoredArray& values, const StoredArray& lengths, int64_t longest) {
@@ -33,12 +34,16 @@ Sizes find_bag_starts(const StoredArray& values, const StoredArray& lengths, int
   for (int64_t bag = 0; bag < product(lengths.shape); ++bag) {
     const int64_t length = lengths.integer(bag).value_or(kInt64Max);
     if (length < 0 || length > longest) {
-      bad_input(lengths.place, "bag {} has the length {}, and the input holds from 0 to {}; shorten the bag, or make the input longer", bag, length, longest);
+      bad_input(lengths.place,
+                "bag {} has the length {}, and the input holds from 0 to {}; shorten the bag, or make the input longer",
+                bag, length, longest);
     }
     starts.push_back(starts.back() + length);
   }
   if (values.shape != Sizes{starts.back()}) {
-    bad_input(values.place, "it has the shape {}, and the lengths add up to {}; save one flat array of that many values", format_shape(values.shape), starts.back());
+    bad_input(values.place,
+              "it has the shape {}, and the lengths add up to {}; save one flat array of that many values",
+              format_shape(values.shape), starts.back());
   }
   return starts;
 }
@@ -47,7 +52,8 @@ Sizes find_bag_starts(const StoredArray& values, const StoredArray& lengths, int
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& files, bool allow_out_of_range)
     : model_(model), uses_(find_input_uses(model)), allow_out_of_range_(allow_out_of_range) {
-  if (inputs.empty()) bad_input("--data", "the model reads none of its inputs, so there are no samples; check its loss and outputs");
+  if (inputs.empty())
+    bad_input("--data", "the model reads none of its inputs, so there are no samples; check its loss and outputs");
   for (const Path& path : files) {
     File file{SafetensorsFile(path), size_, -1, std::vector<Source>(model.inputs.size())};
     for (const int64_t input : inputs) file.sources[input] = open_source(file, input);
@@ -68,11 +74,13 @@ Dataset::Source Dataset::open_source(File& file, int64_t input) const {
     bad_input(file.file.place(), "it has both {} and {}; keep one form", quote(name), quote(name + ".values"));
   }
   if (whole == nullptr && (values == nullptr || lengths == nullptr)) {
-    const std::string missing = values == nullptr && lengths == nullptr ? name : name + (values == nullptr ? ".values" : ".lengths");
+    const std::string missing =
+        values == nullptr && lengths == nullptr ? name : name + (values == nullptr ? ".values" : ".lengths");
     Names present;
     for (const std::string& other : file.file.names()) present.push_back(present.size() < 12 ? quote(other) : "more");
     present.resize(std::min<size_t>(present.size(), 13));
-    bad_input(file.file.place(), "the array {} is missing; add it, or rename one: the file has {}", quote(missing), present.empty() ? "none" : list_words(present, "and"));
+    bad_input(file.file.place(), "the array {} is missing; add it, or rename one: the file has {}", quote(missing),
+              present.empty() ? "none" : list_words(present, "and"));
   }
 
   Source source{whole != nullptr ? *whole : *values, {}};
@@ -83,14 +91,16 @@ Dataset::Source Dataset::open_source(File& file, int64_t input) const {
   const int64_t samples = count_samples(by_sample, shape);
   if (whole == nullptr) source.bag_starts = find_bag_starts(*values, *lengths, longest);
   if (file.samples >= 0 && samples != file.samples) {
-    bad_input(by_sample.place, "it has {}, and the arrays before it have {}; give all the same number", counted(samples, "sample"), format_count(file.samples));
+    bad_input(by_sample.place, "it has {}, and the arrays before it have {}; give all the same number",
+              counted(samples, "sample"), format_count(file.samples));
   }
   file.samples = samples;
   return source;
 }
 
 const Dataset::File& Dataset::file_of(int64_t sample) const {
-  return *std::partition_point(files_.begin(), files_.end(), [&](const File& file) { return file.first_sample + file.samples <= sample; });
+  return *std::partition_point(files_.begin(), files_.end(),
+                               [&](const File& file) { return file.first_sample + file.samples <= sample; });
 }
 
 std::string Dataset::place(int64_t input, int64_t sample) const {

@@ -22,7 +22,8 @@ std::vector<InputUse> find_input_uses(const Model& model) {
     } else if (use.limit) {
       // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
       const bool moves = node.op == Op::Reshape || node.op == Op::Concat || node.op == Op::Cast;
-      for (const NodeId input : node.inputs) bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
+      for (const NodeId input : node.inputs)
+        bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
     }
   }
   std::vector<InputUse> result;

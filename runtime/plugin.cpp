@@ -23,11 +23,15 @@ void prepare_environment(const Backend& backend) {
 const PJRT_Api* open_plugin(const Path& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
-  if (entry == nullptr) fail(ErrorKind::MissingBackend, path.string(), "it is not a PJRT plugin ({}); choose cpu, tpu or a plugin's path", dlerror());
+  if (entry == nullptr)
+    fail(ErrorKind::MissingBackend, path.string(), "it is not a PJRT plugin ({}); choose cpu, tpu or a plugin's path",
+         dlerror());
   const PJRT_Api* api = reinterpret_cast<const PJRT_Api* (*)()>(entry)();
   // The latest entry that is used.
-  if (api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_GetCompiledMemoryStats) || api->pjrt_api_version.major_version != PJRT_API_MAJOR) {
-    fail(ErrorKind::MissingBackend, path.string(), "its PJRT API, {}.{}, is not supported; use a plugin of version {}.{} or near it",
+  if (api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Executable_GetCompiledMemoryStats) ||
+      api->pjrt_api_version.major_version != PJRT_API_MAJOR) {
+    fail(ErrorKind::MissingBackend, path.string(),
+         "its PJRT API, {}.{}, is not supported; use a plugin of version {}.{} or near it",
          api->pjrt_api_version.major_version, api->pjrt_api_version.minor_version, PJRT_API_MAJOR, PJRT_API_MINOR);
   }
   return api;
@@ -40,7 +44,9 @@ std::string varint(std::uint64_t value) {
 }
 
 std::string number_field(int field, int64_t value) { return varint(field << 3) + varint(value); }
-std::string bytes_field(int field, const std::string& bytes) { return varint(field << 3 | 2) + varint(bytes.size()) + bytes; }
+std::string bytes_field(int field, const std::string& bytes) {
+  return varint(field << 3 | 2) + varint(bytes.size()) + bytes;
+}
 
 }  // namespace
 
@@ -67,7 +73,8 @@ void Plugin::check(PJRT_Error* error) const {
   PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Destroy(&destroy);
   // XLA's reports can run to pages. Their first paragraph says what is wrong.
-  fail(ErrorKind::Backend, "", "the back end says: {}", message.substr(0, std::min<size_t>(message.find("\n\n"), 2000)));
+  fail(ErrorKind::Backend, "", "the back end says: {}",
+       message.substr(0, std::min<size_t>(message.find("\n\n"), 2000)));
 }
 
 void Plugin::await(PJRT_Event* event) const {
@@ -79,13 +86,17 @@ void Plugin::await(PJRT_Event* event) const {
 
 CompiledMemory Plugin::memory_of(PJRT_Executable* executable) const {
   const auto stats = SHARDWRIGHT_PJRT(*this, Executable_GetCompiledMemoryStats, .executable = executable);
-  return {stats.argument_size_in_bytes, stats.output_size_in_bytes, stats.alias_size_in_bytes, stats.temp_size_in_bytes};
+  return {stats.argument_size_in_bytes, stats.output_size_in_bytes, stats.alias_size_in_bytes,
+          stats.temp_size_in_bytes};
 }
 
 PJRT_Program mlir_program(const std::string& stablehlo) {
   constexpr std::string_view kFormat = "mlir";
-  return {.struct_size = PJRT_Program_STRUCT_SIZE, .code = const_cast<char*>(stablehlo.data()), .code_size = stablehlo.size(),
-          .format = kFormat.data(), .format_size = kFormat.size()};
+  return {.struct_size = PJRT_Program_STRUCT_SIZE,
+          .code = const_cast<char*>(stablehlo.data()),
+          .code_size = stablehlo.size(),
+          .format = kFormat.data(),
+          .format_size = kFormat.size()};
 }
 
 std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
@@ -98,9 +109,13 @@ std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
   std::string assignment = number_field(ReplicaCount, 1) + number_field(ComputationCount, count);
   for (const int64_t id : device_ids) assignment += bytes_field(ComputationDevices, bytes_field(Ids, varint(id)));
   std::string overrides;
-  for (const std::string& flag : turned_off) overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(BoolSetting, 0)));
-  return overrides + bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) + number_field(Partitions, count) +
-                                       number_field(UseSpmd, count > 1 ? 1 : 0) + number_field(UseShardy, count > 1 ? 1 : 0) + bytes_field(DeviceAssignment, assignment));
+  for (const std::string& flag : turned_off)
+    overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(BoolSetting, 0)));
+  return overrides +
+         bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) +
+                                       number_field(Partitions, count) + number_field(UseSpmd, count > 1 ? 1 : 0) +
+                                       number_field(UseShardy, count > 1 ? 1 : 0) +
+                                       bytes_field(DeviceAssignment, assignment));
 }
 
 }  // namespace shardwright

@@ -13,7 +13,8 @@ namespace shardwright {
 
 /// Calls `PJRT_function` with the members that follow, and returns its arguments, in which the results are.
 #define SHARDWRIGHT_PJRT(plugin, function, ...) \
-  (plugin).call((plugin).api().PJRT_##function, PJRT_##function##_Args{.struct_size = PJRT_##function##_Args_STRUCT_SIZE __VA_OPT__(, ) __VA_ARGS__})
+  (plugin).call((plugin).api().PJRT_##function, \
+                PJRT_##function##_Args{.struct_size = PJRT_##function##_Args_STRUCT_SIZE __VA_OPT__(, ) __VA_ARGS__})
 
 /// What a compiler says that one device needs for a program.
 struct CompiledMemory {

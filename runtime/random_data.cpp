@@ -37,7 +37,8 @@ class Stream {
 double draw_below(Stream& stream, double limit, double zipf) {
   const double u = stream.uniform();
   const double power = 1 - zipf;
-  const double x = std::abs(power) < 1e-9 ? std::pow(limit + 1, u) : std::pow(1 + u * (std::pow(limit + 1, power) - 1), 1 / power);
+  const double x =
+      std::abs(power) < 1e-9 ? std::pow(limit + 1, u) : std::pow(1 + u * (std::pow(limit + 1, power) - 1), 1 / power);
   return std::clamp(std::floor(x) - 1, 0.0, limit - 1);
 }
 
@@ -66,7 +67,8 @@ void fill_randomly(const Model& model, int64_t first_sample, int64_t samples, Ra
     for (const int64_t i : batch.inputs()) {
       const Input& input = model.inputs[i];
       Stream stream(model.seed, stable_hash(input.name), first_sample + sample);
-      for (int64_t column = 0; column < batch.width(i); ++column) batch.set(i, sample, column, draw(stream, input, uses[i], model.graph[input.node].type, ids));
+      for (int64_t column = 0; column < batch.width(i); ++column)
+        batch.set(i, sample, column, draw(stream, input, uses[i], model.graph[input.node].type, ids));
     }
   });
 }

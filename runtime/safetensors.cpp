@@ -26,16 +26,19 @@ T load(const char* data, int64_t index) {
 float half_to_float(std::uint16_t bits) {
   const int exponent = bits >> 10 & 0x1f;
   const int fraction = bits & 0x3ff;
-  float magnitude = std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 0x400), std::max(exponent, 1) - 25);
+  float magnitude =
+      std::ldexp(static_cast<float>(exponent == 0 ? fraction : fraction + 0x400), std::max(exponent, 1) - 25);
   if (exponent == 0x1f) magnitude = fraction == 0 ? INFINITY : NAN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
 std::pair<Kind, int64_t> element_of(const std::string& dtype) {
   static const std::map<std::string, std::pair<Kind, int64_t>> kTypes = {
-      {"BOOL", {Kind::Unsigned, 1}}, {"U8", {Kind::Unsigned, 1}}, {"U16", {Kind::Unsigned, 2}}, {"U32", {Kind::Unsigned, 4}}, {"U64", {Kind::Unsigned, 8}},
-      {"I8", {Kind::Signed, 1}}, {"I16", {Kind::Signed, 2}}, {"I32", {Kind::Signed, 4}}, {"I64", {Kind::Signed, 8}},
-      {"F16", {Kind::Float, 2}}, {"F32", {Kind::Float, 4}}, {"F64", {Kind::Float, 8}}, {"BF16", {Kind::Bfloat, 2}}};
+      {"BOOL", {Kind::Unsigned, 1}}, {"U8", {Kind::Unsigned, 1}},  {"U16", {Kind::Unsigned, 2}},
+      {"U32", {Kind::Unsigned, 4}},  {"U64", {Kind::Unsigned, 8}}, {"I8", {Kind::Signed, 1}},
+      {"I16", {Kind::Signed, 2}},    {"I32", {Kind::Signed, 4}},   {"I64", {Kind::Signed, 8}},
+      {"F16", {Kind::Float, 2}},     {"F32", {Kind::Float, 4}},    {"F64", {Kind::Float, 8}},
+      {"BF16", {Kind::Bfloat, 2}}};
   const auto found = kTypes.find(dtype);
   return found == kTypes.end() ? std::pair(Kind::Unreadable, int64_t{0}) : found->second;
 }
@@ -45,12 +48,17 @@ StoredArray read_entry(const Field& entry, std::string_view payload) {
   const auto [kind, width] = element_of(dtype);
   const Sizes shape = entry.required("shape").integers(0, kInt64Max);
   const Sizes offsets = entry.required("data_offsets").integers(0, kInt64Max);
-  if (offsets.size() != 2 || (kind != Kind::Unreadable && offsets[1] - offsets[0] != product({product(shape), width}))) {
-    entry.required("data_offsets").refuse(fmt::format("that is not the size of {} {}, so the file is damaged: write it again", dtype, format_shape(shape)));
+  if (offsets.size() != 2 ||
+      (kind != Kind::Unreadable && offsets[1] - offsets[0] != product({product(shape), width}))) {
+    entry.required("data_offsets")
+        .refuse(fmt::format("that is not the size of {} {}, so the file is damaged: write it again", dtype,
+                            format_shape(shape)));
   }
   if (offsets[1] > std::ssize(payload) || offsets[0] > offsets[1]) {
-    bad_input(entry.place(), "the file is truncated: this array ends at byte {} of the data, and there are {}; copy or write the file again",
-              format_count(offsets[1]), format_count(std::ssize(payload)));
+    bad_input(
+        entry.place(),
+        "the file is truncated: this array ends at byte {} of the data, and there are {}; copy or write the file again",
+        format_count(offsets[1]), format_count(std::ssize(payload)));
   }
   return {entry.place(), dtype, kind, width, shape, payload.data() + offsets[0]};
 }
@@ -60,10 +68,14 @@ StoredArray read_entry(const Field& entry, std::string_view payload) {
 std::optional<int64_t> StoredArray::integer(int64_t index) const {
   const bool is_signed = kind == Kind::Signed;
   switch (width) {
-    case 1: return is_signed ? int64_t{load<std::int8_t>(data, index)} : int64_t{load<std::uint8_t>(data, index)};
-    case 2: return is_signed ? int64_t{load<std::int16_t>(data, index)} : int64_t{load<std::uint16_t>(data, index)};
-    case 4: return is_signed ? int64_t{load<std::int32_t>(data, index)} : int64_t{load<std::uint32_t>(data, index)};
-    default: break;
+    case 1:
+      return is_signed ? int64_t{load<std::int8_t>(data, index)} : int64_t{load<std::uint8_t>(data, index)};
+    case 2:
+      return is_signed ? int64_t{load<std::int16_t>(data, index)} : int64_t{load<std::uint16_t>(data, index)};
+    case 4:
+      return is_signed ? int64_t{load<std::int32_t>(data, index)} : int64_t{load<std::uint32_t>(data, index)};
+    default:
+      break;
   }
   const auto value = load<int64_t>(data, index);
   return is_signed || value >= 0 ? std::optional(value) : std::nullopt;
@@ -88,13 +100,17 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
 
 SafetensorsFile::SafetensorsFile(const Path& path) : place_(path.string()), file_(std::make_shared<MappedFile>(path)) {
   const std::string_view bytes = file_->bytes();
-  if (std::ssize(bytes) <= kLengthBytes) bad_input(place_, "the file is truncated: it has only {}; copy or write it again", counted(std::ssize(bytes), "byte"));
+  if (std::ssize(bytes) <= kLengthBytes)
+    bad_input(place_, "the file is truncated: it has only {}; copy or write it again",
+              counted(std::ssize(bytes), "byte"));
   const auto length = load<std::uint64_t>(bytes.data(), 0);
   if (bytes[kLengthBytes] != '{' || length >> 32 != 0) {
-    bad_input(place_, "it is not a safetensors file; save the arrays as one, for example with safetensors.numpy.save_file");
+    bad_input(place_,
+              "it is not a safetensors file; save the arrays as one, for example with safetensors.numpy.save_file");
   }
   if (length > bytes.size() - kLengthBytes) {
-    bad_input(place_, "the file is truncated: its header needs {} bytes, and it has {}; copy or write it again", length + kLengthBytes, bytes.size());
+    bad_input(place_, "the file is truncated: its header needs {} bytes, and it has {}; copy or write it again",
+              length + kLengthBytes, bytes.size());
   }
   const std::shared_ptr<Json> header = parse_json(bytes.substr(kLengthBytes, length), place_ + ": header");
   for (const auto& [name, entry] : Field(*header, place_).members()) {
@@ -122,7 +138,8 @@ std::optional<std::string> SafetensorsFile::metadata(const std::string& key) con
   return found == metadata_.end() ? std::nullopt : std::optional(found->second);
 }
 
-SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>& entries, std::map<std::string, std::string> metadata) {
+SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>& entries,
+                                     std::map<std::string, std::string> metadata) {
   metadata["shardwright_format"] = std::to_string(kArrayFileFormat);
   Json header = {{"__metadata__", metadata}};
   int64_t size = 0;

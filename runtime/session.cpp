@@ -13,10 +13,13 @@ namespace {
 /// CPU devices share this machine's memory. Refusing is kinder than being killed for it.
 const Backend& with_room(const Backend& backend, const Compilation& compilation) {
   const MemoryUse& memory = compilation.partitioned.peak();
-  const double need = static_cast<double>(memory.total() - memory.temporaries) * static_cast<double>(compilation.devices());
+  const double need =
+      static_cast<double>(memory.total() - memory.temporaries) * static_cast<double>(compilation.devices());
   const double have = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGE_SIZE));
   if (backend.kind == Backend::Kind::Cpu && need > have) {
-    fail(ErrorKind::NoFit, "", "{} need {} for their state alone, and this machine has {}; use a smaller model, or `verify`, which cuts the tables down",
+    fail(ErrorKind::NoFit, "",
+         "{} need {} for their state alone, and this machine has {}; use a smaller model, or `verify`, which cuts the "
+         "tables down",
          counted(compilation.devices(), "CPU device"), format_bytes(need), format_bytes(have));
   }
   return backend;
@@ -128,7 +131,8 @@ Prediction Session::predict(const Batch& batch) {
     const int64_t parts = port.sharding.dims.empty() ? 1 : program.mesh.size(port.sharding.dims[0]);
     const int64_t bytes = port.type.elements() * byte_width(port.type.dtype);
     std::vector<char>& output = prediction.outputs.emplace_back(parts * bytes);
-    for (int64_t device = 0; device < parts; ++device) client_.download(results[i][device], port.type, output.data() + device * bytes);
+    for (int64_t device = 0; device < parts; ++device)
+      client_.download(results[i][device], port.type, output.data() + device * bytes);
   }
   return prediction;
 }
@@ -142,7 +146,8 @@ std::vector<float> Session::download(int64_t buffer, int64_t device) const {
 
 void Session::upload(int64_t buffer, int64_t device, std::span<const float> values) {
   state_[buffer][device] = nullptr;
-  state_[buffer][device] = client_.upload(values.data(), {DType::Float32, compilation_.layout().buffers[buffer].shape}, device);
+  state_[buffer][device] =
+      client_.upload(values.data(), {DType::Float32, compilation_.layout().buffers[buffer].shape}, device);
 }
 
 }  // namespace shardwright

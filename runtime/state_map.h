@@ -26,12 +26,14 @@ struct StatePiece {
   template <typename Visit>
   void for_each_row(Visit visit) const {
     for (int64_t i = 0; i < rows.size(); ++i) {
-      visit((rows.start + i * rows.step) * tensor_width + columns.start, first_line * packing.lanes + packing.offset(first_row + i));
+      visit((rows.start + i * rows.step) * tensor_width + columns.start,
+            first_line * packing.lanes + packing.offset(first_row + i));
     }
   }
 };
 
 /// Calls `visit(buffer, device, pieces)` for every state buffer of every device. The rest of a buffer is padding.
-void for_each_buffer(const Compilation& compilation, const std::function<void(int64_t, int64_t, const std::vector<StatePiece>&)>& visit);
+void for_each_buffer(const Compilation& compilation,
+                     const std::function<void(int64_t, int64_t, const std::vector<StatePiece>&)>& visit);
 
 }  // namespace shardwright

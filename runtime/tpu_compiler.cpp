@@ -26,8 +26,12 @@ struct Outcome {
 void isolate() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (unshare(CLONE_NEWNET) != 0) unshare(CLONE_NEWUSER | CLONE_NEWNET);
-  for (const auto& [name, value] : {std::pair("TPU_SKIP_MDS_QUERY", "1"), {"TPU_ACCELERATOR_TYPE", "v5litepod-8"}, {"TPU_WORKER_HOSTNAMES", "localhost"},
-                                    {"TPU_WORKER_ID", "0"}, {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"}, {"TPU_LOG_DIR", "disabled"}}) {
+  for (const auto& [name, value] : {std::pair("TPU_SKIP_MDS_QUERY", "1"),
+                                    {"TPU_ACCELERATOR_TYPE", "v5litepod-8"},
+                                    {"TPU_WORKER_HOSTNAMES", "localhost"},
+                                    {"TPU_WORKER_ID", "0"},
+                                    {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"},
+                                    {"TPU_LOG_DIR", "disabled"}}) {
     setenv(name, value, 1);
   }
   const int nowhere = open("/dev/null", O_WRONLY);
@@ -42,14 +46,21 @@ PJRT_TopologyDescription* describe_slice(const Plugin& plugin, const Cluster& cl
   host.resize(3, 1);
   host = {std::min<int64_t>(host[0], 2), std::min<int64_t>(host[1], 2), 1};
   constexpr std::string_view kBounds = "chips_per_host_bounds";
-  const PJRT_NamedValue bounds{.struct_size = PJRT_NamedValue_STRUCT_SIZE, .name = kBounds.data(), .name_size = kBounds.size(),
-                               .type = PJRT_NamedValue_kInt64List, .int64_array_value = host.data(), .value_size = host.size()};
+  const PJRT_NamedValue bounds{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                               .name = kBounds.data(),
+                               .name_size = kBounds.size(),
+                               .type = PJRT_NamedValue_kInt64List,
+                               .int64_array_value = host.data(),
+                               .value_size = host.size()};
   const std::string name = cluster.chip.topology + ":" + cluster.shape_name();
   try {
-    return SHARDWRIGHT_PJRT(plugin, TopologyDescription_Create, .topology_name = name.data(), .topology_name_size = name.size(),
-                            .create_options = &bounds, .num_options = product(host) < 4 ? 1U : 0U).topology;
+    return SHARDWRIGHT_PJRT(plugin, TopologyDescription_Create, .topology_name = name.data(),
+                            .topology_name_size = name.size(), .create_options = &bounds,
+                            .num_options = product(host) < 4 ? 1U : 0U)
+        .topology;
   } catch (const Error& error) {
-    bad_input("", "the TPU compiler knows no slice {} ({}); compile for a slice that exists", cluster.name(), error.message());
+    bad_input("", "the TPU compiler knows no slice {} ({}); compile for a slice that exists", cluster.name(),
+              error.message());
   }
 }
 
@@ -57,8 +68,10 @@ CompiledMemory compile_here(const Backend& libtpu, const Cluster& cluster, const
   const Plugin plugin(libtpu);
   const PJRT_Program program = mlir_program(stablehlo);
   const std::string options = compile_options(first_integers(cluster.devices()));
-  return plugin.memory_of(SHARDWRIGHT_PJRT(plugin, Compile, .topology = describe_slice(plugin, cluster), .program = &program,
-                                           .compile_options = options.data(), .compile_options_size = options.size()).executable);
+  return plugin.memory_of(SHARDWRIGHT_PJRT(plugin, Compile, .topology = describe_slice(plugin, cluster),
+                                           .program = &program, .compile_options = options.data(),
+                                           .compile_options_size = options.size())
+                              .executable);
 }
 
 }  // namespace
@@ -66,7 +79,8 @@ CompiledMemory compile_here(const Backend& libtpu, const Cluster& cluster, const
 CompiledMemory compile_for_tpu(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo) {
   void* shared = mmap(nullptr, sizeof(Outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) fail(ErrorKind::Backend, "", "cannot start the TPU compiler: {}", std::strerror(errno));
-  const std::unique_ptr<Outcome, void (*)(Outcome*)> outcome(new (shared) Outcome, [](Outcome* mapped) { munmap(mapped, sizeof(Outcome)); });
+  const std::unique_ptr<Outcome, void (*)(Outcome*)> outcome(new (shared) Outcome,
+                                                             [](Outcome* mapped) { munmap(mapped, sizeof(Outcome)); });
   const pid_t child = fork();
   if (child < 0) fail(ErrorKind::Backend, "", "cannot start the TPU compiler: {}", std::strerror(errno));
   if (child == 0) {

@@ -20,11 +20,14 @@ void compare(double actual, double expected, double scale, std::string_view what
   if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return;
   double error = std::abs(actual - expected) / scale;
   if (std::isnan(error)) error = INFINITY;
-  if (error > worst.error) worst = {error, fmt::format("{}, element {}: {:.9g} instead of {:.9g}", what, index, actual, expected)};
+  if (error > worst.error)
+    worst = {error, fmt::format("{}, element {}: {:.9g} instead of {:.9g}", what, index, actual, expected)};
 }
 
 Difference compare_counts(int64_t actual, int64_t expected) {
-  return actual == expected ? Difference{} : Difference{INFINITY, fmt::format("{} ids counted as out of range instead of {}", actual, expected)};
+  return actual == expected
+             ? Difference{}
+             : Difference{INFINITY, fmt::format("{} ids counted as out of range instead of {}", actual, expected)};
 }
 
 double output_element(const std::vector<char>& bytes, DType dtype, int64_t index) {
@@ -93,13 +96,16 @@ ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
   for (const int64_t input : batch.inputs()) {
     const int64_t width = batch.width(input);
     result.inputs[input].resize(model_.batch * width);
-    for (int64_t i = 0; i < batch.samples * width; ++i) result.inputs[input][i] = batch.get(input, i / width, i % width);
+    for (int64_t i = 0; i < batch.samples * width; ++i)
+      result.inputs[input][i] = batch.get(input, i / width, i % width);
   }
   return result;
 }
 
-Difference Verifier::compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient, double largest_gradient) const {
-  const double rounding = kOwnGradientRounding * largest_magnitude(gradient.values) + kAnyGradientRounding * largest_gradient;
+Difference Verifier::compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
+                                    double largest_gradient) const {
+  const double rounding =
+      kOwnGradientRounding * largest_magnitude(gradient.values) + kAnyGradientRounding * largest_gradient;
   const auto updated = [&](double shift) {
     Array shifted = gradient;
     for (double& value : shifted.values) value += shift;
@@ -118,11 +124,13 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
     const std::vector<double>& high = above.at(name);
     const std::vector<double>& low = below.at(name);
     double largest_change = 0;
-    for (size_t i = 0; i < expected.size(); ++i) largest_change = std::max(largest_change, std::abs(expected[i] - old[i]));
+    for (size_t i = 0; i < expected.size(); ++i)
+      largest_change = std::max(largest_change, std::abs(expected[i] - old[i]));
     const std::string what = fmt::format("{} after step {}", quote(name), session_.steps_done);
     const size_t width = expected.size() / touched.size();
     for (size_t i = 0; i < expected.size(); ++i) {
-      const double allowance = kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) + std::max(std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]));
+      const double allowance = kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) +
+                               std::max(std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]));
       compare(actual[i], expected[i], touched[i / width] ? largest_change + allowance / tolerance_ : 0, what, i, worst);
     }
   }
@@ -131,23 +139,29 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
 
 StepComparison Verifier::check_step(const Batch& batch) {
   const ReferenceState before = std::move(state_);
-  const ReferenceGradients expected = reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));
+  const ReferenceGradients expected =
+      reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));
   if (!std::isfinite(expected.loss)) {
-    fail(ErrorKind::Diverged, "", "the reference evaluator's loss is {} at step {}, so there is nothing to compare; lower the learning rate, or look for a division by zero",
+    fail(ErrorKind::Diverged, "",
+         "the reference evaluator's loss is {} at step {}, so there is nothing to compare; lower the learning rate, or "
+         "look for a division by zero",
          expected.loss, session_.steps_done + 1);
   }
   StepComparison comparison{.result = session_.train(batch), .on_a_kink = expected.nearest_kink < kKink};
   Difference& worst = comparison.difference;
   worst = adopt_state();
-  compare(comparison.result.loss, expected.loss, std::max(1.0, std::abs(expected.loss)), fmt::format("the loss of step {}", session_.steps_done), 0, worst);
+  compare(comparison.result.loss, expected.loss, std::max(1.0, std::abs(expected.loss)),
+          fmt::format("the loss of step {}", session_.steps_done), 0, worst);
   worst.merge(compare_counts(comparison.result.counters.out_of_range, expected.out_of_range));
   // A kink moves gradients, and cannot excuse any of the above.
   if (worst.error > tolerance_) comparison.on_a_kink = false;
 
   double largest_gradient = 0;
-  for (const Array& gradient : expected.rows) largest_gradient = std::max(largest_gradient, largest_magnitude(gradient.values));
+  for (const Array& gradient : expected.rows)
+    largest_gradient = std::max(largest_gradient, largest_magnitude(gradient.values));
   const std::vector<const Parameter*> parameters = model_.parameters();
-  for (size_t i = 0; i < parameters.size(); ++i) worst.merge(compare_update(*parameters[i], before, expected.rows[i], largest_gradient));
+  for (size_t i = 0; i < parameters.size(); ++i)
+    worst.merge(compare_update(*parameters[i], before, expected.rows[i], largest_gradient));
   return comparison;
 }
 

@@ -33,7 +33,8 @@ struct StepComparison {
 /// is near 0. Rows that were not looked up must not change at all, and copies must be identical.
 class Verifier {
  public:
-  Verifier(Session& session, double tolerance) : session_(session), model_(session.compilation().model), tolerance_(tolerance) {}
+  Verifier(Session& session, double tolerance)
+      : session_(session), model_(session.compilation().model), tolerance_(tolerance) {}
 
   /// Runs `init`. It or `adopt_state` comes first.
   Difference check_init();
@@ -46,7 +47,8 @@ class Verifier {
 
  private:
   ReferenceBatch reference_batch(const Batch& batch) const;
-  Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient, double largest_gradient) const;
+  Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
+                            double largest_gradient) const;
 
   Session& session_;
   const Model& model_;

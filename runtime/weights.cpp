@@ -14,7 +14,8 @@ int64_t metadata_number(const SafetensorsFile& file, const std::string& key, int
   int64_t value = -1;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, value).ptr != end || value < 0 || value > most) {
-    bad_input(file.place(), "its metadata gives {} as {}, and this release reads from 0 to {}; {}", key, quote(text), most, way_out);
+    bad_input(file.place(), "its metadata gives {} as {}, and this release reads from 0 to {}; {}", key, quote(text),
+              most, way_out);
   }
   return value;
 }
@@ -36,7 +37,8 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
     for (const Parameter* parameter : model.parameters()) {
       for (const StateTensor& tensor : state_tensors(*parameter)) known.push_back(tensor.name);
     }
-    bad_input(file_.place(), "the model has no parameter or slot {}; rename it ({}), or pass --ignore-unknown{}", quote(*unknown.begin()), suggest(*unknown.begin(), known),
+    bad_input(file_.place(), "the model has no parameter or slot {}; rename it ({}), or pass --ignore-unknown{}",
+              quote(*unknown.begin()), suggest(*unknown.begin(), known),
               with_slots ? ", or --weights-only if it is another optimizer's slot" : "");
   }
   if (mode == Mode::Train) return;
@@ -44,13 +46,16 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
   for (const NodeId id : model.graph.needed_for(model.output_nodes())) needed[id] = true;
   for (const Parameter* parameter : model.parameters()) {
     if (needed[parameter->node] && !sources_.contains(parameter->name)) {
-      bad_input(file_.place(), "the parameter {} is missing, and the outputs need it; add it, or use a file that train --save wrote", quote(parameter->name));
+      bad_input(file_.place(),
+                "the parameter {} is missing, and the outputs need it; add it, or use a file that train --save wrote",
+                quote(parameter->name));
     }
   }
   missing_.clear();
 }
 
-void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with_slots, std::set<std::string>& unknown) {
+void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with_slots,
+                       std::set<std::string>& unknown) {
   std::vector<StateTensor> tensors = state_tensors(parameter);
   if (!with_slots) {
     missing_slots_ += std::ssize(tensors) - 1;
@@ -70,10 +75,13 @@ void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with
     const Sizes& wanted = transposed ? reversed : tensor.shape;
     if (array->shape != wanted) {
       const bool is_transpose = array->shape == (transposed ? tensor.shape : reversed);
-      bad_input(array->place, "it has the shape {}, and the model needs {}; {}", format_shape(array->shape), format_shape(wanted),
-                is_transpose ? "transpose it, or change --init-layout (torch has dense weights as [out, in])" : "use weights of this model");
+      bad_input(array->place, "it has the shape {}, and the model needs {}; {}", format_shape(array->shape),
+                format_shape(wanted),
+                is_transpose ? "transpose it, or change --init-layout (torch has dense weights as [out, in])"
+                             : "use weights of this model");
     }
-    if (!array->is_float()) bad_input(array->place, "its type is {}, and weights are floats; save it as float32", array->dtype);
+    if (!array->is_float())
+      bad_input(array->place, "its type is {}, and weights are floats; save it as float32", array->dtype);
     sources_[tensor.name] = {array, transposed};
     parameters_ += is_slot ? 0 : 1;
     unknown.erase(tensor.name);
@@ -82,9 +90,12 @@ void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with
 
 std::string WeightFile::describe() const {
   std::string text = fmt::format("Loaded {}", counted(parameters_, "parameter"));
-  if (mode_ == Mode::Train) text += fmt::format(" and {}, at step {},", counted(std::ssize(sources_) - parameters_, "slot"), steps_done_);
+  if (mode_ == Mode::Train)
+    text += fmt::format(" and {}, at step {},", counted(std::ssize(sources_) - parameters_, "slot"), steps_done_);
   text += fmt::format(" from {}.", file_.place());
-  if (!missing_.empty()) text += fmt::format(" Left as initialised: {}, such as {}.", counted(std::ssize(missing_), "parameter"), quote(missing_[0]));
+  if (!missing_.empty())
+    text += fmt::format(" Left as initialised: {}, such as {}.", counted(std::ssize(missing_), "parameter"),
+                        quote(missing_[0]));
   if (ignored_ > 0) text += fmt::format(" Ignored {}.", counted(ignored_, "unknown array"));
   return text;
 }
@@ -96,7 +107,8 @@ void WeightFile::load_into(Session& session) const {
   session.steps_done = steps_done_;
   for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
     const StateBuffer& layout = compilation.layout().buffers[buffer];
-    const bool untouched = std::none_of(pieces.begin(), pieces.end(), [&](const StatePiece& piece) { return sources_.contains(piece.tensor); });
+    const bool untouched = std::none_of(pieces.begin(), pieces.end(),
+                                        [&](const StatePiece& piece) { return sources_.contains(piece.tensor); });
     if ((partial && untouched) || (mode_ == Mode::Predict && layout.tensor > 0)) return;
     std::vector<float> values = partial ? session.download(buffer, device) : std::vector<float>(product(layout.shape));
     for (const StatePiece& piece : pieces) {
@@ -106,7 +118,8 @@ void WeightFile::load_into(Session& session) const {
       piece.for_each_row([&](int64_t from, int64_t to) {
         if (!source->second.transposed) return array.read_floats(from, piece.columns.size(), &values[to]);
         for (int64_t i = 0; i < piece.columns.size(); ++i) {
-          array.read_floats((from + i) % piece.tensor_width * array.shape[1] + from / piece.tensor_width, 1, &values[to + i]);
+          array.read_floats((from + i) % piece.tensor_width * array.shape[1] + from / piece.tensor_width, 1,
+                            &values[to + i]);
         }
       });
     }
@@ -118,7 +131,8 @@ void save_weights(const Session& session, const Path& path) {
   const Compilation& compilation = session.compilation();
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Parameter* parameter : compilation.model.parameters()) {
-    for (const StateTensor& tensor : state_tensors(*parameter)) entries.push_back({tensor.name, DType::Float32, tensor.shape});
+    for (const StateTensor& tensor : state_tensors(*parameter))
+      entries.push_back({tensor.name, DType::Float32, tensor.shape});
   }
   SafetensorsWriter writer(path, entries, {{"step", std::to_string(session.steps_done)}});
   for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
@@ -127,7 +141,9 @@ void save_weights(const Session& session, const Path& path) {
       if (!piece.original) continue;
       if (values.empty()) values = session.download(buffer, device);
       char* tensor = writer.data(piece.tensor);
-      piece.for_each_row([&](int64_t to, int64_t from) { std::memcpy(tensor + to * sizeof(float), &values[from], piece.columns.size() * sizeof(float)); });
+      piece.for_each_row([&](int64_t to, int64_t from) {
+        std::memcpy(tensor + to * sizeof(float), &values[from], piece.columns.size() * sizeof(float));
+      });
     }
   });
   writer.commit();

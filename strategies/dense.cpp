@@ -31,8 +31,10 @@ NodeMap<Strategy> split_batch(const Graph& graph, const Mesh& mesh) {
   for (size_t i = 0; i < graph.size(); ++i) {
     const auto id = static_cast<NodeId>(i);
     const Node& node = graph[id];
-    const bool passes_sums = primitive(node.op).linear && std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return pending[input]; });
-    const int64_t choice = passes_sums ? Strategy::kKeepsPending : batch_factor(graph, node).value_or(Strategy::kRepeats);
+    const bool passes_sums = primitive(node.op).linear && std::all_of(node.inputs.begin(), node.inputs.end(),
+                                                                      [&](NodeId input) { return pending[input]; });
+    const int64_t choice =
+        passes_sums ? Strategy::kKeepsPending : batch_factor(graph, node).value_or(Strategy::kRepeats);
     strategies[id].axes.assign(mesh.axes.size(), choice);
     pending[id] = !shard_node(graph, node, strategies[id]).result.pending.empty();
   }

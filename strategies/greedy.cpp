@@ -36,7 +36,9 @@ class Packer {
   }
 
  private:
-  int64_t bytes_of(const Table& table, const Grid& grid) const { return cell_bytes(table, grid.row_parts, grid.column_parts, lanes_); }
+  int64_t bytes_of(const Table& table, const Grid& grid) const {
+    return cell_bytes(table, grid.row_parts, grid.column_parts, lanes_);
+  }
 
   Sizes emptiest_first() const {
     Sizes order = first_integers(std::ssize(loads_));
@@ -65,7 +67,8 @@ class Packer {
 
 }  // namespace
 
-std::vector<Placement> place_tables(const Model& model, const std::vector<Candidates>& candidates, const Cluster& cluster, const Recipe& recipe) {
+std::vector<Placement> place_tables(const Model& model, const std::vector<Candidates>& candidates,
+                                    const Cluster& cluster, const Recipe& recipe) {
   // Tables with the least choice go first, so that the others can fill in around them.
   const auto urgency = [&](int64_t t) {
     return std::tuple(!candidates[t].devices.empty(), candidates[t].grids.size() == 1, product(model.tables[t].shape));
@@ -78,9 +81,11 @@ std::vector<Placement> place_tables(const Model& model, const std::vector<Candid
   std::map<OptimizerKind, Packer> arenas;
   for (const int64_t t : order) {
     const Table& table = model.tables[t];
-    const bool small = static_cast<double>(table.rows()) <= recipe.replicate_below * static_cast<double>(product({ids[t], model.batch}));
+    const bool small = static_cast<double>(table.rows()) <=
+                       recipe.replicate_below * static_cast<double>(product({ids[t], model.batch}));
     if (candidates[t].grids.empty() || (candidates[t].may_replicate && small)) continue;
-    placements[t] = arenas.try_emplace(table.optimizer.kind, cluster).first->second.place(table, candidates[t], recipe.save_memory);
+    placements[t] =
+        arenas.try_emplace(table.optimizer.kind, cluster).first->second.place(table, candidates[t], recipe.save_memory);
   }
   return placements;
 }

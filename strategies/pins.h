@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "parallel/cluster.h"
 #include "graph/model.h"
+#include "parallel/cluster.h"
 
 namespace shardwright {
 

@@ -48,7 +48,8 @@ Partitioned search(const Model& model, const Step& step, const Cluster& cluster)
   });
   std::erase(plans, std::nullopt);
   if (plans.empty()) std::rethrow_exception(refusals[0]);
-  return std::move(**std::min_element(plans.begin(), plans.end(), [](const auto& a, const auto& b) { return score(*a) < score(*b); }));
+  return std::move(**std::min_element(plans.begin(), plans.end(),
+                                      [](const auto& a, const auto& b) { return score(*a) < score(*b); }));
 }
 
 }  // namespace shardwright

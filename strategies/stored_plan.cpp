@@ -14,7 +14,8 @@ Cluster read_cluster(const Field& file) {
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos) name.refuse("it must be CHIP:SHAPE, such as v5e:2x4");
   const std::optional<Field> own = file.optional("chip");
-  Cluster cluster = make_cluster(own ? read_own_chip(*own) : built_in_chip(text.substr(0, colon), file.place()), text.substr(colon + 1), file.place());
+  Cluster cluster = make_cluster(own ? read_own_chip(*own) : built_in_chip(text.substr(0, colon), file.place()),
+                                 text.substr(colon + 1), file.place());
   if (const auto memory = file.optional("memory_bytes")) cluster.memory_override = memory->integer(1, kInt64Max);
   return cluster;
 }
@@ -34,7 +35,8 @@ void check_dense_part(const Field& file, const Mesh& mesh) {
   const std::vector<Field> axes = file.required("mesh").items();
   const std::vector<Field> axis = axes.size() == 1 ? axes[0].items() : std::vector<Field>{};
   if (axis.size() != 2 || axis[1].integer(1, kMostDevices) != mesh.devices()) {
-    file.required("mesh").refuse(fmt::format("this release runs one axis of all {} devices, so compile the model again", mesh.devices()));
+    file.required("mesh").refuse(
+        fmt::format("this release runs one axis of all {} devices, so compile the model again", mesh.devices()));
   }
   for (const auto& [name, sharding] : file.required("tensors").members()) {
     for (const Field& dim : sharding.items()) {
@@ -59,11 +61,15 @@ Plan read_plan(const Field& file, const Model& model, const Step& step) {
   plan.tables.resize(model.tables.size());
   for (const auto& [name, entry] : file.required("tables").members()) {
     const auto table = unplaced.extract(name);
-    if (!table) bad_input(file.place(), "it places the table {}, which the model does not have; compile the model again", quote(name));
-    plan.tables[table.mapped()] = read_placement(entry.at(fmt::format("{}: tables {}", file.place(), quote(name))), model.tables[table.mapped()], plan.cluster);
+    if (!table)
+      bad_input(file.place(), "it places the table {}, which the model does not have; compile the model again",
+                quote(name));
+    plan.tables[table.mapped()] = read_placement(entry.at(fmt::format("{}: tables {}", file.place(), quote(name))),
+                                                 model.tables[table.mapped()], plan.cluster);
   }
   for (const Table& table : model.tables) {
-    if (unplaced.contains(table.name)) bad_input(file.place(), "it does not place the table {}; compile the model again", quote(table.name));
+    if (unplaced.contains(table.name))
+      bad_input(file.place(), "it does not place the table {}; compile the model again", quote(table.name));
   }
   return plan;
 }

@@ -4,13 +4,20 @@ namespace shardwright {
 
 std::string_view to_string(ErrorKind kind) {
   switch (kind) {
-    case ErrorKind::BadInput: return "bad_input";
-    case ErrorKind::MissingBackend: return "missing_backend";
-    case ErrorKind::NoFit: return "no_fit";
-    case ErrorKind::Diverged: return "diverged";
-    case ErrorKind::WriteFailed: return "write_failed";
-    case ErrorKind::Backend: return "backend";
-    case ErrorKind::Internal: break;
+    case ErrorKind::BadInput:
+      return "bad_input";
+    case ErrorKind::MissingBackend:
+      return "missing_backend";
+    case ErrorKind::NoFit:
+      return "no_fit";
+    case ErrorKind::Diverged:
+      return "diverged";
+    case ErrorKind::WriteFailed:
+      return "write_failed";
+    case ErrorKind::Backend:
+      return "backend";
+    case ErrorKind::Internal:
+      break;
   }
   return "internal";
 }
@@ -22,7 +29,8 @@ Error::Error(ErrorKind kind, std::string place, std::string message)
       message_(std::move(message)) {}
 
 void internal_error(std::string_view what) {
-  fail(ErrorKind::Internal, "", "internal error: {}; this is a fault in Shardwright, please report it with the model", what);
+  fail(ErrorKind::Internal, "", "internal error: {}; this is a fault in Shardwright, please report it with the model",
+       what);
 }
 
 }  // namespace shardwright

@@ -24,7 +24,8 @@ namespace fs = std::filesystem;
 }
 
 [[noreturn]] void cannot_write(const Path& path, int code) {
-  fail(ErrorKind::WriteFailed, path.string(), "cannot write it: {}; choose another place, or make room", std::strerror(code));
+  fail(ErrorKind::WriteFailed, path.string(), "cannot write it: {}; choose another place, or make room",
+       std::strerror(code));
 }
 
 Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }

@@ -33,4 +33,10 @@ inline Sizes first_integers(int64_t count) {
   return result;
 }
 
+inline Sizes inverse_permutation(const Sizes& permutation) {
+  Sizes inverse(permutation.size());
+  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
+  return inverse;
+}
+
 }  // namespace shardwright

@@ -16,7 +16,8 @@ constexpr size_t kLongestParserMessage = 240;
 /// Builds the value like the library's own parser, but in linear time, and refuses repeated keys and deep nesting.
 class StrictBuilder final : public nlohmann::json_sax<Json> {
  public:
-  StrictBuilder(Json& root, std::string_view text, std::string source) : root_(root), text_(text), source_(std::move(source)) {}
+  StrictBuilder(Json& root, std::string_view text, std::string source)
+      : root_(root), text_(text), source_(std::move(source)) {}
 
   bool null() override { return scalar(nullptr); }
   bool boolean(bool value) override { return scalar(value); }
@@ -46,10 +47,12 @@ class StrictBuilder final : public nlohmann::json_sax<Json> {
     const std::string_view what = error.what();
     const size_t reason = std::min(what.find("syntax error"), what.find("number overflow"));
     // It also repeats the bytes that it last read, which need not be text.
-    const Json readable = Json::parse(one_line(what.substr(reason == std::string_view::npos ? 0 : reason, kLongestParserMessage)));
-    bad_input(fmt::format("{}: line {}, column {}", source_, std::count(before.begin(), before.end(), '\n') + 1, column),
-              "not valid JSON ({}); mend it there: the file must be UTF-8, without comments or trailing commas",
-              readable.get<std::string>());
+    const Json readable =
+        Json::parse(one_line(what.substr(reason == std::string_view::npos ? 0 : reason, kLongestParserMessage)));
+    bad_input(
+        fmt::format("{}: line {}, column {}", source_, std::count(before.begin(), before.end(), '\n') + 1, column),
+        "not valid JSON ({}); mend it there: the file must be UTF-8, without comments or trailing commas",
+        readable.get<std::string>());
   }
 
  private:
@@ -88,7 +91,8 @@ class StrictBuilder final : public nlohmann::json_sax<Json> {
     std::string path;
     for (size_t i = 0; i + 1 < std::min<size_t>(levels_.size(), 5); ++i) {
       const Level& level = levels_[i];
-      path += level.value->is_array() ? fmt::format("[{}]", level.value->size() - 1) : (i == 0 ? "" : ".") + quote(level.key);
+      path += level.value->is_array() ? fmt::format("[{}]", level.value->size() - 1)
+                                      : (i == 0 ? "" : ".") + quote(level.key);
     }
     return path.empty() ? source_ : source_ + ": " + path;
   }
@@ -119,7 +123,8 @@ void append_pretty(const Json& value, size_t indent, std::string& out) {
   const size_t start = out.size();
   const bool list_of_numbers = value.is_array() && !value.empty() && value.front().is_number();
   const bool never_broken = !value.is_structured() || list_of_numbers;
-  if ((indent > 0 || never_broken) && append_flat(value, never_broken ? std::string::npos : start + kLineWidth, out)) return;
+  if ((indent > 0 || never_broken) && append_flat(value, never_broken ? std::string::npos : start + kLineWidth, out))
+    return;
   out.resize(start);
   out += value.is_object() ? '{' : '[';
   for (auto item = value.begin(); item != value.end(); ++item) {
@@ -137,7 +142,8 @@ void append_pretty(const Json& value, size_t indent, std::string& out) {
 
 std::shared_ptr<Json> parse_json(std::string_view text, const std::string& source, int64_t most_bytes) {
   if (std::ssize(text) > most_bytes) {
-    bad_input(source, "it is larger than the limit of {} for JSON; check that this is the right file", format_bytes(most_bytes));
+    bad_input(source, "it is larger than the limit of {} for JSON; check that this is the right file",
+              format_bytes(most_bytes));
   }
   auto root = std::make_shared<Json>();
   StrictBuilder builder(*root, text, source);

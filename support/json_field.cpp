@@ -137,7 +137,8 @@ void Field::allow_keys(const Names& keys) const {
   auto& object = value_->get_ref<Json::object_t&>();
   for (const auto& entry : object) {
     if (std::find(keys.begin(), keys.end(), entry.first) != keys.end()) continue;
-    bad_input(place_, "unknown key {}{}; {}", quote(entry.first), label_.empty() ? "" : " in " + label_, suggest(entry.first, keys));
+    bad_input(place_, "unknown key {}{}; {}", quote(entry.first), label_.empty() ? "" : " in " + label_,
+              suggest(entry.first, keys));
   }
   object.reserve(keys.size());
 }

@@ -30,16 +30,21 @@ std::string refusal(Work work, ErrorKind kind = ErrorKind::BadInput) {
 }
 
 /// A model file with `count` tables of `table`, each with a bag of `length` ids, that are joined and summed.
-inline std::string bags_model(int batch, int count, const std::string& table, int length = 1, const std::string& optimizer = "adagrad") {
+inline std::string bags_model(int batch, int count, const std::string& table, int length = 1,
+                              const std::string& optimizer = "adagrad") {
   const std::string copies = R"("count": )" + std::to_string(count);
   return R"({"format": 1, "batch": )" + std::to_string(batch) + R"(,
-    "inputs": {"ids{i}": {"dtype": "int32", "shape": ["batch", )" + std::to_string(length) + "], " + copies + R"(}},
-    "tables": {"t{i}": {)" + table + ", " + copies + R"(}},
-    "nodes": [{"name": "e{i}", "op": "embedding_bag", "table": "t{i}", "inputs": ["ids{i}"], "combiner": "sum", )" + copies + R"(},
+    "inputs": {"ids{i}": {"dtype": "int32", "shape": ["batch", )" +
+         std::to_string(length) + "], " + copies + R"(}},
+    "tables": {"t{i}": {)" +
+         table + ", " + copies + R"(}},
+    "nodes": [{"name": "e{i}", "op": "embedding_bag", "table": "t{i}", "inputs": ["ids{i}"], "combiner": "sum", )" +
+         copies + R"(},
               {"name": "all", "op": "concat", "inputs": ["e{i}"], "axis": 1},
               {"name": "square", "op": "mul", "inputs": ["all", "all"]},
               {"name": "loss", "op": "reduce_mean", "inputs": ["square"]}],
-    "outputs": ["all"], "loss": "loss", "optimizer": {"type": ")" + optimizer + R"(", "learning_rate": 0.1}})";
+    "outputs": ["all"], "loss": "loss", "optimizer": {"type": ")" +
+         optimizer + R"(", "learning_rate": 0.1}})";
 }
 
 }  // namespace shardwright

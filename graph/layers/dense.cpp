@@ -11,14 +11,16 @@ constexpr int64_t kMostInteracting = 2048;
 using Activation = std::optional<Op>;
 
 Activation read_activation(const Field& field) {
-  return field.choice(Choices<Activation>{{"relu", Op::Relu}, {"sigmoid", Op::Sigmoid}, {"tanh", Op::Tanh}, {"none", std::nullopt}});
+  return field.choice(
+      Choices<Activation>{{"relu", Op::Relu}, {"sigmoid", Op::Sigmoid}, {"tanh", Op::Tanh}, {"none", std::nullopt}});
 }
 
 /// The size of the last axis, on which dense layers work.
 int64_t features(Expr x) {
   const Dims dims = x.dims();
   if (dims.empty() || dims.back().is_batch()) {
-    bad_input("", "the input has the shape {}, whose last axis holds no features; reshape it to [\"batch\", 1]", to_string(dims));
+    bad_input("", "the input has the shape {}, whose last axis holds no features; reshape it to [\"batch\", 1]",
+              to_string(dims));
   }
   return dims.back().size;
 }
@@ -36,7 +38,8 @@ Expr affine(const LayerContext& context, Expr x, const std::string& prefix, int6
 Expr linear(const LayerContext& context) {
   const int64_t units = context.node.required("units").integer(1, kLargestWidth);
   const bool bias = context.node.or_default("bias", true).boolean();
-  return bias ? affine(context, context.inputs[0], "", units) : times_weight(context, context.inputs[0], "weight", units);
+  return bias ? affine(context, context.inputs[0], "", units)
+              : times_weight(context, context.inputs[0], "weight", units);
 }
 
 Expr mlp(const LayerContext& context) {
@@ -77,9 +80,11 @@ Expr stack_features(const std::vector<Expr>& inputs) {
   for (const Expr& input : inputs) {
     const Dims dims = input.dims();
     const bool shaped = (dims.size() == 2 || dims.size() == 3) && !dims[1].is_batch() && !dims.back().is_batch();
-    if (!shaped) bad_input("", "an input has the shape {}; give tensors of [batch, D] or [batch, F, D]", to_string(dims));
+    if (!shaped)
+      bad_input("", "an input has the shape {}; give tensors of [batch, D] or [batch, F, D]", to_string(dims));
     if (dims[0] != first[0] || dims.back() != first.back()) {
-      bad_input("", "the inputs have the shapes {} and {}; give them the same last axis, for example with a linear layer",
+      bad_input("",
+                "the inputs have the shapes {} and {}; give them the same last axis, for example with a linear layer",
                 to_string(first), to_string(dims));
     }
     parts.push_back(dims.size() == 3 ? to_float(input) : reshape(to_float(input), {dims[0], Dim{}, dims[1]}));
@@ -99,7 +104,8 @@ Expr dot_interaction(const LayerContext& context) {
     for (int64_t j = upper ? i + 1 : 0; j < (upper ? count : i); ++j) pairs.push_back(i * count + j);
   }
   const Expr products = make_node(Op::Einsum, {x, x}, attributes::Einsum{{0, 1, 3}, {0, 2, 3}, {0, 1, 2}});
-  return make_node(Op::Pick, {reshape(products, {x.dims()[0], {.size = count * count}})}, attributes::Pick{std::move(pairs)});
+  return make_node(Op::Pick, {reshape(products, {x.dims()[0], {.size = count * count}})},
+                   attributes::Pick{std::move(pairs)});
 }
 
 /// `x` in the shape of the logits. Broadcasting [B] against [B, 1] would silently compare every pair of samples.

@@ -6,9 +6,11 @@ namespace shardwright {
 namespace {
 
 Combiner read_combiner(const Field& node) {
-  const Choices<Combiner> combiners = {{"sum", Combiner::Sum}, {"mean", Combiner::Mean}, {"sqrtn", Combiner::Sqrtn}, {"max", Combiner::Max}};
+  const Choices<Combiner> combiners = {
+      {"sum", Combiner::Sum}, {"mean", Combiner::Mean}, {"sqrtn", Combiner::Sqrtn}, {"max", Combiner::Max}};
   if (!node.optional("combiner")) {
-    bad_input("", "the key \"combiner\" is missing, and has no default because frameworks disagree; choose {}", list_words(words_of(combiners)));
+    bad_input("", "the key \"combiner\" is missing, and has no default because frameworks disagree; choose {}",
+              list_words(words_of(combiners)));
   }
   return node.required("combiner").choice(combiners);
 }

@@ -12,7 +12,8 @@ int64_t read_axis(const Field& field, Expr x) {
   const int64_t rank = x.rank();
   if (rank == 0) field.refuse("the input is a scalar, which has no axes");
   if (axis < -rank || axis >= rank) {
-    field.refuse(fmt::format("the input has the shape {}, so choose an axis from {} to {}", to_string(x.dims()), -rank, rank - 1));
+    field.refuse(fmt::format("the input has the shape {}, so choose an axis from {} to {}", to_string(x.dims()), -rank,
+                             rank - 1));
   }
   return axis < 0 ? axis + rank : axis;
 }
@@ -36,8 +37,8 @@ Dims read_sizes(const Field& shape, const TensorType& from) {
   }
   if (inferred) to.dims[*inferred].size = from.elements() / to.elements();
   if (to.elements() != from.elements()) {
-    shape.refuse(fmt::format("the input has the shape {} with {}, so choose sizes with that product", to_string(from.dims),
-                             counted(from.elements(), "element")));
+    shape.refuse(fmt::format("the input has the shape {} with {}, so choose sizes with that product",
+                             to_string(from.dims), counted(from.elements(), "element")));
   }
   return to.dims;
 }
@@ -68,7 +69,8 @@ Expr reshape_layer(const LayerContext& context) {
   }
   for (size_t i = 0; i < to.size(); ++i) keeps_samples = keeps_samples && (to[i].is_batch() || !written[i].is_batch());
   if (!keeps_samples) {
-    shape.refuse(fmt::format("that would mix the samples of {}, so leave the batch where it is, as in [\"batch\", -1]", to_string(from)));
+    shape.refuse(fmt::format("that would mix the samples of {}, so leave the batch where it is, as in [\"batch\", -1]",
+                             to_string(from)));
   }
   return reshape(context.inputs[0], to);
 }
@@ -93,7 +95,9 @@ Layer reduction(std::string name, const std::function<Expr(Expr, const Sizes&)>&
 }
 
 Layer arithmetic(std::string name, Op op) {
-  return {std::move(name), 2, 2, {}, {}, [op](const LayerContext& context) { return binary(op, context.inputs[0], context.inputs[1]); }};
+  return {std::move(name), 2, 2, {}, {}, [op](const LayerContext& context) {
+            return binary(op, context.inputs[0], context.inputs[1]);
+          }};
 }
 
 Expr concat_layer(const LayerContext& context) {

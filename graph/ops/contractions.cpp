@@ -11,7 +11,9 @@
 namespace shardwright {
 namespace {
 
-bool contains(const Sizes& labels, int64_t label) { return std::find(labels.begin(), labels.end(), label) != labels.end(); }
+bool contains(const Sizes& labels, int64_t label) {
+  return std::find(labels.begin(), labels.end(), label) != labels.end();
+}
 
 /// The operand, with `fill` wherever one of `axes` is a batch dimension and has run past the real samples.
 std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, const Sizes& axes, double fill) {
@@ -38,25 +40,30 @@ Primitive reduction(Op op, std::string_view name, double identity, double (*comb
   return {
       .op = op,
       .name = name,
-      .infer = [](const Graph& graph, const Node& node) {
-        const TensorType& operand = graph[node.inputs[0]].type;
-        TensorType type{operand.dtype, {}};
-        for (const int64_t axis : kept_axes(graph, node)) type.dims.push_back(operand.dims[axis]);
-        return type;
-      },
-      .factors = [](const Graph& graph, const Node& node) {
-        return Factors{{first_integers(graph[node.inputs[0]].type.rank())}, kept_axes(graph, node)};
-      },
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            const TensorType& operand = graph[node.inputs[0]].type;
+            TensorType type{operand.dtype, {}};
+            for (const int64_t axis : kept_axes(graph, node)) type.dims.push_back(operand.dims[axis]);
+            return type;
+          },
+      .factors =
+          [](const Graph& graph, const Node& node) {
+            return Factors{{first_integers(graph[node.inputs[0]].type.rank())}, kept_axes(graph, node)};
+          },
       .linear = op == Op::ReduceSum,
       .gradient = std::move(gradient),
-      .evaluate = [=](const Evaluation& evaluation, const Node& node) {
-        const Graph& graph = evaluation.graph();
-        const std::vector<double> values = real_samples(evaluation, node.inputs[0], node.get<attributes::Axes>().axes, identity);
-        const Sizes target = offsets_along(graph[node.inputs[0]].type.shape(), kept_axes(graph, node));
-        Array result{std::vector<double>(node.type.elements(), identity)};
-        for (size_t i = 0; i < values.size(); ++i) result.values[target[i]] = combine(result.values[target[i]], values[i]);
-        return result;
-      },
+      .evaluate =
+          [=](const Evaluation& evaluation, const Node& node) {
+            const Graph& graph = evaluation.graph();
+            const std::vector<double> values =
+                real_samples(evaluation, node.inputs[0], node.get<attributes::Axes>().axes, identity);
+            const Sizes target = offsets_along(graph[node.inputs[0]].type.shape(), kept_axes(graph, node));
+            Array result{std::vector<double>(node.type.elements(), identity)};
+            for (size_t i = 0; i < values.size(); ++i)
+              result.values[target[i]] = combine(result.values[target[i]], values[i]);
+            return result;
+          },
   };
 }
 
@@ -71,11 +78,13 @@ Cotangents max_gradient(Expr y, Expr g) {
 }
 
 Primitive max_primitive() {
-  Primitive max = reduction(Op::ReduceMax, "reduce_max", -std::numeric_limits<double>::infinity(),
-                            [](double a, double b) { return std::isnan(b) ? b : std::max(a, b); }, max_gradient);
+  Primitive max = reduction(
+      Op::ReduceMax, "reduce_max", -std::numeric_limits<double>::infinity(),
+      [](double a, double b) { return std::isnan(b) ? b : std::max(a, b); }, max_gradient);
   max.nearest_kink = [evaluate = max.evaluate](const Evaluation& evaluation, const Node& node) {
     const std::vector<double> largest = evaluate(evaluation, node).values;
-    const Sizes target = offsets_along(evaluation.graph()[node.inputs[0]].type.shape(), kept_axes(evaluation.graph(), node));
+    const Sizes target =
+        offsets_along(evaluation.graph()[node.inputs[0]].type.shape(), kept_axes(evaluation.graph(), node));
     std::vector<double> gaps = evaluation[node.inputs[0]].values;
     for (size_t i = 0; i < gaps.size(); ++i) gaps[i] -= largest[target[i]];
     return nearest_gap(gaps, largest);
@@ -145,25 +154,51 @@ Array evaluate_einsum(const Evaluation& evaluation, const Node& node) {
   return result;
 }
 
+/// For x xᵀ, the permutation of the result's axes that swaps the roles of the two operands.
+std::optional<Sizes> symmetry(Expr y) {
+  if (y.input(0).id != y.input(1).id) return std::nullopt;
+  const auto [left, right, result] = y.get<attributes::Einsum>();
+  const auto axis = [&labels = result](int64_t label) {
+    return std::find(labels.begin(), labels.end(), label) - labels.begin();
+  };
+  Sizes swapped = first_integers(y.rank());
+  for (size_t i = 0; i < left.size(); ++i) {
+    if (left[i] == right[i]) continue;
+    if (contains(right, left[i]) || contains(left, right[i])) return std::nullopt;
+    std::swap(swapped[axis(left[i])], swapped[axis(right[i])]);
+  }
+  return swapped;
+}
+
+Cotangents einsum_gradient(Expr y, Expr g) {
+  const auto [left, right, result] = y.get<attributes::Einsum>();
+  const attributes::Einsum of_left{result, right, left};
+  // The gradient of x xᵀ is (g + gᵀ) x: one product instead of two.
+  if (const std::optional<Sizes> swapped = symmetry(y)) {
+    return {make_node(Op::Einsum, {g + make_node(Op::Transpose, {g}, attributes::Axes{*swapped}), y.input(1)}, of_left),
+            std::nullopt};
+  }
+  return {make_node(Op::Einsum, {g, y.input(1)}, of_left),
+          make_node(Op::Einsum, {y.input(0), g}, attributes::Einsum{left, result, right})};
+}
+
 Primitive einsum_primitive() {
   return {
       .op = Op::Einsum,
       .name = "einsum",
-      .infer = [](const Graph& graph, const Node& node) {
-        const std::map<int64_t, Dim> dims = dims_by_label(graph, node);
-        TensorType type;
-        for (const int64_t label : node.get<attributes::Einsum>().result) type.dims.push_back(dims.at(label));
-        return type;
-      },
-      .factors = [](const Graph&, const Node& node) {
-        const auto& einsum = node.get<attributes::Einsum>();
-        return Factors{{einsum.left, einsum.right}, einsum.result};
-      },
-      .gradient = [](Expr y, Expr g) {
-        const auto [left, right, result] = y.get<attributes::Einsum>();
-        return Cotangents{make_node(Op::Einsum, {g, y.input(1)}, attributes::Einsum{result, right, left}),
-                          make_node(Op::Einsum, {y.input(0), g}, attributes::Einsum{left, result, right})};
-      },
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            const std::map<int64_t, Dim> dims = dims_by_label(graph, node);
+            TensorType type;
+            for (const int64_t label : node.get<attributes::Einsum>().result) type.dims.push_back(dims.at(label));
+            return type;
+          },
+      .factors =
+          [](const Graph&, const Node& node) {
+            const auto& einsum = node.get<attributes::Einsum>();
+            return Factors{{einsum.left, einsum.right}, einsum.result};
+          },
+      .gradient = einsum_gradient,
       .evaluate = evaluate_einsum,
   };
 }
@@ -172,7 +207,8 @@ Primitive einsum_primitive() {
 
 std::vector<Primitive> contraction_primitives() {
   return {
-      reduction(Op::ReduceSum, "reduce_sum", 0, [](double a, double b) { return a + b; }, sum_gradient),
+      reduction(
+          Op::ReduceSum, "reduce_sum", 0, [](double a, double b) { return a + b; }, sum_gradient),
       max_primitive(),
       einsum_primitive(),
   };

@@ -41,8 +41,9 @@ Primitive pairwise(Op op, std::string_view name, double (*function)(double, doub
 }
 
 Primitive relu_primitive() {
-  Primitive relu = unary(Op::Relu, "relu", [](double x) { return std::max(x, 0.0); },
-                         [](Expr y, Expr g) { return Cotangents{where(binary(Op::Greater, y, filled(y, 0)), g)}; });
+  Primitive relu = unary(
+      Op::Relu, "relu", [](double x) { return std::max(x, 0.0); },
+      [](Expr y, Expr g) { return Cotangents{where(binary(Op::Greater, y, filled(y, 0)), g)}; });
   relu.nearest_kink = [](const Evaluation& evaluation, const Node& node) {
     return nearest_gap(evaluation[node.inputs[0]].values, evaluation[node.inputs[0]].values);
   };
@@ -67,24 +68,42 @@ Cotangents select_gradient(Expr y, Expr g) {
 
 std::vector<Primitive> elementwise_primitives() {
   return {
-      pairwise(Op::Add, "add", [](double a, double b) { return a + b; }, [](Expr, Expr g) { return Cotangents{g, g}; }),
-      pairwise(Op::Sub, "sub", [](double a, double b) { return a - b; }, [](Expr, Expr g) { return Cotangents{g, -g}; }),
-      pairwise(Op::Mul, "mul", [](double a, double b) { return a * b; },
-               [](Expr y, Expr g) { return Cotangents{g * y.input(1), g * y.input(0)}; }),
-      pairwise(Op::Div, "div", [](double a, double b) { return a / b; },
-               [](Expr y, Expr g) { return Cotangents{g / y.input(1), -(g * y / y.input(1))}; }),
-      pairwise(Op::Equal, "equal", [](double a, double b) { return a == b ? 1.0 : 0.0; }, nullptr),
-      pairwise(Op::Greater, "greater", [](double a, double b) { return a > b ? 1.0 : 0.0; }, nullptr),
-      unary(Op::Sqrt, "sqrt", [](double x) { return std::sqrt(x); }, [](Expr y, Expr g) { return Cotangents{g / (y + y)}; }),
-      unary(Op::Expm1, "expm1", [](double x) { return std::expm1(x); }, [](Expr y, Expr g) { return Cotangents{g * y + g}; }),
+      pairwise(
+          Op::Add, "add", [](double a, double b) { return a + b; }, [](Expr, Expr g) { return Cotangents{g, g}; }),
+      pairwise(
+          Op::Sub, "sub", [](double a, double b) { return a - b; }, [](Expr, Expr g) { return Cotangents{g, -g}; }),
+      pairwise(
+          Op::Mul, "mul", [](double a, double b) { return a * b; },
+          [](Expr y, Expr g) { return Cotangents{g * y.input(1), g * y.input(0)}; }),
+      pairwise(
+          Op::Div, "div", [](double a, double b) { return a / b; },
+          [](Expr y, Expr g) { return Cotangents{g / y.input(1), -(g * y / y.input(1))}; }),
+      pairwise(
+          Op::Equal, "equal", [](double a, double b) { return a == b ? 1.0 : 0.0; }, nullptr),
+      pairwise(
+          Op::Greater, "greater", [](double a, double b) { return a > b ? 1.0 : 0.0; }, nullptr),
+      unary(
+          Op::Sqrt, "sqrt", [](double x) { return std::sqrt(x); },
+          [](Expr y, Expr g) { return Cotangents{g / (y + y)}; }),
+      unary(
+          Op::Expm1, "expm1", [](double x) { return std::expm1(x); },
+          [](Expr y, Expr g) { return Cotangents{g * y + g}; }),
       relu_primitive(),
-      unary(Op::Sigmoid, "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
-            [](Expr y, Expr g) { return Cotangents{g * y * (filled(y, 1) - y)}; }),
-      unary(Op::Tanh, "tanh", [](double x) { return std::tanh(x); },
-            [](Expr y, Expr g) { return Cotangents{g * (filled(y, 1) - y * y)}; }),
-      unary(Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
-            [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),
-      {.op = Op::Select, .name = "select", .infer = same_type, .factors = aligned_factors, .gradient = select_gradient, .evaluate = evaluate_select},
+      unary(
+          Op::Sigmoid, "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
+          [](Expr y, Expr g) { return Cotangents{g * y * (filled(y, 1) - y)}; }),
+      unary(
+          Op::Tanh, "tanh", [](double x) { return std::tanh(x); },
+          [](Expr y, Expr g) { return Cotangents{g * (filled(y, 1) - y * y)}; }),
+      unary(
+          Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
+          [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),
+      {.op = Op::Select,
+       .name = "select",
+       .infer = same_type,
+       .factors = aligned_factors,
+       .gradient = select_gradient,
+       .evaluate = evaluate_select},
       // Casts only ever widen: from booleans to numbers, and from integers to wider ones or to floats.
       {.op = Op::Cast,
        .name = "cast",

@@ -23,7 +23,8 @@ std::vector<Primitive> leaf_primitives() {
        .name = "sample_count",
        .infer = [](const Graph&, const Node&) { return TensorType{}; },
        .factors = aligned_factors,
-       .evaluate = [](const Evaluation& evaluation, const Node&) { return Array{{static_cast<double>(evaluation.samples())}}; }},
+       .evaluate = [](const Evaluation& evaluation,
+                      const Node&) { return Array{{static_cast<double>(evaluation.samples())}}; }},
   };
 }
 

@@ -13,12 +13,14 @@ namespace {
 void check_operands(const Graph& graph, const Node& node) {
   const auto& lookup = node.get<attributes::Lookup>();
   const TensorType& ids = graph[node.inputs[1]].type;
-  if (ids.dtype == DType::Float32) bad_input("", "the ids are float32; they must be int32 or int64, and be the first input");
+  if (ids.dtype == DType::Float32)
+    bad_input("", "the ids are float32; they must be int32 or int64, and be the first input");
   const int64_t least_rank = lookup.pooling == Pooling::None ? 1 : 2;
   bool batch_first_only = ids.has_batch_first();
   for (int64_t i = 1; i < ids.rank(); ++i) batch_first_only = batch_first_only && !ids.dims[i].is_batch();
   if (!batch_first_only || ids.rank() < least_rank) {
-    bad_input("", "the ids have the shape {}; give them the shape [\"batch\", ..., L], where L may be 1", to_string(ids.dims));
+    bad_input("", "the ids have the shape {}; give them the shape [\"batch\", ..., L], where L may be 1",
+              to_string(ids.dims));
   }
   for (size_t i = 2; i < node.inputs.size(); ++i) {
     const TensorType& other = graph[node.inputs[i]].type;
@@ -88,18 +90,25 @@ std::vector<Primitive> lookup_primitives() {
        .infer = lookup_type,
        .factors = sample_factors,
        .gradient = lookup_gradient,
-       .evaluate = [](const Evaluation& evaluation, const Node& node) { return PlainLookup(evaluation, node).result(); },
-       .nearest_kink = [](const Evaluation& evaluation, const Node& node) { return PlainLookup(evaluation, node).nearest_kink(); }},
+       .evaluate = [](const Evaluation& evaluation,
+                      const Node& node) { return PlainLookup(evaluation, node).result(); },
+       .nearest_kink = [](const Evaluation& evaluation,
+                          const Node& node) { return PlainLookup(evaluation, node).nearest_kink(); }},
       {.op = Op::LookupGradient,
        .name = "lookup_gradient",
-       .infer = [](const Graph& graph, const Node& node) { return TensorType{DType::Float32, lookup_operand_type(graph, node, 0).dims, true}; },
+       .infer =
+           [](const Graph& graph, const Node& node) {
+             return TensorType{DType::Float32, lookup_operand_type(graph, node, 0).dims, true};
+           },
        .factors = sample_factors,
-       .evaluate = [](const Evaluation& evaluation, const Node& node) { return evaluate_gradients(evaluation, node).table; }},
+       .evaluate = [](const Evaluation& evaluation,
+                      const Node& node) { return evaluate_gradients(evaluation, node).table; }},
       {.op = Op::LookupWeightGradient,
        .name = "lookup_weight_gradient",
        .infer = [](const Graph& graph, const Node& node) { return lookup_operand_type(graph, node, 2); },
        .factors = sample_factors,
-       .evaluate = [](const Evaluation& evaluation, const Node& node) { return evaluate_gradients(evaluation, node).weights; }},
+       .evaluate = [](const Evaluation& evaluation,
+                      const Node& node) { return evaluate_gradients(evaluation, node).weights; }},
       {.op = Op::MergeRows,
        .name = "merge_rows",
        .infer = [](const Graph& graph, const Node& node) { return graph[node.inputs[0]].type; },

@@ -21,29 +21,60 @@ Factors aligned_except(const Graph& graph, const Node& node, int64_t axis) {
   return factors;
 }
 
+/// The result in which axis i of the operand is axis `axes[i]`.
+Array spread(const Evaluation& evaluation, const Node& node, const Sizes& axes) {
+  const std::vector<double>& source = evaluation[node.inputs[0]].values;
+  Array result;
+  for (const int64_t offset : offsets_along(node.type.shape(), axes)) result.values.push_back(source[offset]);
+  return result;
+}
+
 Primitive broadcast_primitive() {
   return {
       .op = Op::Broadcast,
       .name = "broadcast",
-      .infer = [](const Graph& graph, const Node& node) {
-        return TensorType{graph[node.inputs[0]].type.dtype, node.get<attributes::Broadcast>().dims};
-      },
-      .factors = [](const Graph&, const Node& node) {
-        return Factors{{node.get<attributes::Broadcast>().axes}, first_integers(node.type.rank())};
-      },
-      .gradient = [](Expr y, Expr g) {
-        Sizes added = first_integers(y.rank());
-        for (const int64_t axis : y.get<attributes::Broadcast>().axes) std::erase(added, axis);
-        return Cotangents{reduce(Op::ReduceSum, g, added)};
-      },
-      .evaluate = [](const Evaluation& evaluation, const Node& node) {
-        const std::vector<double>& source = evaluation[node.inputs[0]].values;
-        Array result;
-        for (const int64_t offset : offsets_along(node.type.shape(), node.get<attributes::Broadcast>().axes)) {
-          result.values.push_back(source[offset]);
-        }
-        return result;
-      },
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            return TensorType{graph[node.inputs[0]].type.dtype, node.get<attributes::Broadcast>().dims};
+          },
+      .factors =
+          [](const Graph&, const Node& node) {
+            return Factors{{node.get<attributes::Broadcast>().axes}, first_integers(node.type.rank())};
+          },
+      .gradient =
+          [](Expr y, Expr g) {
+            Sizes added = first_integers(y.rank());
+            for (const int64_t axis : y.get<attributes::Broadcast>().axes) std::erase(added, axis);
+            return Cotangents{reduce(Op::ReduceSum, g, added)};
+          },
+      .evaluate = [](const Evaluation& evaluation,
+                     const Node& node) { return spread(evaluation, node, node.get<attributes::Broadcast>().axes); },
+  };
+}
+
+Primitive transpose_primitive() {
+  return {
+      .op = Op::Transpose,
+      .name = "transpose",
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            TensorType type = graph[node.inputs[0]].type;
+            for (int64_t i = 0; i < type.rank(); ++i)
+              type.dims[node.get<attributes::Axes>().axes[i]] = graph[node.inputs[0]].type.dims[i];
+            return type;
+          },
+      .factors =
+          [](const Graph&, const Node& node) {
+            return Factors{{node.get<attributes::Axes>().axes}, first_integers(node.type.rank())};
+          },
+      .linear = true,
+      .gradient =
+          [](Expr y, Expr g) {
+            return Cotangents{
+                make_node(Op::Transpose, {g}, attributes::Axes{inverse_permutation(y.get<attributes::Axes>().axes)})};
+          },
+      .evaluate = [](const Evaluation& evaluation,
+                     const Node& node) { return spread(evaluation, node, node.get<attributes::Axes>().axes); },
   };
 }
 
@@ -85,12 +116,15 @@ TensorType concat_type(const Graph& graph, const Node& node) {
   for (const NodeId input : node.inputs) {
     Dims dims = graph[input].type.dims;
     if (dims.size() == first.dims.size()) {
-      if (dims[axis].is_batch()) bad_input("", "axis {} of {} is the batch, which cannot be extended; join another axis", axis, to_string(dims));
+      if (dims[axis].is_batch())
+        bad_input("", "axis {} of {} is the batch, which cannot be extended; join another axis", axis, to_string(dims));
       type.dims[axis].size = std::min(type.dims[axis].size + dims[axis].size, kMostElements + 1);
       dims[axis] = first.dims[axis];
     }
     if (dims != first.dims) {
-      bad_input("", "the shapes {} and {} cannot be joined on axis {}; all their other axes must be equal, so reshape one of them",
+      bad_input("",
+                "the shapes {} and {} cannot be joined on axis {}; all their other axes must be equal, so reshape one "
+                "of them",
                 to_string(first.dims), to_string(graph[input].type.dims), axis);
     }
   }
@@ -104,29 +138,31 @@ Primitive concat_primitive() {
       .infer = concat_type,
       .factors = [](const Graph& graph, const Node& node) { return aligned_except(graph, node, concat_axis(node)); },
       .linear = true,
-      .gradient = [](Expr y, Expr g) {
-        const int64_t axis = concat_axis((*y.graph)[y.id]);
-        Cotangents parts((*y.graph)[y.id].inputs.size());
-        int64_t start = 0;
-        for (size_t i = 0; i < parts.size(); ++i) {
-          const int64_t stop = start + y.input(i).dims()[axis].size;
-          parts[i] = make_node(Op::Slice, {g}, attributes::Slice{axis, start, stop});
-          start = stop;
-        }
-        return parts;
-      },
-      .evaluate = [](const Evaluation& evaluation, const Node& node) {
-        const int64_t outer = span(node.type, 0, concat_axis(node));
-        Array result;
-        for (int64_t i = 0; i < outer; ++i) {
-          for (const NodeId input : node.inputs) {
-            const std::vector<double>& part = evaluation[input].values;
-            const int64_t run = std::ssize(part) / outer;
-            result.values.insert(result.values.end(), part.begin() + i * run, part.begin() + (i + 1) * run);
-          }
-        }
-        return result;
-      },
+      .gradient =
+          [](Expr y, Expr g) {
+            const int64_t axis = concat_axis((*y.graph)[y.id]);
+            Cotangents parts((*y.graph)[y.id].inputs.size());
+            int64_t start = 0;
+            for (size_t i = 0; i < parts.size(); ++i) {
+              const int64_t stop = start + y.input(i).dims()[axis].size;
+              parts[i] = make_node(Op::Slice, {g}, attributes::Slice{axis, start, stop});
+              start = stop;
+            }
+            return parts;
+          },
+      .evaluate =
+          [](const Evaluation& evaluation, const Node& node) {
+            const int64_t outer = span(node.type, 0, concat_axis(node));
+            Array result;
+            for (int64_t i = 0; i < outer; ++i) {
+              for (const NodeId input : node.inputs) {
+                const std::vector<double>& part = evaluation[input].values;
+                const int64_t run = std::ssize(part) / outer;
+                result.values.insert(result.values.end(), part.begin() + i * run, part.begin() + (i + 1) * run);
+              }
+            }
+            return result;
+          },
   };
 }
 
@@ -148,26 +184,29 @@ Primitive slice_primitive() {
   return {
       .op = Op::Slice,
       .name = "slice",
-      .infer = [](const Graph& graph, const Node& node) {
-        const auto& slice = node.get<attributes::Slice>();
-        TensorType type = graph[node.inputs[0]].type;
-        type.dims[slice.axis] = {.size = slice.stop - slice.start};
-        return type;
-      },
-      .factors = [](const Graph& graph, const Node& node) { return aligned_except(graph, node, node.get<attributes::Slice>().axis); },
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            const auto& slice = node.get<attributes::Slice>();
+            TensorType type = graph[node.inputs[0]].type;
+            type.dims[slice.axis] = {.size = slice.stop - slice.start};
+            return type;
+          },
+      .factors = [](const Graph& graph,
+                    const Node& node) { return aligned_except(graph, node, node.get<attributes::Slice>().axis); },
       .linear = true,
       .gradient = slice_gradient,
-      .evaluate = [](const Evaluation& evaluation, const Node& node) {
-        const auto& slice = node.get<attributes::Slice>();
-        const TensorType& type = evaluation.graph()[node.inputs[0]].type;
-        const std::vector<double>& source = evaluation[node.inputs[0]].values;
-        const int64_t inner = span(type, slice.axis + 1, type.rank());
-        Array result;
-        for (auto block = source.begin(); block != source.end(); block += type.dims[slice.axis].size * inner) {
-          result.values.insert(result.values.end(), block + slice.start * inner, block + slice.stop * inner);
-        }
-        return result;
-      },
+      .evaluate =
+          [](const Evaluation& evaluation, const Node& node) {
+            const auto& slice = node.get<attributes::Slice>();
+            const TensorType& type = evaluation.graph()[node.inputs[0]].type;
+            const std::vector<double>& source = evaluation[node.inputs[0]].values;
+            const int64_t inner = span(type, slice.axis + 1, type.rank());
+            Array result;
+            for (auto block = source.begin(); block != source.end(); block += type.dims[slice.axis].size * inner) {
+              result.values.insert(result.values.end(), block + slice.start * inner, block + slice.stop * inner);
+            }
+            return result;
+          },
   };
 }
 
@@ -175,40 +214,44 @@ Primitive pick_primitive() {
   return {
       .op = Op::Pick,
       .name = "pick",
-      .infer = [](const Graph& graph, const Node& node) {
-        TensorType type = graph[node.inputs[0]].type;
-        type.dims.back() = {.size = std::ssize(node.get<attributes::Pick>().positions)};
-        return type;
-      },
+      .infer =
+          [](const Graph& graph, const Node& node) {
+            TensorType type = graph[node.inputs[0]].type;
+            type.dims.back() = {.size = std::ssize(node.get<attributes::Pick>().positions)};
+            return type;
+          },
       .factors = [](const Graph& graph, const Node& node) { return aligned_except(graph, node, node.type.rank() - 1); },
       .linear = true,
       // The positions are distinct, so the gradient is a pick too, and needs no scatter.
-      .gradient = [](Expr y, Expr g) {
-        const Sizes positions = y.get<attributes::Pick>().positions;
-        Sizes inverse(y.input(0).dims().back().size, -1);
-        for (int64_t i = 0; i < std::ssize(positions); ++i) {
-          if (positions[i] >= 0) inverse[positions[i]] = i;
-        }
-        return Cotangents{make_node(Op::Pick, {g}, attributes::Pick{std::move(inverse)})};
-      },
-      .evaluate = [](const Evaluation& evaluation, const Node& node) {
-        const std::vector<double>& source = evaluation[node.inputs[0]].values;
-        const int64_t width = evaluation.graph()[node.inputs[0]].type.dims.back().size;
-        Array result;
-        for (int64_t start = 0; start < std::ssize(source); start += width) {
-          for (const int64_t position : node.get<attributes::Pick>().positions) {
-            result.values.push_back(position < 0 ? 0 : source[start + position]);
-          }
-        }
-        return result;
-      },
+      .gradient =
+          [](Expr y, Expr g) {
+            const Sizes positions = y.get<attributes::Pick>().positions;
+            Sizes inverse(y.input(0).dims().back().size, -1);
+            for (int64_t i = 0; i < std::ssize(positions); ++i) {
+              if (positions[i] >= 0) inverse[positions[i]] = i;
+            }
+            return Cotangents{make_node(Op::Pick, {g}, attributes::Pick{std::move(inverse)})};
+          },
+      .evaluate =
+          [](const Evaluation& evaluation, const Node& node) {
+            const std::vector<double>& source = evaluation[node.inputs[0]].values;
+            const int64_t width = evaluation.graph()[node.inputs[0]].type.dims.back().size;
+            Array result;
+            for (int64_t start = 0; start < std::ssize(source); start += width) {
+              for (const int64_t position : node.get<attributes::Pick>().positions) {
+                result.values.push_back(position < 0 ? 0 : source[start + position]);
+              }
+            }
+            return result;
+          },
   };
 }
 
 }  // namespace
 
 std::vector<Primitive> movement_primitives() {
-  return {broadcast_primitive(), reshape_primitive(), concat_primitive(), slice_primitive(), pick_primitive()};
+  return {broadcast_primitive(), transpose_primitive(), reshape_primitive(),
+          concat_primitive(),    slice_primitive(),     pick_primitive()};
 }
 
 }  // namespace shardwright

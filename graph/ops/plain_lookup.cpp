@@ -13,7 +13,9 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
       bags_(lookup.type.elements() / width_) {
   const TensorType& ids = evaluation.graph()[lookup.inputs[1]].type;
   const int64_t length = lookup_.pooling == Pooling::None ? 1 : ids.dims.back().size;
-  const auto operand = [&](size_t index, int64_t position) { return evaluation[lookup.inputs[index]].values[position]; };
+  const auto operand = [&](size_t index, int64_t position) {
+    return evaluation[lookup.inputs[index]].values[position];
+  };
   const auto within = [](double value, int64_t limit) { return value >= 0 && value < static_cast<double>(limit); };
 
   int64_t seen = 0;
@@ -41,7 +43,8 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
 double PlainLookup::divisor(const Bag& bag) const {
   if (lookup_.combiner != Combiner::Mean && lookup_.combiner != Combiner::Sqrtn) return 1;
   double total = 0;
-  for (const Entry& entry : bag) total += lookup_.combiner == Combiner::Mean ? std::abs(entry.weight) : entry.weight * entry.weight;
+  for (const Entry& entry : bag)
+    total += lookup_.combiner == Combiner::Mean ? std::abs(entry.weight) : entry.weight * entry.weight;
   return lookup_.combiner == Combiner::Mean ? total : std::sqrt(total);
 }
 

@@ -34,7 +34,9 @@ class PlainLookup {
   using Bag = std::vector<Entry>;
 
   double stored(const Entry& entry, int64_t column) const { return table_[entry.id * width_ + column]; }
-  double weighted(const Entry& entry, int64_t column) const { return entry.weight * entry.scale * stored(entry, column); }
+  double weighted(const Entry& entry, int64_t column) const {
+    return entry.weight * entry.scale * stored(entry, column);
+  }
   double divisor(const Bag& bag) const;
   double pool(const Bag& bag, int64_t column) const;
 

@@ -30,7 +30,8 @@ struct Primitive {
   std::function<Factors(const Graph&, const Node&)> factors;
   /// f(a₁ + a₂, b₁ + b₂) = f(a₁, b₁) + f(a₂, b₂), so that pending sums can pass through.
   bool linear = false;
-  /// The cotangent of each input, given the result's. Empty where the op has no gradient; nullopt for an input that has none.
+  /// The cotangent of each input, given the result's. Empty where the op has no gradient; nullopt for an input that has
+  /// none.
   std::function<std::vector<std::optional<Expr>>(Expr result, Expr cotangent)> gradient;
   /// The plain meaning of the op, for the reference evaluator.
   std::function<Array(const Evaluation&, const Node&)> evaluate;

@@ -54,6 +54,8 @@ Value RowStore::read_all(Value buffer, int64_t count) const {
   return slice(unpack(packing, dynamic_slice(buffer, 0, first_line, packing.lines(count))), 0, 0, count);
 }
 
-Value RowStore::write_all(Value buffer, Value values) const { return dynamic_update(buffer, first_line, pack(packing, values)); }
+Value RowStore::write_all(Value buffer, Value values) const {
+  return dynamic_update(buffer, first_line, pack(packing, values));
+}
 
 }  // namespace shardwright

@@ -65,7 +65,8 @@ Value Columns::materialize() const {
   }
   Sizes blocks;
   for (const Run& run : runs_) {
-    for (int64_t column = run.start; column < run.start + run.width; column += block) blocks.push_back((column + shift.at(run.source.id)) / block);
+    for (int64_t column = run.start; column < run.start + run.width; column += block)
+      blocks.push_back((column + shift.at(run.source.id)) / block);
   }
   const Value joined = concatenate(parts, 1);
   const int64_t samples = joined.size(0);

@@ -8,7 +8,11 @@ DeviceData::DeviceData(Builder& builder, const LoweringContext& context, bool wi
   const std::vector<ConstantType> types = constant_types(context.plan, context.layout);
   const auto add = [&](int64_t index) {
     const Sizes& shape = types[index].shape;
-    return builder.argument({Role::Constant, types[index].name, {DType::Int32, shape}, Sharding::by_device(std::ssize(shape), builder.mesh()), index});
+    return builder.argument({Role::Constant,
+                             types[index].name,
+                             {DType::Int32, shape},
+                             Sharding::by_device(std::ssize(shape), builder.mesh()),
+                             index});
   };
   device_ = reshape(add(0), {});
   if (context.layout.groups.empty()) return;
@@ -31,7 +35,8 @@ Value DeviceData::global_positions(const Sizes& shape, int64_t axis, const Sizes
 
 RowStore DeviceData::store(int64_t group, bool per_row) const {
   const Layout& layout = context_.layout;
-  return {layout.packing(layout.groups[group], per_row), group_field(group, per_row ? group_fields::FirstRowLine : group_fields::FirstLine)};
+  return {layout.packing(layout.groups[group], per_row),
+          group_field(group, per_row ? group_fields::FirstRowLine : group_fields::FirstLine)};
 }
 
 Port state_port(const Layout& layout, int64_t index) {
@@ -41,7 +46,8 @@ Port state_port(const Layout& layout, int64_t index) {
 
 std::string group_name(const Model& model, const Group& group) {
   if (group.tables.size() == 1) return model.tables[group.tables[0]].name;
-  return fmt::format("{} {} tables of width {}", group.tables.size(), group.exchange == Exchange::Fetch ? "sharded" : "replicated", group.width);
+  return fmt::format("{} {} tables of width {}", group.tables.size(),
+                     group.exchange == Exchange::Fetch ? "sharded" : "replicated", group.width);
 }
 
 }  // namespace shardwright

@@ -33,7 +33,9 @@ class DeviceData {
   Value global_positions(const Sizes& shape, int64_t axis, const Sizes& mesh_axes) const;
 
   RowStore store(int64_t group, bool per_row) const;
-  Value group_field(int64_t group, int64_t field) const { return element(flatten(slice(groups_, 0, group, group + 1)), field); }
+  Value group_field(int64_t group, int64_t field) const {
+    return element(flatten(slice(groups_, 0, group, group + 1)), field);
+  }
   Value shard(Value index) const { return flatten(dynamic_slice(shards_, 0, index, 1)); }
 
  private:

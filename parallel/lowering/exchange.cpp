@@ -40,12 +40,14 @@ SortedKeys sort_keys(const Values& keys, bool stable) {
 }
 
 Value compact(Value values, Value positions, int64_t capacity) {
-  return scatter_sorted(values.builder->full({DType::Int32, {capacity}}, kNoRow), positions, values, Reduction::Replace);
+  return scatter_sorted(values.builder->full({DType::Int32, {capacity}}, kNoRow), positions, values,
+                        Reduction::Replace);
 }
 
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
   Builder& builder = *addresses.row.builder;
-  const SortedKeys sorted = sort_keys(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, false);
+  const SortedKeys sorted =
+      sort_keys(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, false);
   const Value rows = sorted.keys.back();
   const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
   const Value slots = sorted.rank + owner;
@@ -56,22 +58,28 @@ Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) 
   const Value starts = rows_before + flatten(each_owner);
 
   const int64_t capacity = most_rows + owners + 1;
-  const Value place = scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
-  return {compact(rows, slots, capacity), compact(sorted.order, slots, capacity), place, slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
+  const Value place =
+      scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
+  return {compact(rows, slots, capacity), compact(sorted.order, slots, capacity), place, slice(starts, 0, 0, owners),
+          slice(starts, 0, 1, owners + 1) - 1};
 }
 
-Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width, const std::function<Value(Value)>& read) {
+Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
+                   const std::function<Value(Value)>& read) {
   Builder& builder = *route.rows.builder;
   const bool local = route.starts.size(0) == 1;
-  const Value own_rounds = (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.chunk - 1)) / traffic.chunk;
+  const Value own_rounds =
+      (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.chunk - 1)) / traffic.chunk;
   const Value rounds = local ? own_rounds : all_reduce(own_rounds, Reduction::Max, builder.mesh().all_axes());
   const Values empty = {builder.zeros({route.rows.size(0), width})};
   const auto one_round = [&](Value round, const Values& fetched) {
     const Value slots = flatten(window(route, route.starts + round * traffic.chunk, traffic.chunk));
     const Value wanted = gather(route.rows, slots);
-    return Values{scatter_sorted(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))), Reduction::Replace)};
+    return Values{scatter_sorted(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))),
+                                 Reduction::Replace)};
   };
-  const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round);
+  const Values results =
+      builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round);
   return {results[0], results[1]};
 }
 
@@ -98,10 +106,12 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
     for (Value& part : received) part = send(part);
     const Value received_rows = send(flatten(select(sent, rows, kNoRow)));
     Values next = {reduce(limit, Reduction::Min, {0}) < kNoRow, now[Rounds] + 1, now[Cursor] + count(sent, {1})};
-    for (const Value& buffer : apply(Values(now.begin() + FirstState, now.end()), received_rows, received)) next.push_back(buffer);
+    for (const Value& buffer : apply(Values(now.begin() + FirstState, now.end()), received_rows, received))
+      next.push_back(buffer);
     return next;
   };
-  carried = builder.loop(carried, static_cast<double>(traffic.rounds), [](const Values& now) { return now[More]; }, one_round);
+  carried = builder.loop(
+      carried, static_cast<double>(traffic.rounds), [](const Values& now) { return now[More]; }, one_round);
   return {Values(carried.begin() + FirstState, carried.end()), carried[Rounds]};
 }
 

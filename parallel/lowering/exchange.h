@@ -45,12 +45,13 @@ struct Route {
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 
 struct Fetched {
-  Value rows;  ///< [slots, width]. The slot of entries that do not count is zero.
+  Value rows;    ///< [slots, width]. The slot of entries that do not count is zero.
   Value rounds;  ///< A result of the loop itself, so whatever uses it comes after all the reads.
 };
 
 /// `read` runs on the owner, and turns [m] row numbers into [m, width]. With one owner, each device is its own.
-Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width, const std::function<Value(Value)>& read);
+Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
+                   const std::function<Value(Value)>& read);
 
 struct Delivered {
   Values state;

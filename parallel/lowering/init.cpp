@@ -27,7 +27,8 @@ class InitLowering {
       const StateBuffer& buffer = layout.buffers[i];
       builder_.set_cause(buffer.name);
       // Padding may hold anything. Were two arenas filled alike, XLA would fill one and copy it through a temporary.
-      Value value = buffer.arena ? builder_.full({DType::Float32, buffer.shape}, static_cast<double>(i)) : dense_values(buffer);
+      Value value =
+          buffer.arena ? builder_.full({DType::Float32, buffer.shape}, static_cast<double>(i)) : dense_values(buffer);
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena == buffer.arena) value = fill_group(value, buffer, g);
       }
@@ -41,8 +42,12 @@ class InitLowering {
     const StateTensor tensor = state_tensors(context_.model.dense[buffer.dense])[buffer.tensor];
     const Initializer& initializer = tensor.initializer;
     if (initializer.scale == 0) return builder_.full({DType::Float32, buffer.shape}, initializer.center);
-    const auto positions = [&](int64_t axis) { return as_unsigned(device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis])); };
-    const auto word = [&](std::uint64_t bits) { return builder_.scalar(DType::UInt32, static_cast<std::uint32_t>(bits)); };
+    const auto positions = [&](int64_t axis) {
+      return as_unsigned(device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]));
+    };
+    const auto word = [&](std::uint64_t bits) {
+      return builder_.scalar(DType::UInt32, static_cast<std::uint32_t>(bits));
+    };
     const int64_t last = std::ssize(buffer.shape) - 1;
     Value row = word(0);
     for (int64_t axis = 0; axis < last; ++axis) {
@@ -74,13 +79,18 @@ class InitLowering {
     for (const int64_t table : group.tables) {
       const StateTensor state = state_tensors(context_.model.tables[table])[tensor];
       const std::uint64_t hash = stable_hash(state.name);
-      words.insert(words.end(), {static_cast<int64_t>(hash & 0xffffffff), static_cast<int64_t>(hash >> 32), context_.plan.tables[table].row_parts});
+      words.insert(words.end(), {static_cast<int64_t>(hash & 0xffffffff), static_cast<int64_t>(hash >> 32),
+                                 context_.plan.tables[table].row_parts});
       numbers.insert(numbers.end(), {state.initializer.center, state.initializer.scale, state.initializer.mass});
     }
     const Value start = member * 3;
     const Value own_words = dynamic_slice(builder_.integers(words, DType::UInt32), 0, start, 3);
     const Value own_numbers = dynamic_slice(builder_.floats(numbers), 0, start, 3);
-    return {{element(own_words, 0), element(own_words, 1)}, element(own_words, 2), element(own_numbers, 0), element(own_numbers, 1), element(own_numbers, 2)};
+    return {{element(own_words, 0), element(own_words, 1)},
+            element(own_words, 2),
+            element(own_numbers, 0),
+            element(own_numbers, 1),
+            element(own_numbers, 2)};
   }
 
   /// The values of a shard at its own row and column numbers.
@@ -90,7 +100,8 @@ class InitLowering {
     const Value first_row = wide(element(shard, shard_fields::RowStart));
     const Value whole_row = wide(row) * step + first_row;
     const Halves halves{as_unsigned(whole_row), as_unsigned(whole_row >> 32)};
-    const Value bits = random_bits(seed_, table.name_hash, halves, as_unsigned(column + element(shard, shard_fields::ColumnStart)));
+    const Value bits =
+        random_bits(seed_, table.name_hash, halves, as_unsigned(column + element(shard, shard_fields::ColumnStart)));
     return shape_bits(bits, table.center, table.scale, table.mass);
   }
 
@@ -98,8 +109,10 @@ class InitLowering {
     const Group& group = context_.layout.groups[g];
     const RowStore store = device_.store(g, buffer.per_row);
     const Packing& packing = store.packing;
-    const int64_t usual_lines = packing.lines(ceil_div(*std::max_element(group.rows.begin(), group.rows.end()), std::ssize(group.tables)));
-    const int64_t block = std::min({buffer.shape[0], round_up(usual_lines, 8), ceil_div(kElementsOfABlock, packing.lanes)});
+    const int64_t usual_lines =
+        packing.lines(ceil_div(*std::max_element(group.rows.begin(), group.rows.end()), std::ssize(group.tables)));
+    const int64_t block =
+        std::min({buffer.shape[0], round_up(usual_lines, 8), ceil_div(kElementsOfABlock, packing.lanes)});
 
     const auto fill_shard = [&](Value index, const Values& carried) {
       const Value shard = device_.shard(index);
@@ -107,7 +120,8 @@ class InitLowering {
       const Value first_row = element(shard, shard_fields::FirstRow);
       const Value rows = element(shard, shard_fields::Rows);
       const Value first_line = first_row / packing.rows_per_line() * packing.lines_per_row();
-      const Value end_line = (first_row + rows + (packing.rows_per_line() - 1)) / packing.rows_per_line() * packing.lines_per_row();
+      const Value end_line =
+          (first_row + rows + (packing.rows_per_line() - 1)) / packing.rows_per_line() * packing.lines_per_row();
 
       // A block may reach into other shards, and is moved back at the arena's end. A mask keeps what is not its own.
       const auto fill_block = [&](Value number, const Values& now) {
@@ -118,15 +132,19 @@ class InitLowering {
         const Value sharer = position / packing.width;
         const Value row = line / packing.lines_per_row() * packing.rows_per_line() + sharer - first_row;
         Value own = line >= first_line;
-        for (const Value condition : {line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()}) own = own & condition;
-        const Value values = buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
+        for (const Value condition : {line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()})
+          own = own & condition;
+        const Value values =
+            buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
         return Values{dynamic_update(now[0], start, select(own, values, dynamic_slice(now[0], 0, start, block)))};
       };
       const Value blocks = (end_line - first_line + (block - 1)) / block;
-      return Values{builder_.repeat(builder_.scalar(DType::Int32, 0), blocks, carried, static_cast<double>(ceil_div(usual_lines, block)), fill_block)[0]};
+      return Values{builder_.repeat(builder_.scalar(DType::Int32, 0), blocks, carried,
+                                    static_cast<double>(ceil_div(usual_lines, block)), fill_block)[0]};
     };
     const Value first_shard = device_.group_field(g, group_fields::FirstShard);
-    return builder_.repeat(first_shard, device_.group_field(g, group_fields::EndShard), {arena}, static_cast<double>(group.tables.size()), fill_shard)[0];
+    return builder_.repeat(first_shard, device_.group_field(g, group_fields::EndShard), {arena},
+                           static_cast<double>(group.tables.size()), fill_shard)[0];
   }
 
   const LoweringContext& context_;

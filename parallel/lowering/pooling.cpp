@@ -67,7 +67,8 @@ Value Pooled::weight_gradients(Value cotangent) const {
   Value gradients = row_dots(contribution_gradients(cotangent), clipped_);
   if (divisors_) {
     const Value of_divisor = spread(row_dots(cotangent, result_) / *divisors_);
-    const Value slope = in_.combiner == Combiner::Mean ? elementwise(Opcode::Sign, {weights_}) : weights_ / spread(*divisors_);
+    const Value slope =
+        in_.combiner == Combiner::Mean ? elementwise(Opcode::Sign, {weights_}) : weights_ / spread(*divisors_);
     gradients = gradients - of_divisor * slope;
   }
   return select(in_.counts, gradients, 0);

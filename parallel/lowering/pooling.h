@@ -24,8 +24,8 @@ struct Segments {
 struct PoolingOperands {
   Combiner combiner;
   Segments segments;
-  Value rows;    ///< [n, width], and zero for an entry that does not count.
-  Value counts;  ///< [n, 1]: whether the entry counts.
+  Value rows;                     ///< [n, width], and zero for an entry that does not count.
+  Value counts;                   ///< [n, 1]: whether the entry counts.
   std::optional<Value> weights;   ///< [n, 1]
   std::optional<Value> max_norm;  ///< [n, 1]
 };

@@ -32,7 +32,8 @@ Value lower_einsum(const attributes::Einsum& einsum, Value left, Value right, bo
   }
   Sizes labels = batch_labels;
   labels.insert(labels.end(), other_labels.begin(), other_labels.end());
-  std::copy_if(einsum.right.begin(), einsum.right.end(), std::back_inserter(labels), [&](int64_t label) { return !position(einsum.left, label); });
+  std::copy_if(einsum.right.begin(), einsum.right.end(), std::back_inserter(labels),
+               [&](int64_t label) { return !position(einsum.left, label); });
   Sizes permutation;
   for (const int64_t label : einsum.result) permutation.push_back(*position(labels, label));
   return transpose(dot(left, right, std::move(axes)), permutation);
@@ -52,45 +53,70 @@ Value lower_pick(const Sizes& positions, Value x) {
 
 }  // namespace
 
-Value lower_primitive(Builder& builder, const Node& node, const Values& operands, const Sizes& shape, bool bfloat16_matmuls) {
+Value lower_primitive(Builder& builder, const Node& node, const Values& operands, const Sizes& shape,
+                      bool bfloat16_matmuls) {
   const Values& in = operands;
   switch (node.op) {
-    case Op::Constant: return builder.scalar(node.type.dtype, node.get<attributes::Constant>().value);
-    case Op::Add: return in[0] + in[1];
-    case Op::Sub: return in[0] - in[1];
-    case Op::Mul: return in[0] * in[1];
-    case Op::Div: return in[0] / in[1];
-    case Op::Sqrt: return sqrt(in[0]);
-    case Op::Expm1: return elementwise(Opcode::Expm1, {in[0]});
-    case Op::Relu: return maximum(in[0], 0);
-    case Op::Sigmoid: return elementwise(Opcode::Logistic, {in[0]});
-    case Op::Tanh: return elementwise(Opcode::Tanh, {in[0]});
+    case Op::Constant:
+      return builder.scalar(node.type.dtype, node.get<attributes::Constant>().value);
+    case Op::Add:
+      return in[0] + in[1];
+    case Op::Sub:
+      return in[0] - in[1];
+    case Op::Mul:
+      return in[0] * in[1];
+    case Op::Div:
+      return in[0] / in[1];
+    case Op::Sqrt:
+      return sqrt(in[0]);
+    case Op::Expm1:
+      return elementwise(Opcode::Expm1, {in[0]});
+    case Op::Relu:
+      return maximum(in[0], 0);
+    case Op::Sigmoid:
+      return elementwise(Opcode::Logistic, {in[0]});
+    case Op::Tanh:
+      return elementwise(Opcode::Tanh, {in[0]});
     case Op::Softplus: {
       const Value tail = elementwise(Opcode::Log1p, {elementwise(Opcode::Exp, {-abs(in[0])})});
       return maximum(in[0], 0) + tail;
     }
-    case Op::Equal: return equal(in[0], in[1]);
-    case Op::Greater: return in[0] > in[1];
-    case Op::Select: return select(in[0], in[1], in[2]);
-    case Op::Cast: return convert(in[0], node.type.dtype);
-    case Op::Broadcast: return broadcast(in[0], shape, node.get<attributes::Broadcast>().axes);
-    case Op::Reshape: return reshape(in[0], shape);
-    case Op::Concat: return concatenate(in, node.get<attributes::Axes>().axes[0]);
+    case Op::Equal:
+      return equal(in[0], in[1]);
+    case Op::Greater:
+      return in[0] > in[1];
+    case Op::Select:
+      return select(in[0], in[1], in[2]);
+    case Op::Cast:
+      return convert(in[0], node.type.dtype);
+    case Op::Broadcast:
+      return broadcast(in[0], shape, node.get<attributes::Broadcast>().axes);
+    case Op::Transpose:
+      return transpose(in[0], inverse_permutation(node.get<attributes::Axes>().axes));
+    case Op::Reshape:
+      return reshape(in[0], shape);
+    case Op::Concat:
+      return concatenate(in, node.get<attributes::Axes>().axes[0]);
     case Op::Slice: {
       const auto& range = node.get<attributes::Slice>();
       return slice(in[0], range.axis, range.start, range.stop);
     }
-    case Op::Pick: return lower_pick(node.get<attributes::Pick>().positions, in[0]);
-    case Op::ReduceSum: return sum(in[0], node.get<attributes::Axes>().axes);
-    case Op::ReduceMax: return reduce(in[0], Reduction::Max, node.get<attributes::Axes>().axes);
-    case Op::Einsum: return lower_einsum(node.get<attributes::Einsum>(), in[0], in[1], bfloat16_matmuls);
+    case Op::Pick:
+      return lower_pick(node.get<attributes::Pick>().positions, in[0]);
+    case Op::ReduceSum:
+      return sum(in[0], node.get<attributes::Axes>().axes);
+    case Op::ReduceMax:
+      return reduce(in[0], Reduction::Max, node.get<attributes::Axes>().axes);
+    case Op::Einsum:
+      return lower_einsum(node.get<attributes::Einsum>(), in[0], in[1], bfloat16_matmuls);
     case Op::Argument:
     case Op::Table:
     case Op::SampleCount:
     case Op::Lookup:
     case Op::LookupGradient:
     case Op::LookupWeightGradient:
-    case Op::MergeRows: break;
+    case Op::MergeRows:
+      break;
   }
   internal_error("no value for a node of " + node.scope);
 }
@@ -106,7 +132,8 @@ Values lower_whole(Builder& builder, const Graph& graph, const std::vector<std::
   };
   for (const NodeId id : graph.needed_for(results)) {
     const Node& node = graph[id];
-    if (values[id].builder == nullptr) values[id] = lower_primitive(builder, node, values_of(node.inputs), node.type.shape(), false);
+    if (values[id].builder == nullptr)
+      values[id] = lower_primitive(builder, node, values_of(node.inputs), node.type.shape(), false);
   }
   return values_of(results);
 }

@@ -10,7 +10,8 @@
 namespace shardwright {
 
 /// `shape` is the result's on this device. Leaves other than constants, and lookups, are the partitioner's.
-Value lower_primitive(Builder& builder, const Node& node, const Values& operands, const Sizes& shape, bool bfloat16_matmuls);
+Value lower_primitive(Builder& builder, const Node& node, const Values& operands, const Sizes& shape,
+                      bool bfloat16_matmuls);
 
 /// Lowers a graph that has no batch and is not split, such as an optimizer's.
 Values lower_whole(Builder& builder, const Graph& graph, const std::vector<std::pair<NodeId, Value>>& arguments,

@@ -15,9 +15,9 @@ Value mix(Value x) {
 /// The single-precision polynomials of M. Giles, "Approximating the erfinv function" (2010). StableHLO has no such op.
 Value inverse_erf(Value x) {
   constexpr std::array kCentral = {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
-                                   -0.00125372503, -0.00417768164, 0.246640727, 1.50140941};
+                                   -0.00125372503, -0.00417768164, 0.246640727,    1.50140941};
   constexpr std::array kTail = {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
-                                -0.0076224613, 0.00943887047, 1.00167406, 2.83297682};
+                                -0.0076224613,   0.00943887047,  1.00167406,    2.83297682};
   const auto polynomial = [](const auto& coefficients, Value at) {
     Value total = at * coefficients[0] + coefficients[1];
     for (size_t i = 2; i < coefficients.size(); ++i) total = total * at + coefficients[i];

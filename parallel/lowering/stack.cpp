@@ -14,7 +14,8 @@ Value split_column_parts(Value rows, int64_t parts) {
   const int64_t wide = width % parts;
   if (wide == 0) return reshape(rows, {-1, cell});
   const Value narrow = reshape(slice(rows, 1, wide * cell, width), {n, parts - wide, cell - 1});
-  return reshape(concatenate({reshape(slice(rows, 1, 0, wide * cell), {n, wide, cell}), pad(narrow, 2, cell, 0)}, 1), {-1, cell});
+  return reshape(concatenate({reshape(slice(rows, 1, 0, wide * cell), {n, wide, cell}), pad(narrow, 2, cell, 0)}, 1),
+                 {-1, cell});
 }
 
 }  // namespace
@@ -31,13 +32,16 @@ Value join_column_parts(Value pieces, int64_t parts, int64_t width) {
 Sizes stacking_key(const LoweringContext& context, const Node& lookup) {
   const auto& settings = lookup.get<attributes::Lookup>();
   Sizes key = {context.model.tables[settings.table].width(), context.plan.tables[settings.table].column_parts,
-               static_cast<int64_t>(settings.pooling), static_cast<int64_t>(settings.combiner), settings.max_norm > 0 ? 1 : 0};
-  for (const NodeId operand : lookup.inputs) key.push_back(static_cast<int64_t>(context.step.graph[operand].type.dtype));
+               static_cast<int64_t>(settings.pooling), static_cast<int64_t>(settings.combiner),
+               settings.max_norm > 0 ? 1 : 0};
+  for (const NodeId operand : lookup.inputs)
+    key.push_back(static_cast<int64_t>(context.step.graph[operand].type.dtype));
   if (settings.pooling == Pooling::Sequence) key.push_back(-context.step.graph[lookup.inputs[1]].type.dims.back().size);
   return key;
 }
 
-LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> lookups, const ColumnsOf& columns_of, Value real)
+LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> lookups, const ColumnsOf& columns_of,
+                         Value real)
     : context_(context),
       builder_(*real.builder),
       lookups_(std::move(lookups)),
@@ -47,7 +51,9 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   const auto within = [&](Value x, const std::function<int64_t(size_t)>& size) {
     const int64_t most = x.dtype() == DType::Int64 ? kInt64Max : kInt32Max;
     const Value not_negative = x >= 0;
-    return not_negative & (x <= constant(x.dtype(), 1, [&](size_t member, int64_t, int64_t) { return std::min(size(member) - 1, most); }));
+    return not_negative & (x <= constant(x.dtype(), 1, [&](size_t member, int64_t, int64_t) {
+                             return std::min(size(member) - 1, most);
+                           }));
   };
   const auto places = [&](size_t member) { return settings(member).places; };
 
@@ -82,7 +88,8 @@ Value LookupStack::operand(size_t index, const ColumnsOf& columns_of) const {
   return all.materialize();
 }
 
-Value LookupStack::constant(DType dtype, int64_t parts, const std::function<int64_t(size_t, int64_t, int64_t)>& value) const {
+Value LookupStack::constant(DType dtype, int64_t parts,
+                            const std::function<int64_t(size_t, int64_t, int64_t)>& value) const {
   Sizes values;
   for (size_t member = 0; member < lookups_.size(); ++member) {
     const int64_t entries = ids_type(member).sample_elements();
@@ -95,11 +102,13 @@ Value LookupStack::constant(DType dtype, int64_t parts, const std::function<int6
 
 Value LookupStack::for_each_piece(Value per_entry) const {
   if (column_parts_ == 1) return per_entry;
-  return reshape(broadcast(per_entry, {per_entry.size(0), per_entry.size(1), column_parts_}, {0, 1}), {per_entry.size(0), -1});
+  return reshape(broadcast(per_entry, {per_entry.size(0), per_entry.size(1), column_parts_}, {0, 1}),
+                 {per_entry.size(0), -1});
 }
 
 Value LookupStack::per_piece(const std::function<int64_t(int64_t table)>& number) const {
-  const Value row = constant(DType::Int32, column_parts_, [&](size_t member, int64_t, int64_t) { return number(settings(member).table); });
+  const Value row = constant(DType::Int32, column_parts_,
+                             [&](size_t member, int64_t, int64_t) { return number(settings(member).table); });
   return flatten(broadcast(row, {counts_.size(0), row.size(1)}, {0, 1}));
 }
 
@@ -117,8 +126,8 @@ void LookupStack::find_segments(std::optional<Value> place) {
 
   const Value of_sample = builder_.iota({samples, 1}, 0) * first_result.back();
   Value ids = of_sample + constant(DType::Int32, 1, [&](size_t member, int64_t entry, int64_t) {
-    return first_result[member] + entry / lengths[member] * settings(member).places;
-  });
+                return first_result[member] + entry / lengths[member] * settings(member).places;
+              });
   if (place) ids = select(counts_, ids + convert(*place, DType::Int32), kNoRow);
   segments_.ids = flatten(ids);
 }
@@ -127,7 +136,9 @@ void LookupStack::find_addresses(Value ids) {
   // A table that spans all devices has an entry for each column part, and its row parts follow by the rule.
   // Any other has an entry for each cell.
   const int64_t devices = context_.devices();
-  const auto placement = [&](size_t member) -> const Placement& { return context_.plan.tables[settings(member).table]; };
+  const auto placement = [&](size_t member) -> const Placement& {
+    return context_.plan.tables[settings(member).table];
+  };
   Sizes first_entry, entry_owner, entry_row;
   int64_t most_rows = 0;
   for (size_t member = 0; member < lookups_.size(); ++member) {
@@ -141,11 +152,15 @@ void LookupStack::find_addresses(Value ids) {
   }
 
   if (most_rows <= kInt32Max) ids = convert(ids, DType::Int32);
-  const Value row_parts = constant(ids.dtype(), 1, [&](size_t member, int64_t, int64_t) { return placement(member).row_parts; });
+  const Value row_parts =
+      constant(ids.dtype(), 1, [&](size_t member, int64_t, int64_t) { return placement(member).row_parts; });
   const Value quotient = ids / row_parts;
   const Value first_cell = for_each_piece(convert(ids - quotient * row_parts, DType::Int32) * column_parts_);
-  const Value listed = constant(DType::Bool, column_parts_, [&](size_t member, int64_t, int64_t) { return placement(member).spans(devices) ? 0 : 1; });
-  const Value first = constant(DType::Int32, column_parts_, [&](size_t member, int64_t, int64_t part) { return first_entry[member] + part; });
+  const Value listed = constant(DType::Bool, column_parts_, [&](size_t member, int64_t, int64_t) {
+    return placement(member).spans(devices) ? 0 : 1;
+  });
+  const Value first = constant(DType::Int32, column_parts_,
+                               [&](size_t member, int64_t, int64_t part) { return first_entry[member] + part; });
   const Value entry = first + select(listed, first_cell, 0);
   const Value by_rule = select(listed, 0, first_cell);
   const Value owner = (gather(builder_.integers(entry_owner), entry) + by_rule) % devices;

@@ -21,7 +21,7 @@ class StepLowering {
         state_(take_state()),
         device_(builder_, context, false),
         samples_(take_scalar(Role::SampleCount)),
-        tensors_(context, device_, samples_),
+        tensors_(context, device_, samples_, order_),
         tables_(context, device_, state_, real_samples(), mode) {}
 
   Program train() && {
@@ -40,7 +40,9 @@ class StepLowering {
     const Values state = tables_.update(cotangent_of, steps_done);
     for (int64_t i = 0; i < std::ssize(state); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
-      const Value next = buffer.arena ? state[i] : tensors_.value(context_.step.dense[buffer.dense].after[buffer.tensor], buffer.sharding);
+      const Value next = buffer.arena
+                             ? state[i]
+                             : tensors_.value(context_.step.dense[buffer.dense].after[buffer.tensor], buffer.sharding);
       builder_.result(state_port(context_.layout, i), next);
     }
     builder_.set_cause(graph_[*context_.model.loss].scope);
@@ -53,7 +55,8 @@ class StepLowering {
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
       const auto& [name, id] = context_.model.outputs[i];
       const TensorType& type = graph_[id].type;
-      const Sharding sharding = type.has_batch_first() ? Sharding::by_device(type.rank(), builder_.mesh()) : Sharding::replicated(type.rank());
+      const Sharding sharding = type.has_batch_first() ? Sharding::by_device(type.rank(), builder_.mesh())
+                                                       : Sharding::replicated(type.rank());
       builder_.set_cause(name);
       builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
     }
@@ -76,7 +79,8 @@ class StepLowering {
     Values state(layout.buffers.size());
     for (int64_t i = 0; i < std::ssize(state); ++i) {
       const StateBuffer& buffer = layout.buffers[i];
-      const bool read = buffer.tensor == 0 && (buffer.arena ? arena_needed[*buffer.arena] : needed_[context_.model.dense[buffer.dense].node]);
+      const bool read = buffer.tensor == 0 &&
+                        (buffer.arena ? arena_needed[*buffer.arena] : needed_[context_.model.dense[buffer.dense].node]);
       if (read || mode_ == Mode::Train) state[i] = builder_.argument(state_port(layout, i));
     }
     return state;
@@ -84,7 +88,9 @@ class StepLowering {
 
   Value take_scalar(Role role) { return builder_.argument({role, std::string(to_string(role)), {DType::Int32, {}}}); }
 
-  Value real_samples() const { return device_.global_positions({context_.local_batch(), 1}, 0, builder_.mesh().all_axes()) < samples_; }
+  Value real_samples() const {
+    return device_.global_positions({context_.local_batch(), 1}, 0, builder_.mesh().all_axes()) < samples_;
+  }
 
   /// The inputs come in one buffer for each dtype, however many there are.
   void take_inputs() {
@@ -99,9 +105,14 @@ class StepLowering {
         width += type.sample_elements();
       }
       if (columns.empty()) continue;
-      const Columns all(builder_.argument({Role::Input, fmt::format("{}_inputs", to_string(dtype)), {dtype, {context_.local_batch(), width}},
-                                           Sharding::by_device(2, builder_.mesh()), 0, columns}));
-      for (const InputColumns& input : columns) tensors_.bind(inputs[input.input].node, all.slice(input.start, input.width));
+      const Columns all(builder_.argument({Role::Input,
+                                           fmt::format("{}_inputs", to_string(dtype)),
+                                           {dtype, {context_.local_batch(), width}},
+                                           Sharding::by_device(2, builder_.mesh()),
+                                           0,
+                                           columns}));
+      for (const InputColumns& input : columns)
+        tensors_.bind(inputs[input.input].node, all.slice(input.start, input.width));
     }
   }
 
@@ -110,7 +121,8 @@ class StepLowering {
     take_inputs();
     for (size_t i = 0; i < state_.size(); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
-      if (!buffer.arena && state_[i].builder != nullptr) tensors_.bind(context_.step.dense[buffer.dense].before[buffer.tensor], state_[i]);
+      if (!buffer.arena && state_[i].builder != nullptr)
+        tensors_.bind(context_.step.dense[buffer.dense].before[buffer.tensor], state_[i]);
     }
     struct Stage {
       std::vector<NodeId> lookups;
@@ -129,13 +141,15 @@ class StepLowering {
       (node.op == Op::Lookup ? stages[stage_of[id]].lookups : stages[stage_of[id]].others).push_back(id);
     }
     for (const Stage& stage : stages) {
-      for (auto& [id, columns] : tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }, learns_weights)) {
+      for (auto& [id, columns] :
+           tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }, learns_weights)) {
         tensors_.bind(id, std::move(columns));
       }
       for (const NodeId id : stage.others) {
         const Node& node = graph_[id];
         if (node.op == Op::LookupWeightGradient) {
-          tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], tensors_.columns(node.inputs[1]).materialize())));
+          tensors_.bind(
+              id, Columns(tables_.weight_gradient(node.inputs[0], tensors_.columns(node.inputs[1]).materialize())));
         } else {
           tensors_.lower(id);
         }
@@ -145,8 +159,10 @@ class StepLowering {
 
   Program finish() && {
     builder_.set_cause("counters");
-    builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())}, flatten(tables_.out_of_range()));
-    if (!context_.layout.groups.empty()) builder_.result({Role::Rounds, "rounds", {}, Sharding::by_device(2, builder_.mesh())}, tables_.rounds());
+    builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())},
+                    flatten(tables_.out_of_range()));
+    if (!context_.layout.groups.empty())
+      builder_.result({Role::Rounds, "rounds", {}, Sharding::by_device(2, builder_.mesh())}, tables_.rounds());
     return std::move(builder_).finish();
   }
 

@@ -13,7 +13,8 @@ constexpr int64_t kMostPiecesOfADevice = 1 << 30;
 
 }  // namespace
 
-TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, Values state, Value real, Mode mode)
+TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, Values state, Value real,
+                             Mode mode)
     : context_(context),
       device_(device),
       builder_(*real.builder),
@@ -34,12 +35,13 @@ void TableLowering::check_sizes(const std::vector<NodeId>& lookups) const {
     pieces += graph[node.inputs[1]].type.sample_elements() * context_.plan.tables[table].column_parts;
     results += node.type.sample_elements() / context_.model.tables[table].width();
     if (pieces > kMostPiecesOfASample) {
-      fail(ErrorKind::NoFit, "", "with {}, a sample has {} ids, counted once for each column part, and the limit is {}", quote(node.scope),
-           format_count(pieces), format_count(kMostPiecesOfASample));
+      fail(ErrorKind::NoFit, "", "with {}, a sample has {} ids, counted once for each column part, and the limit is {}",
+           quote(node.scope), format_count(pieces), format_count(kMostPiecesOfASample));
     }
-    if (const int64_t total = product({std::max(pieces, results), context_.local_batch()}); total > kMostPiecesOfADevice) {
-      fail(ErrorKind::NoFit, "", "with {}, a device has {} ids or pooled rows in a step, and the limit is {}", quote(node.scope),
-           format_count(total), format_count(kMostPiecesOfADevice));
+    if (const int64_t total = product({std::max(pieces, results), context_.local_batch()});
+        total > kMostPiecesOfADevice) {
+      fail(ErrorKind::NoFit, "", "with {}, a device has {} ids or pooled rows in a step, and the limit is {}",
+           quote(node.scope), format_count(total), format_count(kMostPiecesOfADevice));
     }
   }
 }
@@ -52,14 +54,16 @@ Route TableLowering::route_for(int64_t group, const Stacks& stacks) const {
     owners.push_back(stack->addresses().owner);
     rows.push_back(stack->addresses().row);
     for (const NodeId id : stack->lookups()) {
-      entries[graph[id].get<attributes::Lookup>().table] += context_.local_batch() * graph[graph[id].inputs[1]].type.sample_elements();
+      entries[graph[id].get<attributes::Lookup>().table] +=
+          context_.local_batch() * graph[graph[id].inputs[1]].type.sample_elements();
     }
   }
   int64_t most_rows = 0;
   for (const auto& [table, count] : entries) {
     most_rows += std::min(count, context_.model.tables[table].rows()) * context_.plan.tables[table].column_parts;
   }
-  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic[group].rows_per_owner), most_rows);
+  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic[group].rows_per_owner),
+                    most_rows);
 }
 
 /// For each stack, the row of each piece: zero where its entry does not count.
@@ -71,14 +75,16 @@ Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
   if (layout.exchange == Exchange::AllReduce || (layout.exchange == Exchange::AllGather && mode_ == Mode::Predict)) {
     for (const LookupStack* stack : stacks) {
       const Value rows = stack->addresses().row;
-      const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows) : store.read(weights, rows);
+      const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows)
+                                                                : store.read(weights, rows);
       pieces.push_back(select(as_column(rows < kNoRow), read, 0));
     }
     return pieces;
   }
   GroupState& state = groups_[group];
   const Route& route = state.routes.emplace_back(route_for(group, stacks));
-  const Fetched fetched = fetch_rows(route, context_.traffic[group], layout.width, [&](Value rows) { return store.read(weights, rows); });
+  const Fetched fetched =
+      fetch_rows(route, context_.traffic[group], layout.width, [&](Value rows) { return store.read(weights, rows); });
   state.lookup_rounds = state.lookup_rounds + fetched.rounds;
   int64_t start = 0;
   for (const LookupStack* stack : stacks) {
@@ -89,7 +95,8 @@ Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
   return pieces;
 }
 
-std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of, const NodeMap<bool>& stands_alone) {
+std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of,
+                                                 const NodeMap<bool>& stands_alone) {
   check_sizes(lookups);
   std::map<int64_t, std::map<Sizes, std::vector<NodeId>>> by_group;
   for (const NodeId id : lookups) {
@@ -109,19 +116,22 @@ std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& look
     const Values pieces = read_pieces(group, stacks);
     for (size_t s = 0; s < stacks.size(); ++s) {
       std::vector<Columns> pooled = stacks[s]->pool(pieces[s]);
-      for (size_t member = 0; member < pooled.size(); ++member) results[stacks[s]->lookups()[member]] = std::move(pooled[member]);
+      for (size_t member = 0; member < pooled.size(); ++member)
+        results[stacks[s]->lookups()[member]] = std::move(pooled[member]);
     }
   }
   return results;
 }
 
 Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) const {
-  const auto stack = std::find_if(stacks_.begin(), stacks_.end(), [&](const LookupStack& other) { return other.lookups() == std::vector{lookup}; });
+  const auto stack = std::find_if(stacks_.begin(), stacks_.end(),
+                                  [&](const LookupStack& other) { return other.lookups() == std::vector{lookup}; });
   ensure(stack != stacks_.end(), "a lookup with learned weights was stacked");
   return stack->weight_gradients(cotangent);
 }
 
-Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients, Value after) {
+Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state,
+                                       const Values& gradients, Value after) {
   const Group& layout = context_.layout.groups[group];
   const Stacks& stacks = groups_[group].stacks;
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
@@ -157,7 +167,8 @@ Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update,
   return std::move(delivered.state);
 }
 
-Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients) const {
+Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, const Values& state,
+                                     const Values& gradients) const {
   const Group& layout = context_.layout.groups[group];
   Value total = builder_.zeros({layout.rows[0], layout.width});
   Value hits = builder_.zeros({layout.rows[0]});
@@ -190,10 +201,12 @@ Values TableLowering::update(const std::function<Value(const std::vector<NodeId>
       if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
       builder_.set_cause(group_name(context_.model, layout.groups[g]));
       Values gradients;
-      for (const LookupStack* stack : groups_[g].stacks) gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
+      for (const LookupStack* stack : groups_[g].stacks)
+        gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
       const GroupUpdate update(context_, device_, g, steps_done);
-      state = layout.groups[g].exchange == Exchange::AllReduce ? update_densely(g, update, state, gradients)
-                                                               : update_by_rounds(g, update, state, gradients, lookups_done);
+      state = layout.groups[g].exchange == Exchange::AllReduce
+                  ? update_densely(g, update, state, gradients)
+                  : update_by_rounds(g, update, state, gradients, lookups_done);
     }
     sweep_if_eager(UpdatePart::Move);
     std::copy(state.begin(), state.end(), first);

@@ -18,7 +18,8 @@ class TableLowering {
 
   /// Looks up all of `lookups` at once, so none may depend on another. Each group has one exchange for them.
   /// Those for which `stands_alone` holds are not stacked, so that `weight_gradient` can be asked of them.
-  std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of, const NodeMap<bool>& stands_alone);
+  std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of,
+                                    const NodeMap<bool>& stands_alone);
 
   Value weight_gradient(NodeId lookup, Value cotangent) const;
 
@@ -43,7 +44,8 @@ class TableLowering {
   void check_sizes(const std::vector<NodeId>& lookups) const;
   Route route_for(int64_t group, const Stacks& stacks) const;
   Values read_pieces(int64_t group, const Stacks& stacks);
-  Values update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients, Value after);
+  Values update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients,
+                          Value after);
   Values update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients) const;
 
   const LoweringContext& context_;

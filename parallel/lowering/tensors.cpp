@@ -12,28 +12,60 @@ namespace {
 std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis) {
   const int64_t per_position = type.sample_elements() / type.dims[axis].size;
   const Sizes shape = type.shape();
-  return per_position == product(Sizes(shape.begin() + axis + 1, shape.end())) ? std::optional(per_position) : std::nullopt;
+  return per_position == product(Sizes(shape.begin() + axis + 1, shape.end())) ? std::optional(per_position)
+                                                                               : std::nullopt;
+}
+
+/// The batch axes of an operand that the node reduces over.
+Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
+  if (node.op != Op::ReduceSum && node.op != Op::ReduceMax && node.op != Op::Einsum) return {};
+  const Factors factors = primitive(node.op).factors(graph, node);
+  const TensorType& type = graph[node.inputs[operand]].type;
+  Sizes axes = first_integers(type.rank());
+  std::erase_if(axes, [&](int64_t axis) {
+    return !type.dims[axis].is_batch() ||
+           std::count(factors.result.begin(), factors.result.end(), factors.operands[operand][axis]) > 0;
+  });
+  return axes;
 }
 
 bool has_one_batch_axis_first(const TensorType& type) {
-  return type.has_batch_first() && std::none_of(type.dims.begin() + 1, type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
+  return type.has_batch_first() &&
+         std::none_of(type.dims.begin() + 1, type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
 }
 
 }  // namespace
 
-TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples)
-    : context_(context), device_(device), builder_(*samples.builder), samples_(samples), tensors_(context.step.graph) {}
+TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples,
+                               const std::vector<NodeId>& nodes)
+    : context_(context),
+      device_(device),
+      builder_(*samples.builder),
+      samples_(samples),
+      tensors_(context.step.graph),
+      summed_axes_(context.step.graph) {
+  for (const NodeId id : nodes) {
+    const Node& node = graph()[id];
+    for (size_t i = 0; i < node.inputs.size() && node.op != Op::ReduceMax; ++i) {
+      if (Sizes axes = reduced_batch_axes(graph(), node, i); !axes.empty())
+        summed_axes_[node.inputs[i]] = std::move(axes);
+    }
+  }
+}
 
 void TensorLowering::bind(NodeId id, Value value) {
   tensors_[id] = {.sharding = shard_node(graph(), graph()[id], context_.plan.dense[id]).result, .value = value};
 }
 
-void TensorLowering::bind(NodeId id, Columns columns) { tensors_[id] = {.sharding = by_sample(id), .columns = std::move(columns)}; }
+void TensorLowering::bind(NodeId id, Columns columns) {
+  tensors_[id] = {.sharding = by_sample(id), .columns = std::move(columns)};
+}
 
 Value TensorLowering::value(NodeId id, const Sharding& wanted) {
   const Mesh& mesh = context_.plan.mesh;
   Tensor& tensor = tensors_[id];
-  if (!tensor.value) tensor.value = reshape(tensor.columns->materialize(), local_shape(graph()[id].type, tensor.sharding, mesh));
+  if (!tensor.value)
+    tensor.value = reshape(tensor.columns->materialize(), local_shape(graph()[id].type, tensor.sharding, mesh));
   if (wanted == tensor.sharding) return *tensor.value;
   const auto [found, is_new] = tensor.resharded.emplace(wanted, *tensor.value);
   if (!is_new) return found->second;
@@ -74,7 +106,8 @@ Value TensorLowering::side_by_side(const std::vector<NodeId>& ids) {
   for (size_t term = most_terms; term-- > 0;) {
     Columns joined;
     for (size_t i = 0; i < ids.size(); ++i) {
-      joined.append(term < terms[i].size() ? columns(terms[i][term]) : zeros.slice(0, graph()[ids[i]].type.sample_elements()));
+      joined.append(term < terms[i].size() ? columns(terms[i][term])
+                                           : zeros.slice(0, graph()[ids[i]].type.sample_elements()));
     }
     total = total ? *total + joined.materialize() : joined.materialize();
   }
@@ -86,7 +119,8 @@ std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding&
   const Node& node = graph()[id];
   if (node.op != Op::Reshape && node.op != Op::Concat && node.op != Op::Slice) return std::nullopt;
   const TensorType& first = graph()[node.inputs[0]].type;
-  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.result != by_sample(id)) return std::nullopt;
+  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.result != by_sample(id))
+    return std::nullopt;
   if (node.op == Op::Reshape) return tensors_[node.inputs[0]].columns;
   if (node.op == Op::Slice) {
     const auto& range = node.get<attributes::Slice>();
@@ -100,16 +134,12 @@ std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding&
   return joined;
 }
 
-/// Samples that only fill up a batch may hold anything, even NaN. A reduction over the batch must not see them.
-Value TensorLowering::hide_filler_samples(const Node& node, size_t operand, const Sharding& sharding, Value value) const {
-  const Factors factors = primitive(node.op).factors(graph(), node);
-  const TensorType& type = graph()[node.inputs[operand]].type;
-  for (int64_t axis = 0; axis < type.rank(); ++axis) {
-    const bool reduced = std::find(factors.result.begin(), factors.result.end(), factors.operands[operand][axis]) == factors.result.end();
-    if (!reduced || !type.dims[axis].is_batch()) continue;
+Value TensorLowering::hide_filler_samples(Value value, const TensorType& type, const Sharding& sharding,
+                                          const Sizes& axes, Reduction reduction) const {
+  for (const int64_t axis : axes) {
     const Value positions = device_.global_positions({value.size(axis)}, 0, sharding.dims[axis]);
     const Value real = broadcast(positions < samples_ * type.dims[axis].per_sample, value.shape(), {axis});
-    value = select(real, value, identity_of(builder_, node.op == Op::ReduceMax ? Reduction::Max : Reduction::Sum, type.dtype));
+    value = select(real, value, identity_of(builder_, reduction, type.dtype));
   }
   return value;
 }
@@ -126,15 +156,21 @@ void TensorLowering::lower(NodeId id) {
     bind(id, std::move(*columns));
     return;
   }
-  const bool contracts = node.op == Op::ReduceSum || node.op == Op::ReduceMax || node.op == Op::Einsum;
   Values operands;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Value operand = value(node.inputs[i], shardings.operands[i]);
-    operands.push_back(contracts ? hide_filler_samples(node, i, shardings.operands[i], operand) : operand);
+    const NodeId input = node.inputs[i];
+    const Reduction reduction = node.op == Op::ReduceMax ? Reduction::Max : Reduction::Sum;
+    Sizes axes = reduced_batch_axes(graph(), node, i);
+    if (reduction == Reduction::Sum && tensors_[input].zeroed_axes == axes) axes.clear();
+    operands.push_back(hide_filler_samples(value(input, shardings.operands[i]), graph()[input].type,
+                                           shardings.operands[i], axes, reduction));
   }
   const Sizes shape = local_shape(node.type, shardings.result, context_.plan.mesh);
-  const Value result = lower_primitive(builder_, node, operands, shape, context_.model.bfloat16_matmuls);
-  tensors_[id] = {.sharding = shardings.result, .value = all_reduce(result, Reduction::Max, shardings.maximum_axes)};
+  const Value result = all_reduce(lower_primitive(builder_, node, operands, shape, context_.model.bfloat16_matmuls),
+                                  Reduction::Max, shardings.maximum_axes);
+  tensors_[id] = {.sharding = shardings.result,
+                  .value = hide_filler_samples(result, node.type, shardings.result, summed_axes_[id], Reduction::Sum),
+                  .zeroed_axes = summed_axes_[id]};
 }
 
 }  // namespace shardwright

@@ -12,8 +12,9 @@ namespace shardwright {
 
 class TensorLowering {
  public:
-  /// `samples` is the number of real ones in the global batch.
-  TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples);
+  /// `samples` is the number of real ones in the global batch. `nodes` are all that will be lowered.
+  TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples,
+                 const std::vector<NodeId>& nodes);
 
   /// Gives a node its value, in the sharding that its strategy makes.
   void bind(NodeId id, Value value);
@@ -38,18 +39,23 @@ class TensorLowering {
     std::optional<Value> value;
     std::optional<Columns> columns;
     std::map<Sharding, Value> resharded;
+    Sizes zeroed_axes;  ///< The batch axes along which its filler samples are known to be zero.
   };
 
   const Graph& graph() const { return context_.step.graph; }
   Sharding by_sample(NodeId id) const { return Sharding::by_device(graph()[id].type.rank(), context_.plan.mesh); }
   std::optional<Columns> as_columns(NodeId id, const NodeSharding& shardings);
-  Value hide_filler_samples(const Node& node, size_t operand, const Sharding& sharding, Value value) const;
+  /// Samples that only fill up a batch may hold anything, even NaN. A reduction over the batch must not see them.
+  Value hide_filler_samples(Value value, const TensorType& type, const Sharding& sharding, const Sizes& axes,
+                            Reduction reduction) const;
 
   const LoweringContext& context_;
   const DeviceData& device_;
   Builder& builder_;
   Value samples_;
   NodeMap<Tensor> tensors_;
+  /// The batch axes that some user sums over. Zeroing the filler where a value is made saves a second copy of it.
+  NodeMap<Sizes> summed_axes_;
 };
 
 }  // namespace shardwright

@@ -15,13 +15,15 @@ Values scalars(Builder& builder, const std::vector<double>& numbers) {
   return values;
 }
 
-Values run_optimizer(const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient, Value row_gradient,
-                     Value steps_done, const Values& hyperparameters) {
+Values run_optimizer(const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
+                     Value row_gradient, Value steps_done, const Values& hyperparameters) {
   const UpdateShape shape{state[0].size(0), state[0].size(1), row_gradient.size(1), hyperparameters[0].rank() > 0};
   const UpdateGraph update = make_update_graph(optimizer, part, shape);
-  std::vector<std::pair<NodeId, Value>> arguments = {{update.gradient, gradient}, {update.row_gradient, row_gradient}, {update.steps_done, steps_done}};
+  std::vector<std::pair<NodeId, Value>> arguments = {
+      {update.gradient, gradient}, {update.row_gradient, row_gradient}, {update.steps_done, steps_done}};
   for (size_t i = 0; i < state.size(); ++i) arguments.emplace_back(update.state[i], state[i]);
-  for (size_t i = 0; i < hyperparameters.size(); ++i) arguments.emplace_back(update.hyperparameters[i], hyperparameters[i]);
+  for (size_t i = 0; i < hyperparameters.size(); ++i)
+    arguments.emplace_back(update.hyperparameters[i], hyperparameters[i]);
   return lower_whole(*steps_done.builder, update.graph, arguments, update.results);
 }
 
@@ -29,19 +31,25 @@ Values run_optimizer(const Optimizer& optimizer, UpdatePart part, const Values& 
 
 Values sweep(const Optimizer& optimizer, UpdatePart part, const Values& state, Value steps_done) {
   const Value no_gradient = steps_done.builder->zeros(state[0].shape());
-  return run_optimizer(optimizer, part, state, no_gradient, no_gradient, steps_done, scalars(*steps_done.builder, hyperparameters(optimizer)));
+  return run_optimizer(optimizer, part, state, no_gradient, no_gradient, steps_done,
+                       scalars(*steps_done.builder, hyperparameters(optimizer)));
 }
 
 GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, Value steps_done)
-    : context_(context), group_(context.layout.groups[group]), steps_done_(steps_done), stores_{device.store(group, false)} {
-  for (const Slot& slot : slots_of(context.layout.arenas[group_.arena].optimizer)) stores_.push_back(device.store(group, slot.per_row));
+    : context_(context),
+      group_(context.layout.groups[group]),
+      steps_done_(steps_done),
+      stores_{device.store(group, false)} {
+  for (const Slot& slot : slots_of(context.layout.arenas[group_.arena].optimizer))
+    stores_.push_back(device.store(group, slot.per_row));
   for (const int64_t table : group_.tables) settings_.push_back(hyperparameters(context.model.tables[table].optimizer));
   std::sort(settings_.begin(), settings_.end());
   settings_.erase(std::unique(settings_.begin(), settings_.end()), settings_.end());
 }
 
 int64_t GroupUpdate::settings_of(int64_t table) const {
-  return std::lower_bound(settings_.begin(), settings_.end(), hyperparameters(context_.model.tables[table].optimizer)) - settings_.begin();
+  return std::lower_bound(settings_.begin(), settings_.end(), hyperparameters(context_.model.tables[table].optimizer)) -
+         settings_.begin();
 }
 
 Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Value> settings) const {
@@ -54,9 +62,12 @@ Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Val
     values[i] = as_column(gather(builder.floats(choices), *settings));
   }
   const Value own = slice(gradients, 1, 0, group_.width);
-  const Value whole = group_.row_cells == 1 ? own : join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)), group_.row_cells, group_.row_width);
+  const Value whole = group_.row_cells == 1 ? own
+                                            : join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)),
+                                                                group_.row_cells, group_.row_width);
   const Optimizer& optimizer = context_.layout.arenas[group_.arena].optimizer;
-  return run_optimizer(optimizer, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, rows, own, whole, steps_done_, values);
+  return run_optimizer(optimizer, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, rows, own, whole,
+                       steps_done_, values);
 }
 
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
@@ -64,7 +75,8 @@ Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients
   const SortedKeys sorted = sort_keys({rows}, true);
   const int64_t count = rows.size(0);
   rows = compact(sorted.keys[0], sorted.rank, count);
-  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order), Reduction::Sum);
+  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),
+                             Reduction::Sum);
   if (settings) settings = compact(gather(*settings, sorted.order), sorted.rank, count);
 
   Values before;
@@ -90,7 +102,8 @@ Values GroupUpdate::update_all(const Values& state, Value gradient, Value touche
       changes.push_back(settings_of(table) - previous);
       previous += changes.back();
     }
-    const Values operands = {builder.full({DType::Int32, {rows}}, 0), builder.integers(first_rows), builder.integers(changes)};
+    const Values operands = {builder.full({DType::Int32, {rows}}, 0), builder.integers(first_rows),
+                             builder.integers(changes)};
     settings = cumulative_sum(scatter_add(operands[0], operands[1], operands[2]));
   }
   Values before;

@@ -21,7 +21,9 @@ TEST(Library, CompilesAndTrainsWithoutPrinting) {
 }
 
 TEST(Library, TheDeviceCountDoesNotChangeTheLosses) {
-  const auto losses = [](const char* cluster) { return train(compile(small_model(), {.cluster = cluster}), {.steps = 5}).losses; };
+  const auto losses = [](const char* cluster) {
+    return train(compile(small_model(), {.cluster = cluster}), {.steps = 5}).losses;
+  };
   EXPECT_THAT(losses("cpu:7"), Pointwise(DoubleNear(1e-6), losses("cpu:1")));
 }
 

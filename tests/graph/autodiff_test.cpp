@@ -14,7 +14,8 @@ namespace {
 TEST(Autodiff, TakesAnyCotangentAndSumsOverUses) {
   Graph graph;
   const TensorType pair{DType::Float32, fixed_dims({2})};
-  const Expr x = argument(graph, pair), y = argument(graph, pair), unused = argument(graph, pair), cotangent = argument(graph, pair);
+  const Expr x = argument(graph, pair), y = argument(graph, pair), unused = argument(graph, pair),
+             cotangent = argument(graph, pair);
   const Expr a = x + y + x * y;
   const auto gradients = differentiate(graph, {{a.id, cotangent.id}}, {x.id, y.id, unused.id});
   EXPECT_FALSE(gradients[2]);
@@ -42,7 +43,8 @@ ReferenceBatch smooth_batch(const Model& model, std::mt19937_64& random) {
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     const TensorType& type = model.graph[model.inputs[i].node].type;
     for (double& value : batch.inputs.emplace_back(type.elements())) {
-      value = type.dtype == DType::Float32 ? uniform(random) * (random() % 4 == 0 ? -1 : 1) : static_cast<double>(random() % (uses[i].limit.value_or(1) + 1)) - 1;
+      value = type.dtype == DType::Float32 ? uniform(random) * (random() % 4 == 0 ? -1 : 1)
+                                           : static_cast<double>(random() % (uses[i].limit.value_or(1) + 1)) - 1;
     }
   }
   return batch;
@@ -70,14 +72,17 @@ TEST(Autodiff, AgreesWithFiniteDifferences) {
       for (double& value : direction) value = uniform(random);
       double slope = 0;
       const Array& gradient = exact.rows[p];
-      for (int64_t i = 0; i < std::ssize(gradient.values); ++i) slope += gradient.values[i] * direction[gradient.ids[i / width] * width + i % width];
+      for (int64_t i = 0; i < std::ssize(gradient.values); ++i)
+        slope += gradient.values[i] * direction[gradient.ids[i / width] * width + i % width];
       const auto loss_at = [&](double distance) {
         ReferenceState moved = state;
         for (size_t i = 0; i < direction.size(); ++i) moved.at(parameters[p]->name)[i] += distance * direction[i];
         return reference_gradients(model, step, moved, batch).loss;
       };
       const double distance = 1e-7;
-      EXPECT_NEAR((loss_at(distance) - loss_at(-distance)) / (2 * distance), slope, 1e-5 * std::abs(slope) + 1e-7 * std::max(1.0, std::abs(exact.loss))) << parameters[p]->name;
+      EXPECT_NEAR((loss_at(distance) - loss_at(-distance)) / (2 * distance), slope,
+                  1e-5 * std::abs(slope) + 1e-7 * std::max(1.0, std::abs(exact.loss)))
+          << parameters[p]->name;
       nonzero += std::abs(slope) > 1e-4 ? 1 : 0;
     }
   }

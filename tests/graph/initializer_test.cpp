@@ -50,8 +50,9 @@ TEST(Initializer, EveryPartOfTheCounterMatters) {
     return initial_value(Initializer::uniform(0, 1), seed, stable_hash(name), row, column);
   };
   const int64_t far = int64_t{1} << 32;
-  const std::set<double> values = {value(0, "a", 0, 0), value(1, "a", 0, 0), value(far, "a", 0, 0), value(0, "b", 0, 0),
-                                   value(0, "a", 1, 0), value(0, "a", far, 0), value(0, "a", 0, 1)};
+  const std::set<double> values = {value(0, "a", 0, 0), value(1, "a", 0, 0), value(far, "a", 0, 0),
+                                   value(0, "b", 0, 0), value(0, "a", 1, 0), value(0, "a", far, 0),
+                                   value(0, "a", 0, 1)};
   EXPECT_EQ(values.size(), 7);
 }
 

@@ -9,7 +9,9 @@ namespace {
 Model load_nodes(const std::string& nodes, int batch = 6) {
   return load_model(R"({"format": 1, "batch": )" + std::to_string(batch) + R"(, "outputs": ["out"],
     "inputs": {"x": {"dtype": "float32", "shape": ["batch", 3, 4]}, "y": {"dtype": "float32", "shape": ["batch"]},
-               "n": {"dtype": "int32", "shape": ["batch"]}}, "nodes": [)" + nodes + "]}", "m");
+               "n": {"dtype": "int32", "shape": ["batch"]}}, "nodes": [)" +
+                        nodes + "]}",
+                    "m");
 }
 
 TensorType output_type(const std::string& nodes, int batch = 6) {
@@ -18,7 +20,8 @@ TensorType output_type(const std::string& nodes, int batch = 6) {
 }
 
 std::string reshaped(const std::string& shape, int batch = 6) {
-  return to_string(output_type(R"({"name": "out", "op": "reshape", "inputs": ["x"], "shape": )" + shape + "}", batch).dims);
+  return to_string(
+      output_type(R"({"name": "out", "op": "reshape", "inputs": ["x"], "shape": )" + shape + "}", batch).dims);
 }
 
 TEST(Load, TheBatchIsFollowedThroughReshapes) {
@@ -58,21 +61,24 @@ TEST(Load, TwoParametersOfOneNameAreRefused) {
   EXPECT_THAT(refusal([] {
                 load_nodes(R"({"name": "out", "op": "mlp", "inputs": ["x"], "widths": [2]},
                               {"name": "out.0", "op": "linear", "inputs": ["x"], "units": 2})");
-              }), HasSubstr("\"out.0.weight\""));
+              }),
+              HasSubstr("\"out.0.weight\""));
 }
 
 TEST(Load, ALongChainDoesNotOverflowTheStack) {
   std::string nodes = R"({"name": "out", "op": "add", "inputs": ["y", "c0"]})";
   const int length = 50'000;
   for (int i = 0; i < length; ++i) {
-    nodes += fmt::format(R"(, {{"name": "c{}", "op": "add", "inputs": ["y", "{}"]}})", i, i + 1 < length ? fmt::format("c{}", i + 1) : "y");
+    nodes += fmt::format(R"(, {{"name": "c{}", "op": "add", "inputs": ["y", "{}"]}})", i,
+                         i + 1 < length ? fmt::format("c{}", i + 1) : "y");
   }
   EXPECT_GT(load_nodes(nodes).graph.size(), length);
 }
 
 TEST(Load, TheFilledInTextLoadsAsItself) {
   const Model model = load_model(bags_model(4, 3, R"("rows": 5, "dim": 4)", 2, "ADAM"), "m");
-  EXPECT_THAT(model.text, AllOf(HasSubstr("\"beta2\": 0.999"), HasSubstr("\"stddev\": 0.5"), HasSubstr("\"adam\""), HasSubstr("t{i}")));
+  EXPECT_THAT(model.text, AllOf(HasSubstr("\"beta2\": 0.999"), HasSubstr("\"stddev\": 0.5"), HasSubstr("\"adam\""),
+                                HasSubstr("t{i}")));
   EXPECT_EQ(load_model(model.text, "m").text, model.text);
 }
 

@@ -32,7 +32,8 @@ TEST(Cost, AStepDoesNotCostMoreForLargerTables) {
     const std::string model = bags_model(1024, 2, R"("dim": 16, "rows": )" + rows + R"(, "sharding": ")" + pin + "\"");
     return compile_model(load_model(model, "m"), parse_cluster("v5p:8", "")).partitioned.step().seconds;
   };
-  for (const char* pin : {"row", "column", "table", "replicated"}) EXPECT_NEAR(seconds("100000000", pin) / seconds("1000000", pin), 1, 0.02) << pin;
+  for (const char* pin : {"row", "column", "table", "replicated"})
+    EXPECT_NEAR(seconds("100000000", pin) / seconds("1000000", pin), 1, 0.02) << pin;
 }
 
 TEST(Memory, ArraysArePaddedToTiles) {

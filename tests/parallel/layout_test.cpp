@@ -47,14 +47,16 @@ TEST(Layout, EveryElementHasOneOriginalAndNoPlaceHoldsTwo) {
       }
       EXPECT_LE(*std::max_element(uses.begin(), uses.end()), 1);
     });
-    for (const auto& [name, counts] : originals) EXPECT_EQ(std::count(counts.begin(), counts.end(), 1), std::ssize(counts)) << name;
+    for (const auto& [name, counts] : originals)
+      EXPECT_EQ(std::count(counts.begin(), counts.end(), 1), std::ssize(counts)) << name;
   }
 }
 
 TEST(Layout, AllWidthsShareAnArena) {
   Model model = load_model(bags_model(8, 2, R"("rows": 1024, "dim": 128)", 1, "sgd"), "m");
   // Device 0 has a table of width 128. Device 1 has the other, as two cells of width 64.
-  const Compilation compilation = compile_placed(std::move(model), parse_cluster("v5e:1x2", ""), {Placement::grid(1, 1, {0}, 2), Placement::grid(1, 2, {1, 1}, 2)});
+  const Compilation compilation = compile_placed(std::move(model), parse_cluster("v5e:1x2", ""),
+                                                 {Placement::grid(1, 1, {0}, 2), Placement::grid(1, 2, {1, 1}, 2)});
   EXPECT_EQ(compilation.layout().groups.size(), 2);
   ASSERT_EQ(compilation.layout().buffers.size(), 1);
   EXPECT_EQ(compilation.layout().buffers[0].shape, (Sizes{1024, 128}));

@@ -14,7 +14,8 @@ namespace {
 Batch with_ids(const Harness& harness, const std::function<int64_t(int64_t)>& id) {
   Batch batch = harness.batch();
   batch.samples = harness.compilation().model.batch;
-  for (int64_t k = 0; k < batch.samples * batch.width(0); ++k) batch.set(0, k / batch.width(0), k % batch.width(0), static_cast<double>(id(k)));
+  for (int64_t k = 0; k < batch.samples * batch.width(0); ++k)
+    batch.set(0, k / batch.width(0), k % batch.width(0), static_cast<double>(id(k)));
   return batch;
 }
 
@@ -41,7 +42,8 @@ TEST(Exchange, RoundsGoOnUntilEveryIdIsServed) {
 TEST(Exchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
   std::string model = bags_model(6, 12, R"("rows": 9, "dim": 3, "sharding": "row")", 2);
   const std::string all_in_order = R"("inputs": ["e{i}"])";
-  model.replace(model.find(all_in_order), all_in_order.size(), R"("inputs": ["e7", "e2", "e11", "e0", "e9", "e4", "e1", "e{i}", "e6", "e3"])");
+  model.replace(model.find(all_in_order), all_in_order.size(),
+                R"("inputs": ["e7", "e2", "e11", "e0", "e9", "e4", "e1", "e{i}", "e6", "e3"])");
   Harness harness(model, parse_cluster("cpu:3", ""));
   Batch batch = harness.batch();
   batch.samples = 6;
@@ -57,7 +59,8 @@ class InPlace : public testing::TestWithParam<PinAndOptimizer> {};
 
 TEST_P(InPlace, NoProgramCopiesATable) {
   const auto& [pin, optimizer] = GetParam();
-  std::string model = bags_model(64, 2, R"("rows": 4000000, "dim": 8, "sharding": ")" + pin + "\"", 2, optimizer == "sweeping" ? "adam" : optimizer);
+  std::string model = bags_model(64, 2, R"("rows": 4000000, "dim": 8, "sharding": ")" + pin + "\"", 2,
+                                 optimizer == "sweeping" ? "adam" : optimizer);
   if (optimizer == "sweeping") model.insert(model.size() - 2, R"(, "lazy": false)");
   // With a plain sum as the loss, nothing but the lowering orders the update after the lookup.
   const std::string of_square = R"("inputs": ["square"])";
@@ -74,7 +77,8 @@ TEST_P(InPlace, NoProgramCopiesATable) {
 }
 
 INSTANTIATE_TEST_SUITE_P(PinsAndOptimizers, InPlace,
-                         testing::Combine(testing::Values("row", "column", "table", "replicated"), testing::Values("sgd", "adagrad", "rowwise_adagrad", "adam", "sweeping")));
+                         testing::Combine(testing::Values("row", "column", "table", "replicated"),
+                                          testing::Values("sgd", "adagrad", "rowwise_adagrad", "adam", "sweeping")));
 
 }  // namespace
 }  // namespace shardwright

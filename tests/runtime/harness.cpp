@@ -22,18 +22,23 @@ void poison_filler(Batch& batch) {
   }
 }
 
-void expect_small(const Difference& difference) { EXPECT_LE(difference.error, Harness::kTolerance) << difference.where; }
+void expect_small(const Difference& difference) {
+  EXPECT_LE(difference.error, Harness::kTolerance) << difference.where;
+}
 
 }  // namespace
 
 Harness::Harness(const std::string& model, const Cluster& cluster)
-    : compilation_(compile_model(load_model(model, "model"), cluster)), session_(compilation_, find_backend("cpu", cluster)), verifier_(session_, kTolerance) {
+    : compilation_(compile_model(load_model(model, "model"), cluster)),
+      session_(compilation_, find_backend("cpu", cluster)),
+      verifier_(session_, kTolerance) {
   expect_small(verifier_.check_init());
   for_each_buffer(compilation_, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
     const std::vector<float> values = session_.download(buffer, device);
     std::vector<float> poisoned(values.size(), NAN);
     for (const StatePiece& piece : pieces) {
-      piece.for_each_row([&](int64_t, int64_t offset) { std::copy_n(&values[offset], piece.columns.size(), &poisoned[offset]); });
+      piece.for_each_row(
+          [&](int64_t, int64_t offset) { std::copy_n(&values[offset], piece.columns.size(), &poisoned[offset]); });
     }
     session_.upload(buffer, device, poisoned);
   });

@@ -15,7 +15,9 @@ class Harness {
   Harness(const std::string& model, const Cluster& cluster);
 
   const Compilation& compilation() const { return compilation_; }
-  Batch batch(const std::string& program = "train") const { return {compilation_.model, compilation_.partitioned.program(program).program}; }
+  Batch batch(const std::string& program = "train") const {
+    return {compilation_.model, compilation_.partitioned.program(program).program};
+  }
 
   /// Both first put NaN and wild ids in the batch's filler samples, and expect the reference's results.
   StepResult step(Batch batch);

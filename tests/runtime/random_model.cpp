@@ -19,7 +19,8 @@ class Generator {
     devices_ = pick({1, 2, 3, 3, 4, 5, 8, 8});
     model_ = {{"format", 1}, {"batch", pick({1, 2, 5, 8, 13, 24})}, {"seed", below(1000)}, {"optimizer", optimizer()}};
     for (int64_t count = 1 + below(4); count > 0; --count) add_table();
-    for (int64_t count = std::ssize(widths_) + below(3), i = 0; i < count; ++i) add_lookup(i < std::ssize(widths_) ? i : below(std::ssize(widths_)));
+    for (int64_t count = std::ssize(widths_) + below(3), i = 0; i < count; ++i)
+      add_lookup(i < std::ssize(widths_) ? i : below(std::ssize(widths_)));
     add_dense_layers();
     return {pretty(model_), make_cluster(chip, std::to_string(devices_), "")};
   }
@@ -54,9 +55,13 @@ class Generator {
   std::string reshape(const std::string& x, const Json& shape) { return node("reshape", {x}, {{"shape", shape}}); }
 
   Json optimizer() {
-    Json keys = {{"type", pick({"sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad", "adam", "adam"})}, {"learning_rate", pick({0.1, 0.03})}};
+    Json keys = {{"type", pick({"sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad", "adam", "adam"})},
+                 {"learning_rate", pick({0.1, 0.03})}};
     if (keys["type"] == "adam") {
-      keys.update({{"lazy", one_in(2)}, {"beta1", pick({0.9, 0.0})}, {"bias_correction", !one_in(4)}, {"sum_inside_sqrt", one_in(4)}});
+      keys.update({{"lazy", one_in(2)},
+                   {"beta1", pick({0.9, 0.0})},
+                   {"bias_correction", !one_in(4)},
+                   {"sum_inside_sqrt", one_in(4)}});
     } else if (keys["type"] != "sgd" && one_in(2)) {
       keys.update({{"initial_accumulator", pick({0.0, 0.3})}, {"epsilon", 1e-3}});
     }
@@ -74,7 +79,8 @@ class Generator {
 
   void add_table() {
     const bool like_the_last = !widths_.empty() && one_in(2);
-    Json table = like_the_last ? model_["tables"].back() : Json{{"rows", pick({1, 3, 8, 17, 50, 301})}, {"dim", pick({1, 2, 3, 4, 7, 9, 20})}};
+    Json table = like_the_last ? model_["tables"].back()
+                               : Json{{"rows", pick({1, 3, 8, 17, 50, 301})}, {"dim", pick({1, 2, 3, 4, 7, 9, 20})}};
     if (!like_the_last || one_in(3)) table["sharding"] = pin(table["rows"], table["dim"]);
     if (one_in(3)) table["optimizer"] = optimizer();
     if (like_the_last && one_in(2)) {
@@ -82,7 +88,8 @@ class Generator {
       table["optimizer"]["learning_rate"] = 0.07;
     }
     if (one_in(3)) {
-      table["initializer"] = pick<Json>({{{"type", "uniform"}, {"low", -1}, {"high", 2}}, {{"type", "normal"}, {"mean", 0.1}, {"stddev", 0.5}},
+      table["initializer"] = pick<Json>({{{"type", "uniform"}, {"low", -1}, {"high", 2}},
+                                         {{"type", "normal"}, {"mean", 0.1}, {"stddev", 0.5}},
                                          {{"type", "constant"}, {"value", 0.25}}});
     }
     widths_.push_back(table["dim"]);
@@ -92,7 +99,9 @@ class Generator {
   /// Given, or learned from an earlier lookup, which puts this one in a later stage.
   std::string weights(const Sizes& sizes) {
     if (features_.empty() || !one_in(3)) return input("float32", sizes);
-    return reshape(node("mlp", {features_.back()}, {{"widths", {product(sizes)}}, {"final_activation", pick({"sigmoid", "tanh"})}}), batched(sizes));
+    return reshape(node("mlp", {features_.back()},
+                        {{"widths", {product(sizes)}}, {"final_activation", pick({"sigmoid", "tanh"})}}),
+                   batched(sizes));
   }
 
   void add_lookup(int64_t table) {
@@ -113,7 +122,8 @@ class Generator {
       inputs.push_back(input(one_in(5) ? "int64" : "int32", sizes));
     }
     if (kind == 3) keys["max_length"] = pick({1, 2, 7});
-    const std::string looked_up = node(kind == 0 ? "embedding_bag" : (kind == 1 ? "multi_field_embedding" : "embedding"), inputs, keys);
+    const std::string looked_up =
+        node(kind == 0 ? "embedding_bag" : (kind == 1 ? "multi_field_embedding" : "embedding"), inputs, keys);
     features_.push_back(reshape(looked_up, batched({-1})));
     if (one_in(4)) features_.push_back(reshape(looked_up, batched({-1})));
   }
@@ -122,10 +132,15 @@ class Generator {
   std::string dense_block(const std::string& x) {
     const auto over = [](Sizes axes, bool keepdims) { return Json{{"axes", axes}, {"keepdims", keepdims}}; };
     switch (below(9)) {
-      case 0: return node("cross", {x}, one_in(2) ? Json{{"layers", 2}, {"rank", 2}} : Json{{"layers", 1}});
-      case 1: return node("dot_interaction", {reshape(node("concat", {x, x}, {{"axis", -1}}), batched({4, 3}))}, {{"triangle", pick({"upper", "lower"})}});
-      case 2: return node("sub", {x, node(pick({"reduce_mean", "reduce_max"}), {x}, over({0}, one_in(2)))});
-      case 3: return node("div", {x, node("mlp", {x}, {{"widths", {1}}, {"final_activation", "sigmoid"}})});
+      case 0:
+        return node("cross", {x}, one_in(2) ? Json{{"layers", 2}, {"rank", 2}} : Json{{"layers", 1}});
+      case 1:
+        return node("dot_interaction", {reshape(node("concat", {x, x}, {{"axis", -1}}), batched({4, 3}))},
+                    {{"triangle", pick({"upper", "lower"})}});
+      case 2:
+        return node("sub", {x, node(pick({"reduce_mean", "reduce_max"}), {x}, over({0}, one_in(2)))});
+      case 3:
+        return node("div", {x, node("mlp", {x}, {{"widths", {1}}, {"final_activation", "sigmoid"}})});
       case 4: {
         const std::string first = node("linear", {x}, {{"units", 6}, {"bias", one_in(2)}});
         return node("linear", {first}, {{"share", first}});
@@ -140,14 +155,17 @@ class Generator {
         const std::string pairs = node("mul", {reshape(x, batched({1, 6})), reshape(x, {1, "batch", 6})});
         return node("reduce_mean", {pairs}, over({below(2)}, false));
       }
-      case 7: return node("mul", {x, node("reduce_max", {x}, over({-1}, true))});
-      default: return node("mlp", {x}, {{"widths", {5, 6}}, {"activation", pick({"relu", "tanh"})}});
+      case 7:
+        return node("mul", {x, node("reduce_max", {x}, over({-1}, true))});
+      default:
+        return node("mlp", {x}, {{"widths", {5, 6}}, {"activation", pick({"relu", "tanh"})}});
     }
   }
 
   void add_dense_layers() {
     if (one_in(2)) features_.push_back(input("float32", {3}));
-    for (size_t i = features_.size(); i > 1 && one_in(2); --i) std::swap(features_[i - 1], features_[below(static_cast<int64_t>(i))]);
+    for (size_t i = features_.size(); i > 1 && one_in(2); --i)
+      std::swap(features_[i - 1], features_[below(static_cast<int64_t>(i))]);
     const std::string all = node("concat", features_, {{"axis", 1}});
     model_["outputs"] = {all};
     if (one_in(8)) {

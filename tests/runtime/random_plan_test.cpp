@@ -39,7 +39,8 @@ void reshape_ids(const Model& model, Ids ids, std::mt19937_64& random, Batch& ba
       if (ids == Ids::AllPadding) id = -1;
       if (ids == Ids::SomeOutOfRange && random() % 3 == 0) {
         // The last would be in range again if it were cut to 32 bits.
-        id = Sizes{limit, -2, kInt32Max, -kInt32Max - 1, batch.dtype(input) == DType::Int64 ? int64_t{1} << 32 : limit + 1}[random() % 5];
+        id = Sizes{limit, -2, kInt32Max, -kInt32Max - 1,
+                   batch.dtype(input) == DType::Int64 ? int64_t{1} << 32 : limit + 1}[random() % 5];
       }
       batch.set(input, i / batch.width(input), i % batch.width(input), static_cast<double>(id));
     }
@@ -48,7 +49,11 @@ void reshape_ids(const Model& model, Ids ids, std::mt19937_64& random, Batch& ba
 
 /// The weight of an entry whose id is -1 may be anything.
 void poison_padded_weights(const Model& model, Batch& batch) {
-  const auto input_of = [&](NodeId id) { return std::find_if(model.inputs.begin(), model.inputs.end(), [&](const Input& input) { return input.node == id; }) - model.inputs.begin(); };
+  const auto input_of = [&](NodeId id) {
+    return std::find_if(model.inputs.begin(), model.inputs.end(),
+                        [&](const Input& input) { return input.node == id; }) -
+           model.inputs.begin();
+  };
   for (const NodeId id : model.forward_nodes()) {
     const Node& node = model.graph[id];
     if (node.op != Op::Lookup || !node.get<attributes::Lookup>().weighted) continue;
@@ -79,7 +84,9 @@ TEST_P(RandomPlan, MatchesTheReference) {
     poison_padded_weights(model, batch);
     return batch;
   };
-  for (const Ids ids : {Ids::Mixed, Ids::OnOneOwner, Ids::SomeOutOfRange, Ids::AllPadding, Ids::AllTheSame, Ids::AtTheEdges}) harness.step(draw("train", ids));
+  for (const Ids ids :
+       {Ids::Mixed, Ids::OnOneOwner, Ids::SomeOutOfRange, Ids::AllPadding, Ids::AllTheSame, Ids::AtTheEdges})
+    harness.step(draw("train", ids));
   harness.predict(draw("predict", Ids::SomeOutOfRange));
 }
 
@@ -112,7 +119,8 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["settings that differ in a group"] += table.optimizer != model.tables[group.tables[0]].optimizer;
       seen["Adam that is not lazy"] += !table.optimizer.lazy;
       seen["many rounds"] += compilation.partitioned.traffic[compilation.layout().tables[t].group].rounds >= 5;
-      for (const Exchange exchange : {Exchange::Fetch, Exchange::AllGather, Exchange::AllReduce}) seen[std::string(to_string(exchange))] += group.exchange == exchange;
+      for (const Exchange exchange : {Exchange::Fetch, Exchange::AllGather, Exchange::AllReduce})
+        seen[std::string(to_string(exchange))] += group.exchange == exchange;
     }
   }
   for (const auto& [what, count] : seen) EXPECT_GE(count, 3) << what;

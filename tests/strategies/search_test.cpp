@@ -8,7 +8,9 @@
 namespace shardwright {
 namespace {
 
-Partitioned plan(const Model& model, const std::string& cluster_name = "v5e:2x4") { return search(model, make_step(model), parse_cluster(cluster_name, "")); }
+Partitioned plan(const Model& model, const std::string& cluster_name = "v5e:2x4") {
+  return search(model, make_step(model), parse_cluster(cluster_name, ""));
+}
 
 Placement pinned(const std::string& pin) {
   return plan(load_model(bags_model(8, 1, R"("rows": 5, "dim": 3, "sharding": )" + pin), "m")).plan.tables[0];
@@ -28,16 +30,20 @@ TEST(Pins, WhatIsNotPinnedIsSearched) {
 }
 
 TEST(Pins, AnImpossibleOneSaysWhy) {
-  for (const auto& [pin, reason] : Choices<std::string>{{R"({"row_parts": 6})", "has 5 rows"}, {R"({"column_parts": 4})", "has 3 columns"},
-                                                        {R"({"devices": [8]})", "devices 0 to 7"}, {R"({"row_parts": 3, "column_parts": 3})", "9 cells"},
-                                                        {R"({"row_parts": 2, "devices": [0, 1, 2]})", "lists 3 devices"}}) {
+  for (const auto& [pin, reason] :
+       Choices<std::string>{{R"({"row_parts": 6})", "has 5 rows"},
+                            {R"({"column_parts": 4})", "has 3 columns"},
+                            {R"({"devices": [8]})", "devices 0 to 7"},
+                            {R"({"row_parts": 3, "column_parts": 3})", "9 cells"},
+                            {R"({"row_parts": 2, "devices": [0, 1, 2]})", "lists 3 devices"}}) {
     EXPECT_THAT(refusal([&] { pinned(pin); }), AllOf(HasSubstr("tables \"t0\""), HasSubstr(reason)));
   }
 }
 
 TEST(Search, EachTableStartsOnAnotherDevice) {
   std::set<int64_t> first_devices;
-  for (const Placement& placement : plan(load_model(bags_model(8, 8, R"("rows": 99, "dim": 4, "sharding": "row")"), "m")).plan.tables) {
+  for (const Placement& placement :
+       plan(load_model(bags_model(8, 8, R"("rows": 99, "dim": 4, "sharding": "row")"), "m")).plan.tables) {
     first_devices.insert(placement.first_device);
   }
   EXPECT_EQ(first_devices.size(), 8);
@@ -63,7 +69,8 @@ TEST(Search, ColumnsAreSplitWhereThatSavesLanePadding) {
 }
 
 TEST(Search, RowsThatOneDeviceCannotAddressAreRefused) {
-  const Model model = load_model(bags_model(8, 1, R"("rows": 5000000000, "dim": 1, "sharding": "table")", 1, "sgd"), "m");
+  const Model model =
+      load_model(bags_model(8, 1, R"("rows": 5000000000, "dim": 1, "sharding": "table")", 1, "sgd"), "m");
   EXPECT_THAT(refusal([&] { plan(model, "v5p:8"); }, ErrorKind::NoFit), HasSubstr("rows of one width"));
 }
 

@@ -7,11 +7,13 @@ namespace shardwright {
 namespace {
 
 TEST(Json, BrokenTextNamesItsLineAndColumn) {
-  EXPECT_THAT(refusal([] { parse_json("{\n  \"a\": 1,\n  \"b\": ]\n}", "m.json"); }), HasSubstr("m.json: line 3, column 8"));
+  EXPECT_THAT(refusal([] { parse_json("{\n  \"a\": 1,\n  \"b\": ]\n}", "m.json"); }),
+              HasSubstr("m.json: line 3, column 8"));
 }
 
 TEST(Json, RepeatedKeysAreRefused) {
-  EXPECT_THAT(refusal([] { parse_json(R"({"nodes": [{}, {"op": 1, "op": 2}]})", "m"); }), AllOf(HasSubstr("[1]"), HasSubstr("\"op\" is given twice")));
+  EXPECT_THAT(refusal([] { parse_json(R"({"nodes": [{}, {"op": 1, "op": 2}]})", "m"); }),
+              AllOf(HasSubstr("[1]"), HasSubstr("\"op\" is given twice")));
 }
 
 TEST(Json, NestingStopsAtTheLimit) {
@@ -26,7 +28,9 @@ TEST(Json, ByteOrderMarksAndWindowsLineEndsChangeNothing) {
 }
 
 TEST(Json, PrettyTextReadsBackEqual) {
-  const Json value = {{"long", std::vector<std::string>(40, "a \"word\"")}, {"numbers", std::vector<int>(99, 7)}, {"empty", Json::object()}};
+  const Json value = {{"long", std::vector<std::string>(40, "a \"word\"")},
+                      {"numbers", std::vector<int>(99, 7)},
+                      {"empty", Json::object()}};
   EXPECT_EQ(*parse_json(pretty(value), "m"), value);
 }
 
@@ -34,7 +38,8 @@ TEST(Field, WholeNumbersMayBeSpelledAsFloats) {
   const auto read = [](const char* text) { return Field(*parse_json(text, "m"), "m").integer(0, kInt64Max); };
   EXPECT_EQ(read("4e7"), 40'000'000);
   EXPECT_EQ(read("64.0"), 64);
-  for (const char* text : {"1.5", "-1", "9223372036854775808", "1e30", "\"3\""}) EXPECT_THAT(refusal([&] { read(text); }), HasSubstr("whole number"));
+  for (const char* text : {"1.5", "-1", "9223372036854775808", "1e30", "\"3\""})
+    EXPECT_THAT(refusal([&] { read(text); }), HasSubstr("whole number"));
 }
 
 TEST(Field, DefaultsAreWrittenIntoTheDocument) {
