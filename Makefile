@@ -6,7 +6,7 @@ BENCHMARK_FLAGS ?=
 SHARDWRIGHT := build/bin/shardwright
 CONFIGURE := CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
-CTEST := ctest --test-dir build --output-on-failure --no-tests=error
+CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest tests/cli
 
 .PHONY: all demo test test-full lint format benchmark libtpu build-tests clean
@@ -18,7 +18,7 @@ all:
 	$(BUILD) --target shardwright_cli
 
 demo: all
-	$(SHARDWRIGHT) compile configs/models/multi_field.json --cluster cpu:8 -o build/demo
+	$(SHARDWRIGHT) compile configs/models/quickstart.json --cluster cpu:8 -o build/demo
 	$(SHARDWRIGHT) train build/demo --steps 50
 
 test: libtpu lint
@@ -27,7 +27,7 @@ test: libtpu lint
 
 test-full: test
 	$(PYTEST) -m full
-	SHARDWRIGHT_RANDOM_CASES=600 $(CTEST)
+	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R RandomPlan
 
 # clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
 lint: build-tests

@@ -19,8 +19,9 @@ Runs = Mapping[str, Sequence[Run]]
 
 def largest_loss_difference(runs: Runs) -> float:
     """How far any step of any full-size run is from Shardwright's first run. NaN if any loss is."""
-    losses = np.array([run.losses for name in (SHARDWRIGHT, GSPMD, ROUTED) for run in runs[name]])
-    return float(np.abs(losses - losses[0]).max())
+    first = np.array(runs[SHARDWRIGHT][0].losses)
+    others = [run.losses for name in (SHARDWRIGHT, GSPMD, ROUTED) for run in runs[name]]
+    return float(np.abs(np.concatenate([losses - first[: len(losses)] for losses in others])).max())
 
 
 def _verdict(label: str, ratio: float, target: str, met: bool) -> str:

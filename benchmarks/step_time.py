@@ -19,6 +19,8 @@ from benchmarks.contenders import REPOSITORY, CommandError, Peer, Run, Shardwrig
 from benchmarks.workload import DEVICES, ID_DISTRIBUTIONS, Dlrm, make_samples, write_with_fewer_rows
 
 MODEL = REPOSITORY / "configs/models/dlrm_criteo_kaggle.json"
+# Its steps take seconds, and differ little.
+GSPMD_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,18 @@ def compare(full: Compiled, tenth: Compiled, weights: Path, distribution: str, o
     runs: dict[str, list[Run]] = {name: [] for name in contenders}
     for _ in range(options.repeats):
         for name, (contender, samples) in contenders.items():
-            runs[name].append(timed(name, contender, samples, steps))
+            runs[name].append(
+                timed(name, contender, samples, min(steps, GSPMD_STEPS) if name == report.GSPMD else steps)
+            )
 
     model = Dlrm.read(full.model)
     difference = report.largest_loss_difference(runs)
     agree = difference <= report.LOSS_TOLERANCE
     print(f"\nDLRM on Criteo Kaggle: {sum(model.rows):,} rows, batch {model.batch:,}, {distribution} ids")
     print(f"Run on {DEVICES} CPU devices that share {len(os.sched_getaffinity(0))} cores, not on an accelerator.")
-    print(f"Medians of {options.repeats} runs of {steps} steps; routed with its best chunk, {chunk}.\n")
+    print(
+        f"Medians of {options.repeats} runs of {steps} steps (gspmd: {GSPMD_STEPS}); routed with its best chunk, {chunk}.\n"
+    )
     print(report.format_times(runs))
     print(f"\n  losses {'agree' if agree else 'DISAGREE'}: the largest difference is {difference:.1e}", flush=True)
     return agree

@@ -198,9 +198,6 @@ class Loader {
     if (node.optional("optimizer") || node.optional("initializer")) {
       share->refuse("shared parameters have that node's optimizer and initializer, so set them there");
     }
-    for (const std::string& key : layer.parameter_attributes) {
-      if (const auto value = other.optional(key)) node.or_default(key, value->json());
-    }
     return owner;
   }
 
@@ -236,7 +233,13 @@ class Loader {
     const auto& [name, field] = values_.all()[index];
     const Layer& layer = layer_of(field);
     const size_t owner = find_owner(index, layer);
-    LayerContext context{.node = field,
+    // The copies of a counted node may share with different owners, so each inherits into an object of its own.
+    Json own = owner != index && field.optional("count") ? field.json() : Json();
+    const Field node = own.is_null() ? field : field.standing_for(own);
+    for (const std::string& key : layer.parameter_attributes) {
+      if (const auto value = values_.all()[owner].field.optional(key)) node.or_default(key, Json(value->json()));
+    }
+    LayerContext context{.node = node,
                          .parameter = [&](const std::string& suffix, const Sizes& shape,
                                           int64_t fan_in) { return parameter(index, owner, suffix, shape, fan_in); },
                          .table =

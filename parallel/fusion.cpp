@@ -16,15 +16,26 @@ bool computes_operands_inline(Opcode opcode) {
          opcode == Opcode::Dot || opcode == Opcode::DynamicUpdateSlice || opcode == Opcode::Reshape;
 }
 
-void mark(const Region& region, std::vector<int>& users, std::vector<bool>& stored) {
+/// Marks what is computed from positions and scalars alone, such as a hash. XLA fuses all of that into its user.
+void mark_generated(const Program& program, const Region& region, std::vector<bool>& generated) {
+  for (const Instruction& instruction : region.instructions) {
+    for (const Region& inner : instruction.regions) mark_generated(program, inner, generated);
+    const auto is_light = [&](ValueId id) { return generated[id] || program.types[id].elements() == 1; };
+    generated[instruction.results[0]] = (is_elementwise(instruction.opcode) || is_free(instruction.opcode)) &&
+                                        std::all_of(instruction.operands.begin(), instruction.operands.end(), is_light);
+  }
+}
+
+void mark(const Region& region, const std::vector<bool>& generated, std::vector<int>& users,
+          std::vector<bool>& stored) {
   for (const ValueId result : region.results) stored[result] = true;
   for (const ValueId argument : region.arguments) stored[argument] = true;
   for (auto instruction = region.instructions.rbegin(); instruction != region.instructions.rend(); ++instruction) {
     const Opcode opcode = instruction->opcode;
-    for (const Region& inner : instruction->regions) mark(inner, users, stored);
+    for (const Region& inner : instruction->regions) mark(inner, generated, users, stored);
     for (const ValueId result : instruction->results) {
       const bool fuses = is_elementwise(opcode) || opcode == Opcode::DynamicSlice;
-      if (!is_free(opcode) && (!fuses || users[result] > 1)) stored[result] = true;
+      if (!is_free(opcode) && (!fuses || (users[result] > 1 && !generated[result]))) stored[result] = true;
     }
     std::vector<ValueId> used = values_used(*instruction);
     std::sort(used.begin(), used.end());
@@ -47,7 +58,9 @@ double padded(int64_t minor, int64_t second, const Chip& chip) {
 std::vector<bool> find_stored(const Program& program) {
   std::vector<int> users(program.types.size());
   std::vector<bool> stored(program.types.size());
-  mark(program.body, users, stored);
+  std::vector<bool> generated(program.types.size());
+  mark_generated(program, program.body, generated);
+  mark(program.body, generated, users, stored);
   return stored;
 }
 

@@ -1,18 +1,6 @@
 #include "run/common.h"
 
 namespace shardwright {
-namespace {
-
-/// The input that a node is, if it is one or only reshapes one.
-std::optional<int64_t> plain_input(const Model& model, NodeId id) {
-  while (model.graph[id].op == Op::Reshape || model.graph[id].op == Op::Cast) id = model.graph[id].inputs[0];
-  for (int64_t i = 0; i < std::ssize(model.inputs); ++i) {
-    if (model.inputs[i].node == id) return i;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 std::string describe_devices(const Backend& backend, int64_t devices) {
   if (backend.kind == Backend::Kind::Other) return counted(devices, "device") + " of " + backend.plugin.string();

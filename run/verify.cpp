@@ -74,11 +74,15 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   if (!result.rows_cut_to && !result.batch_cut_to) return std::nullopt;
   const LoadOptions smaller{
       .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
-  const std::string source = result.batch_cut_to
-                                 ? fmt::format("model.json, with the batch cut to {} for verify", *result.batch_cut_to)
-                                 : "model.json";
-  return compile_placed(load_model(compilation.model.text, source, smaller), compilation.plan().cluster,
-                        compilation.plan().tables);
+  try {
+    return compile_placed(load_model(compilation.model.text, "model.json", smaller), compilation.plan().cluster,
+                          compilation.plan().tables);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::BadInput) throw;
+    bad_input(error.place(),
+              "the batch is too large to verify, and this shape keeps it from being cut down; write \"batch\" or -1 "
+              "for its batch axis");
+  }
 }
 
 /// Full batches alternate with partial ones.

@@ -57,6 +57,7 @@ Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path
   for (const Path& path : files) {
     File file{SafetensorsFile(path), size_, -1, std::vector<Source>(model.inputs.size())};
     for (const int64_t input : inputs) file.sources[input] = open_source(file, input);
+    check_bags_agree(file);
     size_ += file.samples;
     if (file.samples > 0) files_.push_back(std::move(file));
   }
@@ -98,6 +99,26 @@ Dataset::Source Dataset::open_source(File& file, int64_t input) const {
   return source;
 }
 
+/// A weight that is missing would count as 0, and its id would vanish.
+void Dataset::check_bags_agree(const File& file) const {
+  for (size_t i = 0; i < model_.graph.size(); ++i) {
+    const Node& node = model_.graph[static_cast<NodeId>(i)];
+    const std::optional<int64_t> ids = node.op == Op::Lookup ? plain_input(model_, node.inputs[1]) : std::nullopt;
+    for (size_t operand = 2; ids && operand < node.inputs.size(); ++operand) {
+      const std::optional<int64_t> other = plain_input(model_, node.inputs[operand]);
+      if (!other) continue;
+      const Sizes& own = file.sources[*ids].bag_starts;
+      const Sizes& theirs = file.sources[*other].bag_starts;
+      if (own.size() != theirs.size() || own == theirs) continue;
+      const auto [own_end, their_end] = std::mismatch(own.begin(), own.end(), theirs.begin());
+      bad_input(file.file.place(),
+                "bag {} has the length {} in {} and {} in {}, which {} uses together; give them the same lengths",
+                own_end - own.begin() - 1, own_end[0] - own_end[-1], quote(model_.inputs[*ids].name),
+                their_end[0] - their_end[-1], quote(model_.inputs[*other].name), quote(node.scope));
+    }
+  }
+}
+
 const Dataset::File& Dataset::file_of(int64_t sample) const {
   return *std::partition_point(files_.begin(), files_.end(),
                                [&](const File& file) { return file.first_sample + file.samples <= sample; });
@@ -114,15 +135,17 @@ void Dataset::copy(const File& file, int64_t input, int64_t sample, int64_t row,
   const int64_t width = batch.width(input);
   const int64_t bags = source.bag_starts.empty() ? 1 : (std::ssize(source.bag_starts) - 1) / file.samples;
   const int64_t length = width / bags;
+  const bool only_looked_up = uses_[input].limit && !uses_[input].enters_arithmetic;
 
   const auto copy_integers = [&]<typename T>(T* out, int64_t start, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
       const std::optional<int64_t> value = source.values.integer(start + i);
       const bool fits = value && *value >= std::numeric_limits<T>::min() && *value <= std::numeric_limits<T>::max();
-      if (!fits && !(allow_out_of_range_ && uses_[input].limit)) {
+      if (!fits && !(allow_out_of_range_ && only_looked_up)) {
         bad_input(place(input, sample), "the value {} is out of range for the input's type, {}; correct it{}",
                   static_cast<bool>(value) ? std::to_string(*value) : "above 2^63", to_string(dtype),
-                  uses_[input].limit ? ", declare the input int64, or pass --allow-out-of-range" : "");
+                  only_looked_up ? ", declare the input int64, or pass --allow-out-of-range"
+                                 : ", or declare the input int64");
       }
       out[i] = static_cast<T>(fits ? *value : kOutOfRange);
     }

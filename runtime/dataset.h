@@ -38,6 +38,7 @@ class Dataset {
 
   const File& file_of(int64_t sample) const;
   Source open_source(File& file, int64_t input) const;
+  void check_bags_agree(const File& file) const;
   void copy(const File& file, int64_t input, int64_t sample, int64_t row, Batch& batch) const;
 
   const Model& model_;

@@ -22,14 +22,24 @@ std::vector<InputUse> find_input_uses(const Model& model) {
     } else if (use.limit) {
       // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
       const bool moves = node.op == Op::Reshape || node.op == Op::Concat || node.op == Op::Cast;
-      for (const NodeId input : node.inputs)
+      for (const NodeId input : node.inputs) {
         bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
+        if (use.enters_arithmetic || !moves) uses[input].enters_arithmetic = true;
+      }
     }
   }
   std::vector<InputUse> result;
   result.reserve(model.inputs.size());
   for (const Input& input : model.inputs) result.push_back(uses[input.node]);
   return result;
+}
+
+std::optional<int64_t> plain_input(const Model& model, NodeId id) {
+  while (model.graph[id].op == Op::Reshape || model.graph[id].op == Op::Cast) id = model.graph[id].inputs[0];
+  // Inputs are added to the graph in order.
+  const auto found = std::partition_point(model.inputs.begin(), model.inputs.end(),
+                                          [&](const Input& input) { return input.node < id; });
+  return found != model.inputs.end() && found->node == id ? std::optional(found - model.inputs.begin()) : std::nullopt;
 }
 
 }  // namespace shardwright

@@ -13,9 +13,13 @@ struct InputUse {
   std::optional<int64_t> limit;
   bool is_id = false;
   bool is_weight = false;
+  bool enters_arithmetic = false;  ///< On its way to a lookup.
 };
 
 /// For each of the model's inputs.
 std::vector<InputUse> find_input_uses(const Model& model);
+
+/// The input that a node is, if it is one, or only reshapes or widens one.
+std::optional<int64_t> plain_input(const Model& model, NodeId id);
 
 }  // namespace shardwright

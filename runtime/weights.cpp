@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "runtime/state_map.h"
@@ -142,6 +143,13 @@ void save_weights(const Session& session, const Path& path) {
       if (values.empty()) values = session.download(buffer, device);
       char* tensor = writer.data(piece.tensor);
       piece.for_each_row([&](int64_t to, int64_t from) {
+        if (!std::all_of(&values[from], &values[from] + piece.columns.size(),
+                         [](float value) { return std::isfinite(value); })) {
+          fail(ErrorKind::Diverged, path.string(),
+               "{} holds NaN or infinite values after step {}, so nothing was saved; lower the learning rate, or look "
+               "for a division by zero",
+               quote(piece.tensor), session.steps_done);
+        }
         std::memcpy(tensor + to * sizeof(float), &values[from], piece.columns.size() * sizeof(float));
       });
     }

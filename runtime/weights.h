@@ -41,6 +41,7 @@ class WeightFile {
 };
 
 /// Writes the parameters, their slots and the step. Only one device's buffer is on the host at a time.
+/// Values that are not finite are refused: the loss does not show what the last update did.
 void save_weights(const Session& session, const Path& path);
 
 }  // namespace shardwright

@@ -47,6 +47,9 @@ class Field {
   /// The same value, with `{i}` in every string read from it replaced by `index`.
   Field instance(int64_t index) const;
 
+  /// Another value, with this one's place and `{i}`.
+  Field standing_for(Json& value) const { return child(value, label_); }
+
   const std::string& place() const { return place_; }
   Json& json() const { return *value_; }
   bool is_null() const;

@@ -71,8 +71,8 @@ Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Val
 }
 
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
-  // Stable, so that the owners of a row's column parts sum in one order, and their copies of its state stay equal.
-  const SortedKeys sorted = sort_keys({rows}, true);
+  // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
+  const SortedKeys sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
   const int64_t count = rows.size(0);
   rows = compact(sorted.keys[0], sorted.rank, count);
   gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),

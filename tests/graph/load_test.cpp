@@ -57,6 +57,14 @@ TEST(Load, ANodeMayShareWithOneThatUsesIt) {
   EXPECT_EQ(model.dense[1].name, "out.bias");
 }
 
+TEST(Load, EachCopyOfACountedNodeInheritsFromItsOwnOwner) {
+  const TensorType type = output_type(R"({"name": "b0", "op": "linear", "inputs": ["x"], "units": 2},
+                                         {"name": "b1", "op": "linear", "inputs": ["x"], "units": 5},
+                                         {"name": "l{i}", "count": 2, "op": "linear", "inputs": ["x"], "share": "b{i}"},
+                                         {"name": "out", "op": "concat", "inputs": ["l{i}"], "axis": -1})");
+  EXPECT_EQ(to_string(type.dims), "[batch, 3, 7]");
+}
+
 TEST(Load, TwoParametersOfOneNameAreRefused) {
   EXPECT_THAT(refusal([] {
                 load_nodes(R"({"name": "out", "op": "mlp", "inputs": ["x"], "widths": [2]},

@@ -49,17 +49,12 @@ void reshape_ids(const Model& model, Ids ids, std::mt19937_64& random, Batch& ba
 
 /// The weight of an entry whose id is -1 may be anything.
 void poison_padded_weights(const Model& model, Batch& batch) {
-  const auto input_of = [&](NodeId id) {
-    return std::find_if(model.inputs.begin(), model.inputs.end(),
-                        [&](const Input& input) { return input.node == id; }) -
-           model.inputs.begin();
-  };
   for (const NodeId id : model.forward_nodes()) {
     const Node& node = model.graph[id];
     if (node.op != Op::Lookup || !node.get<attributes::Lookup>().weighted) continue;
-    const int64_t ids = input_of(node.inputs[1]);
-    const int64_t weights = input_of(node.inputs[2]);
-    if (std::max(ids, weights) == std::ssize(model.inputs)) continue;
+    const int64_t ids = plain_input(model, node.inputs[1]).value_or(-1);
+    const int64_t weights = plain_input(model, node.inputs[2]).value_or(-1);
+    if (ids < 0 || weights < 0) continue;
     for (int64_t sample = 0; sample < batch.samples; ++sample) {
       for (int64_t column = 0; column < batch.width(ids); ++column) {
         if (batch.get(ids, sample, column) == -1) batch.set(weights, sample, column, NAN);
