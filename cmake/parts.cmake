@@ -2,7 +2,9 @@
 # in the wrong direction fails to compile.
 
 function(shardwright_warnings target)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+    # GCC 12 raises these two inside the standard library when it optimizes. Clang does not know them.
+    -Wno-restrict -Wno-maybe-uninitialized -Wno-unknown-warning-option)
 endfunction()
 
 # Makes the current folder's headers visible as NAME/header.h, without exposing its siblings.

@@ -65,8 +65,8 @@ const Choices<OptimizerKind>& optimizer_kinds() {
 }
 
 Names optimizer_keys(OptimizerKind kind) {
-  if (kind == OptimizerKind::Sgd) return {"type", "learning_rate"};
-  if (kind != OptimizerKind::Adam) return {"type", "learning_rate", "initial_accumulator", "epsilon"};
+  if (kind == OptimizerKind::Sgd) return {"type", "learning_rate", "lazy"};
+  if (kind != OptimizerKind::Adam) return {"type", "learning_rate", "initial_accumulator", "epsilon", "lazy"};
   return {"type", "learning_rate", "beta1", "beta2", "epsilon", "lazy", "bias_correction", "sum_inside_sqrt"};
 }
 
@@ -74,6 +74,8 @@ Optimizer read_optimizer(const Field& field) {
   Optimizer optimizer{.kind = field.required("type").choice(optimizer_kinds())};
   field.allow_keys(optimizer_keys(optimizer.kind));
   optimizer.learning_rate = field.required("learning_rate").number(0);
+  // Only Adam moves a row whose gradient is zero, so to the others `lazy` makes no difference.
+  if (const auto lazy = field.optional("lazy")) lazy->boolean();
   if (optimizer.kind == OptimizerKind::Adam) {
     optimizer.beta1 = read_beta(field.or_default("beta1", 0.9));
     optimizer.beta2 = read_beta(field.or_default("beta2", 0.999));

@@ -10,7 +10,7 @@ namespace {
 /// A dense gradient is cheaper than (ids, rows) once a batch has as many ids as the table has rows.
 Exchange exchange_for(const Table& table, const Placement& placement, int64_t ids_per_batch) {
   if (!placement.replicated) return Exchange::Fetch;
-  return table.rows() <= ids_per_batch ? Exchange::AllReduce : Exchange::AllGather;
+  return placement.dense_gradient.value_or(table.rows() <= ids_per_batch) ? Exchange::AllReduce : Exchange::AllGather;
 }
 
 bool has_row_state(const Optimizer& optimizer) {

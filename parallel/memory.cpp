@@ -28,6 +28,7 @@ class Liveness {
         row_major_(program.types.size()),
         in_place_(program.types.size()) {
     mark_row_major(program.body);
+    mark_state();
     mark_in_place(program.body);
   }
 
@@ -104,6 +105,21 @@ class Liveness {
       if (!by_rows) continue;
       for (const ValueId id : instruction.operands) row_major_[id] = true;
       for (const ValueId id : instruction.results) row_major_[id] = true;
+    }
+  }
+
+  /// The state stays in its own buffers through scatters, loops and element-wise sweeps.
+  void mark_state() {
+    for (size_t i = 0; i < program_.arguments.size(); ++i)
+      in_place_[program_.body.arguments[i]] = program_.arguments[i].role == Role::State;
+    for (const Instruction& instruction : program_.body.instructions) {
+      for (size_t r = 0; r < instruction.results.size(); ++r) {
+        const std::optional<ValueId> reused = overwritten(instruction, r);
+        const bool sweeps =
+            is_elementwise(instruction.opcode) && std::any_of(instruction.operands.begin(), instruction.operands.end(),
+                                                              [&](ValueId id) { return in_place_[id]; });
+        in_place_[instruction.results[r]] = sweeps || (reused && in_place_[*reused]);
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 // Where a table's elements are: a grid of cells on devices, or a copy on every device.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct Placement {
   /// The rule: cell c is on device (first_device + c) mod N. It holds unless `devices` lists one for each cell.
   int64_t first_device = 0;
   Sizes devices = {};
+  /// For a replicated table: whether its gradient is made dense. Unless this says, its size decides.
+  std::optional<bool> dense_gradient = {};
 
   /// Keeps `devices` as a rule where it follows one.
   static Placement grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count);

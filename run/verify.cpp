@@ -74,9 +74,13 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   if (!result.rows_cut_to && !result.batch_cut_to) return std::nullopt;
   const LoadOptions smaller{
       .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
+  std::vector<Placement> placements = compilation.plan().tables;
+  for (const Group& group : compilation.layout().groups) {
+    for (const int64_t table : group.tables) placements[table].dense_gradient = group.exchange == Exchange::AllReduce;
+  }
   try {
     return compile_placed(load_model(compilation.model.text, "model.json", smaller), compilation.plan().cluster,
-                          compilation.plan().tables);
+                          placements);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::BadInput) throw;
     bad_input(error.place(),

@@ -44,7 +44,8 @@ double draw_below(Stream& stream, double limit, double zipf) {
 
 double draw(Stream& stream, const Input& input, const InputUse& use, const TensorType& type, RandomIds ids) {
   const bool awkward = ids == RandomIds::Awkward;
-  if (input.is_label || (type.dtype != DType::Float32 && !use.limit)) return stream.uniform() < 0.5 ? 0 : 1;
+  if (input.is_label) return stream.uniform() < 0.5 ? 0 : 1;
+  if (type.dtype != DType::Float32 && !use.limit) return 1 + draw_below(stream, 3, 0);  // It may be a divisor.
   if (use.is_weight && awkward && stream.uniform() < 0.1) return 0;
   if (type.dtype == DType::Float32) return use.is_weight ? 0.5 + stream.uniform() : 0.05 + 0.95 * stream.uniform();
 

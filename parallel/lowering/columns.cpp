@@ -8,6 +8,8 @@ namespace shardwright {
 namespace {
 
 constexpr size_t kMostSlicesOfASource = 4;
+/// Joining a tensor with itself doubles its runs.
+constexpr size_t kMostRuns = 1 << 18;
 /// A gather's indices are a constant of the program, so they must stay small.
 constexpr int64_t kMostIndices = 1 << 22;
 
@@ -21,6 +23,7 @@ void Columns::append(const Columns& more) {
       runs_.push_back(run);
     }
   }
+  if (runs_.size() > kMostRuns) *this = Columns(materialize());
 }
 
 Columns Columns::slice(int64_t start, int64_t width) const {

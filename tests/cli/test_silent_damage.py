@@ -51,6 +51,17 @@ def test_an_id_too_wide_for_its_type_never_enters_a_sum():
     fail(f"predict {run} -o out.safetensors --allow-out-of-range", str(2**40), "int64", place="sample 0")
 
 
+def test_random_batches_do_not_divide_by_zero():
+    inputs = {"x": tensor("float32", 2), "length": tensor("int32", 1)}
+    nodes = [
+        node("ratio", "div", "x", "length"),
+        node("y", "linear", "ratio", units=1),
+        node("loss", "reduce_mean", "y"),
+    ]
+    write_json("m.json", {"format": 1, "batch": 32, "inputs": inputs, "nodes": nodes, "loss": "loss", "optimizer": SGD})
+    assert succeed("verify m.json --cluster cpu:1")["steps"] == 3
+
+
 def test_verify_says_why_it_cannot_cut_a_batch_down():
     nodes = [node("flat", "reshape", "x", shape=[65536, -1])]
     model = {"format": 1, "batch": 65536, "inputs": {"x": tensor("float32", 64, 64)}, "nodes": nodes}

@@ -72,6 +72,7 @@ TEST_P(InPlace, NoProgramCopiesATable) {
     const MemoryUse& predicted = compilation.partitioned.program(name).memory;
     const CompiledMemory memory = client.memory_of(client.compile(text));
     EXPECT_LT(memory.temporaries, predicted.tables / 20) << name;
+    EXPECT_NEAR(static_cast<double>(predicted.total()) / static_cast<double>(memory.total()), 1, 0.02) << name;
     EXPECT_EQ(memory.aliased, name == "train" ? predicted.tables + predicted.optimizer_state : 0) << name;
   }
 }
