@@ -73,9 +73,8 @@ def compare(full: Compiled, tenth: Compiled, weights: Path, distribution: str, o
     agree = difference <= report.LOSS_TOLERANCE
     print(f"\nDLRM on Criteo Kaggle: {sum(model.rows):,} rows, batch {model.batch:,}, {distribution} ids")
     print(f"Run on {DEVICES} CPU devices that share {len(os.sched_getaffinity(0))} cores, not on an accelerator.")
-    print(
-        f"Medians of {options.repeats} runs of {steps} steps (gspmd: {GSPMD_STEPS}); routed with its best chunk, {chunk}.\n"
-    )
+    print(f"Medians of {options.repeats} runs of {steps} steps (gspmd: {GSPMD_STEPS}).")
+    print(f"routed has its best chunk, {chunk}.\n")
     print(report.format_times(runs))
     print(f"\n  losses {'agree' if agree else 'DISAGREE'}: the largest difference is {difference:.1e}", flush=True)
     return agree

@@ -131,7 +131,8 @@ class Loader {
         bad_input(node.place(), "it has {}; give {} {}{}", counted(count, "input"), layer.name, layer.least_inputs,
                   range);
       }
-      if ((total += count) > kMostUses) {
+      total += count;
+      if (total > kMostUses) {
         bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer",
                   format_count(kMostUses));
       }
@@ -274,7 +275,8 @@ class Loader {
     std::unordered_map<std::string, const Parameter*> owners;
     int64_t elements = 0;
     for (const Parameter* parameter : model_.parameters()) {
-      if ((elements += product(parameter->shape)) > kMostParameterElements) {
+      elements += product(parameter->shape);
+      if (elements > kMostParameterElements) {
         bad_input(parameter->place, "the parameters pass the limit of 2^52 elements in all; use smaller sizes");
       }
       for (const StateTensor& tensor : state_tensors(*parameter)) {

@@ -81,7 +81,13 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
     } else if (gradients[i]) {
       gradient.ids = first_integers(parameters[i]->rows());
     }
+    result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
     result.rows.push_back(std::move(gradient));
+  }
+  for (const NodeId id : step.graph.needed_for(wanted)) {
+    const Node& node = step.graph[id];
+    if (node.op == Op::LookupGradient && step.graph[node.inputs[0]].get<attributes::Lookup>().max_norm > 0)
+      result.largest_term = std::max(result.largest_term, largest_magnitude(evaluation[node.inputs[1]].values));
   }
   for (const NodeId id : step.graph.needed_for({*model.loss})) {
     const Node& node = step.graph[id];

@@ -24,6 +24,8 @@ struct ReferenceGradients {
   int64_t out_of_range = 0;
   /// For each of `Model::parameters`, the rows that the update changes, each once, with their summed gradient.
   std::vector<Array> rows;
+  /// The largest element of those, or of what flows into `max_norm`, which subtracts near-equal parts of it.
+  double largest_term = 0;
   /// The least `Primitive::nearest_kink` of any node: a relu's input near 0, or a maximum near a tie.
   double nearest_kink = 1;
 };

@@ -28,7 +28,7 @@ std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable
           SHARDWRIGHT_PJRT_DELETER(plugin, Executable, executable)};
 }
 
-const Backend& usable(const Backend& backend, int64_t devices) {
+Backend usable(const Backend& backend, int64_t devices) {
   require_hardware(backend);
   if (backend.kind == Backend::Kind::Cpu && devices > kMostCpuDevices) {
     fail(ErrorKind::MissingBackend, "",

@@ -14,7 +14,7 @@ constexpr int64_t kOutOfRange = -2;
 
 /// The array's number of samples. Each must have the shape `wanted`, except that [n] and [n, 1] are the same.
 int64_t count_samples(const StoredArray& array, const Sizes& wanted) {
-  const auto squeezed = [](Sizes shape) { return shape == Sizes{1} ? Sizes{} : shape; };
+  const auto squeezed = [](const Sizes& shape) { return shape == Sizes{1} ? Sizes{} : shape; };
   if (array.shape.empty() || squeezed(Sizes(array.shape.begin() + 1, array.shape.end())) != squeezed(wanted)) {
     bad_input(array.place, "it has the shape {}, and the model needs [samples{}{}; reshape it, or pad bags with -1",
               format_shape(array.shape), wanted.empty() ? "" : ", ", format_shape(wanted).substr(1));

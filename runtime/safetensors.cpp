@@ -103,7 +103,7 @@ SafetensorsFile::SafetensorsFile(const Path& path) : place_(path.string()), file
   if (std::ssize(bytes) <= kLengthBytes)
     bad_input(place_, "the file is truncated: it has only {}; copy or write it again",
               counted(std::ssize(bytes), "byte"));
-  const auto length = load<std::uint64_t>(bytes.data(), 0);
+  const auto length = load<std::uint64_t>(&bytes.front(), 0);
   if (bytes[kLengthBytes] != '{' || length >> 32 != 0) {
     bad_input(place_,
               "it is not a safetensors file; save the arrays as one, for example with safetensors.numpy.save_file");

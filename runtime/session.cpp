@@ -11,7 +11,7 @@ namespace shardwright {
 namespace {
 
 /// CPU devices share this machine's memory. Refusing is kinder than being killed for it.
-const Backend& with_room(const Backend& backend, const Compilation& compilation) {
+Backend with_room(const Backend& backend, const Compilation& compilation) {
   const MemoryUse& memory = compilation.partitioned.peak();
   const double need =
       static_cast<double>(memory.total() - memory.temporaries) * static_cast<double>(compilation.devices());

@@ -156,12 +156,9 @@ StepComparison Verifier::check_step(const Batch& batch) {
   // A kink moves gradients, and cannot excuse any of the above.
   if (worst.error > tolerance_) comparison.on_a_kink = false;
 
-  double largest_gradient = 0;
-  for (const Array& gradient : expected.rows)
-    largest_gradient = std::max(largest_gradient, largest_magnitude(gradient.values));
   const std::vector<const Parameter*> parameters = model_.parameters();
   for (size_t i = 0; i < parameters.size(); ++i)
-    worst.merge(compare_update(*parameters[i], before, expected.rows[i], largest_gradient));
+    worst.merge(compare_update(*parameters[i], before, expected.rows[i], expected.largest_term));
   return comparison;
 }
 

@@ -27,7 +27,7 @@ std::optional<int64_t> whole_number(const Json& value) {
 
 }  // namespace
 
-std::string with_index(std::string pattern, int64_t index) {
+std::string with_index(const std::string& pattern, int64_t index) {
   std::string result;
   size_t done = 0;
   for (size_t at = pattern.find("{i}"); at != std::string::npos; at = pattern.find("{i}", done)) {

@@ -106,6 +106,6 @@ class Field {
 };
 
 /// Replaces every `{i}` in `pattern`.
-std::string with_index(std::string pattern, int64_t index);
+std::string with_index(const std::string& pattern, int64_t index);
 
 }  // namespace shardwright

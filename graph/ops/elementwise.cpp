@@ -50,6 +50,9 @@ Primitive relu_primitive() {
   return relu;
 }
 
+/// σ(x) σ(-x). The usual y (1 - y) loses its digits as y nears 1, and Adam makes whole steps of what is left.
+Expr sigmoid_slope(Expr x) { return make_node(Op::Sigmoid, {x}) * make_node(Op::Sigmoid, {-x}); }
+
 Array evaluate_select(const Evaluation& evaluation, const Node& node) {
   const std::vector<double>& condition = evaluation[node.inputs[0]].values;
   const std::vector<double>& otherwise = evaluation[node.inputs[2]].values;
@@ -91,10 +94,10 @@ std::vector<Primitive> elementwise_primitives() {
       relu_primitive(),
       unary(
           Op::Sigmoid, "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
-          [](Expr y, Expr g) { return Cotangents{g * y * (filled(y, 1) - y)}; }),
+          [](Expr y, Expr g) { return Cotangents{g * sigmoid_slope(y.input(0))}; }),
       unary(
           Op::Tanh, "tanh", [](double x) { return std::tanh(x); },
-          [](Expr y, Expr g) { return Cotangents{g * (filled(y, 1) - y * y)}; }),
+          [](Expr y, Expr g) { return Cotangents{g * filled(y, 4) * sigmoid_slope(y.input(0) + y.input(0))}; }),
       unary(
           Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
           [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),
