@@ -9,7 +9,7 @@ BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest tests/cli
 
-.PHONY: all demo test test-full lint format benchmark libtpu build-tests clean
+.PHONY: all demo test test-full lint format benchmark benchmark-planning libtpu build-tests clean
 .NOTPARALLEL:
 
 all:
@@ -41,6 +41,11 @@ format:
 benchmark: all
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.step_time $(BENCHMARK_FLAGS)
+
+# The comparison with the TPU compiler takes long, and is asked for with BENCHMARK_FLAGS="--parts memory".
+benchmark-planning: all
+	@scripts/setup torchrec $(if $(filter memory,$(BENCHMARK_FLAGS)),libtpu)
+	python3 -m benchmarks.planning $(BENCHMARK_FLAGS)
 
 libtpu:
 	@scripts/setup libtpu
