@@ -21,13 +21,15 @@ demo: all
 	$(SHARDWRIGHT) compile configs/models/quickstart.json --cluster cpu:8 -o build/demo
 	$(SHARDWRIGHT) train build/demo --steps 50
 
-test: libtpu lint
+# libtpu is optional here, since not every package index has it. pytest lists the tests that it then skips.
+test: lint
+	@scripts/setup libtpu || echo "setup: libtpu could not be installed, so the tests of the TPU compiler are skipped" >&2
 	$(CTEST)
 	$(PYTEST) -m "not full"
 
-test-full: test
+test-full: libtpu test
 	$(PYTEST) -m full
-	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R RandomPlan
+	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce'
 
 # clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
 lint: build-tests

@@ -37,7 +37,7 @@ CLI::Option* add_path(CLI::App& app, const std::string& name, auto& target, cons
 CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
                       const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
-  const bool compiles = command == Command::Compile;
+  const bool compiles = command == Command::Compile || command == Command::Fit;
   add_path(sub, compiles ? "MODEL" : "DIR", arguments.source,
            compiles ? "A model file" : "A compiled folder, or a model file")
       ->type_name("")
@@ -46,13 +46,17 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
 
   CompileOptions& options = arguments.compile;
   const std::vector<CLI::Option*> flags = {
-      sub.add_option("--cluster", options.cluster,
-                     "CHIP:SHAPE, such as v5e:2x4 (the default) or cpu:8, or a chip profile")
+      add_path(sub, "--cluster", options.cluster,
+               "CHIP:SHAPE, such as v5e:2x4 (the default) or cpu:8, or a chip profile")
           ->type_name("C"),
       add_number<std::int64_t>(sub, "--batch", options.batch, "Replace the model's global batch"),
       add_path(sub, "--memory", options.memory, "Replace a device's usable memory, such as 40GiB")->type_name("SIZE"),
       add_switch(sub, "--mode", options.predict_only, {"train", "predict"},
                  "predict leaves out gradients and optimizer slots"),
+      add_path(sub, "--hints", options.hints, "A JSON file of pins, which narrow the search"),
+      add_path(sub, "--strategy", options.strategy, "A baseline to take instead of the search's plan, such as row_wise")
+          ->type_name("NAME"),
+      add_path(sub, "--plan", options.plan, "A plan.json to check and price, without a search"),
       add_number<int>(sub, "--threads", options.threads, "Threads for the search (default: every core)"),
   };
   for (CLI::Option* flag : flags) flag->group(compiles ? "Options" : "With a model file");
@@ -63,6 +67,24 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
     }
   });
   return sub;
+}
+
+void add_reports(CLI::App& app, Arguments& arguments) {
+  add_command(app, arguments, Command::Explain, "explain", "Say why a plan is as it is, and what else was possible")
+      .add_option("NAME", arguments.name, "A table, a dense parameter or a node (default: an overview)")
+      ->type_name("");
+  CLI::App& diff =
+      add_command(app, arguments, Command::Diff, "diff", "Say what moved between two plans, and what it costs");
+  add_path(diff, "OTHER", arguments.other, "The folder or the model file to compare it with")
+      ->type_name("")
+      ->required();
+  CLI::App& fit =
+      add_command(app, arguments, Command::Fit, "fit", "Find the smallest slice of each chip that holds a model");
+  fit.add_option("--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B");
+  for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
 }
 
 void add_backend(CLI::App& app, std::string& backend, const std::string& usual) {
@@ -130,6 +152,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->delimiter(',')
       ->type_name("A,B");
 
+  add_reports(app, arguments);
+
   const auto help = [&] {
     return "see: shardwright " + (app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ") +
            "--help";
@@ -143,7 +167,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     throw Error(ErrorKind::BadInput, "", std::string(error.what()) + "; " + help());
   }
   if (app.get_subcommands().empty())
-    throw Error(ErrorKind::BadInput, "", "choose a command: compile, verify, check, train or predict; " + help());
+    throw Error(ErrorKind::BadInput, "",
+                "choose a command: compile, verify, check, train, predict, explain, diff or fit; " + help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

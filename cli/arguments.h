@@ -5,16 +5,23 @@
 #include <string>
 #include <vector>
 
+#include "shardwright/reports.h"
 #include "shardwright/run.h"
 
 namespace shardwright::cli {
 
-enum class Command { Compile, Verify, Check, Train, Predict };
+enum class Command { Compile, Verify, Check, Train, Predict, Explain, Diff, Fit };
 
 struct Arguments {
   Command command = Command::Compile;
   /// A model file, or a compiled folder.
   std::filesystem::path source;
+  /// For `diff`, the second one.
+  std::filesystem::path other;
+  /// What `explain` is asked about.
+  std::string name;
+  /// Those that `fit` tries.
+  std::vector<std::string> chips;
   /// The flags of `compile` that were given, which a compiled folder does not take.
   std::vector<std::string> compile_flags;
   std::optional<std::filesystem::path> folder;

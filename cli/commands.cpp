@@ -22,20 +22,27 @@ std::string out_of_range_note(std::int64_t count) {
   return count == 0 ? "" : fmt::format("{} out of range counted as padding.\n", plural(count, "id"));
 }
 
-Compiled open_source(const Arguments& arguments) {
+void refuse_folder(const std::filesystem::path& source) {
   std::error_code ignored;
-  if (!std::filesystem::is_directory(arguments.source, ignored))
-    return compile_file(arguments.source, arguments.compile);
-  const std::string folder = arguments.source.string();
-  const std::string model = (arguments.source / "model.json").string();
-  if (arguments.command == Command::Compile)
-    throw Error(ErrorKind::BadInput, folder, "it is a folder; give a model file, such as " + model);
-  if (!arguments.compile_flags.empty()) {
-    throw Error(ErrorKind::BadInput, arguments.compile_flags[0],
-                fmt::format("{} is already compiled; leave the flag out, or give {} instead", folder, model));
-  }
-  return open_compiled(arguments.source, remark);
+  if (!std::filesystem::is_directory(source, ignored)) return;
+  throw Error(ErrorKind::BadInput, source.string(),
+              "it is a folder; give a model file, such as " + (source / "model.json").string());
 }
+
+Compiled open_source(const std::filesystem::path& source, const Arguments& arguments) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(source, ignored)) return compile_file(source, arguments.compile);
+  // In a comparison, the flags may be for the other side.
+  if (!arguments.compile_flags.empty() && !std::filesystem::is_regular_file(arguments.source, ignored) &&
+      !std::filesystem::is_regular_file(arguments.other, ignored)) {
+    throw Error(ErrorKind::BadInput, arguments.compile_flags[0],
+                fmt::format("{} is already compiled; leave the flag out, or give {} instead", source.string(),
+                            (source / "model.json").string()));
+  }
+  return open_compiled(source, remark);
+}
+
+Outcome from_report(const Report& report) { return {report.text, Json::parse(report.json)}; }
 
 Outcome run_compile(const Compiled& compiled, const std::optional<std::filesystem::path>& folder) {
   Outcome outcome{compiled.summary(), Json::parse(compiled.report())};
@@ -144,7 +151,10 @@ Outcome run_predict(const Compiled& compiled, PredictOptions options) {
 }  // namespace
 
 Outcome run_command(Arguments arguments) {
-  const Compiled compiled = open_source(arguments);
+  if (arguments.command == Command::Compile || arguments.command == Command::Fit) refuse_folder(arguments.source);
+  if (arguments.command == Command::Fit)
+    return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
+  const Compiled compiled = open_source(arguments.source, arguments);
   switch (arguments.command) {
     case Command::Verify:
       return run_verify(compiled, std::move(arguments.verify));
@@ -154,6 +164,11 @@ Outcome run_command(Arguments arguments) {
       return run_train(compiled, std::move(arguments.train));
     case Command::Predict:
       return run_predict(compiled, std::move(arguments.predict));
+    case Command::Explain:
+      return from_report(explain(compiled, arguments.name));
+    case Command::Diff:
+      return from_report(diff(compiled, open_source(arguments.other, arguments)));
+    case Command::Fit:
     case Command::Compile:
       break;
   }

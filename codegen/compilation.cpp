@@ -4,10 +4,10 @@
 
 namespace shardwright {
 
-Compilation emit(Model model, Step step, Partitioned partitioned) {
-  Compilation compilation{std::move(model), std::move(step), std::move(partitioned), {}};
-  for (const PricedProgram& priced : compilation.partitioned.programs)
-    compilation.stablehlo[priced.program.name] = print_stablehlo(priced.program);
+Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance) {
+  Compilation compilation{std::move(model), std::move(step), std::move(partitioned), std::move(provenance)};
+  for (const SizedProgram& sized : compilation.partitioned.programs)
+    compilation.stablehlo[sized.program.name] = print_stablehlo(sized.program);
   return compilation;
 }
 

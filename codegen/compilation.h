@@ -5,6 +5,7 @@
 #include <string>
 
 #include "parallel/partition.h"
+#include "parallel/provenance.h"
 
 namespace shardwright {
 
@@ -12,6 +13,7 @@ struct Compilation {
   Model model;
   Step step;
   Partitioned partitioned;
+  Provenance provenance;
   std::map<std::string, std::string> stablehlo;  ///< By the program's name.
 
   const Plan& plan() const { return partitioned.plan; }
@@ -20,6 +22,6 @@ struct Compilation {
 };
 
 /// Prints the programs.
-Compilation emit(Model model, Step step, Partitioned partitioned);
+Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance = {});
 
 }  // namespace shardwright

@@ -228,6 +228,7 @@ class Printer {
       case Opcode::Scatter:
         return instruction.get<details::Scatter>().reduction;
       case Opcode::AllReduce:
+      case Opcode::ReduceScatter:
         return instruction.get<details::Collective>().reduction;
       case Opcode::CumulativeSum:
         return Reduction::Sum;
@@ -271,11 +272,13 @@ class Printer {
         "type = 1>",
         joined(rows), groups.size(), groups[0].size(), ++channels_);
     if (instruction.opcode == Opcode::AllToAll) {
-      return fmt::format("split_dimension = 0 : i64, concat_dimension = 0 : i64, split_count = {} : i64, {}",
-                         groups[0].size(), common);
+      return fmt::format("split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64, {}",
+                         collective.split, collective.joined, groups[0].size(), common);
     }
-    const std::string axis =
-        instruction.opcode == Opcode::AllGather ? fmt::format("all_gather_dim = {} : i64, ", collective.axis) : "";
+    std::string axis;
+    if (instruction.opcode == Opcode::AllGather) axis = fmt::format("all_gather_dim = {} : i64, ", collective.joined);
+    if (instruction.opcode == Opcode::ReduceScatter)
+      axis = fmt::format("scatter_dimension = {} : i64, ", collective.split);
     return axis + common + ", use_global_device_ids";
   }
 
@@ -420,6 +423,7 @@ std::string_view stablehlo_name(Opcode opcode) {
                                  "sort",
                                  "while",
                                  "all_reduce",
+                                 "reduce_scatter",
                                  "all_gather",
                                  "all_to_all"};
   static_assert(kNames.size() == static_cast<size_t>(Opcode::AllToAll) + 1);

@@ -1,4 +1,4 @@
 shardwright_part(driver
-  SOURCES compile.cpp folder.cpp no_fit.cpp summary.cpp
+  SOURCES compile.cpp diff.cpp explain.cpp fit.cpp folder.cpp no_fit.cpp options.cpp summary.cpp wording.cpp
   USES strategies codegen
   PRIVATE TBB::tbb)

@@ -1,56 +1,96 @@
 #include "driver/compile.h"
 
-#include <tbb/task_arena.h>
-
-#include "codegen/documents.h"
+#include "codegen/report.h"
 #include "driver/no_fit.h"
+#include "driver/options.h"
 #include "graph/load.h"
-#include "shardwright/compiler.h"
-#include "strategies/dense.h"
-#include "strategies/search.h"
-#include "support/files.h"
+#include "parallel/choices.h"
+#include "strategies/stored_plan.h"
+#include "support/json.h"
 
 namespace shardwright {
 namespace {
 
-constexpr int kMostThreads = 1024;
+Compilation compile_by_search(std::string_view text, const std::string& source, const CompileOptions& options) {
+  const Cluster cluster = choose_cluster(options, parse_cluster("v5e:2x4", ""));
+  std::optional<Baseline> only;
+  if (options.strategy) {
+    Json flag = {{"strategy", *options.strategy}};
+    only = Field(flag, "--strategy").required("strategy").choice(baselines());
+  }
+  Model model = load_model(text, source, load_options(options));
+  Step step = make_step(model);
+  const Hints hints =
+      options.hints ? read_hints(Document(*options.hints).root, model, step, cluster) : model_hints(model);
+  return compile_model(std::move(model), std::move(step), cluster, hints, only);
+}
+
+Compilation compile_by_plan(std::string_view text, const std::string& source, const CompileOptions& options) {
+  if (options.hints || options.strategy)
+    bad_input("--plan", "a plan leaves nothing to choose; leave out either it or {}",
+              options.hints ? "--hints" : "--strategy");
+  const Document file(*options.plan, kLargestStoredBytes);
+  Model model = load_model(text, source, {.batch = options.batch, .mode = read_plan_mode(file.root)});
+  Step step = make_step(model);
+  const Cluster cluster = choose_cluster(options, read_plan_cluster(file.root));
+  Plan plan = read_plan(file.root, model, step, cluster);
+  Compilation compilation = compile_planned(std::move(model), std::move(step), std::move(plan));
+  if (options.predict_only && compilation.model.loss) {
+    compilation = compile_like(compilation, load_model(compilation.model.text, source, {.mode = Mode::Predict}),
+                               compilation.plan().tables);
+  }
+  if (!compilation.partitioned.fits()) {
+    fail(ErrorKind::NoFit, file.root.place(),
+         "it does not fit {}: {}\n  spread the tables more evenly, or search without --plan", cluster.name(),
+         describe_shortfall(compilation.partitioned));
+  }
+  compilation.provenance.bound = lower_bound(compilation.model, compilation.step, cluster);
+  return compilation;
+}
 
 Compiled compile_text(std::string_view text, const std::string& source, const CompileOptions& options) {
-  Cluster cluster = parse_cluster(options.cluster, "--cluster");
-  if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    bad_input("--threads", "it is {}; choose from 1 to {}, or 0 for every core", options.threads, kMostThreads);
-  }
-  Model model =
-      load_model(text, source,
-                 {.batch = options.batch, .mode = options.predict_only ? std::optional(Mode::Predict) : std::nullopt});
-  const int cores = tbb::this_task_arena::max_concurrency();
-  tbb::task_arena threads(options.threads == 0 ? cores : std::min(options.threads, cores));
-  return Compiled(
-      threads.execute([&] { return std::make_shared<const Compilation>(compile_model(std::move(model), cluster)); }));
+  std::shared_ptr<const Compilation> compilation;
+  with_threads(options.threads, [&] {
+    compilation = std::make_shared<const Compilation>(options.plan ? compile_by_plan(text, source, options)
+                                                                   : compile_by_search(text, source, options));
+  });
+  return Compiled(std::move(compilation));
 }
 
 }  // namespace
 
-Compilation compile_model(Model model, const Cluster& cluster) {
-  Step step = make_step(model);
-  std::optional<Partitioned> best;
+Compilation compile_model(Model model, Step step, const Cluster& cluster, const Hints& hints,
+                          std::optional<Baseline> only) {
+  std::optional<Found> found;
   try {
-    best = search(model, step, cluster);
+    found = search(model, step, cluster, hints, only);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::NoFit) throw;
-    refuse_as_too_large(model, cluster, error.message());
+    refuse_as_too_large(model, cluster, hints, only, error.message());
   }
-  if (!best->fits()) refuse_as_too_large(model, cluster, describe_shortfall(*best));
-  return emit(std::move(model), std::move(step), std::move(*best));
+  if (!found->best.fits()) refuse_as_too_large(model, cluster, hints, only, describe_shortfall(found->best));
+  return emit(std::move(model), std::move(step), std::move(found->best), std::move(found->provenance));
 }
 
-Compilation compile_placed(Model model, const Cluster& cluster, std::vector<Placement> placements) {
-  Step step = make_step(model);
-  Plan plan = data_parallel_plan(step.graph, cluster);
-  plan.tables = std::move(placements);
+Compilation compile_planned(Model model, Step step, Plan plan) {
   Partitioned partitioned = partition(model, step, std::move(plan));
   return emit(std::move(model), std::move(step), std::move(partitioned));
+}
+
+Compilation compile_like(const Compilation& original, Model variant, std::vector<Placement> tables) {
+  Step step = make_step(variant);
+  Plan plan{original.plan().cluster, original.plan().mesh, std::move(tables)};
+  plan.dense = carry_over(
+      original.step,
+      variant.loss ? original.plan().dense : prediction_strategies(original.model, original.step, original.plan()),
+      variant, step, plan);
+  return compile_planned(std::move(variant), std::move(step), std::move(plan));
+}
+
+Hints hints_of(const Compilation& compilation) {
+  if (compilation.provenance.origin == Provenance::kGiven)
+    return {.tables = std::vector<TableHint>(compilation.model.tables.size())};
+  return reread_hints(compilation.provenance.hints, compilation.model, compilation.step, compilation.plan().cluster);
 }
 
 Compiled compile(std::string_view model_json, const CompileOptions& options) {
@@ -61,6 +101,6 @@ Compiled compile_file(const Path& model, const CompileOptions& options) {
   return compile_text(read_text(model), model.string(), options);
 }
 
-std::string Compiled::report() const { return report_document(internals()); }
+std::string Compiled::report() const { return one_line(report_json(internals())); }
 
 }  // namespace shardwright

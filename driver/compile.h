@@ -1,16 +1,22 @@
 // The passes, in order.
 #pragma once
 
-#include <vector>
-
 #include "codegen/compilation.h"
+#include "strategies/search.h"
 
 namespace shardwright {
 
-/// Searches for a plan, and emits it.
-Compilation compile_model(Model model, const Cluster& cluster);
+/// Searches for a plan within the hints, or takes the baseline `only`, and emits it.
+Compilation compile_model(Model model, Step step, const Cluster& cluster, const Hints& hints,
+                          std::optional<Baseline> only = std::nullopt);
 
-/// Emits a model under placements that are given, whether or not they fit.
-Compilation compile_placed(Model model, const Cluster& cluster, std::vector<Placement> placements);
+/// Emits a model under a plan, whether or not it fits.
+Compilation compile_planned(Model model, Step step, Plan plan);
+
+/// The same for a variant of a compiled model, with those tables and the original's dense part.
+Compilation compile_like(const Compilation& original, Model variant, std::vector<Placement> tables);
+
+/// Those that its plan was chosen under. A plan that was given is under none, not even the model's pins.
+Hints hints_of(const Compilation& compilation);
 
 }  // namespace shardwright

@@ -1,6 +1,13 @@
 // Compiled folders. Only model.json and plan.json are promised to later releases; the rest follows from them.
 
-#include "codegen/documents.h"
+#include <tbb/parallel_for.h>
+
+#include <mutex>
+
+#include "codegen/device_files.h"
+#include "codegen/manifest.h"
+#include "codegen/report.h"
+#include "driver/options.h"
 #include "graph/load.h"
 #include "shardwright/compiler.h"
 #include "strategies/stored_plan.h"
@@ -8,9 +15,6 @@
 
 namespace shardwright {
 namespace {
-
-/// A plan lists a device for each cell, so it can be far larger than its model.
-constexpr int64_t kLargestStoredBytes = int64_t{1} << 30;
 
 bool present(const Path& path) {
   std::error_code ignored;
@@ -49,8 +53,13 @@ void Compiled::write(const Path& folder) const {
   staged.write("plan.json", plan_document(compilation));
   for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
   if (!compilation.model.loss) staged.drop("train.mlir");
-  for (int64_t device = 0; device < compilation.devices(); ++device)
-    staged.write(fmt::format("devices/{}.json", device), device_document(compilation, device));
+  const DeviceFiles files(compilation);
+  std::mutex writing;
+  tbb::parallel_for(int64_t{0}, compilation.devices(), [&](int64_t device) {
+    const std::string text = files.document(device);
+    const std::scoped_lock lock(writing);
+    staged.write(fmt::format("devices/{}.json", device), text);
+  });
   // Last, since it vouches for the programs.
   staged.write("manifest.json", manifest_document(compilation));
   staged.commit();
@@ -66,14 +75,12 @@ Compiled open_compiled(const Path& folder, const MessageHandler& on_message) {
                 path.filename().string());
     }
   }
-  const std::shared_ptr<Json> document =
-      parse_json(read_text(plan_path, kLargestStoredBytes), plan_path.string(), kLargestStoredBytes);
-  const Field file(*document, plan_path.string());
-  Model model = load_model(read_text(model_path), model_path.string(), {.mode = read_plan_mode(file)});
+  const Document file(plan_path, kLargestStoredBytes);
+  Model model = load_model(read_text(model_path), model_path.string(), {.mode = read_plan_mode(file.root)});
   Step step = make_step(model);
-  Partitioned partitioned = partition(model, step, read_plan(file, model, step));
-  Compilation compilation = emit(std::move(model), std::move(step), std::move(partitioned));
-
+  Partitioned partitioned = partition(model, step, read_plan(file.root, model, step, read_plan_cluster(file.root)));
+  Provenance provenance = read_provenance(file.root, partitioned.cost.seconds());
+  Compilation compilation = emit(std::move(model), std::move(step), std::move(partitioned), std::move(provenance));
   if (programs_are_current(folder, compilation)) {
     for (auto& [name, text] : compilation.stablehlo) text = read_text(folder / (name + ".mlir"), kLargestStoredBytes);
   } else if (on_message) {

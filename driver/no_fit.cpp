@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "graph/load.h"
-#include "strategies/search.h"
 
 namespace shardwright {
 namespace {
@@ -19,28 +19,25 @@ double state_bytes(const Parameter& parameter) {
   return 4 * elements;
 }
 
-double table_bytes(const Model& model) {
-  double bytes = 0;
-  for (const Table& table : model.tables) bytes += state_bytes(table);
-  return bytes;
-}
-
 double capacity(const Cluster& cluster) {
   return static_cast<double>(cluster.memory_bytes()) * static_cast<double>(cluster.devices());
 }
 
-bool fits(const Model& model, const Cluster& cluster) {
+/// `hints` is a hints file, which is read again for this model and cluster. If it no longer applies, nothing fits.
+bool fits(const Model& model, const Cluster& cluster, const std::string& hints) {
+  if (table_bytes(model) > capacity(cluster)) return false;
   try {
-    return table_bytes(model) <= capacity(cluster) && search(model, make_step(model), cluster).fits();
+    const Step step = make_step(model);
+    return can_fit(model, step, cluster, reread_hints(hints, model, step, cluster));
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::NoFit) throw;
+    if (error.kind() != ErrorKind::NoFit && error.kind() != ErrorKind::BadInput) throw;
     return false;
   }
 }
 
 /// Whether the model fits once `change` has been made to every table. It returns whether it changed one.
-bool fits_with(Model model, const Cluster& cluster, bool (*change)(Table&)) {
-  return std::count_if(model.tables.begin(), model.tables.end(), change) > 0 && fits(model, cluster);
+bool fits_with(Model model, const Cluster& cluster, const std::string& hints, bool (*change)(Table&)) {
+  return std::count_if(model.tables.begin(), model.tables.end(), change) > 0 && fits(model, cluster, hints);
 }
 
 bool use_rowwise_adagrad(Table& table) {
@@ -51,23 +48,28 @@ bool use_rowwise_adagrad(Table& table) {
 
 bool unpin(Table& table) { return std::exchange(table.pin, {}).kind != PinKind::Auto; }
 
-std::optional<int64_t> batch_that_fits(const Model& model, const Cluster& cluster) {
-  for (int64_t batch = model.batch / 2; batch >= cluster.devices(); batch /= 2) {
-    try {
-      if (fits(load_model(model.text, model.name, {.batch = batch, .mode = model.mode()}), cluster)) return batch;
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::BadInput) throw;
-      break;  // The model spells its batch out somewhere.
-    }
+std::optional<int64_t> batch_that_fits(const Model& model, const Cluster& cluster, const std::string& hints) {
+  const auto fits_at = [&](int64_t halvings) {
+    return fits(load_model(model.text, model.name, {.batch = model.batch >> halvings, .mode = model.mode()}), cluster,
+                hints);
+  };
+  int64_t most = 0;
+  while (model.batch >> (most + 1) >= cluster.devices()) ++most;
+  try {
+    if (most == 0 || !fits_at(most)) return std::nullopt;
+    const Sizes halvings = first_integers(most + 1);
+    return model.batch >> *std::partition_point(halvings.begin() + 1, halvings.end() - 1, std::not_fn(fits_at));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::BadInput) throw;
+    return std::nullopt;  // The model spells its batch out somewhere.
   }
-  return std::nullopt;
 }
 
-std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& cluster) {
-  for (int64_t devices = cluster.devices() * 2; devices <= kMostDevices; devices *= 2) {
+std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& cluster, const std::string& hints) {
+  for (int64_t devices = cluster.devices() * 2; devices <= cluster.chip.most_devices; devices *= 2) {
     Cluster larger = make_cluster(cluster.chip, std::to_string(devices), "");
     larger.memory_override = cluster.memory_override;
-    if (fits(model, larger)) return larger;
+    if (fits(model, larger, hints)) return larger;
   }
   return std::nullopt;
 }
@@ -86,14 +88,25 @@ std::string list_largest(const Model& model) {
 
 }  // namespace
 
+double table_bytes(const Model& model) {
+  double bytes = 0;
+  for (const Table& table : model.tables) bytes += state_bytes(table);
+  return bytes;
+}
+
+const Choices<int64_t MemoryUse::*>& memory_parts() {
+  static const Choices<int64_t MemoryUse::*> kParts = {{"tables", &MemoryUse::tables},
+                                                       {"optimizer state", &MemoryUse::optimizer_state},
+                                                       {"dense weights", &MemoryUse::dense_weights},
+                                                       {"inputs and outputs", &MemoryUse::inputs_and_outputs},
+                                                       {"temporaries", &MemoryUse::temporaries}};
+  return kParts;
+}
+
 std::string describe_memory(const MemoryUse& memory) {
   Names parts;
-  for (const auto& [name, bytes] : {std::pair("tables", memory.tables),
-                                    {"optimizer state", memory.optimizer_state},
-                                    {"dense weights", memory.dense_weights},
-                                    {"inputs and outputs", memory.inputs_and_outputs},
-                                    {"temporaries", memory.temporaries}}) {
-    if (bytes > 0) parts.push_back(fmt::format("{} {}", name, format_bytes(bytes)));
+  for (const auto& [name, part] : memory_parts()) {
+    if (memory.*part > 0) parts.push_back(fmt::format("{} {}", name, format_bytes(memory.*part)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -112,7 +125,12 @@ std::string describe_shortfall(const Partitioned& smallest) {
           : "");
 }
 
-void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::string& reason) {
+void refuse_as_too_large(const Model& model, const Cluster& cluster, const Hints& hints, std::optional<Baseline> only,
+                         const std::string& reason) {
+  if (only && fits(model, cluster, hints.text)) {
+    fail(ErrorKind::NoFit, "", "{} does not fit {}: {}\n  the search finds a plan that does; leave out --strategy",
+         word_for(baselines(), *only), cluster.name(), reason);
+  }
   std::string totals;
   if (!model.tables.empty()) {
     totals = fmt::format("\n  in all: the tables and their optimizer state need {}, and {} of {} hold {}",
@@ -120,12 +138,15 @@ void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::
                          format_bytes(cluster.memory_bytes()), format_bytes(capacity(cluster)));
   }
   Names ways;
-  if (fits_with(model, cluster, unpin)) ways.emplace_back("without the tables' pins");
-  if (fits_with(model, cluster, use_rowwise_adagrad)) ways.emplace_back("with rowwise_adagrad for the tables");
+  if (!hints.text.empty() && fits(model, cluster, "")) ways.emplace_back("without the hints");
+  if (fits_with(model, cluster, hints.text, unpin)) ways.emplace_back("without the tables' pins");
+  if (fits_with(model, cluster, hints.text, use_rowwise_adagrad))
+    ways.emplace_back("with rowwise_adagrad for the tables");
   if (table_bytes(model) <= capacity(cluster)) {
-    if (const auto batch = batch_that_fits(model, cluster)) ways.push_back(fmt::format("with --batch {}", *batch));
+    if (const auto batch = batch_that_fits(model, cluster, hints.text))
+      ways.push_back(fmt::format("with --batch {}", *batch));
   }
-  if (const auto larger = cluster_that_fits(model, cluster)) ways.push_back("on " + larger->name());
+  if (const auto larger = cluster_that_fits(model, cluster, hints.text)) ways.push_back("on " + larger->name());
   const std::string advice = ways.empty()
                                  ? "use smaller tables or layers, or a chip with more memory (--cluster, --memory)"
                                  : "it fits " + list_words(ways);

@@ -3,16 +3,22 @@
 
 #include <string>
 
-#include "parallel/partition.h"
+#include "strategies/search.h"
 
 namespace shardwright {
+
+const Choices<int64_t MemoryUse::*>& memory_parts();
 
 /// "tables 12.17 GiB, optimizer state 97.4 MiB, ..."
 std::string describe_memory(const MemoryUse& memory);
 
 std::string describe_shortfall(const Partitioned& smallest);
 
+/// Of the tables and their optimizer state, without padding.
+double table_bytes(const Model& model);
+
 /// Throws a `NoFit` error. Each way out that it offers has been searched, and fits.
-[[noreturn]] void refuse_as_too_large(const Model& model, const Cluster& cluster, const std::string& reason);
+[[noreturn]] void refuse_as_too_large(const Model& model, const Cluster& cluster, const Hints& hints,
+                                      std::optional<Baseline> only, const std::string& reason);
 
 }  // namespace shardwright

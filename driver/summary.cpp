@@ -5,9 +5,14 @@
 #include <algorithm>
 #include <map>
 
-#include "codegen/documents.h"
+#include "codegen/decisions.h"
+#include "codegen/report.h"
+#include "driver/compile.h"
 #include "driver/no_fit.h"
+#include "driver/wording.h"
+#include "parallel/choices.h"
 #include "shardwright/compiler.h"
+#include "support/json.h"
 
 namespace shardwright {
 namespace {
@@ -15,41 +20,18 @@ namespace {
 constexpr size_t kMostDevicesShown = 16;
 constexpr size_t kMostTablesShown = 30;
 
-/// Plain names as they are, and others in quotes.
-std::string shown(const std::string& name) {
-  const std::string in_quotes = quote(name);
-  return in_quotes.size() == name.size() + 2 ? name : in_quotes;
-}
-
-/// Columns two spaces apart. `alignment` has '<' or '>' for each.
-std::string tabulate(const std::vector<Names>& rows, std::string_view alignment) {
-  std::vector<size_t> widths(alignment.size());
-  for (const Names& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Names& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      text +=
-          alignment[i] == '>' ? fmt::format("  {:>{}}", row[i], widths[i]) : fmt::format("  {:<{}}", row[i], widths[i]);
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
-
-std::string time_shares(const PricedProgram& step, const Cluster& cluster) {
+std::string time_shares(const StepCost& step, const Cluster& cluster) {
   const auto kind = [](Resource resource) {
     if (resource == Resource::Float32Flops || resource == Resource::Bfloat16Flops) return "matmuls";
     if (resource == Resource::LinkBytes || resource == Resource::Collectives) return "network";
     return resource == Resource::MemoryBytes ? "memory traffic" : "gathers, scatters and sorts";
   };
   std::map<std::string, double> seconds;
-  for (const Work& work : step.work) seconds[kind(work.resource)] += price(work, cluster);
+  for (const Work& work : step.work)
+    seconds[kind(work.resource)] += Prices(cluster).seconds(work.resource, work.amount);
   Names parts;
   for (const auto& [name, amount] : seconds)
-    parts.push_back(fmt::format("{} {:.0f}%", name, 100 * amount / step.seconds));
+    parts.push_back(fmt::format("{} {:.0f}%", name, 100 * amount / step.seconds()));
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
@@ -74,6 +56,7 @@ std::string table_table(const Compilation& compilation) {
   Sizes order = first_integers(std::ssize(tables));
   std::stable_sort(order.begin(), order.end(),
                    [&](int64_t a, int64_t b) { return product(tables[a].shape) > product(tables[b].shape); });
+  const std::vector<TableHint> hints = hints_of(compilation).tables;
   std::vector<Names> rows = {{"table", "rows", "dim", "size", "placement"}};
   size_t replicated_unshown = 0;
   for (const int64_t t : order) {
@@ -85,7 +68,7 @@ std::string table_table(const Compilation& compilation) {
     rows.push_back(
         {shown(tables[t].name), format_count(tables[t].rows()), format_count(tables[t].width()),
          format_bytes(4.0 * product(tables[t].shape)),
-         describe(placement, compilation.devices()) + (tables[t].pin.kind == PinKind::Auto ? "" : " (pinned)")});
+         describe(placement, compilation.devices()) + (hints[t].pin.kind == PinKind::Auto ? "" : " (pinned)")});
   }
   std::string text = tabulate(rows, "<>>><");
   if (const size_t unshown = tables.size() + 1 - rows.size(); unshown > 0) {
@@ -94,6 +77,54 @@ std::string table_table(const Compilation& compilation) {
                         format_count(replicated_unshown));
   }
   return text;
+}
+
+std::string describe_origin(const Compilation& compilation) {
+  const Provenance& provenance = compilation.provenance;
+  std::string text = provenance.origin == Provenance::kGiven ? "given" : "the baseline " + shown(provenance.origin);
+  if (provenance.origin == Provenance::kSearched) text = "searched";
+  if (!provenance.bound || provenance.bound->seconds <= 0) return text;
+  return fmt::format("{}; {:.1f}% above the lower bound of {}, which no plan can beat", text,
+                     100 * std::max(0.0, compilation.partitioned.cost.seconds() / provenance.bound->seconds - 1),
+                     format_seconds(provenance.bound->seconds));
+}
+
+std::string baseline_table(const Compilation& compilation) {
+  const double own = compilation.partitioned.cost.seconds();
+  std::vector<Names> rows = {{"baseline", "predicted step", "to this plan"}};
+  for (const auto& [name, seconds] : compilation.provenance.baselines) {
+    rows.push_back({shown(name), seconds ? format_seconds(*seconds) : "does not fit",
+                    seconds && own > 0 ? fmt::format("{:.2f}x", *seconds / own) : ""});
+  }
+  return tabulate(rows, "<>>");
+}
+
+std::string dense_table(const Compilation& compilation) {
+  const Step& step = compilation.step;
+  const Plan& plan = compilation.plan();
+  const NodeMap<Strategy> usual = split_batch(step, plan.mesh);
+  if (std::all_of(step.nodes.begin(), step.nodes.end(), [&](NodeId id) { return plan.dense[id] == usual[id]; }))
+    return "  Dense layers are data-parallel.\n";
+  std::string text = fmt::format("  Dense layers are not all data-parallel. The mesh is {}.\n", describe(plan.mesh));
+  if (const auto layer = layer_at_owners(step, plan.dense)) {
+    text += fmt::format("  Pooled results stay at their tables' owners, which apply the first layer of {}.\n",
+                        shown(step.graph[layer->product].scope));
+  }
+  std::vector<Names> rows = {{"split tensor", "shape", "sharding"}};
+  size_t unshown = 0;
+  for (const StateBuffer& buffer : compilation.layout().buffers) {
+    if (buffer.arena || buffer.sharding == Sharding::replicated(std::ssize(buffer.shape))) continue;
+    if (rows.size() > kMostTablesShown) {
+      ++unshown;
+      continue;
+    }
+    const Sizes shape = step.graph[step.dense[buffer.dense].before[buffer.tensor]].type.shape();
+    rows.push_back({shown(buffer.name), format_shape(shape), describe(buffer.sharding, plan.mesh)});
+  }
+  if (const size_t ops = ops_json(compilation).size(); ops > 0)
+    text += fmt::format("  \"ops\" in plan.json has the choices for {}.\n", counted(ops, "op"));
+  if (rows.size() > 1) text += "\n" + tabulate(rows, "<<<");
+  return unshown == 0 ? text : fmt::format("{}  and {} more; plan.json has them all\n", text, format_count(unshown));
 }
 
 }  // namespace
@@ -107,16 +138,24 @@ std::string Compiled::summary() const {
       fmt::format("{} {} {}: {}, global batch {}\n\n", shown(model.name), partitioned.fits() ? "fits" : "does not fit",
                   shown(cluster.name()), counted(cluster.devices(), "device"), format_count(model.batch));
   text +=
-      tabulate({{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.step().seconds),
+      tabulate({{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.cost.seconds()),
                                      word_for(modes(), model.mode()))},
-                {"", time_shares(partitioned.step(), cluster)},
+                {"", time_shares(partitioned.cost, cluster)},
+                {"plan", describe_origin(compilation)},
                 {"memory", fmt::format("{} of {} on each device, predicted for full bags and any ids",
                                        format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()))},
                 {"", describe_memory(partitioned.peak())}},
                "<<");
+  const MemoryUse& peak = partitioned.peak();
+  if (partitioned.fits() && cluster.memory_bytes() - peak.total() < peak.temporaries / 2) {
+    text +=
+        "\n  Little memory is left, and the temporaries are an estimate. `check` asks the target's own compiler, and\n"
+        "  a lower --memory leaves more room.\n";
+  }
+  if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);
   if (!model.tables.empty()) text += "\n" + table_table(compilation);
-  if (!model.dense.empty()) text += "\n  Dense layers are data-parallel.\n";
+  if (!model.dense.empty()) text += "\n" + dense_table(compilation);
   return text;
 }
 

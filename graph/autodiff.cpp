@@ -16,7 +16,7 @@ Expr total(const std::vector<Expr>& terms) {
 }  // namespace
 
 std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds,
-                                                 const std::vector<NodeId>& leaves) {
+                                                 const std::vector<NodeId>& leaves, std::vector<Backward>* record) {
   std::vector<NodeId> results;
   NodeMap<std::vector<Expr>> terms(graph);
   for (const Seed& seed : seeds) {
@@ -36,16 +36,21 @@ std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     if (!varies[*id] || terms[*id].empty()) continue;
     graph.set_scope(graph[*id].scope);
+    const size_t first_sum = graph.size();
     const Expr cotangent = total(terms[*id]);
     gradients[*id] = cotangent.id;
-    const std::vector<NodeId> inputs = graph[*id].inputs;
-    if (inputs.empty()) continue;
-    const Primitive& entry = primitive(graph[*id].op);
-    ensure(entry.gradient != nullptr, fmt::format("{} has no gradient", entry.name));
-    const Cotangents cotangents = entry.gradient({&graph, *id}, cotangent);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (cotangents[i]) terms[inputs[i]].push_back(*cotangents[i]);
+    Backward backward{*id, cotangent.id, first_sum, graph.size()};
+    if (const std::vector<NodeId> inputs = graph[*id].inputs; !inputs.empty()) {
+      const Primitive& entry = primitive(graph[*id].op);
+      ensure(entry.gradient != nullptr, fmt::format("{} has no gradient", entry.name));
+      const Cotangents cotangents = entry.gradient({&graph, *id}, cotangent);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        backward.of_inputs.push_back(cotangents[i] ? std::optional(cotangents[i]->id) : std::nullopt);
+        if (cotangents[i]) terms[inputs[i]].push_back(*cotangents[i]);
+      }
     }
+    backward.end = graph.size();
+    if (record != nullptr) record->push_back(std::move(backward));
   }
 
   std::vector<std::optional<NodeId>> result;

@@ -61,6 +61,7 @@ class Loader {
       if (i >= input_count_) at_place(values_.all()[i].field.place(), [&] { add_node(i, uses[i]); });
     }
 
+    for (size_t i = input_count_; i < built_.size(); ++i) model_.named.push_back({values_.all()[i].name, built_[i].id});
     for (const size_t i : outputs) model_.outputs.push_back({values_.all()[i].name, built_[i].id});
     if (loss) set_loss(*loss);
     check_parameters();

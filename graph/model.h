@@ -73,6 +73,7 @@ struct Model {
   std::vector<Table> tables;
   std::vector<Parameter> dense;
   std::vector<Output> outputs;
+  std::vector<Output> named;   ///< Every node of the model file.
   std::optional<NodeId> loss;  ///< Absent where the model only predicts.
   std::string text;            ///< The model file, with its defaults filled in.
 

@@ -94,8 +94,10 @@ Optimizer read_optimizer(const Field& field) {
 std::vector<Slot> slots_of(const Optimizer& optimizer) {
   if (optimizer.kind == OptimizerKind::Sgd) return {};
   if (optimizer.kind == OptimizerKind::Adam) return {{"m", 0, false}, {"v", 0, false}};
-  return {{"a", optimizer.initial_accumulator, optimizer.kind == OptimizerKind::RowwiseAdagrad}};
+  return {{"a", optimizer.initial_accumulator, has_row_state(optimizer)}};
 }
+
+bool has_row_state(const Optimizer& optimizer) { return optimizer.kind == OptimizerKind::RowwiseAdagrad; }
 
 std::vector<double> hyperparameters(const Optimizer& optimizer) {
   if (optimizer.kind == OptimizerKind::Sgd) return {optimizer.learning_rate};

@@ -39,6 +39,7 @@ struct Slot {
 };
 
 std::vector<Slot> slots_of(const Optimizer& optimizer);
+bool has_row_state(const Optimizer& optimizer);
 
 /// The settings as the numbers that the update reads. Tables of one kind differ in these alone, so they can be data.
 std::vector<double> hyperparameters(const Optimizer& optimizer);

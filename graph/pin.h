@@ -9,12 +9,25 @@ namespace shardwright {
 
 enum class PinKind { Auto, Replicated, Table, Row, Column, Grid };
 
+/// How a sharded table's rows reach the samples, and its gradients the rows. The last two serve replicated tables.
+enum class Exchange {
+  Fetch,      ///< Distinct ids go to their owners, and rows come back.
+  Pool,       ///< All ids go to the table's owners, and pooled results come back.
+  AllGather,  ///< Every copy receives every device's (ids, rows).
+  AllReduce,  ///< The gradient is made dense and summed.
+};
+
+std::string_view to_string(Exchange exchange);
+
 struct Pin {
   PinKind kind = PinKind::Auto;
   // For `Grid`. What is absent is searched.
   std::optional<int64_t> row_parts;
   std::optional<int64_t> column_parts;
   Sizes devices;
+  std::optional<Exchange> exchange;
+
+  bool operator==(const Pin&) const = default;
 };
 
 inline constexpr int64_t kMostDevices = 16384;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/model.h"
+#include "graph/ties.h"
 
 namespace shardwright {
 
@@ -23,8 +24,23 @@ struct Step {
   std::vector<std::optional<NodeId>> table_gradients;
   /// All that a training step must compute, the loss first. Empty where the model only predicts.
   std::vector<NodeId> training_results;
+  /// What the program that runs step after step returns beside its state: the loss, or else the outputs.
+  std::vector<NodeId> results;
+  /// All that it computes, in order.
+  std::vector<NodeId> nodes;
+  /// Every node is in exactly one. Those of the model's nodes come first, in the same order.
+  std::vector<Tie> ties;
+  NodeMap<size_t> tie_of;
+  /// Of a model's node, where the loss depends on it.
+  NodeMap<std::optional<NodeId>> cotangents;
 };
 
 Step make_step(const Model& model);
+
+/// For people: the parameter or the model's node that a tensor is, is part of, or is the gradient of.
+std::string tensor_name(const Step& step, NodeId id);
+
+/// A name for each tie, the same for any batch and in either mode: "top:einsum1", "top.0.weight:update".
+Names tie_names(const Step& step);
 
 }  // namespace shardwright

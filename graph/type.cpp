@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace shardwright {
@@ -27,6 +29,10 @@ std::string_view to_string(DType dtype) {
       break;
   }
   return "float32";
+}
+
+bool TensorType::has_batch() const {
+  return std::any_of(dims.begin(), dims.end(), [](const Dim& dim) { return dim.is_batch(); });
 }
 
 Sizes TensorType::shape() const {

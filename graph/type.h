@@ -25,7 +25,7 @@ struct Dim {
   int64_t per_sample = 0;  ///< 0 for every other dimension.
 
   bool is_batch() const { return per_sample > 0; }
-  bool operator==(const Dim&) const = default;
+  auto operator<=>(const Dim&) const = default;
 };
 
 using Dims = std::vector<Dim>;
@@ -39,10 +39,11 @@ struct TensorType {
   int64_t rank() const { return std::ssize(dims); }
   Sizes shape() const;
   int64_t elements() const { return product(shape()); }
+  bool has_batch() const;
   bool has_batch_first() const { return !dims.empty() && dims[0].is_batch(); }
   /// The elements of one sample, where the batch comes first.
   int64_t sample_elements() const { return elements() / (dims[0].size / dims[0].per_sample); }
-  bool operator==(const TensorType&) const = default;
+  auto operator<=>(const TensorType&) const = default;
 };
 
 /// Dimensions that have nothing to do with the batch.

@@ -82,8 +82,11 @@ Values Builder::emit(Opcode opcode, const Values& operands, const std::vector<Ar
       opcode != Opcode::Iota && opcode != Opcode::While &&
       std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
   // The CPU plugin, as it reads StableHLO, folds a comparison of two constant arrays to a wrong result.
-  ensure(!foldable || !is_comparison(opcode) || results[0].shape.empty(),
-         "constant arrays must be compared on the host");
+  // It does not fold what depends on an iota.
+  if (foldable && is_comparison(opcode) && !results[0].shape.empty()) {
+    const Value unfolded = select(iota(results[0].shape, 0) < 0, operands[1], operands[0]);
+    return emit(opcode, {unfolded, operands[1]}, results, std::move(details));
+  }
   for (const ArrayType& type : results) {
     values.push_back(new_value(type));
     foldable_.back() = foldable;
@@ -291,12 +294,30 @@ Value all_gather(Value x, int64_t axis, const Sizes& mesh_axes) {
   const int64_t parts = x.builder->mesh().size(mesh_axes);
   if (parts == 1) return x;
   return emit_one(Opcode::AllGather, {x}, with_size(x, axis, x.size(axis) * parts),
-                  details::Collective{.mesh_axes = mesh_axes, .axis = axis});
+                  details::Collective{.mesh_axes = mesh_axes, .joined = axis});
 }
 
-Value all_to_all(Value x) {
+Value reduce_scatter(Value x, int64_t axis, const Sizes& mesh_axes) {
+  const int64_t parts = x.builder->mesh().size(mesh_axes);
+  if (parts == 1) return x;
+  return emit_one(Opcode::ReduceScatter, {x}, with_size(x, axis, x.size(axis) / parts),
+                  details::Collective{.mesh_axes = mesh_axes, .split = axis});
+}
+
+Value all_to_all(Value x, int64_t split, int64_t joined, const Sizes& mesh_axes) {
+  const int64_t parts = x.builder->mesh().size(mesh_axes);
+  if (parts == 1) return x;
+  Sizes shape = with_size(x, split, x.size(split) / parts);
+  shape[joined] *= parts;
+  return emit_one(Opcode::AllToAll, {x}, shape,
+                  details::Collective{.mesh_axes = mesh_axes, .joined = joined, .split = split});
+}
+
+Value swap_parts(Value x) {
   const Mesh& mesh = x.builder->mesh();
-  return mesh.devices() == 1 ? x : emit_one(Opcode::AllToAll, {x}, x.shape(), details::Collective{mesh.all_axes()});
+  Sizes parts = with_size(x, 0, -1);
+  parts.insert(parts.begin(), mesh.devices());
+  return reshape(all_to_all(reshape(x, parts), 0, 0, mesh.all_axes()), x.shape());
 }
 
 }  // namespace shardwright

@@ -38,6 +38,7 @@ class Builder {
 
   /// Names what the instructions from now on serve.
   void set_cause(std::string cause) { cause_ = std::move(cause); }
+  const std::string& cause() const { return cause_; }
   const Mesh& mesh() const { return program_.mesh; }
   const ArrayType& type(ValueId id) const { return program_.types[id]; }
 
@@ -150,7 +151,11 @@ Values sort(const Values& operands, details::Sort how);
 
 Value all_reduce(Value x, Reduction reduction, const Sizes& mesh_axes);
 Value all_gather(Value x, int64_t axis, const Sizes& mesh_axes);
-/// Part p of axis 0 goes to device p, and part p of the result comes from it.
-Value all_to_all(Value x);
+/// Each device gets its part of the sum along `axis`.
+Value reduce_scatter(Value x, int64_t axis, const Sizes& mesh_axes);
+/// Part p along `split` goes to device p, and part p of the result along `joined` comes from it.
+Value all_to_all(Value x, int64_t split, int64_t joined, const Sizes& mesh_axes);
+/// The same among all devices, for the equal parts of axis 0.
+Value swap_parts(Value x);
 
 }  // namespace shardwright

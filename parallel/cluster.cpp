@@ -40,6 +40,7 @@ Chip read_chip(const Field& field) {
                     "network",
                     "axes",
                     "wraparound",
+                    "most_devices",
                     "link_bandwidth",
                     "host_devices",
                     "host_bandwidth",
@@ -67,6 +68,7 @@ Chip read_chip(const Field& field) {
       field.required("network").choice(Choices<Network>{{"torus", Network::Torus}, {"switch", Network::Switch}});
   chip.axes = field.or_default("axes", 1).integer(1, 3);
   chip.wraparound = field.or_default("wraparound", 1).integer(1, kMostDevices);
+  chip.most_devices = field.or_default("most_devices", static_cast<int>(kMostDevices)).integer(1, kMostDevices);
   chip.link_bandwidth = positive("link_bandwidth");
   chip.host_devices = field.or_default("host_devices", static_cast<int>(kMostDevices)).integer(1, kMostDevices);
   chip.host_bandwidth = field.or_default("host_bandwidth", chip.link_bandwidth).positive_number();
@@ -90,6 +92,8 @@ std::shared_ptr<Json> built_in_profile(const std::string& name, const std::strin
   }
   bad_input(place, "unknown chip {}; choose {}, or give a .json profile of your own", quote(name), list_words(known));
 }
+
+bool is_file(const std::string& name) { return lower_case(name).ends_with(".json"); }
 
 /// The most nearly cubic shape, as slices are sold: 2x4, 4x4x8, 2x2x1.
 Sizes usual_shape(int64_t chips, int64_t axes) {
@@ -115,6 +119,17 @@ std::string Cluster::shape_name() const { return fmt::format("{}", fmt::join(sha
 
 Chip built_in_chip(const std::string& name, const std::string& place) {
   return read_chip(Field(*built_in_profile(name, place), name));
+}
+
+std::vector<Chip> built_in_chips() {
+  std::vector<Chip> chips;
+  chips.reserve(kBuiltInProfiles.size());
+  for (const char* text : kBuiltInProfiles) chips.push_back(read_chip(Field(*parse_json(text, ""), "")));
+  return chips;
+}
+
+Chip find_chip(const std::string& name, const std::string& place) {
+  return is_file(name) ? read_own_chip(Field(*parse_json(read_text(name), name), name)) : built_in_chip(name, place);
 }
 
 Chip read_own_chip(const Field& profile) {
@@ -159,7 +174,6 @@ Cluster make_cluster(Chip chip, const std::string& shape, const std::string& pla
 }
 
 Cluster parse_cluster(const std::string& text, const std::string& place) {
-  const auto is_file = [](const std::string& name) { return lower_case(name).ends_with(".json"); };
   const size_t colon = is_file(text) ? std::string::npos : text.rfind(':');
   const std::string name = text.substr(0, colon);
   if (!is_file(name)) {

@@ -29,7 +29,8 @@ struct Chip {
 
   Network network = Network::Switch;
   int64_t axes = 1;
-  int64_t wraparound = 1;  ///< A torus closes only where every axis is a multiple of this. Otherwise it is a mesh.
+  int64_t wraparound = 1;    ///< A torus closes only where every axis is a multiple of this. Otherwise it is a mesh.
+  int64_t most_devices = 0;  ///< In the largest slice that can be had.
   double link_bandwidth = 0;
   int64_t host_devices = 0;  ///< Larger clusters also use the links between hosts.
   double host_bandwidth = 0;
@@ -63,6 +64,11 @@ struct Cluster {
 Cluster parse_cluster(const std::string& text, const std::string& place);
 Cluster make_cluster(Chip chip, const std::string& shape, const std::string& place);
 Chip built_in_chip(const std::string& name, const std::string& place);
+std::vector<Chip> built_in_chips();
+
+/// By a built-in name, or by the path of a profile.
+Chip find_chip(const std::string& name, const std::string& place);
+
 /// Reads a user's profile. Its `base` names a built-in one, which gives the keys that it leaves out.
 Chip read_own_chip(const Field& profile);
 

@@ -1,48 +1,38 @@
-// The time that a program is predicted to take: a list of work, priced by the chip's coefficients.
+// The time that a step is predicted to take: a list of work, priced by the chip's coefficients.
 //
-// The list is read off the program itself, so what is priced is what is emitted. Nothing is taken to overlap.
+// The search, the baselines and the lower bound all use this one model, through its two halves in `table_cost.h` and
+// `dense_cost.h`.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "parallel/cluster.h"
-#include "parallel/program.h"
+#include "parallel/table_cost.h"
 
 namespace shardwright {
 
-enum class Resource {
-  Float32Flops,
-  Bfloat16Flops,
-  MemoryBytes,
-  GatheredRows,
-  ScatteredRows,
-  SortedKeys,
-  LinkBytes,
-  Collectives
-};
-
-std::string_view to_string(Resource resource);
-
-/// One device's, in one run of the program. `LinkBytes` are those on the busiest link.
+/// One device's, in one step.
 struct Work {
   Resource resource;
   double amount;
   std::string cause;
 };
 
-/// One entry for each pair of cause and resource.
-std::vector<Work> list_work(const Program& program, const Cluster& cluster);
-
-double price(const Work& work, const Cluster& cluster);
-
-struct CollectiveUse {
-  Opcode opcode;
-  double bytes;  ///< Of the operand on one device.
-  double times;  ///< Expected, in one run of the program.
-  std::string cause;
+struct GroupTraffic {
+  /// `GroupLoad::asked`, for each owner. A replicated group has one.
+  std::vector<double> rows_per_owner;
+  Rounds rounds;
 };
 
-std::vector<CollectiveUse> list_collectives(const Program& program);
+struct StepCost {
+  std::vector<Work> work;             ///< One entry for each pair of cause and resource.
+  std::vector<GroupTraffic> traffic;  ///< For each group of the layout.
+  double table_seconds = 0;
+  double dense_seconds = 0;
+
+  double seconds() const { return table_seconds + dense_seconds; }
+};
+
+StepCost price_step(const Model& model, const Step& step, const Plan& plan, const Layout& layout);
 
 }  // namespace shardwright

@@ -2,42 +2,27 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
+#include <set>
 
 namespace shardwright {
 namespace {
 
 /// A dense gradient is cheaper than (ids, rows) once a batch has as many ids as the table has rows.
 Exchange exchange_for(const Table& table, const Placement& placement, int64_t ids_per_batch) {
-  if (!placement.replicated) return Exchange::Fetch;
+  if (!placement.replicated) return placement.pools ? Exchange::Pool : Exchange::Fetch;
   return placement.dense_gradient.value_or(table.rows() <= ids_per_batch) ? Exchange::AllReduce : Exchange::AllGather;
 }
 
-bool has_row_state(const Optimizer& optimizer) {
-  const std::vector<Slot> slots = slots_of(optimizer);
-  return std::any_of(slots.begin(), slots.end(), [](const Slot& slot) { return slot.per_row; });
-}
-
 void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
-  // Settings are per-table data, except for an optimizer that sweeps its whole arena. Small replicated tables are
-  // read outside any loop, which may cost a copy of their arena, so they are kept apart from the large ones.
   std::map<std::pair<Optimizer, bool>, int64_t> arenas;
-  std::map<std::tuple<int64_t, Exchange, int64_t, int64_t, int64_t>, int64_t> groups;
+  std::map<GroupKey, int64_t> groups;
   const Sizes ids = ids_per_sample(model);
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
-    const Table& table = model.tables[t];
-    const Placement& placement = plan.tables[t];
-    const Exchange exchange = exchange_for(table, placement, product({ids[t], model.batch}));
-    const Optimizer kind = table.optimizer.lazy ? Optimizer{.kind = table.optimizer.kind} : table.optimizer;
-    const auto [arena, new_arena] = arenas.emplace(std::pair(kind, exchange == Exchange::AllReduce), arenas.size());
-    if (new_arena) layout.arenas.push_back({table.optimizer});
-
-    const int64_t width = ceil_div(table.width(), placement.column_parts);
-    const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
-    const int64_t row_width = row_cells > 1 ? table.width() : width;
-    const auto [group, new_group] =
-        groups.emplace(std::tuple(arena->second, exchange, width, row_width, row_cells), groups.size());
-    if (new_group) layout.groups.push_back({arena->second, exchange, width, row_width, row_cells});
+    const GroupKey key = group_key(model.tables[t], plan.tables[t], product({ids[t], model.batch}));
+    const auto [arena, new_arena] = arenas.emplace(key.arena_key(), arenas.size());
+    if (new_arena) layout.arenas.push_back({model.tables[t].optimizer});
+    const auto [group, new_group] = groups.emplace(key, groups.size());
+    if (new_group) layout.groups.push_back({key, arena->second});
     layout.groups[group->second].tables.push_back(t);
     layout.tables.push_back({group->second, {}});
   }
@@ -78,7 +63,7 @@ void stack_groups(const Plan& plan, Layout& layout, bool per_row) {
   }
 }
 
-void list_buffers(const Model& model, const Plan& plan, Layout& layout) {
+void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout& layout) {
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     Arena& arena = layout.arenas[a];
     arena.first_buffer = std::ssize(layout.buffers);
@@ -96,10 +81,11 @@ void list_buffers(const Model& model, const Plan& plan, Layout& layout) {
     }
   }
   for (int64_t p = 0; p < std::ssize(model.dense); ++p) {
-    const Node& node = model.graph[model.dense[p].node];
-    const Sharding sharding = shard_node(model.graph, node, plan.dense[model.dense[p].node]).result;
     int64_t tensor = 0;
     for (const StateTensor& state : state_tensors(model.dense[p])) {
+      const NodeId leaf = step.dense[p].before[tensor];
+      const Node& node = step.graph[leaf];
+      const Sharding sharding = shard_node(step.graph, node, plan.dense[leaf], plan.mesh).result;
       layout.buffers.push_back(
           {state.name, std::nullopt, p, tensor++, false, local_shape(node.type, sharding, plan.mesh), sharding});
     }
@@ -108,25 +94,38 @@ void list_buffers(const Model& model, const Plan& plan, Layout& layout) {
 
 }  // namespace
 
-std::string_view to_string(Exchange exchange) {
-  if (exchange == Exchange::Fetch) return "fetch";
-  return exchange == Exchange::AllGather ? "all_gather" : "all_reduce";
+Optimizer arena_kind(const Optimizer& optimizer) {
+  return optimizer.lazy ? Optimizer{.kind = optimizer.kind} : optimizer;
+}
+
+std::vector<std::vector<double>> distinct_settings(const Model& model, const Optimizer& optimizer) {
+  std::set<std::vector<double>> settings;
+  for (const Table& table : model.tables) {
+    if (arena_kind(table.optimizer) == arena_kind(optimizer)) settings.insert(hyperparameters(table.optimizer));
+  }
+  return {settings.begin(), settings.end()};
+}
+
+GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch) {
+  const int64_t width = ceil_div(table.width(), placement.column_parts);
+  const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
+  return {arena_kind(table.optimizer), exchange_for(table, placement, ids_per_batch), width,
+          row_cells > 1 ? table.width() : width, row_cells};
 }
 
 bool Layout::addressable() const {
-  // The margin leaves room for the row that stands for none, and for a block that runs past the end.
-  const auto small = [](int64_t count) { return count < kInt32Max - (1 << 26); };
+  const auto small = [](int64_t count) { return count < kMostAddressed; };
   return std::all_of(arenas.begin(), arenas.end(), [&](const Arena& arena) { return small(arena.lines); }) &&
          std::all_of(groups.begin(), groups.end(),
                      [&](const Group& group) { return std::all_of(group.rows.begin(), group.rows.end(), small); });
 }
 
-Layout make_layout(const Model& model, const Plan& plan) {
+Layout make_layout(const Model& model, const Step& step, const Plan& plan) {
   Layout layout{.lanes = plan.cluster.chip.lanes};
   assign_groups(model, plan, layout);
   for (Group& group : layout.groups) number_rows(model, plan, group, layout.tables);
   for (const bool per_row : {false, true}) stack_groups(plan, layout, per_row);
-  list_buffers(model, plan, layout);
+  list_buffers(model, step, plan, layout);
   return layout;
 }
 
@@ -152,12 +151,19 @@ std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int
   return slices;
 }
 
-int64_t cell_bytes(const Table& table, int64_t row_parts, int64_t column_parts, int64_t lanes) {
-  const int64_t rows = ceil_div(table.rows(), row_parts);
-  const int64_t weights = Packing{ceil_div(table.width(), column_parts), lanes}.lines(rows) * lanes;
+double cell_bytes(const Table& table, const Placement& placement, int64_t lanes) {
+  const int64_t rows = ceil_div(table.rows(), placement.row_parts);
+  const int64_t weights = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows) * lanes;
   int64_t elements = weights;
   for (const Slot& slot : slots_of(table.optimizer)) elements += slot.per_row ? rows : weights;
-  return elements * byte_width(DType::Float32);
+  return static_cast<double>(elements * byte_width(DType::Float32));
+}
+
+std::string group_name(const Model& model, const Group& group) {
+  const std::string& first = model.tables[group.tables[0]].name;
+  return group.tables.size() == 1
+             ? first
+             : fmt::format("{} and {}", first, counted(std::ssize(group.tables) - 1, "more table"));
 }
 
 Sizes ids_per_sample(const Model& model) {

@@ -13,6 +13,14 @@
 
 namespace shardwright {
 
+/// What differs between a sample's ids is a constant of the program, so their number is limited.
+inline constexpr int64_t kMostPiecesOfASample = 1 << 22;
+inline constexpr int64_t kMostPiecesOfADevice = 1 << 30;
+
+/// Of rows in a group and lines in an arena. The margin leaves room for the row that stands for none, and for a block
+/// that runs past the end.
+inline constexpr int64_t kMostAddressed = kInt32Max - (1 << 26);
+
 /// Rows of one width in lines. Narrow rows share a line and never straddle two; a wide one takes several whole lines.
 struct Packing {
   int64_t width;
@@ -27,25 +35,32 @@ struct Packing {
   }
 };
 
-/// How a group's rows reach the samples, and its gradients the rows.
-enum class Exchange {
-  Fetch,      ///< Sharded: distinct ids go to their owners, and rows come back.
-  AllGather,  ///< Replicated and large: every copy receives every device's (ids, rows).
-  AllReduce,  ///< Replicated and small: the gradient is made dense and summed.
-};
+/// What decides a table's arena. Settings are per-table data, except for an optimizer that sweeps its whole arena.
+Optimizer arena_kind(const Optimizer& optimizer);
+/// The `hyperparameters` of all tables of that `arena_kind`, distinct and sorted.
+std::vector<std::vector<double>> distinct_settings(const Model& model, const Optimizer& optimizer);
 
-std::string_view to_string(Exchange exchange);
-
-/// Cells of one width in one arena, which are looked up and updated together.
-/// On each device their rows are numbered from 0, table after table.
-struct Group {
-  int64_t arena;
+/// What the tables of a group have in common.
+struct GroupKey {
+  Optimizer kind;  ///< Their `arena_kind`.
   Exchange exchange;
   int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
   /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width`
   /// and 1.
   int64_t row_width;
   int64_t row_cells;
+
+  /// Small replicated tables are read outside any loop, which may cost a copy of their arena, so they are kept apart.
+  std::pair<Optimizer, bool> arena_key() const { return {kind, exchange == Exchange::AllReduce}; }
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch);
+
+/// Cells of one width in one arena, which are looked up and updated together.
+/// On each device their rows are numbered from 0, table after table.
+struct Group : GroupKey {
+  int64_t arena;
   Sizes tables;
   // For each device.
   Sizes rows;
@@ -97,7 +112,7 @@ struct Layout {
   bool addressable() const;
 };
 
-Layout make_layout(const Model& model, const Plan& plan);
+Layout make_layout(const Model& model, const Step& step, const Plan& plan);
 
 /// A device's shards, group after group.
 std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout& layout, int64_t device);
@@ -106,7 +121,10 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
 std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int64_t device);
 
 /// The bytes that one cell takes with its slots, lane padding included.
-int64_t cell_bytes(const Table& table, int64_t row_parts, int64_t column_parts, int64_t lanes);
+double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
+
+/// How a group is named as a cause: by its first table, and the number of others.
+std::string group_name(const Model& model, const Group& group);
 
 /// The ids, padding included, that one sample brings to each table.
 Sizes ids_per_sample(const Model& model);

@@ -7,36 +7,33 @@
 
 namespace shardwright {
 
-const PricedProgram& Partitioned::program(std::string_view name) const {
+const SizedProgram& Partitioned::program(std::string_view name) const {
   const auto found = std::find_if(programs.begin(), programs.end(),
-                                  [&](const PricedProgram& priced) { return priced.program.name == name; });
+                                  [&](const SizedProgram& sized) { return sized.program.name == name; });
   ensure(found != programs.end(), "a program is missing");
   return *found;
 }
 
 const MemoryUse& Partitioned::peak() const {
-  const auto less = [](const PricedProgram& a, const PricedProgram& b) { return a.memory.total() < b.memory.total(); };
+  const auto less = [](const SizedProgram& a, const SizedProgram& b) { return a.memory.total() < b.memory.total(); };
   return std::max_element(programs.begin(), programs.end(), less)->memory;
 }
 
 Partitioned partition(const Model& model, const Step& step, Plan plan) {
   Partitioned result{.plan = std::move(plan)};
-  result.layout = make_layout(model, result.plan);
+  result.layout = make_layout(model, step, result.plan);
   if (!result.layout.addressable()) {
     fail(ErrorKind::NoFit, "",
          "a device would hold more than the limit of 2,080 million rows of one width, or lines of one arena");
   }
-  result.traffic = predict_traffic(model, result.plan, result.layout);
+  result.cost = price_step(model, step, result.plan, result.layout);
 
-  const LoweringContext context{model, step, result.plan, result.layout, result.traffic};
+  const LoweringContext context{model, step, result.plan, result.layout, result.cost.traffic};
   result.programs.push_back({lower_init(context)});
   if (model.loss) result.programs.push_back({lower_train(context)});
   result.programs.push_back({lower_predict(context)});
-  for (PricedProgram& priced : result.programs) {
-    priced.memory = predict_memory(priced.program, result.layout, result.plan.cluster.chip);
-    priced.work = list_work(priced.program, result.plan.cluster);
-    for (const Work& work : priced.work) priced.seconds += price(work, result.plan.cluster);
-  }
+  for (SizedProgram& sized : result.programs)
+    sized.memory = predict_memory(sized.program, result.layout, result.plan.cluster.chip);
   return result;
 }
 

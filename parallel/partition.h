@@ -3,30 +3,26 @@
 
 #include <vector>
 
-#include "graph/step.h"
 #include "parallel/cost.h"
 #include "parallel/memory.h"
-#include "parallel/traffic.h"
 
 namespace shardwright {
 
-struct PricedProgram {
+struct SizedProgram {
   Program program;
   MemoryUse memory;
-  std::vector<Work> work;
-  double seconds = 0;
 };
 
 struct Partitioned {
   Plan plan;
   Layout layout;
-  std::vector<GroupTraffic> traffic;
+  StepCost cost;
   /// `init`, `train` where the model trains, and `predict`.
-  std::vector<PricedProgram> programs;
+  std::vector<SizedProgram> programs;
 
-  const PricedProgram& program(std::string_view name) const;
+  const SizedProgram& program(std::string_view name) const;
   /// The program that runs step after step.
-  const PricedProgram& step() const { return programs[1]; }
+  const SizedProgram& step() const { return programs[1]; }
   /// The memory of the program that needs most. It holds for full bags and any ids.
   const MemoryUse& peak() const;
   bool fits() const { return peak().total() <= plan.cluster.memory_bytes(); }

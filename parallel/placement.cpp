@@ -16,15 +16,22 @@ Placement Placement::grid(int64_t row_parts, int64_t column_parts, Sizes devices
   return placement;
 }
 
+Sizes Placement::all_devices(int64_t device_count) const {
+  Sizes all = first_integers(replicated ? device_count : cells());
+  for (int64_t& cell : all) cell = device_of(cell, device_count);
+  return all;
+}
+
+Range column_part(int64_t width, int64_t parts, int64_t part) {
+  const auto first_column = [&](int64_t number) { return number * (width / parts) + std::min(number, width % parts); };
+  return {first_column(part), first_column(part + 1)};
+}
+
 std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64_t device, int64_t device_count) {
   const auto cell = [&](int64_t index) {
-    const auto first_column = [&](int64_t part) {
-      return part * (shape[1] / placement.column_parts) + std::min(part, shape[1] % placement.column_parts);
-    };
-    const int64_t part = index % placement.column_parts;
     return Cell{index,
                 {index / placement.column_parts, shape[0], placement.row_parts},
-                {first_column(part), first_column(part + 1)}};
+                column_part(shape[1], placement.column_parts, index % placement.column_parts)};
   };
   if (placement.replicated) return {cell(0)};
   std::vector<Cell> cells;
@@ -40,14 +47,15 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
 
 std::string describe(const Placement& placement, int64_t device_count) {
   if (placement.replicated) return "replicated";
-  if (placement.cells() == 1) return fmt::format("whole on device {}", placement.first_device);
   std::string parts = fmt::format("{} row x {} column parts", placement.row_parts, placement.column_parts);
   if (placement.column_parts == 1) parts = fmt::format("{} row parts", placement.row_parts);
   if (placement.row_parts == 1) parts = fmt::format("{} column parts", placement.column_parts);
-  if (placement.cells() >= device_count || placement.cells() > 8) return parts;
-  Sizes devices = first_integers(placement.cells());
-  for (int64_t& cell : devices) cell = placement.device_of(cell, device_count);
-  return fmt::format("{} on devices {}", parts, fmt::join(devices, ", "));
+  if (placement.cells() == 1) {
+    parts = fmt::format("whole on device {}", placement.first_device);
+  } else if (placement.cells() != device_count && placement.cells() <= 8) {
+    parts += fmt::format(" on devices {}", fmt::join(placement.all_devices(device_count), " "));
+  }
+  return parts + (placement.pools ? ", pool" : ", fetch");
 }
 
 }  // namespace shardwright

@@ -27,6 +27,7 @@ struct Placement {
   /// The rule: cell c is on device (first_device + c) mod N. It holds unless `devices` lists one for each cell.
   int64_t first_device = 0;
   Sizes devices = {};
+  bool pools = false;  ///< Its exchange is `pool`, and not `fetch`.
   /// For a replicated table: whether its gradient is made dense. Unless this says, its size decides.
   std::optional<bool> dense_gradient = {};
 
@@ -37,6 +38,8 @@ struct Placement {
   int64_t device_of(int64_t cell, int64_t device_count) const {
     return devices.empty() ? (first_device + cell) % device_count : devices[cell];
   }
+  /// The device of each cell, or all where it is replicated.
+  Sizes all_devices(int64_t device_count) const;
   /// Whether every device has exactly one cell, by the rule.
   bool spans(int64_t device_count) const { return replicated || (devices.empty() && cells() == device_count); }
   bool operator==(const Placement&) const = default;
@@ -48,10 +51,12 @@ struct Cell {
   Range columns;
 };
 
+Range column_part(int64_t width, int64_t parts, int64_t part);
+
 /// What `device` holds of a table of that `shape`.
 std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64_t device, int64_t device_count);
 
-/// "replicated", "whole on device 3", "8 row parts", "2 row x 4 column parts".
+/// "replicated", "whole on device 3, pool", "8 row parts, fetch", "2 row x 4 column parts, fetch".
 std::string describe(const Placement& placement, int64_t device_count);
 
 }  // namespace shardwright

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/step.h"
 #include "parallel/cluster.h"
 #include "parallel/placement.h"
 #include "parallel/sharding.h"

@@ -47,6 +47,25 @@ std::vector<ValueId> values_used(const Instruction& instruction) {
   return used;
 }
 
+void for_each_instruction(const Region& region, const std::function<void(const Instruction&, double)>& visit,
+                          double times) {
+  for (const Instruction& instruction : region.instructions) {
+    visit(instruction, times);
+    for (const Region& inner : instruction.regions)
+      for_each_instruction(inner, visit, times * instruction.get<details::Loop>().expected_trips);
+  }
+}
+
+std::vector<CollectiveUse> list_collectives(const Program& program) {
+  std::vector<CollectiveUse> uses;
+  for_each_instruction(program.body, [&](const Instruction& instruction, double times) {
+    if (!is_collective(instruction.opcode)) return;
+    uses.push_back({instruction.opcode, instruction.get<details::Collective>().mesh_axes,
+                    program.types[instruction.operands[0]].bytes(), times, instruction.cause});
+  });
+  return uses;
+}
+
 void remove_dead_code(Program& program) {
   std::vector<bool> live(program.types.size());
   sweep(program.body, live);

@@ -1,6 +1,7 @@
 // The per-device program: SSA with regions, close to StableHLO. Every device runs the same one on its own data.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -66,6 +67,7 @@ enum class Opcode {
   Sort,
   While,
   AllReduce,
+  ReduceScatter,
   AllGather,
   AllToAll,
 };
@@ -114,11 +116,12 @@ struct Sort {
 struct Loop {
   double expected_trips;
 };
-/// AllToAll exchanges the parts of axis 0; AllGather joins along `axis`.
+/// ReduceScatter and AllToAll cut along `split`, and AllGather and AllToAll join along `joined`.
 struct Collective {
   Sizes mesh_axes;
   Reduction reduction = Reduction::Sum;
-  int64_t axis = 0;
+  int64_t joined = 0;
+  int64_t split = 0;
 };
 
 }  // namespace details
@@ -194,5 +197,19 @@ struct Program {
 std::vector<ValueId> values_used(const Instruction& instruction);
 
 void remove_dead_code(Program& program);
+
+/// Calls `visit` for every instruction, with the number of times that it is expected to run.
+void for_each_instruction(const Region& region, const std::function<void(const Instruction&, double)>& visit,
+                          double times = 1);
+
+struct CollectiveUse {
+  Opcode opcode;
+  Sizes mesh_axes;
+  double bytes;  ///< Of the operand on one device.
+  double times;  ///< Expected, in one run of the program.
+  std::string cause;
+};
+
+std::vector<CollectiveUse> list_collectives(const Program& program);
 
 }  // namespace shardwright

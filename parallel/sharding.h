@@ -1,6 +1,7 @@
 // How dense tensors, and the ops on them, are spread over a mesh of devices.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,7 @@ struct Mesh {
 };
 
 struct Sharding {
-  std::vector<Sizes> dims;  ///< For each dimension, the mesh axes that split it.
+  std::vector<Sizes> dims;  ///< For each dimension, the mesh axes that split it, in the order of the mesh.
   Sizes pending = {};       ///< The axes over which the devices' values have yet to be summed.
 
   static Sharding replicated(int64_t rank) { return {std::vector<Sizes>(rank)}; }
@@ -38,7 +39,9 @@ struct Sharding {
   auto operator<=>(const Sharding&) const = default;
 };
 
-/// One device's shape. A batch is padded to a multiple of the devices; other dimensions that are split must divide.
+/// A batch is padded to a multiple of the devices. Other dimensions can be split only where they divide.
+bool divides(const TensorType& type, const Sharding& sharding, const Mesh& mesh);
+/// One device's shape.
 Sizes local_shape(const TensorType& type, const Sharding& sharding, const Mesh& mesh);
 
 /// What each mesh axis does in a node: it splits the factor of that number, or one of the two below.
@@ -47,27 +50,36 @@ struct Strategy {
   static constexpr int64_t kKeepsPending = -2;  ///< The op is linear, and is applied to the terms of a pending sum.
 
   Sizes axes;
+  /// For the matmuls of a `FirstLayer`: the factor that the axes split is dealt out as the tables are placed.
+  bool at_owners = false;
+  /// Where a hint asks for a sharding that the op cannot make, the result is moved there before it is used.
+  std::optional<Sharding> held = {};
+
+  bool operator==(const Strategy&) const = default;
 };
+
+/// The strategy that gives a leaf, or an element-wise op, that sharding.
+Strategy splitting(const Sharding& sharding, const Mesh& mesh);
+
+bool can_keep_pending(const Node& node);
 
 struct NodeSharding {
   std::vector<Sharding> operands;
-  Sharding result;
+  Sharding made;
+  Sharding result;          ///< As its users find it.
   Sizes maximum_axes = {};  ///< Only sums are left pending. A maximum that is split over these is finished at once.
 };
 
 /// What a strategy needs of a node's operands, and makes of its result. It follows from the op's factors alone.
-NodeSharding shard_node(const Graph& graph, const Node& node, const Strategy& strategy);
+NodeSharding shard_node(const Graph& graph, const Node& node, const Strategy& strategy, const Mesh& mesh);
 
-struct ReshardStep {
-  enum class Kind { AllReduce, AllGather, Slice };
-  Kind kind;
-  Sizes axes;
-  int64_t dim = 0;
-};
+/// Whether the node's operands and result all divide.
+bool divides(const Graph& graph, const Node& node, const NodeSharding& sharding, const Mesh& mesh);
 
-/// The collectives that turn `from` into `to`: pending sums are finished, and each dimension is gathered and cut anew.
-///
-/// On a mesh {x}, [{x}, {}] to [{}, {x}] is an all-gather of dimension 0 and then a slice of dimension 1.
-std::vector<ReshardStep> plan_reshard(const Sharding& from, const Sharding& to);
+/// "data" 2 x "model" 4
+std::string describe(const Mesh& mesh);
+
+/// As in a hints file: [null, "model"].
+std::string describe(const Sharding& sharding, const Mesh& mesh);
 
 }  // namespace shardwright

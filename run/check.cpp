@@ -20,8 +20,8 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
   }
 
-  for (const PricedProgram& priced : compilation.partitioned.programs) {
-    ProgramCheck& program = result.programs.emplace_back(ProgramCheck{priced.program.name, priced.memory.total()});
+  for (const SizedProgram& sized : compilation.partitioned.programs) {
+    ProgramCheck& program = result.programs.emplace_back(ProgramCheck{sized.program.name, sized.memory.total()});
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
       const std::string& text = compilation.stablehlo.at(program.name);

@@ -69,8 +69,7 @@ PredictResult predict(const Compiled& compiled, const PredictOptions& options) {
   const Compilation& compilation = compiled.internals();
   if (options.outputs.empty()) return predict_outputs(compilation, options);
   Model model = load_model(compilation.model.text, "model.json", {.mode = Mode::Predict, .outputs = options.outputs});
-  return predict_outputs(compile_placed(std::move(model), compilation.plan().cluster, compilation.plan().tables),
-                         options);
+  return predict_outputs(compile_like(compilation, std::move(model), compilation.plan().tables), options);
 }
 
 }  // namespace shardwright

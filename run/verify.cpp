@@ -48,8 +48,7 @@ std::optional<int64_t> cut_batch(const Compilation& compilation) {
   for (size_t i = 0; i < graph.size(); ++i) {
     const Node& node = graph[static_cast<NodeId>(i)];
     const auto size = [&](size_t input) { return static_cast<double>(graph[node.inputs[input]].type.elements()); };
-    if (std::none_of(node.type.dims.begin(), node.type.dims.end(), [](const Dim& dim) { return dim.is_batch(); }))
-      continue;
+    if (!node.type.has_batch()) continue;
     elements += static_cast<double>(node.type.elements());
     if (node.op == Op::Lookup) elements += 2 * size(1) * static_cast<double>(node.type.dims.back().size);
     if (node.op == Op::Einsum) multiplications += 1.5 * size(0) * static_cast<double>(node.type.dims.back().size);
@@ -79,8 +78,7 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
     for (const int64_t table : group.tables) placements[table].dense_gradient = group.exchange == Exchange::AllReduce;
   }
   try {
-    return compile_placed(load_model(compilation.model.text, "model.json", smaller), compilation.plan().cluster,
-                          placements);
+    return compile_like(compilation, load_model(compilation.model.text, "model.json", smaller), placements);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::BadInput) throw;
     bad_input(error.place(),
@@ -109,11 +107,11 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
   result.ran_on = describe_devices(backend, compilation.devices());
   if (smaller) {
     // The full-size programs are not run, so they must at least be the ones that the same lowering gives.
-    for (const PricedProgram& priced : compiled.internals().partitioned.programs) {
-      if (print_stablehlo(priced.program) == compiled.internals().stablehlo.at(priced.program.name)) continue;
+    for (const SizedProgram& sized : compiled.internals().partitioned.programs) {
+      if (print_stablehlo(sized.program) == compiled.internals().stablehlo.at(sized.program.name)) continue;
       result.max_error = INFINITY;
       result.worst =
-          priced.program.name + ".mlir, which has been changed since it was compiled; compile the model again";
+          sized.program.name + ".mlir, which has been changed since it was compiled; compile the model again";
       return result;
     }
     Names cuts;

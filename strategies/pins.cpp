@@ -1,49 +1,15 @@
 #include "strategies/pins.h"
 
 #include <algorithm>
+#include <bit>
+#include <set>
 
 namespace shardwright {
 namespace {
 
-/// `most`, and the powers of two below it.
-Sizes part_counts(std::optional<int64_t> pinned, int64_t most) {
-  if (pinned) return {*pinned};
-  Sizes counts;
-  for (int64_t count = 1; count < most; count *= 2) counts.push_back(count);
-  if (most > 0) counts.push_back(most);
-  return counts;
-}
+constexpr int64_t kCountedOneByOne = 16;
 
-std::vector<Grid> open_grids(const Table& table, const Pin& pin, int64_t devices) {
-  std::vector<Grid> grids;
-  for (const int64_t columns :
-       part_counts(pin.column_parts, std::min(table.width(), devices / pin.row_parts.value_or(1)))) {
-    const int64_t most = std::min(table.rows(), devices / columns);
-    Sizes rows = part_counts(pin.row_parts, most);
-    // One device fewer gets round a device that a pinned table fills.
-    if (!pin.row_parts && most > 3) rows.insert(rows.end() - 1, most - 1);
-    for (auto count = rows.rbegin(); count != rows.rend(); ++count) {
-      if (*count * columns <= devices) grids.push_back({*count, columns});
-    }
-  }
-  return grids;
-}
-
-std::vector<Grid> grids_of_listed_devices(const Table& table, const Pin& pin) {
-  std::vector<Grid> grids;
-  const int64_t cells = std::ssize(pin.devices);
-  for (int64_t columns = 1; columns <= std::min(cells, table.width()); ++columns) {
-    const int64_t rows = cells / columns;
-    if (rows * columns == cells && rows <= table.rows() && pin.row_parts.value_or(rows) == rows &&
-        pin.column_parts.value_or(columns) == columns) {
-      grids.push_back({rows, columns});
-    }
-  }
-  return grids;
-}
-
-Candidates grid_candidates(const Table& table, const Pin& pin, const Cluster& cluster, const std::string& place) {
-  const int64_t devices = cluster.devices();
+void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, const std::string& place) {
   if (pin.row_parts > table.rows()) {
     bad_input(place, "row_parts is {}, and the table has {}; choose at most that many", *pin.row_parts,
               counted(table.rows(), "row"));
@@ -53,46 +19,154 @@ Candidates grid_candidates(const Table& table, const Pin& pin, const Cluster& cl
               counted(table.width(), "column"));
   }
   for (const int64_t device : pin.devices) {
-    if (device >= devices)
+    if (device >= cluster.devices()) {
       bad_input(place, "devices names device {}, and {} has devices 0 to {}; choose among those", device,
-                cluster.name(), devices - 1);
+                cluster.name(), cluster.devices() - 1);
+    }
   }
-  Candidates candidates{
-      .grids = pin.devices.empty() ? open_grids(table, pin, devices) : grids_of_listed_devices(table, pin),
-      .devices = pin.devices};
-  if (!candidates.grids.empty()) return candidates;
-  if (pin.devices.empty()) {
+}
+
+[[noreturn]] void refuse_pin(const Table& table, const Candidates& candidates, const Cluster& cluster,
+                             const std::string& place) {
+  Candidates any_exchange = candidates;
+  any_exchange.exchange.reset();
+  if (const auto forms = list_forms(table, any_exchange, cluster.devices()); !forms.empty()) {
+    bad_input(place, "{}; choose the exchange \"fetch\", or other parts",
+              candidates.limits.refusal(forms[0].row_parts, forms[0].column_parts));
+  }
+  if (candidates.devices.empty()) {
     bad_input(place,
               "the grid has {} cells, and {} has {}; choose fewer parts, or list a device for each cell in \"devices\"",
-              pin.row_parts.value_or(1) * pin.column_parts.value_or(1), cluster.name(), counted(devices, "device"));
+              candidates.row_parts.value_or(1) * candidates.column_parts.value_or(1), cluster.name(),
+              counted(cluster.devices(), "device"));
   }
   const auto shown = [](std::optional<int64_t> parts) { return parts ? std::to_string(*parts) : "any"; };
   bad_input(place,
             "devices lists {}, and no grid of {} x {} parts of this {} table has that many cells; list row_parts x "
             "column_parts devices",
-            counted(std::ssize(pin.devices), "device"), shown(pin.row_parts), shown(pin.column_parts),
-            format_shape(table.shape));
+            counted(std::ssize(candidates.devices), "device"), shown(candidates.row_parts),
+            shown(candidates.column_parts), format_shape(table.shape));
+}
+
+/// The number of cells, where only one will do.
+std::optional<int64_t> fixed_cells(const Candidates& candidates) {
+  if (!candidates.devices.empty()) return std::ssize(candidates.devices);
+  return candidates.fills ? std::optional(std::ssize(candidates.within)) : std::nullopt;
+}
+
+int64_t most_cells(const Candidates& candidates, int64_t devices) {
+  return fixed_cells(candidates).value_or(candidates.within.empty() ? devices : std::ssize(candidates.within));
 }
 
 }  // namespace
 
-Candidates find_candidates(const Table& table, const Pin& pin, const Cluster& cluster, const std::string& place) {
-  const int64_t devices = cluster.devices();
-  switch (pin.kind) {
-    case PinKind::Auto:
-      return {true, open_grids(table, pin, devices)};
-    case PinKind::Replicated:
-      return {true};
-    case PinKind::Table:
-      return {false, {{1, 1}}};
-    case PinKind::Row:
-      return {false, {{std::min(table.rows(), devices), 1}}};
-    case PinKind::Column:
-      return {false, {{1, std::min(table.width(), devices)}}};
-    case PinKind::Grid:
-      break;
+Sizes column_counts(int64_t width, int64_t most) {
+  Sizes counts = first_integers(std::min(width, most) + 1);
+  std::erase_if(counts, [&](int64_t parts) {
+    return parts == 0 || (parts > 1 && ceil_div(width, parts) == ceil_div(width, parts - 1));
+  });
+  return counts;
+}
+
+Sizes row_counts(int64_t most) {
+  Sizes counts;
+  for (int64_t count = 1; count < most - 1;) {
+    counts.push_back(count);
+    count += count < kCountedOneByOne ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(count)) / 4);
   }
-  return grid_candidates(table, pin, cluster, place);
+  // One device fewer gets round a device that another table fills.
+  if (most > 1) counts.push_back(most - 1);
+  if (most > 0) counts.push_back(most);
+  return counts;
+}
+
+bool allows(const Table& table, const Candidates& candidates, const Placement& form, int64_t devices) {
+  if (candidates.stays_split && !can_stay_split(table, form)) return false;
+  if (form.replicated)
+    return candidates.may_replicate && (candidates.within.empty() || std::ssize(candidates.within) == devices);
+  const Exchange exchange = form.pools ? Exchange::Pool : Exchange::Fetch;
+  return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= table.width() &&
+         candidates.row_parts.value_or(form.row_parts) == form.row_parts &&
+         candidates.column_parts.value_or(form.column_parts) == form.column_parts &&
+         candidates.exchange.value_or(exchange) == exchange && form.cells() <= most_cells(candidates, devices) &&
+         fixed_cells(candidates).value_or(form.cells()) == form.cells() &&
+         (!form.pools || candidates.limits.refusal(form.row_parts, form.column_parts).empty());
+}
+
+bool same_form(const Placement& a, const Placement& b) {
+  return std::tie(a.replicated, a.row_parts, a.column_parts, a.pools) ==
+         std::tie(b.replicated, b.row_parts, b.column_parts, b.pools);
+}
+
+std::vector<Placement> list_forms(const Table& table, const Candidates& candidates, int64_t devices) {
+  std::vector<Placement> forms;
+  const auto offer = [&](const Placement& form) {
+    if (allows(table, candidates, form, devices)) forms.push_back(form);
+  };
+  offer({.replicated = true});
+  const int64_t most = most_cells(candidates, devices);
+  const bool fixed = fixed_cells(candidates).has_value();
+  const Sizes useful = column_counts(table.width(), most);
+  std::set<int64_t> columns(useful.begin(), useful.end());
+  for (int64_t parts = 1; parts <= (fixed ? most : std::min(most, kCountedOneByOne)); ++parts) columns.insert(parts);
+  columns.insert(candidates.column_parts.value_or(std::min(table.width(), most)));
+  for (const int64_t column_parts : columns) {
+    const Sizes rows = fixed || candidates.row_parts ? Sizes{candidates.row_parts.value_or(most / column_parts)}
+                                                     : row_counts(std::min(table.rows(), most / column_parts));
+    for (const int64_t row_parts : rows) {
+      for (const bool pools : {false, true})
+        offer({.row_parts = row_parts, .column_parts = column_parts, .pools = pools});
+    }
+  }
+  return forms;
+}
+
+Placement place_on(const Placement& form, Sizes chosen, int64_t devices) {
+  Placement placement = Placement::grid(form.row_parts, form.column_parts, std::move(chosen), devices);
+  placement.pools = form.pools;
+  return placement;
+}
+
+Candidates find_candidates(const Table& table, const PoolLimits& limits, const Pin& pin, const Cluster& cluster,
+                           const std::string& place) {
+  if (pin.kind == PinKind::Auto || pin.kind == PinKind::Replicated)
+    return {.may_shard = pin.kind == PinKind::Auto, .limits = limits};
+  check_bounds(table, pin, cluster, place);
+  Candidates candidates{.may_replicate = false,
+                        .row_parts = pin.row_parts,
+                        .column_parts = pin.column_parts,
+                        .exchange = pin.exchange,
+                        .devices = pin.devices,
+                        .limits = limits};
+  if (pin.kind != PinKind::Grid) {
+    candidates.row_parts = pin.kind == PinKind::Row ? std::min(table.rows(), cluster.devices()) : 1;
+    candidates.column_parts = pin.kind == PinKind::Column ? std::min(table.width(), cluster.devices()) : 1;
+  }
+  if (list_forms(table, candidates, cluster.devices()).empty()) refuse_pin(table, candidates, cluster, place);
+  return candidates;
+}
+
+std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, const Cluster& cluster) {
+  const std::vector<PoolLimits> limits = find_pool_limits(model);
+  std::vector<Candidates> all;
+  all.reserve(model.tables.size());
+  for (size_t t = 0; t < model.tables.size(); ++t)
+    all.push_back(find_candidates(model.tables[t], limits[t], hints.tables[t].pin, cluster, hints.tables[t].place));
+  return all;
+}
+
+std::vector<Candidates> unpinned_candidates(const Model& model) {
+  std::vector<Candidates> all;
+  for (const PoolLimits& limits : find_pool_limits(model)) all.push_back({.limits = limits});
+  return all;
+}
+
+std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,
+                                   const std::optional<FirstLayer>& at_owners) {
+  if (!at_owners) return candidates;
+  for (const FirstLayer::Part& part : at_owners->lookups)
+    candidates[graph[part.node].get<attributes::Lookup>().table].stays_split = true;
+  return candidates;
 }
 
 }  // namespace shardwright

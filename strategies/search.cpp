@@ -1,55 +1,229 @@
 #include "strategies/search.h"
 
 #include <tbb/parallel_for.h>
+#include <tbb/parallel_invoke.h>
 
 #include <algorithm>
-#include <exception>
-#include <tuple>
+#include <cmath>
+#include <deque>
+#include <utility>
 
-#include "strategies/dense.h"
-#include "strategies/greedy.h"
+#include "parallel/choices.h"
+#include "strategies/bound.h"
+#include "strategies/dense_search.h"
+#include "strategies/fitting.h"
+#include "strategies/relations.h"
 
 namespace shardwright {
 namespace {
 
-std::vector<std::vector<Placement>> distinct_placements(const Model& model, const Cluster& cluster) {
-  std::vector<Candidates> candidates;
-  candidates.reserve(model.tables.size());
-  for (const Table& table : model.tables) candidates.push_back(find_candidates(table, table.pin, cluster, table.place));
-  std::vector<std::vector<Placement>> found;
-  for (const Recipe recipe : {Recipe{0}, {1.0 / 16}, {1.0 / 4}, {1}, {0, true}, {1.0 / 16, true}}) {
-    std::vector<Placement> placements = place_tables(model, candidates, cluster, recipe);
-    if (std::find(found.begin(), found.end(), placements) == found.end()) found.push_back(std::move(placements));
+/// Splitting dense layers in other ways than by sample must gain this much. The cost model knows no better.
+constexpr double kWorthDeparting = 0.005;
+/// A slower dense solution is tried if it frees this much of a device.
+constexpr double kWorthFreeing = 0.02;
+
+/// One way to hand the pooled results to the dense layers: by sample, or left at their owners.
+class Handover {
+ public:
+  Handover(const Model& model, const Step& step, const Cluster& cluster, std::optional<FirstLayer> layer)
+      : model_(model), step_(step), cluster_(cluster), layer_(std::move(layer)), cost_(model, step, cluster, layer_) {}
+
+  const TableCost& cost() const { return cost_; }
+  std::unique_ptr<DenseSearch> dense(const Hints& hints) const {
+    return std::make_unique<DenseSearch>(model_, step_, cluster_, hints, layer_);
   }
-  return found;
+
+  std::vector<Candidates> narrow(std::vector<Candidates> candidates) const {
+    return keep_split(std::move(candidates), step_.graph, layer_);
+  }
+
+  /// `unhinted` is the dense solution without hints, where that is at hand.
+  LowerBound bound(const DenseSolution* unhinted) const {
+    const double tables = table_lower_bound(model_, cost_, narrow(unpinned_candidates(model_)), cluster_);
+    if (std::isinf(tables)) return {tables, tables};
+    return {tables + (unhinted != nullptr ? unhinted->bound : dense({})->solve().bound), tables};
+  }
+
+ private:
+  const Model& model_;
+  const Step& step_;
+  const Cluster& cluster_;
+  std::optional<FirstLayer> layer_;
+  TableCost cost_;
+};
+
+LowerBound lesser(const LowerBound& a, const LowerBound& b) {
+  return {std::min(a.seconds, b.seconds), std::min(a.table_seconds, b.table_seconds)};
 }
 
-/// Lower is better.
-std::tuple<bool, double> score(const Partitioned& plan) {
-  return {!plan.fits(), plan.fits() ? plan.step().seconds : static_cast<double>(plan.peak().total())};
-}
+class Search {
+ public:
+  Search(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints)
+      : model_(model),
+        step_(step),
+        cluster_(cluster),
+        hints_(hints),
+        ways_(seat_related(model, hints, find_candidates(model, hints, cluster), cluster)),
+        by_sample_(model, step, cluster, std::nullopt),
+        dense_(by_sample_.dense(hints)),
+        plain_(dense_->plainest()) {}
+
+  /// The better of its two exchanges. A plan whose tables alone are too large is lowered only if `always`.
+  Contest simple_baseline(Baseline baseline, bool always) const {
+    std::vector<std::pair<double, Plan>> plans;
+    for (const bool pools : {false, true}) {
+      Plan plan{cluster_, plain_.mesh, place_as(baseline, pools, model_, by_sample_.cost(), ways_[0]),
+                plain_.strategies};
+      if (!plans.empty() && plans[0].second.tables == plan.tables) continue;
+      const Layout layout = make_layout(model_, step_, plan);
+      if (always || state_bytes(layout) <= static_cast<double>(cluster_.memory_bytes()))
+        plans.emplace_back(price_step(model_, step_, plan, layout).seconds(), std::move(plan));
+    }
+    if (plans.size() == 2 && plans[1].first < plans[0].first) std::swap(plans[0], plans[1]);
+    Contest contest;
+    for (auto& [seconds, plan] : plans) {
+      if (!contest.seconds()) contest.enter(model_, step_, std::move(plan));
+    }
+    return contest;
+  }
+
+  Found run(std::optional<Baseline> only) {
+    std::vector<Contest> contests(baselines().size());
+    DenseSolution fastest;
+    LowerBound bound;
+    tbb::parallel_invoke(
+        [&] {
+          tbb::parallel_for(size_t{0}, contests.size() - 1, [&](size_t b) {
+            contests[b] = simple_baseline(baselines()[b].second, baselines()[b].second == only);
+          });
+        },
+        [&] { contests.back() = separate(); },
+        [&] {
+          fastest = dense_->solve();
+          bound = by_sample_.bound(is_dense_hinted() ? nullptr : &fastest);
+        });
+    Provenance provenance{only ? word_for(baselines(), *only) : Provenance::kSearched, hints_.text};
+    for (size_t b = 0; b < contests.size(); ++b)
+      provenance.baselines.emplace_back(baselines()[b].first, contests[b].seconds());
+
+    Contest best = std::move(contests[static_cast<size_t>(only.value_or(Baseline::Separate))]);
+    if (!only) {
+      for (size_t b = 0; b + 1 < contests.size(); ++b) best.merge(std::move(contests[b]));
+      // "Our best tables" are a baseline's where the packing did no better.
+      provenance.baselines.back().second = best.seconds();
+      best.merge(joint(*dense_, fastest, spaces_, separate_), kWorthDeparting);
+    }
+    if (std::optional<FirstLayer> layer = find_first_layer(step_)) {
+      const Handover at_owners(model_, step_, cluster_, std::move(layer));
+      const LowerBound own = at_owners.bound(nullptr);
+      if (!only && own.seconds < best.seconds().value_or(INFINITY)) best.merge(stay_split(at_owners), kWorthDeparting);
+      bound = lesser(bound, own);
+    }
+    if (!std::isinf(bound.seconds)) provenance.bound = bound;
+    return {std::move(best).winner(), std::move(provenance)};
+  }
+
+ private:
+  bool is_dense_hinted() const { return hints_.mesh || !hints_.tensors.empty(); }
+
+  static double state_bytes(const Layout& layout) {
+    double bytes = 0;
+    for (const StateBuffer& buffer : layout.buffers) bytes += ArrayType{DType::Float32, buffer.shape}.bytes();
+    return bytes;
+  }
+
+  Contest separate() {
+    Contest contest;
+    for (const std::vector<Candidates>& way : ways_) {
+      Fitted& fitted = separate_.emplace_back(
+          fit_tables(model_, step_, cluster_, plain_, spaces_.emplace_back(model_, by_sample_.cost(), way, cluster_)));
+      contest.merge(std::exchange(fitted.contest, {}));
+    }
+    return contest;
+  }
+
+  /// The fastest dense solution, and leaner ones for as long as memory holds the tables back.
+  Contest joint(DenseSearch& dense, const DenseSolution& fastest, const std::deque<TableSpace>& spaces,
+                const std::vector<Fitted>& before) const {
+    const auto capacity = static_cast<double>(cluster_.memory_bytes());
+    Contest contest;
+    bool tight = false;
+    const auto complete = [&](const DenseSolution& solution) {
+      tight = false;
+      for (size_t way = 0; way < spaces.size(); ++way) {
+        const Fitted* earlier = before.empty() ? nullptr : &before[way];
+        const bool is_new = earlier == nullptr || solution.seconds * (1 + kWorthDeparting) < plain_.seconds ||
+                            (earlier->tight && solution.bytes < plain_.bytes - kWorthFreeing * capacity);
+        Fitted fitted = is_new ? fit_tables(model_, step_, cluster_, solution, spaces[way], earlier)
+                               : Fitted{.tight = earlier->tight};
+        tight = tight || fitted.tight;
+        contest.merge(std::move(fitted.contest));
+      }
+    };
+    complete(fastest);
+    double bytes = fastest.bytes;
+    for (const double price : {0.25, 4.0, 1e4}) {
+      if (!tight || bytes < kWorthFreeing * capacity) break;
+      const DenseSolution leaner =
+          dense.solve({.per_byte = price * fastest.seconds / std::max(capacity, fastest.bytes)});
+      // The tables take no less than nothing.
+      if (leaner.seconds >= contest.seconds().value_or(INFINITY)) break;
+      if (leaner.bytes > bytes - kWorthFreeing * capacity) continue;
+      bytes = leaner.bytes;
+      complete(leaner);
+    }
+    return contest;
+  }
+
+  Contest stay_split(const Handover& at_owners) const {
+    std::deque<TableSpace> spaces;
+    for (const std::vector<Candidates>& way : ways_) {
+      const TableSpace& space = spaces.emplace_back(model_, at_owners.cost(), at_owners.narrow(way), cluster_);
+      const Sizes tables = first_integers(space.tables());
+      if (std::any_of(tables.begin(), tables.end(), [&](int64_t t) { return space.options(t).empty(); }))
+        spaces.pop_back();
+    }
+    if (spaces.empty()) return {};
+    std::unique_ptr<DenseSearch> dense;
+    try {
+      dense = at_owners.dense(hints_);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::BadInput) throw;
+      return {};  // The hints ask for something else.
+    }
+    return joint(*dense, dense->solve(), spaces, {});
+  }
+
+  const Model& model_;
+  const Step& step_;
+  const Cluster& cluster_;
+  const Hints& hints_;
+  std::vector<std::vector<Candidates>> ways_;
+  Handover by_sample_;
+  std::unique_ptr<DenseSearch> dense_;
+  DenseSolution plain_;
+  // For each way.
+  std::deque<TableSpace> spaces_;
+  std::vector<Fitted> separate_;
+};
 
 }  // namespace
 
-Partitioned search(const Model& model, const Step& step, const Cluster& cluster) {
-  const Plan dense = data_parallel_plan(step.graph, cluster);
-  const std::vector<std::vector<Placement>> placements = distinct_placements(model, cluster);
-  std::vector<std::optional<Partitioned>> plans(placements.size());
-  std::vector<std::exception_ptr> refusals(placements.size());
-  tbb::parallel_for(size_t{0}, placements.size(), [&](size_t i) {
-    Plan plan = dense;
-    plan.tables = placements[i];
-    try {
-      plans[i] = partition(model, step, std::move(plan));
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::NoFit) throw;
-      refusals[i] = std::current_exception();
-    }
-  });
-  std::erase(plans, std::nullopt);
-  if (plans.empty()) std::rethrow_exception(refusals[0]);
-  return std::move(**std::min_element(plans.begin(), plans.end(),
-                                      [](const auto& a, const auto& b) { return score(*a) < score(*b); }));
+Found search(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints,
+             std::optional<Baseline> only) {
+  return Search(model, step, cluster, hints).run(only);
+}
+
+bool can_fit(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints) {
+  Search search(model, step, cluster, hints);
+  return search.simple_baseline(Baseline::RowWise, false).seconds() || search.run(std::nullopt).best.fits();
+}
+
+std::optional<LowerBound> lower_bound(const Model& model, const Step& step, const Cluster& cluster) {
+  LowerBound bound = Handover(model, step, cluster, std::nullopt).bound(nullptr);
+  if (std::optional<FirstLayer> layer = find_first_layer(step))
+    bound = lesser(bound, Handover(model, step, cluster, std::move(layer)).bound(nullptr));
+  return std::isinf(bound.seconds) ? std::nullopt : std::optional(bound);
 }
 
 }  // namespace shardwright

@@ -1,14 +1,164 @@
 #include "strategies/stored_plan.h"
 
-#include <unordered_map>
+#include <fmt/ranges.h>
 
-#include "strategies/dense.h"
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "parallel/choices.h"
 #include "strategies/pins.h"
+#include "support/json.h"
 
 namespace shardwright {
 namespace {
 
-Cluster read_cluster(const Field& file) {
+constexpr size_t kMostNamesShown = 5;
+
+using Members = std::map<std::string, Field>;
+
+Members members_of(const Field& file, const std::string& section) {
+  Members members;
+  const std::optional<Field> all = file.optional(section);
+  if (!all) return members;
+  for (const auto& [name, field] : all->members())
+    members.emplace(name, field.at(fmt::format("{}: {} {}", file.place(), section, quote(name))));
+  return members;
+}
+
+/// Collects all that a plan and its model do not have in common.
+class Differences {
+ public:
+  /// The plan must have the first `required` of `known`, and nothing else than those.
+  void compare(const Members& members, const Names& known, size_t required, std::string_view noun) {
+    Names missing, unknown;
+    std::copy_if(known.begin(), known.begin() + static_cast<int64_t>(required), std::back_inserter(missing),
+                 [&](const std::string& name) { return !members.contains(name); });
+    const std::set<std::string> all(known.begin(), known.end());
+    for (const auto& [name, field] : members) {
+      if (!all.contains(name)) unknown.push_back(name);
+    }
+    if (!unknown.empty()) found_.push_back(fmt::format("it has {}, which the model lacks", some(unknown, noun)));
+    if (!missing.empty()) found_.push_back(fmt::format("it lacks {}", some(missing, noun)));
+  }
+
+  void refuse_any(const Field& file) const {
+    if (found_.empty()) return;
+    bad_input(file.place(), "it no longer matches the model: {}; mend those, or compile the model again without it",
+              fmt::join(found_, "; "));
+  }
+
+ private:
+  static std::string some(const Names& names, std::string_view noun) {
+    Names shown;
+    for (size_t i = 0; i < std::min(names.size(), kMostNamesShown); ++i) shown.push_back(quote(names[i]));
+    if (names.size() > shown.size()) shown.push_back(fmt::format("{} more", names.size() - shown.size()));
+    return fmt::format("the {}{} {}", noun, names.size() > 1 ? "s" : "", list_words(shown, "and"));
+  }
+
+  Names found_;
+};
+
+Placement read_placement(const Field& entry, const Table& table, const PoolLimits& limits, const Cluster& cluster) {
+  entry.allow_keys({"sharding"});
+  const Field sharding = entry.required("sharding");
+  Pin pin = read_pin(sharding);
+  if (pin.kind == PinKind::Replicated) return {.replicated = true};
+  if (!pin.row_parts || !pin.column_parts || pin.devices.empty()) {
+    sharding.refuse(
+        "a plan says \"replicated\", or gives row_parts, column_parts and devices; to leave some open, use --hints");
+  }
+  pin.exchange = pin.exchange.value_or(Exchange::Fetch);
+  const Candidates candidates = find_candidates(table, limits, pin, cluster, entry.place());
+  return place_on(list_forms(table, candidates, cluster.devices())[0], pin.devices, cluster.devices());
+}
+
+class DenseReader {
+ public:
+  DenseReader(const Model& model, const Step& step, Plan& plan)
+      : model_(model), step_(step), plan_(plan), fixed_(fixed_ties(model, step)) {
+    plan.dense = split_batch(step, plan.mesh);
+  }
+
+  /// Its update is split in the same way, unless `ops` says otherwise.
+  void read_parameter(const Field& field, const DenseUpdate& update) {
+    const Sharding sharding = read_sharding(field, update.before[0]);
+    for (const NodeId id : {update.before[0], update.after[0]})
+      decide(step_.graph, step_.ties[step_.tie_of[id]], splitting(sharding, plan_.mesh), plan_.dense);
+  }
+
+  void read_held(const Field& field, NodeId id) { plan_.dense[id].held = read_sharding(field, id); }
+
+  void read_op(const Field& field, size_t t) {
+    const Tie& tie = step_.ties[t];
+    const bool is_leaf = tie.kind == Tie::Kind::Forward && step_.graph[tie.leader()].op == Op::Argument;
+    if (fixed_[t] || is_leaf) bad_input(field.place(), "this op has no choice of its own; leave it out");
+    decide(step_.graph, tie, field.is_text() ? read_owners(field, tie) : read_roles(field, tie), plan_.dense);
+  }
+
+ private:
+  Sharding read_sharding(const Field& field, NodeId id) const {
+    const TensorType& type = step_.graph[id].type;
+    const Names axes = axis_names(plan_.mesh);
+    Sharding sharding;
+    for (const std::optional<Names>& names : read_dims(field, axes)) {
+      if (!names) field.refuse("a plan leaves nothing open; to have that searched, use --hints");
+      Sizes& dim = sharding.dims.emplace_back();
+      for (const std::string& name : *names) dim.push_back(std::find(axes.begin(), axes.end(), name) - axes.begin());
+    }
+    if (std::ssize(sharding.dims) != type.rank() || !divides(type, sharding, plan_.mesh)) {
+      field.refuse(
+          fmt::format("the tensor has the shape {}, and the mesh is {}; give one entry for each dimension, "
+                      "and split only where the axes divide",
+                      to_string(type.dims), describe(plan_.mesh)));
+    }
+    return sharding;
+  }
+
+  Strategy read_roles(const Field& field, const Tie& tie) const {
+    Strategy strategy;
+    for (const Field& word : field.items()) strategy.axes.push_back(word.choice(axis_roles(step_.graph, tie)));
+    if (strategy.axes.size() != plan_.mesh.axes.size())
+      field.refuse(fmt::format("give one entry for each axis of the mesh {}", describe(plan_.mesh)));
+    if (!divides(step_.graph, tie, strategy, plan_.mesh)) {
+      field.refuse(
+          fmt::format("the mesh {} does not divide this op's tensors in that way; leave it out, or compile "
+                      "the model again without the plan",
+                      describe(plan_.mesh)));
+    }
+    return strategy;
+  }
+
+  Strategy read_owners(const Field& field, const Tie& tie) const {
+    field.one_of({"owners"});
+    const std::optional<FirstLayer> layer = find_first_layer(step_);
+    if (!layer || layer->product != tie.leader())
+      field.refuse("only the one matmul that takes most pooled results can run at their owners; leave it out");
+    if (const auto t = table_against_owners(model_, *layer, plan_.tables)) {
+      field.refuse(
+          fmt::format("the table {} would need \"pool\" with one row part, and under rowwise_adagrad one "
+                      "column part; place it so, or leave this op out",
+                      quote(model_.tables[*t].name)));
+    }
+    return strategy_at_owners(step_.graph, *layer, plan_.mesh);
+  }
+
+  const Model& model_;
+  const Step& step_;
+  Plan& plan_;
+  std::vector<bool> fixed_;
+};
+
+}  // namespace
+
+Mode read_plan_mode(const Field& file) {
+  file.check_format(kPlanFormat);
+  file.allow_keys({"format", "cluster", "chip", "memory_bytes", "mode", "mesh", "tensors", "ops", "tables", "report"});
+  return file.required("mode").choice(modes());
+}
+
+Cluster read_plan_cluster(const Field& file) {
   const Field name = file.required("cluster");
   const std::string text = name.text();
   const size_t colon = text.rfind(':');
@@ -20,58 +170,59 @@ Cluster read_cluster(const Field& file) {
   return cluster;
 }
 
-Placement read_placement(const Field& entry, const Table& table, const Cluster& cluster) {
-  const Field sharding = entry.required("sharding");
-  const Pin pin = read_pin(sharding);
-  if (pin.kind == PinKind::Replicated) return {.replicated = true};
-  if (!pin.row_parts || !pin.column_parts || pin.devices.empty()) {
-    sharding.refuse("a plan says \"replicated\", or gives row_parts, column_parts and devices");
-  }
-  const Grid grid = find_candidates(table, pin, cluster, entry.place()).grids[0];
-  return Placement::grid(grid.row_parts, grid.column_parts, pin.devices, cluster.devices());
-}
+Plan read_plan(const Field& file, const Model& model, const Step& step, const Cluster& cluster) {
+  const Members tables = members_of(file, "tables");
+  const Members tensors = members_of(file, "tensors");
+  const Members ops = members_of(file, "ops");
+  std::vector<NamedTensor> named = named_tensors(model, step);
+  std::erase_if(named, [](const NamedTensor& tensor) { return tensor.kind == TensorKind::Slot; });
+  Names table_names, tensor_names;
+  for (const Table& table : model.tables) table_names.push_back(table.name);
+  for (const NamedTensor& tensor : named) tensor_names.push_back(tensor.name);
+  const Names op_names = tie_names(step);
+  Differences differences;
+  differences.compare(tables, table_names, table_names.size(), "table");
+  differences.compare(tensors, tensor_names, model.dense.size(), "tensor");
+  differences.compare(ops, op_names, 0, "op");
+  differences.refuse_any(file);
 
-void check_dense_part(const Field& file, const Mesh& mesh) {
-  const std::vector<Field> axes = file.required("mesh").items();
-  const std::vector<Field> axis = axes.size() == 1 ? axes[0].items() : std::vector<Field>{};
-  if (axis.size() != 2 || axis[1].integer(1, kMostDevices) != mesh.devices()) {
-    file.required("mesh").refuse(
-        fmt::format("this release runs one axis of all {} devices, so compile the model again", mesh.devices()));
+  Plan plan{cluster, read_mesh(file.required("mesh"), cluster)};
+  const std::vector<PoolLimits> limits = find_pool_limits(model);
+  for (size_t t = 0; t < model.tables.size(); ++t)
+    plan.tables.push_back(read_placement(tables.at(table_names[t]), model.tables[t], limits[t], cluster));
+  DenseReader reader(model, step, plan);
+  for (size_t p = 0; p < model.dense.size(); ++p) reader.read_parameter(tensors.at(tensor_names[p]), step.dense[p]);
+  for (size_t t = 0; t < op_names.size(); ++t) {
+    if (const auto op = ops.find(op_names[t]); op != ops.end()) reader.read_op(op->second, t);
   }
-  for (const auto& [name, sharding] : file.required("tensors").members()) {
-    for (const Field& dim : sharding.items()) {
-      if (!dim.is_null()) sharding.refuse("this release replicates dense parameters, so compile the model again");
-    }
-  }
-}
-
-}  // namespace
-
-Mode read_plan_mode(const Field& file) {
-  file.check_format(kPlanFormat);
-  file.allow_keys({"format", "cluster", "chip", "memory_bytes", "mode", "mesh", "tensors", "tables", "report"});
-  return file.required("mode").choice(modes());
-}
-
-Plan read_plan(const Field& file, const Model& model, const Step& step) {
-  Plan plan = data_parallel_plan(step.graph, read_cluster(file));
-  check_dense_part(file, plan.mesh);
-  std::unordered_map<std::string, size_t> unplaced;
-  for (size_t t = 0; t < model.tables.size(); ++t) unplaced.emplace(model.tables[t].name, t);
-  plan.tables.resize(model.tables.size());
-  for (const auto& [name, entry] : file.required("tables").members()) {
-    const auto table = unplaced.extract(name);
-    if (!table)
-      bad_input(file.place(), "it places the table {}, which the model does not have; compile the model again",
-                quote(name));
-    plan.tables[table.mapped()] = read_placement(entry.at(fmt::format("{}: tables {}", file.place(), quote(name))),
-                                                 model.tables[table.mapped()], plan.cluster);
-  }
-  for (const Table& table : model.tables) {
-    if (unplaced.contains(table.name))
-      bad_input(file.place(), "it does not place the table {}; compile the model again", quote(table.name));
+  std::set<std::string> taken;
+  for (const NamedTensor& tensor : named) {
+    const bool is_first = taken.insert(tensor.name).second;
+    if (is_first && tensor.kind == TensorKind::Node && tensors.contains(tensor.name))
+      reader.read_held(tensors.at(tensor.name), tensor.node);
   }
   return plan;
+}
+
+Provenance read_provenance(const Field& file, double seconds) {
+  Provenance provenance;
+  try {
+    const Field report = file.required("report");
+    if (const auto hints = report.optional("hints")) provenance.hints = one_line(hints->json());
+    const Field predicted = report.required("predicted");
+    if (std::abs(predicted.required("step_seconds").number() - seconds) > 1e-5 * seconds) return provenance;
+    provenance.origin = report.required("origin").text();
+    if (const auto bound = predicted.optional("lower_bound_seconds"))
+      provenance.bound = {bound->number(), predicted.required("table_lower_bound_seconds").number()};
+    for (const auto& [name, entry] : report.required("baselines").members()) {
+      const std::optional<Field> step = entry.optional("step_seconds");
+      provenance.baselines.emplace_back(name, step ? std::optional(step->number()) : std::nullopt);
+    }
+  } catch (const Error& error) {
+    // No program depends on the report, so a plan may have lost it.
+    if (error.kind() != ErrorKind::BadInput) throw;
+  }
+  return provenance;
 }
 
 }  // namespace shardwright

@@ -1,15 +1,20 @@
-// Reading the decisions of a plan.json. Its report is never read.
+// Reading a plan.json. Its decisions are all that a plan is; its report only says where they came from.
 #pragma once
 
-#include "graph/step.h"
 #include "parallel/plan.h"
+#include "parallel/provenance.h"
 
 namespace shardwright {
 
 /// Needed before the model is loaded, since it decides whether there are slots.
 Mode read_plan_mode(const Field& file);
 
-/// A plan that no longer matches its model says what differs.
-Plan read_plan(const Field& file, const Model& model, const Step& step);
+Cluster read_plan_cluster(const Field& file);
+
+/// A plan that is not legal says why, and one that no longer matches its model says what differs.
+Plan read_plan(const Field& file, const Model& model, const Step& step, const Cluster& cluster);
+
+/// What the report says of a plan that now takes `seconds`. One that was edited since counts as given.
+Provenance read_provenance(const Field& file, double seconds);
 
 }  // namespace shardwright

@@ -33,6 +33,19 @@ inline Sizes first_integers(int64_t count) {
   return result;
 }
 
+/// Every way to take one number from each list, with the last list changing fastest.
+inline std::vector<Sizes> all_tuples(const std::vector<Sizes>& lists) {
+  std::vector<Sizes> tuples(1);
+  for (const Sizes& list : lists) {
+    std::vector<Sizes> longer;
+    for (const Sizes& tuple : tuples) {
+      for (const int64_t number : list) longer.emplace_back(tuple).push_back(number);
+    }
+    tuples = std::move(longer);
+  }
+  return tuples;
+}
+
 inline Sizes inverse_permutation(const Sizes& permutation) {
   Sizes inverse(permutation.size());
   for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;

@@ -93,7 +93,7 @@ bool Field::boolean() const {
   return value_->get<bool>();
 }
 
-std::string Field::substitute(std::string text) const { return index_ ? with_index(std::move(text), *index_) : text; }
+std::string Field::substitute(const std::string& text) const { return index_ ? with_index(text, *index_) : text; }
 
 std::string Field::text() const {
   if (!is_text()) refuse("it must be a string");
@@ -103,7 +103,8 @@ std::string Field::text() const {
 size_t Field::one_of(const Names& words) const {
   if (!is_text()) refuse("choose " + list_words(words));
   const auto found = std::find(words.begin(), words.end(), lower_case(text()));
-  if (found == words.end()) bad_input(place_, "unknown {} {}; choose {}", label_, quote(text()), list_words(words));
+  if (found == words.end())
+    bad_input(place_, "unknown {} {}; choose {}", label_.empty() ? "choice" : label_, quote(text()), list_words(words));
   *value_ = *found;
   return found - words.begin();
 }

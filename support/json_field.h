@@ -63,7 +63,7 @@ class Field {
   bool boolean() const;
   std::string text() const;
   /// Applies this field's `{i}` to another string.
-  std::string substitute(std::string text) const;
+  std::string substitute(const std::string& text) const;
 
   /// The position of this word among `words`, in any letter case.
   size_t one_of(const Names& words) const;

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <string>
 
 #include "shardwright/error.h"
@@ -27,6 +28,12 @@ std::string refusal(Work work, ErrorKind kind = ErrorKind::BadInput) {
   }
   ADD_FAILURE() << "no error was thrown";
   return "";
+}
+
+/// How many seeds a sweep takes. `make test-full` asks for more.
+inline int case_count(int usual) {
+  const char* count = std::getenv("SHARDWRIGHT_RANDOM_CASES");
+  return count == nullptr ? usual : std::stoi(count);
 }
 
 /// A model file with `count` tables of `table`, each with a bag of `length` ids, that are joined and summed.

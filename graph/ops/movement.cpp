@@ -78,14 +78,17 @@ Primitive transpose_primitive() {
   };
 }
 
-/// Two dimensions go together if as many elements come before each, and both are the batch or are equal.
+/// Two dimensions go together if as many elements come before each, and both or neither are the batch.
+/// Splitting [F, D] by F is then splitting [F · D].
 Factors reshape_factors(const Graph& graph, const Node& node) {
   const TensorType& from = graph[node.inputs[0]].type;
   const TensorType& to = node.type;
   Factors factors{{Sizes(from.rank(), Factors::kWhole)}, Sizes(to.rank(), Factors::kWhole)};
   for (int64_t i = 0; i < from.rank(); ++i) {
     for (int64_t j = 0; j < to.rank(); ++j) {
-      const bool alike = from.dims[i] == to.dims[j] || (from.dims[i].is_batch() && to.dims[j].is_batch());
+      const Dim& before = from.dims[i];
+      const Dim& after = to.dims[j];
+      const bool alike = before.is_batch() ? after.is_batch() : !after.is_batch() && before.size > 1 && after.size > 1;
       if (!alike || factors.result[j] != Factors::kWhole || span(from, 0, i) != span(to, 0, j)) continue;
       factors.operands[0][i] = factors.result[j] = j;
       break;

@@ -17,8 +17,8 @@ namespace shardwright {
 using MessageHandler = std::function<void(const std::string&)>;
 
 struct CompileOptions {
-  /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile.
-  std::string cluster = "v5e:2x4";
+  /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile. The default is the plan's, or else "v5e:2x4".
+  std::optional<std::string> cluster;
   /// Replaces the model's global batch.
   std::optional<std::int64_t> batch;
   /// Replaces a device's usable memory, as in "40GiB".
@@ -27,6 +27,12 @@ struct CompileOptions {
   bool predict_only = false;
   /// 0 uses every core. The result is the same with any number.
   int threads = 0;
+  /// A hints file, which narrows the search.
+  std::optional<std::filesystem::path> hints;
+  /// A baseline to take instead of the search's plan, such as "row_wise".
+  std::optional<std::string> strategy;
+  /// A plan.json, which is checked and priced without a search. It excludes the two above.
+  std::optional<std::filesystem::path> plan;
 };
 
 struct Compilation;
@@ -38,7 +44,7 @@ class Compiled {
 
   /// For people: whether it fits, the predicted step, each device's memory, and where the tables are.
   std::string summary() const;
-  /// A JSON object with `fits`, `predicted`, `devices` and `programs`.
+  /// A JSON object with `fits`, `origin`, `predicted`, `baselines`, `devices` and `programs`.
   std::string report() const;
   /// Writes a compiled folder, or replaces an earlier one. Other files in the folder are kept.
   void write(const std::filesystem::path& folder) const;

@@ -44,10 +44,4 @@ Port state_port(const Layout& layout, int64_t index) {
   return {Role::State, buffer.name, {DType::Float32, buffer.shape}, buffer.sharding, index};
 }
 
-std::string group_name(const Model& model, const Group& group) {
-  if (group.tables.size() == 1) return model.tables[group.tables[0]].name;
-  return fmt::format("{} {} tables of width {}", group.tables.size(),
-                     group.exchange == Exchange::Fetch ? "sharded" : "replicated", group.width);
-}
-
 }  // namespace shardwright

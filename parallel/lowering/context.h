@@ -5,8 +5,8 @@
 
 #include "graph/step.h"
 #include "parallel/builder.h"
+#include "parallel/cost.h"
 #include "parallel/lowering/arena.h"
-#include "parallel/traffic.h"
 
 namespace shardwright {
 
@@ -47,8 +47,5 @@ class DeviceData {
 
 /// A port for one of the layout's buffers.
 Port state_port(const Layout& layout, int64_t index);
-
-/// How a group is named as the cause of instructions: by its table, or by their number and width.
-std::string group_name(const Model& model, const Group& group);
 
 }  // namespace shardwright

@@ -12,14 +12,6 @@ Value window(const Route& route, Value first, int64_t size) {
   return minimum(slots, as_column(route.stops));
 }
 
-/// Exchanges the equal parts of axis 0.
-Value swap_parts(Value x) {
-  Sizes parts = x.shape();
-  parts[0] = -1;
-  parts.insert(parts.begin(), x.builder->mesh().devices());
-  return reshape(all_to_all(reshape(x, parts)), x.shape());
-}
-
 }  // namespace
 
 SortedKeys sort_keys(const Values& keys, bool stable) {
@@ -30,13 +22,17 @@ SortedKeys sort_keys(const Values& keys, bool stable) {
   Values sorted = sort(operands, {std::ssize(keys), stable});
   const Value order = sorted.back();
   sorted.pop_back();
+  return {sorted, order, rank_of_sorted(sorted)};
+}
 
-  Value starts_run = builder.full({DType::Bool, {n}}, 0);
-  for (const Value& key : sorted) {
+Value rank_of_sorted(const Values& keys) {
+  const int64_t n = keys[0].size(0);
+  Value starts_run = keys[0].builder->full({DType::Bool, {n}}, 0);
+  for (const Value& key : keys) {
     const Value previous = slice(concatenate({slice(key, 0, 0, 1), key}, 0), 0, 0, n);
     starts_run = starts_run | not_equal(key, previous);
   }
-  return {sorted, order, cumulative_sum(convert(starts_run, DType::Int32))};
+  return cumulative_sum(convert(starts_run, DType::Int32));
 }
 
 Value compact(Value values, Value positions, int64_t capacity) {
@@ -69,17 +65,17 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   Builder& builder = *route.rows.builder;
   const bool local = route.starts.size(0) == 1;
   const Value own_rounds =
-      (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.chunk - 1)) / traffic.chunk;
+      (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.rounds.chunk - 1)) / traffic.rounds.chunk;
   const Value rounds = local ? own_rounds : all_reduce(own_rounds, Reduction::Max, builder.mesh().all_axes());
   const Values empty = {builder.zeros({route.rows.size(0), width})};
   const auto one_round = [&](Value round, const Values& fetched) {
-    const Value slots = flatten(window(route, route.starts + round * traffic.chunk, traffic.chunk));
+    const Value slots = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
     const Value wanted = gather(route.rows, slots);
     return Values{scatter_sorted(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))),
                                  Reduction::Replace)};
   };
-  const Values results =
-      builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty, static_cast<double>(traffic.rounds), one_round);
+  const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty,
+                                        static_cast<double>(traffic.rounds.count), one_round);
   return {results[0], results[1]};
 }
 
@@ -88,7 +84,7 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
                   const std::function<Values(const Values&, Value, const Values&)>& apply) {
   Builder& builder = *route.rows.builder;
   const Sizes everyone = builder.mesh().all_axes();
-  const int64_t chunk = traffic.chunk;
+  const int64_t chunk = traffic.rounds.chunk;
   const auto send = [&](Value x) { return route.starts.size(0) == 1 ? all_gather(x, 0, everyone) : swap_parts(x); };
 
   enum Carried { More, Rounds, Cursor, FirstState };
@@ -111,7 +107,7 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
     return next;
   };
   carried = builder.loop(
-      carried, static_cast<double>(traffic.rounds), [](const Values& now) { return now[More]; }, one_round);
+      carried, static_cast<double>(traffic.rounds.count), [](const Values& now) { return now[More]; }, one_round);
   return {Values(carried.begin() + FirstState, carried.end()), carried[Rounds]};
 }
 

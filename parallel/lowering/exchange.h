@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "parallel/builder.h"
-#include "parallel/traffic.h"
+#include "parallel/cost.h"
 
 namespace shardwright {
 
@@ -19,6 +19,7 @@ struct SortedKeys {
 };
 
 SortedKeys sort_keys(const Values& keys, bool stable);
+Value rank_of_sorted(const Values& keys);
 
 /// [capacity], with each of the int32 `values` at its position, and `kNoRow` elsewhere. `positions` must ascend.
 Value compact(Value values, Value positions, int64_t capacity);

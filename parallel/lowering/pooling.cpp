@@ -23,30 +23,42 @@ Value Segments::spread(Value results, int64_t n) const {
   return n == count ? results : reshape(broadcast(results, {count, n / count, results.size(1)}, {0, 2}), {n, -1});
 }
 
+Gains::Gains(Combiner combiner, const Segments& segments, Value counts, std::optional<Value> weights)
+    : combiner_(combiner), segments_(segments), counts_(counts) {
+  if (weights) values_ = select(counts, *weights, 0);
+  if (combiner != Combiner::Mean && combiner != Combiner::Sqrtn) return;
+  const Value own = values_ ? *values_ : convert(counts, DType::Float32);
+  const bool mean = combiner == Combiner::Mean;
+  const Value total = segments.reduce(mean ? abs(own) : own * own, Reduction::Sum);
+  const Value divisor = mean ? total : sqrt(total);
+  divisors_ = segments.spread(select(equal(total, 0), 1, divisor), counts.size(0));
+  values_ = own / *divisors_;
+}
+
+Value Gains::weight_gradients(Value gain_gradients) const {
+  if (!divisors_) return gain_gradients;
+  const Value of_divisor =
+      segments_.spread(segments_.reduce(gain_gradients * *values_, Reduction::Sum), counts_.size(0));
+  const Value slope = combiner_ == Combiner::Mean ? elementwise(Opcode::Sign, {*values_}) : *values_;
+  return select(counts_, (gain_gradients - of_divisor * slope) / *divisors_, 0);
+}
+
 Pooled::Pooled(const PoolingOperands& operands) : in_(operands), clipped_(operands.rows) {
-  weights_ = in_.weights ? select(in_.counts, *in_.weights, 0) : convert(in_.counts, DType::Float32);
   if (in_.max_norm) {
     norms_ = sqrt(row_dots(in_.rows, in_.rows));
     clipped_ = in_.rows * (*in_.max_norm / maximum(norms_, *in_.max_norm));
   }
-  contributions_ = in_.weights ? clipped_ * weights_ : clipped_;
-
-  if (in_.combiner == Combiner::Max) {
+  contributions_ = in_.gains ? clipped_ * *in_.gains : clipped_;
+  if (in_.takes_max) {
     const Value largest = in_.segments.reduce(select(in_.counts, contributions_, -INFINITY), Reduction::Max);
     result_ = select(equal(largest, -INFINITY), 0, largest);
-    return;
+  } else {
+    result_ = in_.segments.reduce(contributions_, Reduction::Sum);
   }
-  result_ = in_.segments.reduce(contributions_, Reduction::Sum);
-  if (in_.combiner == Combiner::Sum) return;
-  const bool mean = in_.combiner == Combiner::Mean;
-  const Value total = in_.segments.reduce(mean ? abs(weights_) : weights_ * weights_, Reduction::Sum);
-  const Value divisor = mean ? total : sqrt(total);
-  divisors_ = select(equal(total, 0), 1, divisor);
-  result_ = result_ / *divisors_;
 }
 
 Value Pooled::contribution_gradients(Value cotangent) const {
-  if (in_.combiner != Combiner::Max) return spread(divisors_ ? cotangent / *divisors_ : cotangent);
+  if (!in_.takes_max) return spread(cotangent);
   const Value wins = in_.counts & equal(contributions_, spread(result_));
   const Value ties = in_.segments.reduce(convert(wins, DType::Float32), Reduction::Sum);
   return select(wins, spread(cotangent / ties), 0);
@@ -54,7 +66,7 @@ Value Pooled::contribution_gradients(Value cotangent) const {
 
 Value Pooled::row_gradients(Value cotangent) const {
   Value gradients = contribution_gradients(cotangent);
-  if (in_.weights) gradients = gradients * weights_;
+  if (in_.gains) gradients = gradients * *in_.gains;
   if (!in_.max_norm) return gradients;
   // A clipped row has a fixed length, so the part of the gradient along it drops out.
   const Value direction = in_.rows / norms_;
@@ -63,15 +75,10 @@ Value Pooled::row_gradients(Value cotangent) const {
   return select(norms_ > *in_.max_norm, scaled, gradients);
 }
 
-Value Pooled::weight_gradients(Value cotangent) const {
-  Value gradients = row_dots(contribution_gradients(cotangent), clipped_);
-  if (divisors_) {
-    const Value of_divisor = spread(row_dots(cotangent, result_) / *divisors_);
-    const Value slope =
-        in_.combiner == Combiner::Mean ? elementwise(Opcode::Sign, {weights_}) : weights_ / spread(*divisors_);
-    gradients = gradients - of_divisor * slope;
-  }
-  return select(in_.counts, gradients, 0);
+Value Pooled::gain_gradients(Value cotangent) const {
+  // The column that pads a narrower cell may hold anything, and its gradient is zero.
+  const Value gradients = contribution_gradients(cotangent);
+  return select(in_.counts, row_dots(gradients, select(equal(gradients, 0), 0, clipped_)), 0);
 }
 
 }  // namespace shardwright

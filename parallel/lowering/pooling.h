@@ -1,4 +1,4 @@
-// Pooling looked-up rows into results, and the gradients of that. It all happens on the samples' own device.
+// Pooling looked-up rows into results, and the gradients of that.
 #pragma once
 
 #include <optional>
@@ -21,12 +21,32 @@ struct Segments {
   Value spread(Value results, int64_t n) const;
 };
 
+/// What each entry's row is multiplied by: its weight, over the divisor of a mean. They depend on no row, so with
+/// them every combiner but max is a plain sum, which any device can do a part of.
+class Gains {
+ public:
+  /// `counts` says whether an entry counts. It is [n, 1], like everything here.
+  Gains(Combiner combiner, const Segments& segments, Value counts, std::optional<Value> weights);
+
+  /// Absent where all are 1.
+  const std::optional<Value>& values() const { return values_; }
+  /// Zero for an entry that does not count.
+  Value weight_gradients(Value gain_gradients) const;
+
+ private:
+  Combiner combiner_;
+  Segments segments_;
+  Value counts_;
+  std::optional<Value> divisors_;
+  std::optional<Value> values_;
+};
+
 struct PoolingOperands {
-  Combiner combiner;
+  bool takes_max;
   Segments segments;
   Value rows;                     ///< [n, width], and zero for an entry that does not count.
   Value counts;                   ///< [n, 1]: whether the entry counts.
-  std::optional<Value> weights;   ///< [n, 1]
+  std::optional<Value> gains;     ///< [n, 1]
   std::optional<Value> max_norm;  ///< [n, 1]
 };
 
@@ -39,18 +59,16 @@ class Pooled {
   /// [n, width], and arbitrary for an entry that does not count.
   Value row_gradients(Value cotangent) const;
   /// [n, 1], and zero for an entry that does not count.
-  Value weight_gradients(Value cotangent) const;
+  Value gain_gradients(Value cotangent) const;
 
  private:
   Value spread(Value results) const { return in_.segments.spread(results, in_.rows.size(0)); }
   Value contribution_gradients(Value cotangent) const;
 
   PoolingOperands in_;
-  Value weights_;        ///< Zero where the entry does not count.
   Value norms_;          ///< Only with `max_norm`.
   Value clipped_;        ///< The rows after `max_norm`.
-  Value contributions_;  ///< The same, weighted.
-  std::optional<Value> divisors_;
+  Value contributions_;  ///< The same, times their gains.
   Value result_;
 };
 

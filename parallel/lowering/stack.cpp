@@ -3,10 +3,22 @@
 #include <algorithm>
 #include <bit>
 
-namespace shardwright {
-namespace {
+#include "support/fail.h"
 
-/// The inverse of `join_column_parts`, as [n × parts, cell width].
+namespace shardwright {
+
+void check_piece_limits(const LoweringContext& context, NodeId lookup, int64_t pieces, int64_t results) {
+  const std::string& name = context.step.graph[lookup].scope;
+  if (pieces > kMostPiecesOfASample) {
+    fail(ErrorKind::NoFit, "", "with {}, a sample has {} ids, counted once for each column part, and the limit is {}",
+         quote(name), format_count(pieces), format_count(kMostPiecesOfASample));
+  }
+  if (const int64_t total = product({std::max(pieces, results), context.local_batch()}); total > kMostPiecesOfADevice) {
+    fail(ErrorKind::NoFit, "", "with {}, a device has {} ids or pooled rows in a step, and the limit is {}",
+         quote(name), format_count(total), format_count(kMostPiecesOfADevice));
+  }
+}
+
 Value split_column_parts(Value rows, int64_t parts) {
   const int64_t n = rows.size(0);
   const int64_t width = rows.size(1);
@@ -17,8 +29,6 @@ Value split_column_parts(Value rows, int64_t parts) {
   return reshape(concatenate({reshape(slice(rows, 1, 0, wide * cell), {n, wide, cell}), pad(narrow, 2, cell, 0)}, 1),
                  {-1, cell});
 }
-
-}  // namespace
 
 Value join_column_parts(Value pieces, int64_t parts, int64_t width) {
   const int64_t cell = ceil_div(width, parts);
@@ -59,9 +69,10 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
 
   const Value ids = operand(1, columns_of);
   Value given = real & not_equal(ids, -1);
+  std::optional<Value> weights;
   if (settings(0).weighted) {
-    weights_ = operand(2, columns_of);
-    given = given & not_equal(*weights_, 0);
+    weights = as_column(operand(2, columns_of));
+    given = given & not_equal(reshape(*weights, ids.shape()), 0);
   }
   counts_ = given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].rows(); });
   std::optional<Value> place;
@@ -75,6 +86,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
     counts_ = counts_ & within(*place, places);
   }
   find_segments(place);
+  gains_.emplace(settings(0).combiner, segments_, as_column(counts_), weights);
   find_addresses(select(counts_, ids, 0));
 }
 
@@ -122,14 +134,17 @@ void LookupStack::find_segments(std::optional<Value> place) {
   }
   const int64_t samples = counts_.size(0);
   segments_ = {.count = samples * first_result.back(), .sorted = !place};
+  const auto bag_start = [&](size_t member, int64_t entry, int64_t) {
+    return entry / lengths[member] * settings(member).places;
+  };
+  places_ = broadcast(constant(DType::Int32, 1, bag_start), counts_.shape(), {0, 1});
+  if (place) places_ = places_ + convert(*place, DType::Int32);
   if (!place && std::count(lengths.begin(), lengths.end(), lengths[0]) == std::ssize(lengths)) return;
 
   const Value of_sample = builder_.iota({samples, 1}, 0) * first_result.back();
-  Value ids = of_sample + constant(DType::Int32, 1, [&](size_t member, int64_t entry, int64_t) {
-                return first_result[member] + entry / lengths[member] * settings(member).places;
-              });
-  if (place) ids = select(counts_, ids + convert(*place, DType::Int32), kNoRow);
-  segments_.ids = flatten(ids);
+  Value ids = places_ + of_sample;
+  ids = ids + constant(DType::Int32, 1, [&](size_t member, int64_t, int64_t) { return first_result[member]; });
+  segments_.ids = flatten(place ? select(counts_, ids, kNoRow) : ids);
 }
 
 void LookupStack::find_addresses(Value ids) {
@@ -170,33 +185,23 @@ void LookupStack::find_addresses(Value ids) {
   addresses_ = {flatten(select(counts, owner, kNoRow)), flatten(select(counts, row, kNoRow))};
 }
 
-std::vector<Columns> LookupStack::pool(Value pieces) {
+Value LookupStack::max_norms() const {
+  const Value limits = constant(DType::Float32, 1, [&](size_t member, int64_t, int64_t) {
+    return std::bit_cast<std::uint32_t>(static_cast<float>(settings(member).max_norm));
+  });
+  return as_column(broadcast(limits, counts_.shape(), {0, 1}));
+}
+
+Value LookupStack::pool(Value pieces) {
   const Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
-  PoolingOperands operands{settings(0).combiner, segments_, rows, as_column(counts_)};
-  if (weights_) operands.weights = as_column(*weights_);
-  if (settings(0).max_norm > 0) {
-    const Value limits = constant(DType::Float32, 1, [&](size_t member, int64_t, int64_t) {
-      return std::bit_cast<std::uint32_t>(static_cast<float>(settings(member).max_norm));
-    });
-    operands.max_norm = as_column(broadcast(limits, counts_.shape(), {0, 1}));
-  }
-  const Columns all(reshape(pooled_.emplace(operands).result(), {counts_.size(0), -1}));
-  std::vector<Columns> results;
-  int64_t start = 0;
-  for (size_t member = 0; member < lookups_.size(); ++member) {
-    const int64_t width = node(member).type.sample_elements();
-    results.push_back(all.slice(start, width));
-    start += width;
-  }
-  return results;
+  PoolingOperands operands{settings(0).combiner == Combiner::Max, segments_, rows, as_column(counts_),
+                           gains_->values()};
+  if (settings(0).max_norm > 0) operands.max_norm = max_norms();
+  return reshape(pooled_.emplace(operands).result(), {counts_.size(0), -1});
 }
 
 Value LookupStack::piece_gradients(Value cotangent) const {
   return split_column_parts(pooled_->row_gradients(reshape(cotangent, {-1, width_})), column_parts_);
-}
-
-Value LookupStack::weight_gradients(Value cotangent) const {
-  return reshape(pooled_->weight_gradients(reshape(cotangent, {-1, width_})), counts_.shape());
 }
 
 }  // namespace shardwright

@@ -25,18 +25,33 @@ class LookupStack {
   LookupStack(const LoweringContext& context, std::vector<NodeId> lookups, const ColumnsOf& columns_of, Value real);
 
   const std::vector<NodeId>& lookups() const { return lookups_; }
+  int64_t width() const { return width_; }
+  int64_t column_parts() const { return column_parts_; }
+  /// Of one sample.
+  int64_t entries() const { return counts_.size(1); }
+  int64_t results() const { return segments_.count / counts_.size(0); }
   Value out_of_range() const { return out_of_range_; }
-  /// For each piece, entry after entry.
-  const Addresses& addresses() const { return addresses_; }
-  /// A number of each piece's table.
-  Value per_piece(const std::function<int64_t(int64_t table)>& number) const;
 
-  /// Takes the row of each piece, and gives each lookup's result.
-  std::vector<Columns> pool(Value pieces);
-  /// `cotangent` is [samples, all results side by side]. Gives the gradient of each piece.
+  // For each piece, entry after entry.
+  const Addresses& addresses() const { return addresses_; }
+  /// A number of its table.
+  Value per_piece(const std::function<int64_t(int64_t table)>& number) const;
+  /// Which of its lookup's results in the sample it goes to.
+  Value piece_places() const { return flatten(for_each_piece(places_)); }
+  Value piece_gains() const { return flatten(for_each_piece(reshape(*gains_->values(), counts_.shape()))); }
+  /// For each entry.
+  Value max_norms() const;
+
+  /// Takes the row of each piece, and gives [samples, all results side by side].
+  Value pool(Value pieces);
+  /// From the cotangent of that, the gradient of each piece,
   Value piece_gradients(Value cotangent) const;
+  /// or of each entry's gain.
+  Value gain_gradients(Value cotangent) const { return pooled_->gain_gradients(reshape(cotangent, {-1, width_})); }
   /// [samples, entries of a sample]
-  Value weight_gradients(Value cotangent) const;
+  Value weight_gradients(Value gain_gradients) const {
+    return reshape(gains_->weight_gradients(gain_gradients), counts_.shape());
+  }
 
  private:
   const Node& node(size_t member) const { return context_.step.graph[lookups_[member]]; }
@@ -56,7 +71,8 @@ class LookupStack {
   int64_t width_;
   int64_t column_parts_;
   Value counts_;  ///< [samples, entries of a sample]: whether the entry counts.
-  std::optional<Value> weights_;
+  Value places_;
+  std::optional<Gains> gains_;
   Value out_of_range_;
   Segments segments_{};
   Addresses addresses_;
@@ -65,5 +81,10 @@ class LookupStack {
 
 /// [n, parts × cell width] to [n, width], without the padding of the narrower parts.
 Value join_column_parts(Value pieces, int64_t parts, int64_t width);
+/// The inverse, as [n × parts, cell width].
+Value split_column_parts(Value rows, int64_t parts);
+
+/// A `NoFit` error, if a device's buffers with that many pieces and results for each sample pass a limit.
+void check_piece_limits(const LoweringContext& context, NodeId lookup, int64_t pieces, int64_t results);
 
 }  // namespace shardwright

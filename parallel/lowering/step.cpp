@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "parallel/choices.h"
+#include "parallel/dense_cost.h"
+#include "parallel/lowering/at_owners.h"
 #include "parallel/lowering/programs.h"
 #include "parallel/lowering/tables.h"
 #include "parallel/lowering/tensors.h"
@@ -17,12 +20,16 @@ class StepLowering {
         mode_(mode),
         order_(graph_.needed_for(mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
         needed_(mark_needed()),
+        strategies_(mode == Mode::Train ? context.plan.dense
+                                        : prediction_strategies(context.model, context.step, context.plan)),
+        first_layer_(layer_at_owners(context.step, strategies_)),
+        waves_(find_waves(graph_, order_, first_layer_)),
         builder_(word_for(modes(), mode), context.plan.mesh),
         state_(take_state()),
         device_(builder_, context, false),
         samples_(take_scalar(Role::SampleCount)),
-        tensors_(context, device_, samples_, order_),
-        tables_(context, device_, state_, real_samples(), mode) {}
+        tensors_(context, device_, strategies_, samples_, order_),
+        tables_(context, device_, waves_, state_, real_samples(), mode) {}
 
   Program train() && {
     const Value steps_done = convert(take_scalar(Role::Step), DType::Float32);
@@ -54,9 +61,7 @@ class StepLowering {
     lower_nodes();
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
       const auto& [name, id] = context_.model.outputs[i];
-      const TensorType& type = graph_[id].type;
-      const Sharding sharding = type.has_batch_first() ? Sharding::by_device(type.rank(), builder_.mesh())
-                                                       : Sharding::replicated(type.rank());
+      const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
       builder_.set_cause(name);
       builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
     }
@@ -116,7 +121,20 @@ class StepLowering {
     }
   }
 
-  /// A lookup's stage is one more than that of any lookup that it depends on. All of a stage's go together.
+  void lower_dense(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::LookupWeightGradient) {
+      const Value cotangent = tensors_.columns(node.inputs[1]).materialize();
+      tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], cotangent)));
+    } else if (strategies_[id].at_owners) {
+      builder_.set_cause(node.scope);
+      if (!at_owners_) at_owners_.emplace(context_, device_, *first_layer_, tables_.at_owners(), tensors_, samples_);
+      at_owners_->lower(id);
+    } else {
+      tensors_.lower(id);
+    }
+  }
+
   void lower_nodes() {
     take_inputs();
     for (size_t i = 0; i < state_.size(); ++i) {
@@ -129,31 +147,18 @@ class StepLowering {
       std::vector<NodeId> others;
     };
     std::vector<Stage> stages;
-    NodeMap<size_t> stage_of(graph_);
-    NodeMap<bool> learns_weights(graph_);
     for (const NodeId id : order_) {
       const Node& node = graph_[id];
-      for (const NodeId input : node.inputs) stage_of[id] = std::max(stage_of[id], stage_of[input]);
-      if (node.op == Op::Lookup) ++stage_of[id];
-      if (node.op == Op::LookupWeightGradient) learns_weights[node.inputs[0]] = true;
-      if (stages.size() <= stage_of[id]) stages.resize(stage_of[id] + 1);
+      if (std::ssize(stages) <= waves_.stages[id]) stages.resize(waves_.stages[id] + 1);
       if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
-      (node.op == Op::Lookup ? stages[stage_of[id]].lookups : stages[stage_of[id]].others).push_back(id);
+      Stage& stage = stages[waves_.stages[id]];
+      (node.op == Op::Lookup ? stage.lookups : stage.others).push_back(id);
     }
     for (const Stage& stage : stages) {
       for (auto& [id, columns] :
-           tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }, learns_weights)) {
+           tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }))
         tensors_.bind(id, std::move(columns));
-      }
-      for (const NodeId id : stage.others) {
-        const Node& node = graph_[id];
-        if (node.op == Op::LookupWeightGradient) {
-          tensors_.bind(
-              id, Columns(tables_.weight_gradient(node.inputs[0], tensors_.columns(node.inputs[1]).materialize())));
-        } else {
-          tensors_.lower(id);
-        }
-      }
+      for (const NodeId id : stage.others) lower_dense(id);
     }
   }
 
@@ -171,12 +176,16 @@ class StepLowering {
   Mode mode_;
   std::vector<NodeId> order_;
   NodeMap<bool> needed_;
+  NodeMap<Strategy> strategies_;
+  std::optional<FirstLayer> first_layer_;
+  Waves waves_;
   Builder builder_;
   Values state_;
   DeviceData device_;
   Value samples_;
   TensorLowering tensors_;
   TableLowering tables_;
+  std::optional<LayerAtOwners> at_owners_;
 };
 
 }  // namespace

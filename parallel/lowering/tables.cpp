@@ -5,24 +5,19 @@
 #include "support/fail.h"
 
 namespace shardwright {
-namespace {
 
-/// What differs between a sample's ids is a constant of the program, so their number is limited.
-constexpr int64_t kMostPiecesOfASample = 1 << 22;
-constexpr int64_t kMostPiecesOfADevice = 1 << 30;
-
-}  // namespace
-
-TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, Values state, Value real,
-                             Mode mode)
+TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, const Waves& waves, Values state,
+                             Value real, Mode mode)
     : context_(context),
       device_(device),
+      waves_(waves),
       builder_(*real.builder),
       state_(std::move(state)),
       real_(real),
       mode_(mode),
       out_of_range_(builder_.scalar(DType::Int32, 0)) {
-  groups_.resize(context.layout.groups.size(), {.lookup_rounds = out_of_range_, .update_rounds = out_of_range_});
+  for (size_t group = 0; group < context.layout.groups.size(); ++group)
+    groups_.push_back({.lookup_rounds = out_of_range_, .update_rounds = out_of_range_});
 }
 
 void TableLowering::check_sizes(const std::vector<NodeId>& lookups) const {
@@ -34,15 +29,7 @@ void TableLowering::check_sizes(const std::vector<NodeId>& lookups) const {
     const int64_t table = node.get<attributes::Lookup>().table;
     pieces += graph[node.inputs[1]].type.sample_elements() * context_.plan.tables[table].column_parts;
     results += node.type.sample_elements() / context_.model.tables[table].width();
-    if (pieces > kMostPiecesOfASample) {
-      fail(ErrorKind::NoFit, "", "with {}, a sample has {} ids, counted once for each column part, and the limit is {}",
-           quote(node.scope), format_count(pieces), format_count(kMostPiecesOfASample));
-    }
-    if (const int64_t total = product({std::max(pieces, results), context_.local_batch()});
-        total > kMostPiecesOfADevice) {
-      fail(ErrorKind::NoFit, "", "with {}, a device has {} ids or pooled rows in a step, and the limit is {}",
-           quote(node.scope), format_count(total), format_count(kMostPiecesOfADevice));
-    }
+    check_piece_limits(context_, id, pieces, results);
   }
 }
 
@@ -95,17 +82,44 @@ Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
   return pieces;
 }
 
-std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of,
-                                                 const NodeMap<bool>& stands_alone) {
+/// For each stack, its results side by side.
+Values TableLowering::pool_results(int64_t group, const Wave& wave, const Stacks& stacks) {
+  const Group& layout = context_.layout.groups[group];
+  Values results;
+  if (layout.exchange != Exchange::Pool) {
+    const Values pieces = read_pieces(group, stacks);
+    for (size_t s = 0; s < stacks.size(); ++s) results.push_back(stacks[s]->pool(pieces[s]));
+    return results;
+  }
+  const RowStore store = device_.store(group, false);
+  const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
+  const TableSettings settings(context_.model, layout);
+  GroupState& state = groups_[group];
+  const PoolExchange& exchange = state.pools.emplace_back(
+      context_, group, wave, stacks, [&](Value rows) { return store.read(weights, rows); },
+      mode_ == Mode::Train && settings.differ() ? &settings : nullptr);
+  state.lookup_rounds = state.lookup_rounds + exchange.rounds();
+  if (wave.units == 0) return exchange.bring_results();
+  for (const LookupStack* stack : stacks)
+    results.push_back(builder_.zeros({context_.local_batch(), stack->results() * stack->width()}));
+  return results;
+}
+
+std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of) {
   check_sizes(lookups);
-  std::map<int64_t, std::map<Sizes, std::vector<NodeId>>> by_group;
+  // A group has one exchange for all its lookups, or under `pool` one for each wave.
+  std::map<std::pair<int64_t, int64_t>, std::map<Sizes, std::vector<NodeId>>> by_exchange;
   for (const NodeId id : lookups) {
     const Node& node = context_.step.graph[id];
-    const Sizes key = stands_alone[id] ? Sizes{static_cast<int64_t>(id)} : stacking_key(context_, node);
-    by_group[context_.layout.tables[node.get<attributes::Lookup>().table].group][key].push_back(id);
+    const int64_t group = context_.layout.tables[node.get<attributes::Lookup>().table].group;
+    Sizes key = stacking_key(context_, node);
+    key.push_back(waves_.of[id]);
+    by_exchange[{group, context_.layout.groups[group].exchange == Exchange::Pool ? waves_.of[id] : 0}][key].push_back(
+        id);
   }
   std::map<NodeId, Columns> results;
-  for (const auto& [group, alike] : by_group) {
+  for (const auto& [exchange, alike] : by_exchange) {
+    const auto [group, wave] = exchange;
     builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
     Stacks stacks;
     for (const auto& [key, members] : alike) {
@@ -113,25 +127,45 @@ std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& look
       groups_[group].stacks.push_back(stacks.back());
       out_of_range_ = out_of_range_ + stacks.back()->out_of_range();
     }
-    const Values pieces = read_pieces(group, stacks);
+    const Values pooled = pool_results(group, waves_.waves[wave], stacks);
     for (size_t s = 0; s < stacks.size(); ++s) {
-      std::vector<Columns> pooled = stacks[s]->pool(pieces[s]);
-      for (size_t member = 0; member < pooled.size(); ++member)
-        results[stacks[s]->lookups()[member]] = std::move(pooled[member]);
+      int64_t start = 0;
+      for (const NodeId id : stacks[s]->lookups()) {
+        const int64_t width = context_.step.graph[id].type.sample_elements();
+        results[id] = Columns(pooled[s]).slice(start, width);
+        start += width;
+      }
     }
   }
   return results;
 }
 
-Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) const {
+std::vector<PoolExchange*> TableLowering::at_owners() {
+  std::vector<PoolExchange*> found;
+  for (GroupState& group : groups_) {
+    for (PoolExchange& exchange : group.pools) {
+      if (exchange.wave().units > 0) found.push_back(&exchange);
+    }
+  }
+  return found;
+}
+
+Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) {
+  const int64_t group = context_.layout.tables[context_.step.graph[lookup].get<attributes::Lookup>().table].group;
+  builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
+  for (PoolExchange& exchange : groups_[group].pools) {
+    if (exchange.wave().learner != lookup) continue;
+    exchange.send_cotangents({cotangent});
+    return exchange.stacks()[0]->weight_gradients(exchange.gain_gradients());
+  }
   const auto stack = std::find_if(stacks_.begin(), stacks_.end(),
                                   [&](const LookupStack& other) { return other.lookups() == std::vector{lookup}; });
   ensure(stack != stacks_.end(), "a lookup with learned weights was stacked");
-  return stack->weight_gradients(cotangent);
+  return stack->weight_gradients(stack->gain_gradients(cotangent));
 }
 
-Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state,
-                                       const Values& gradients, Value after) {
+Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state,
+                                          const Values& gradients, Value after) const {
   const Group& layout = context_.layout.groups[group];
   const Stacks& stacks = groups_[group].stacks;
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
@@ -142,7 +176,7 @@ Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update,
   for (size_t s = 0; s < stacks.size(); ++s) {
     const int64_t stop = start + gradients[s].size(0);
     by_slot = scatter_add(by_slot, slice(route.place, 0, start, stop), gradients[s]);
-    piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings_of(table); }));
+    piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
   }
   const Value slot_settings = gather(concatenate(piece_settings, 0), route.source);
@@ -156,15 +190,13 @@ Values TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update,
       const Value row_slots = gather(route.place, flatten(first_piece + builder_.iota({1, layout.row_cells}, 1)));
       parts[0] = concatenate({parts[0], reshape(gather(by_slot, row_slots), {slots.size(0), -1})}, 1);
     }
-    if (update.settings_differ()) parts.push_back(gather(slot_settings, slots));
+    if (update.settings().differ()) parts.push_back(gather(slot_settings, slots));
     return parts;
   };
   const auto apply = [&](const Values& now, Value rows, const Values& parts) {
     return update.update_rows(now, rows, parts[0], parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
   };
-  Delivered delivered = deliver(route, context_.traffic[group], after, state, payload, apply);
-  groups_[group].update_rounds = delivered.rounds;
-  return std::move(delivered.state);
+  return deliver(route, context_.traffic[group], after, state, payload, apply);
 }
 
 Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, const Values& state,
@@ -183,7 +215,34 @@ Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, c
   return update.update_all(state, reshape(slice(both, 0, 0, elements), total.shape()), touched);
 }
 
-Values TableLowering::update(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of, Value steps_done) {
+Values TableLowering::update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of,
+                                   Value steps_done, Value after) {
+  const Exchange exchange = context_.layout.groups[group].exchange;
+  const GroupUpdate update(context_, device_, group, steps_done);
+  Delivered delivered;
+  if (exchange == Exchange::Pool) {
+    std::vector<OwnedEntries> entries;
+    for (PoolExchange& pool : groups_[group].pools) {
+      if (!pool.has_cotangent()) {
+        Values cotangents;
+        for (const LookupStack* stack : pool.stacks()) cotangents.push_back(cotangent_of(stack->lookups()));
+        pool.send_cotangents(cotangents);
+      }
+      entries.push_back(pool.entries());
+    }
+    delivered = update_owned(entries, context_.traffic[group].rounds, after, state, update);
+  } else {
+    Values gradients;
+    for (const LookupStack* stack : groups_[group].stacks)
+      gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
+    if (exchange == Exchange::AllReduce) return update_densely(group, update, state, gradients);
+    delivered = update_by_rounds(group, update, state, gradients, after);
+  }
+  groups_[group].update_rounds = delivered.rounds;
+  return std::move(delivered.state);
+}
+
+Values TableLowering::update(const CotangentOf& cotangent_of, Value steps_done) {
   const Layout& layout = context_.layout;
   Value lookups_done = builder_.scalar(DType::Int32, 0);
   for (const GroupState& group : groups_) lookups_done = lookups_done + group.lookup_rounds;
@@ -200,13 +259,7 @@ Values TableLowering::update(const std::function<Value(const std::vector<NodeId>
     for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
       if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
       builder_.set_cause(group_name(context_.model, layout.groups[g]));
-      Values gradients;
-      for (const LookupStack* stack : groups_[g].stacks)
-        gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
-      const GroupUpdate update(context_, device_, g, steps_done);
-      state = layout.groups[g].exchange == Exchange::AllReduce
-                  ? update_densely(g, update, state, gradients)
-                  : update_by_rounds(g, update, state, gradients, lookups_done);
+      state = update_group(g, state, cotangent_of, steps_done, lookups_done);
     }
     sweep_if_eager(UpdatePart::Move);
     std::copy(state.begin(), state.end(), first);

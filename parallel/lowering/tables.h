@@ -6,26 +6,27 @@
 #include <optional>
 #include <vector>
 
-#include "parallel/lowering/stack.h"
-#include "parallel/lowering/update.h"
+#include "parallel/lowering/pool_exchange.h"
 
 namespace shardwright {
 
 class TableLowering {
  public:
   /// `state` has a value for each buffer of the layout that the program takes. `real` is [samples, 1].
-  TableLowering(const LoweringContext& context, const DeviceData& device, Values state, Value real, Mode mode);
+  TableLowering(const LoweringContext& context, const DeviceData& device, const Waves& waves, Values state, Value real,
+                Mode mode);
 
-  /// Looks up all of `lookups` at once, so none may depend on another. Each group has one exchange for them.
-  /// Those for which `stands_alone` holds are not stacked, so that `weight_gradient` can be asked of them.
-  std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of,
-                                    const NodeMap<bool>& stands_alone);
+  /// Looks up all of `lookups` at once, so none may depend on another. Zeros stand for results that stay at the owners.
+  std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of);
+  /// The exchanges that have those.
+  std::vector<PoolExchange*> at_owners();
 
-  Value weight_gradient(NodeId lookup, Value cotangent) const;
+  Value weight_gradient(NodeId lookup, Value cotangent);
 
   /// Gives each table one update, from the gradients of all its lookups, and returns the state.
   /// `cotangent_of` gives the cotangents of some lookups, side by side.
-  Values update(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of, Value steps_done);
+  using CotangentOf = std::function<Value(const std::vector<NodeId>&)>;
+  Values update(const CotangentOf& cotangent_of, Value steps_done);
 
   Value out_of_range() const { return out_of_range_; }
   /// [groups, 2]: the rounds of the lookups and of the update.
@@ -37,6 +38,7 @@ class TableLowering {
   struct GroupState {
     Stacks stacks;
     std::vector<Route> routes;  ///< One for each call of `look_up` that had the group.
+    std::deque<PoolExchange> pools;
     Value lookup_rounds;
     Value update_rounds;
   };
@@ -44,18 +46,22 @@ class TableLowering {
   void check_sizes(const std::vector<NodeId>& lookups) const;
   Route route_for(int64_t group, const Stacks& stacks) const;
   Values read_pieces(int64_t group, const Stacks& stacks);
-  Values update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients,
-                          Value after);
+  Values pool_results(int64_t group, const Wave& wave, const Stacks& stacks);
+  Values update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of, Value steps_done,
+                      Value after);
+  Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients,
+                             Value after) const;
   Values update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients) const;
 
   const LoweringContext& context_;
   const DeviceData& device_;
+  const Waves& waves_;
   Builder& builder_;
   Values state_;
   Value real_;
   Mode mode_;
   std::deque<LookupStack> stacks_;
-  std::vector<GroupState> groups_;
+  std::deque<GroupState> groups_;
   Value out_of_range_;
 };
 

@@ -36,10 +36,12 @@ bool has_one_batch_axis_first(const TensorType& type) {
 
 }  // namespace
 
-TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples,
-                               const std::vector<NodeId>& nodes)
+TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device,
+                               const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes)
     : context_(context),
       device_(device),
+      strategies_(strategies),
+      resharder_(context.plan.mesh, context.plan.cluster),
       builder_(*samples.builder),
       samples_(samples),
       tensors_(context.step.graph),
@@ -53,34 +55,53 @@ TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData&
   }
 }
 
-void TensorLowering::bind(NodeId id, Value value) {
-  tensors_[id] = {.sharding = shard_node(graph(), graph()[id], context_.plan.dense[id]).result, .value = value};
+void TensorLowering::keep(NodeId id, Tensor made) {
+  tensors_[id] = std::move(made);
+  const std::optional<Sharding>& held = strategies_[id].held;
+  if (!held) return;
+  const Value moved = value(id, *held);
+  tensors_[id] = {.sharding = *held, .value = moved, .zeroed_axes = tensors_[id].zeroed_axes};
 }
 
+void TensorLowering::bind(NodeId id, Value value) { keep(id, {.sharding = shard(id).made, .value = value}); }
+
 void TensorLowering::bind(NodeId id, Columns columns) {
-  tensors_[id] = {.sharding = by_sample(id), .columns = std::move(columns)};
+  keep(id, {.sharding = by_sample(id), .columns = std::move(columns)});
+}
+
+Value TensorLowering::move(Value x, const ReshardStep& step) const {
+  switch (step.kind) {
+    case ReshardStep::Kind::AllReduce:
+      return all_reduce(x, Reduction::Sum, step.axes);
+    case ReshardStep::Kind::ReduceScatter:
+      return reduce_scatter(x, step.split, step.axes);
+    case ReshardStep::Kind::AllGather:
+      return all_gather(x, step.joined, step.axes);
+    case ReshardStep::Kind::AllToAll:
+      return all_to_all(x, step.split, step.joined, step.axes);
+    case ReshardStep::Kind::KeepOne:
+      return select(equal(device_.part(step.axes), 0), x, 0);
+    case ReshardStep::Kind::Slice:
+      break;
+  }
+  const int64_t size = x.size(step.split) / context_.plan.mesh.size(step.axes);
+  return dynamic_slice(x, step.split, device_.part(step.axes) * size, size);
 }
 
 Value TensorLowering::value(NodeId id, const Sharding& wanted) {
-  const Mesh& mesh = context_.plan.mesh;
+  const TensorType& type = graph()[id].type;
   Tensor& tensor = tensors_[id];
   if (!tensor.value)
-    tensor.value = reshape(tensor.columns->materialize(), local_shape(graph()[id].type, tensor.sharding, mesh));
+    tensor.value = reshape(tensor.columns->materialize(), local_shape(type, tensor.sharding, context_.plan.mesh));
   if (wanted == tensor.sharding) return *tensor.value;
   const auto [found, is_new] = tensor.resharded.emplace(wanted, *tensor.value);
   if (!is_new) return found->second;
-  Value& x = found->second;
-  for (const ReshardStep& step : plan_reshard(tensor.sharding, wanted)) {
-    if (step.kind == ReshardStep::Kind::AllReduce) {
-      x = all_reduce(x, Reduction::Sum, step.axes);
-    } else if (step.kind == ReshardStep::Kind::AllGather) {
-      x = all_gather(x, step.dim, step.axes);
-    } else {
-      const int64_t size = x.size(step.dim) / mesh.size(step.axes);
-      x = dynamic_slice(x, step.dim, device_.part(step.axes) * size, size);
-    }
-  }
-  return x;
+  const std::string cause = builder_.cause();
+  builder_.set_cause(tensor_name(context_.step, id));
+  for (const ReshardStep& step : resharder_.path(type, tensor.sharding, wanted).steps)
+    found->second = move(found->second, step);
+  builder_.set_cause(cause);
+  return found->second;
 }
 
 Columns TensorLowering::columns(NodeId id) {
@@ -96,7 +117,9 @@ Value TensorLowering::side_by_side(const std::vector<NodeId>& ids) {
   for (const NodeId id : ids) {
     std::vector<NodeId>& own = terms.emplace_back();
     NodeId rest = id;
-    for (; graph()[rest].op == Op::Add; rest = graph()[rest].inputs[0]) own.push_back(graph()[rest].inputs[1]);
+    for (; graph()[rest].op == Op::Add && !strategies_[rest].held && shard(rest).made == by_sample(rest);
+         rest = graph()[rest].inputs[0])
+      own.push_back(graph()[rest].inputs[1]);
     own.push_back(rest);
     most_terms = std::max(most_terms, own.size());
     widest = std::max(widest, graph()[id].type.sample_elements());
@@ -119,7 +142,7 @@ std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding&
   const Node& node = graph()[id];
   if (node.op != Op::Reshape && node.op != Op::Concat && node.op != Op::Slice) return std::nullopt;
   const TensorType& first = graph()[node.inputs[0]].type;
-  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.result != by_sample(id))
+  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.made != by_sample(id))
     return std::nullopt;
   if (node.op == Op::Reshape) return tensors_[node.inputs[0]].columns;
   if (node.op == Op::Slice) {
@@ -146,12 +169,12 @@ Value TensorLowering::hide_filler_samples(Value value, const TensorType& type, c
 
 void TensorLowering::lower(NodeId id) {
   const Node& node = graph()[id];
-  builder_.set_cause(node.scope);
+  builder_.set_cause(tensor_name(context_.step, id));
   if (node.op == Op::SampleCount) {
     bind(id, convert(samples_, DType::Float32));
     return;
   }
-  const NodeSharding shardings = shard_node(graph(), node, context_.plan.dense[id]);
+  const NodeSharding shardings = shard(id);
   if (std::optional<Columns> columns = as_columns(id, shardings)) {
     bind(id, std::move(*columns));
     return;
@@ -165,12 +188,12 @@ void TensorLowering::lower(NodeId id) {
     operands.push_back(hide_filler_samples(value(input, shardings.operands[i]), graph()[input].type,
                                            shardings.operands[i], axes, reduction));
   }
-  const Sizes shape = local_shape(node.type, shardings.result, context_.plan.mesh);
+  const Sizes shape = local_shape(node.type, shardings.made, context_.plan.mesh);
   const Value result = all_reduce(lower_primitive(builder_, node, operands, shape, context_.model.bfloat16_matmuls),
                                   Reduction::Max, shardings.maximum_axes);
-  tensors_[id] = {.sharding = shardings.result,
-                  .value = hide_filler_samples(result, node.type, shardings.result, summed_axes_[id], Reduction::Sum),
-                  .zeroed_axes = summed_axes_[id]};
+  keep(id, {.sharding = shardings.made,
+            .value = hide_filler_samples(result, node.type, shardings.made, summed_axes_[id], Reduction::Sum),
+            .zeroed_axes = summed_axes_[id]});
 }
 
 }  // namespace shardwright

@@ -7,14 +7,15 @@
 
 #include "parallel/lowering/columns.h"
 #include "parallel/lowering/context.h"
+#include "parallel/reshard.h"
 
 namespace shardwright {
 
 class TensorLowering {
  public:
   /// `samples` is the number of real ones in the global batch. `nodes` are all that will be lowered.
-  TensorLowering(const LoweringContext& context, const DeviceData& device, Value samples,
-                 const std::vector<NodeId>& nodes);
+  TensorLowering(const LoweringContext& context, const DeviceData& device, const NodeMap<Strategy>& strategies,
+                 Value samples, const std::vector<NodeId>& nodes);
 
   /// Gives a node its value, in the sharding that its strategy makes.
   void bind(NodeId id, Value value);
@@ -25,7 +26,6 @@ class TensorLowering {
   /// Its inputs must have their values.
   void lower(NodeId id);
 
-  Sharding sharding(NodeId id) const { return tensors_[id].sharding; }
   /// A reshard is emitted once, and shared by all who need it.
   Value value(NodeId id, const Sharding& wanted);
   /// With its samples split over all devices, as [samples, elements of a sample].
@@ -44,6 +44,10 @@ class TensorLowering {
 
   const Graph& graph() const { return context_.step.graph; }
   Sharding by_sample(NodeId id) const { return Sharding::by_device(graph()[id].type.rank(), context_.plan.mesh); }
+  NodeSharding shard(NodeId id) const { return shard_node(graph(), graph()[id], strategies_[id], context_.plan.mesh); }
+  /// Keeps a tensor as it was made, or where its strategy holds it.
+  void keep(NodeId id, Tensor made);
+  Value move(Value x, const ReshardStep& step) const;
   std::optional<Columns> as_columns(NodeId id, const NodeSharding& shardings);
   /// Samples that only fill up a batch may hold anything, even NaN. A reduction over the batch must not see them.
   Value hide_filler_samples(Value value, const TensorType& type, const Sharding& sharding, const Sizes& axes,
@@ -51,6 +55,8 @@ class TensorLowering {
 
   const LoweringContext& context_;
   const DeviceData& device_;
+  const NodeMap<Strategy>& strategies_;
+  Resharder resharder_;
   Builder& builder_;
   Value samples_;
   NodeMap<Tensor> tensors_;

@@ -35,32 +35,32 @@ Values sweep(const Optimizer& optimizer, UpdatePart part, const Values& state, V
                        scalars(*steps_done.builder, hyperparameters(optimizer)));
 }
 
+int64_t TableSettings::of(int64_t table) const {
+  return std::lower_bound(all_.begin(), all_.end(), hyperparameters(model_.tables[table].optimizer)) - all_.begin();
+}
+
+Values TableSettings::values(Builder& builder, std::optional<Value> numbers) const {
+  Values values = scalars(builder, all_[0]);
+  for (size_t i = 0; numbers && i < values.size(); ++i) {
+    std::vector<double> choices;
+    choices.reserve(all_.size());
+    for (const std::vector<double>& settings : all_) choices.push_back(settings[i]);
+    values[i] = as_column(gather(builder.floats(choices), *numbers));
+  }
+  return values;
+}
+
 GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, Value steps_done)
     : context_(context),
       group_(context.layout.groups[group]),
       steps_done_(steps_done),
-      stores_{device.store(group, false)} {
-  for (const Slot& slot : slots_of(context.layout.arenas[group_.arena].optimizer))
-    stores_.push_back(device.store(group, slot.per_row));
-  for (const int64_t table : group_.tables) settings_.push_back(hyperparameters(context.model.tables[table].optimizer));
-  std::sort(settings_.begin(), settings_.end());
-  settings_.erase(std::unique(settings_.begin(), settings_.end()), settings_.end());
-}
-
-int64_t GroupUpdate::settings_of(int64_t table) const {
-  return std::lower_bound(settings_.begin(), settings_.end(), hyperparameters(context_.model.tables[table].optimizer)) -
-         settings_.begin();
+      stores_{device.store(group, false)},
+      settings_(context.model, group_) {
+  for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
 }
 
 Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Value> settings) const {
-  Builder& builder = *gradients.builder;
-  Values values = scalars(builder, settings_[0]);
-  for (size_t i = 0; settings && i < values.size(); ++i) {
-    std::vector<double> choices;
-    choices.reserve(settings_.size());
-    for (const std::vector<double>& numbers : settings_) choices.push_back(numbers[i]);
-    values[i] = as_column(gather(builder.floats(choices), *settings));
-  }
+  const Values values = settings_.values(*gradients.builder, settings);
   const Value own = slice(gradients, 1, 0, group_.width);
   const Value whole = group_.row_cells == 1 ? own
                                             : join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)),
@@ -78,7 +78,11 @@ Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients
   gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),
                              Reduction::Sum);
   if (settings) settings = compact(gather(*settings, sorted.order), sorted.rank, count);
+  return update_distinct(state, rows, gradients, settings);
+}
 
+Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradients,
+                                    std::optional<Value> settings) const {
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));
   const Values after = apply(before, gradients, settings);
@@ -93,13 +97,13 @@ Values GroupUpdate::update_all(const Values& state, Value gradient, Value touche
   Builder& builder = *gradient.builder;
   const int64_t rows = gradient.size(0);
   std::optional<Value> settings;
-  if (settings_differ()) {
+  if (settings_.differ()) {
     // Each table's first row holds the change from the table before, so a running sum gives every row its own.
     Sizes first_rows, changes;
     int64_t previous = 0;
     for (const int64_t table : group_.tables) {
       first_rows.push_back(context_.layout.tables[table].first_rows[0]);
-      changes.push_back(settings_of(table) - previous);
+      changes.push_back(settings_.of(table) - previous);
       previous += changes.back();
     }
     const Values operands = {builder.full({DType::Int32, {rows}}, 0), builder.integers(first_rows),

@@ -3,7 +3,7 @@
 import pytest
 from command import succeed
 from files import write_arrays, write_json
-from models import CLICKS, click_data, click_weights
+from models import CLICKS, SHOP, click_data, click_weights
 
 
 @pytest.fixture(autouse=True)
@@ -18,3 +18,10 @@ def clicks(in_empty_folder):
     write_arrays("data.safetensors", click_data())
     write_arrays("weights.safetensors", click_weights())
     succeed("compile model.json --cluster cpu:3 -o out")
+
+
+@pytest.fixture
+def shop(in_empty_folder):
+    """The model SHOP as model.json, and its searched plan for 4 devices in out/."""
+    write_json("model.json", SHOP)
+    succeed("compile model.json --cluster cpu:4 -o out")

@@ -69,6 +69,41 @@ CLICKS = {
 }
 
 
+# Four tables, large and small, and two stacks of dense layers: enough for a search to have choices.
+SHOP = {
+    "format": 1,
+    "name": "shop",
+    "batch": 64,
+    "inputs": {
+        "user": tensor("int32", 1),
+        "age": tensor("int32", 1),
+        "places": tensor("int32", 2),
+        "history": tensor("int32", 6),
+        "dense": tensor("float32", 5),
+        "label": tensor("float32", 1),
+    },
+    "tables": {
+        "user_id": {"rows": 4000, "dim": 16},
+        "user_age": {"rows": 3, "dim": 8},
+        "city": {"rows": 50, "dim": 8},
+        "item": {"rows": 9000, "dim": 16},
+    },
+    "nodes": [
+        node("who", "embedding_bag", "user", table="user_id", combiner="sum"),
+        node("how_old", "embedding_bag", "age", table="user_age", combiner="sum"),
+        node("where", "embedding_bag", "places", table="city", combiner="max"),
+        node("what", "embedding_bag", "history", table="item", combiner="mean"),
+        node("bottom", "linear", "dense", units=8),
+        node("features", "concat", "who", "how_old", "where", "what", "bottom", axis=1),
+        node("top", "mlp", "features", widths=[32, 16, 1]),
+        node("loss", "bce_with_logits", "top", "label"),
+    ],
+    "outputs": ["top"],
+    "loss": "loss",
+    "optimizer": {"type": "adagrad", "learning_rate": 0.1},
+}
+
+
 def click_data(samples=10):
     random = np.random.default_rng(1)
     return {

@@ -29,6 +29,8 @@ def test_the_written_model_compiles_to_the_same_folder():
 
 
 def test_a_folder_holds_the_plan_the_programs_and_a_file_for_each_device():
+    write_json("model.json", edited(CLICKS, {"tables.items.sharding": {"row_parts": 3, "exchange": "fetch"}}))
+    succeed("compile model.json --cluster cpu:3 -o out")
     programs = {"init.mlir", "train.mlir", "predict.mlir"}
     devices = {"devices", "devices/0.json", "devices/1.json", "devices/2.json"}
     assert set(snapshot("out")) == {"model.json", "plan.json", "manifest.json"} | programs | devices

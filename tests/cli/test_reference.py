@@ -5,6 +5,7 @@ their gradients stay apart.
 """
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -12,13 +13,35 @@ from command import predict, succeed, train
 from files import ROOT, assert_all_close, assert_close, read_json, write_arrays, write_json
 from models import PINS, inputs_for, node, sum_of
 
+
+@dataclass(frozen=True)
+class Plan:
+    devices: int
+    pin: str
+    exchange: str | None
+
+    def sharding(self, rows, dim, combiner=None, max_norm=None):
+        """The pin of one table. It fetches where pooling would not be exact."""
+        if self.pin == "replicated":
+            return self.pin
+        row_parts = min(rows, self.devices) if self.pin == "row" else 1
+        column_parts = min(dim, self.devices) if self.pin == "column" else 1
+        inexact = (combiner == "max" and row_parts > 1) or (max_norm and column_parts > 1)
+        return {"row_parts": row_parts, "column_parts": column_parts, "exchange": "fetch" if inexact else self.exchange}
+
+
 QUICK = [(8, "row"), (3, "column"), (8, "table"), (3, "replicated")]
 every_plan = pytest.mark.parametrize(
-    ("devices", "pin"),
+    "plan",
     [
-        pytest.param(devices, pin, marks=[] if (devices, pin) in QUICK else pytest.mark.full)
+        pytest.param(
+            Plan(devices, pin, exchange),
+            marks=[] if (devices, pin) in QUICK else pytest.mark.full,
+            id="-".join(filter(None, [str(devices), pin, exchange])),
+        )
         for devices in (1, 3, 8)
         for pin in PINS
+        for exchange in ([None] if pin == "replicated" else ["fetch", "pool"])
     ],
 )
 START = "out --init start.safetensors --data data.safetensors"
@@ -36,7 +59,7 @@ LOOKUPS = {
 }
 
 
-def compile_lookups(lookups, devices, pin):
+def compile_lookups(lookups, plan):
     """Compiles lookups whose loss is sum(output * output_grad), and writes their tables and their batches."""
     data, start, tables, nodes = {}, {}, {}, []
     for case in lookups:
@@ -53,7 +76,8 @@ def compile_lookups(lookups, devices, pin):
         data |= arrays
         start[name] = np.float32(case["inputs"]["table"])
         rows, dim = start[name].shape
-        tables[name] = {"rows": rows, "dim": dim, "sharding": pin, "optimizer": optimizer}
+        sharding = plan.sharding(rows, dim, attributes.get("combiner"), attributes.get("max_norm"))
+        tables[name] = {"rows": rows, "dim": dim, "sharding": sharding, "optimizer": optimizer}
         nodes += [
             node(name, attributes.pop("op"), *operands, table=name, **attributes),
             node(f"{name}.product", "mul", name, output_grad),
@@ -64,22 +88,22 @@ def compile_lookups(lookups, devices, pin):
     write_json("model.json", model | {"outputs": list(tables), "loss": "loss"})
     write_arrays("data.safetensors", data)
     write_arrays("start.safetensors", start)
-    succeed(f"compile model.json --cluster cpu:{devices} -o out")
+    succeed(f"compile model.json --cluster cpu:{plan.devices} -o out")
     return start
 
 
 @every_plan
 @pytest.mark.parametrize("file", LOOKUPS)
-def test_lookups_and_their_gradients(file, devices, pin):
-    start = compile_lookups(LOOKUPS[file], devices, pin)
+def test_lookups_and_their_gradients(file, plan):
+    start = compile_lookups(LOOKUPS[file], plan)
     assert_all_close(predict(START), {case["name"]: case["expected"]["output"] for case in LOOKUPS[file]})
     _, saved = train(START)
     gradients = {name: table - saved[name] for name, table in start.items()}
     assert_all_close(gradients, {case["name"]: case["expected"]["table_grad"] for case in LOOKUPS[file]})
 
 
-def check_training(lookups, devices, pin):
-    compile_lookups(lookups, devices, pin)
+def check_training(lookups, plan):
+    compile_lookups(lookups, plan)
     report, saved = train(START)
     losses = np.array([case["expected"]["losses"] for case in lookups])
     allowance = 1e-5 * np.maximum(1, np.abs(losses)).sum(axis=0)
@@ -89,13 +113,14 @@ def check_training(lookups, devices, pin):
 
 
 @every_plan
-def test_multi_field_training(devices, pin):
-    check_training(MULTI_FIELD_TRAINING, devices, pin)
+def test_multi_field_training(plan):
+    check_training(MULTI_FIELD_TRAINING, plan)
 
 
 @pytest.mark.parametrize("case", MULTI_FIELD_TRAINING, ids=lambda case: case["name"])
-def test_multi_field_losses_one_by_one(case):
-    check_training([case], 3, "row")
+@pytest.mark.parametrize("exchange", ["fetch", pytest.param("pool", marks=pytest.mark.full)])
+def test_multi_field_losses_one_by_one(case, exchange):
+    check_training([case], Plan(3, "row", exchange))
 
 
 def as_lookup(case):
@@ -116,10 +141,10 @@ def as_lookup(case):
 
 
 @every_plan
-def test_optimizers(devices, pin):
+def test_optimizers(plan):
     optimizers = [as_lookup(case) for case in cases("optimizers") if case["parameters"]["type"] != "ftrl"]
     assert len(optimizers) == 11
-    compile_lookups(optimizers, devices, pin)
+    compile_lookups(optimizers, plan)
     for step in range(3):
         expected = {}
         for case in optimizers:
@@ -149,7 +174,7 @@ def renamed(torchrec_weights):
     }
 
 
-def dlrm_model(parameters, data, pin):
+def dlrm_model(parameters, data, plan):
     features = ["bottom", "pooled_{i}"]
     if "dcn_num_layers" in parameters:
         layers, rank = parameters["dcn_num_layers"], parameters["dcn_low_rank_dim"]
@@ -167,7 +192,11 @@ def dlrm_model(parameters, data, pin):
         "batch": len(data["label"]),
         "inputs": inputs_for(data),
         "tables": {
-            table["name"]: {"rows": table["rows"], "dim": table["dim"], "sharding": pin}
+            table["name"]: {
+                "rows": table["rows"],
+                "dim": table["dim"],
+                "sharding": plan.sharding(table["rows"], table["dim"]),
+            }
             for table in parameters["tables"]
         },
         "nodes": [
@@ -185,14 +214,14 @@ def dlrm_model(parameters, data, pin):
 
 @every_plan
 @pytest.mark.parametrize("case", cases("dlrm"), ids=lambda case: case["name"])
-def test_dlrm(case, devices, pin):
+def test_dlrm(case, plan):
     given, steps = case["inputs"], case["expected"]["steps"]
     data = {name: np.int32(ids) for name, ids in given["ids"].items()}
     data |= {"dense": np.float32(given["dense"]), "label": np.int32(given["labels"])}
-    write_json("model.json", dlrm_model(case["parameters"], data, pin))
+    write_json("model.json", dlrm_model(case["parameters"], data, plan))
     write_arrays("data.safetensors", data)
     write_arrays("start.safetensors", renamed(given["model_weights"]))
-    succeed(f"compile model.json --cluster cpu:{devices} -o out")
+    succeed(f"compile model.json --cluster cpu:{plan.devices} -o out")
 
     assert_close(predict(f"{START} --init-layout torch")["logit"][:, 0], steps[0]["logits"])
     first, _ = train(f"{START} --init-layout torch")

@@ -103,10 +103,20 @@ def test_is_a_schema_with_descriptions():
         assert [key for key, schema in keys.items() if not {"description", "$ref"} & set(schema)] == [], name
 
 
+# The examples that v6e:2x4 cannot hold.
+LARGER_SLICES = {
+    "hugectr_180_tables": "v6e:8x8",
+    "hugectr_510_tables": "v6e:8x8",
+    "nvidia_medium": "v5p:2x2x2",
+    "nvidia_jumbo": "v5p:4x4x8",
+    "nvidia_colossal": "v5p:8x8x16",
+}
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.json")), ids=lambda path: path.stem)
 def test_examples_validate_as_written_and_as_compiled(path):
     VALIDATOR.validate(read_json(path))
-    succeed(f"compile '{path}' --cluster v6e:2x4 -o out")
+    succeed(f"compile '{path}' --cluster {LARGER_SLICES.get(path.stem, 'v6e:2x4')} -o out")
     VALIDATOR.validate(read_json("out/model.json"))
 
 

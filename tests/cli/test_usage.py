@@ -9,6 +9,7 @@ from files import write_json
 
 pytestmark = pytest.mark.usefixtures("clicks")
 COMMANDS = ["compile", "verify", "check", "train", "predict"]
+REPORTS = ["explain", "diff", "fit"]
 GIVEN = "--init weights.safetensors --data data.safetensors"
 PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
 
@@ -16,7 +17,7 @@ PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
 def test_help_lists_the_commands():
     result = run("--help")
     assert result.status == 0
-    assert set(COMMANDS) <= set(result.stdout.split())
+    assert {*COMMANDS, *REPORTS} <= set(result.stdout.split())
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -26,13 +27,20 @@ def test_each_command_has_help(command):
     assert {"--json", "--cluster", "--batch", "--memory", "--mode", "--threads"} <= set(result.stdout.split())
 
 
+@pytest.mark.parametrize("command", REPORTS)
+def test_each_report_has_help(command):
+    result = run(f"{command} --help")
+    assert result.status == 0
+    assert {"--json", "--hints", "--batch", "--memory", "--mode", "--threads"} <= set(result.stdout.split())
+
+
 def test_version():
     assert re.fullmatch(r"shardwright \d+\.\d+\.\d+\n", run("--version").stdout)
 
 
 # The command line, the place, and parts of the message.
 WRONG_USAGE = [
-    ("", "", "compile, verify, check, train or predict"),
+    ("", "", "compile, verify, check, train, predict, explain, diff or fit"),
     ("compiel model.json", "", "compiel", "--help"),
     ("compile", "", "MODEL", "shardwright compile --help"),
     ("compile model.json --clustre cpu:2", "", "--clustre", "shardwright compile --help"),

@@ -37,7 +37,7 @@ def test_a_tpu_plan_is_verified_on_cpu_devices():
     ("program", "old", "new", "source", "where"),
     [
         ("train", "subtract", "add", "items", '"items" after step 1'),
-        ("train", "subtract", "add", "logit.bias", '"logit.bias" after step 1'),
+        ("train", "subtract", "add", "the update of logit.bias", '"logit.bias" after step 1'),
         ("train", "log_plus_one", "tanh", "loss", "step 1"),
         ("predict", "add", "subtract", "logit", 'the output "logit"'),
         ("init", "multiply", "add", "logit.weight", 'the initial "logit.weight"'),

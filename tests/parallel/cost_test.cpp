@@ -1,24 +1,50 @@
 #include "parallel/cost.h"
 
 #include <cmath>
+#include <map>
 
-#include "driver/compile.h"
-#include "graph/load.h"
-#include "parallel/builder.h"
 #include "parallel/fusion.h"
+#include "tests/compiling.h"
 #include "tests/helpers.h"
+#include "tests/runtime/random_plan.h"
 
 namespace shardwright {
 namespace {
 
-double all_gather_seconds(const std::string& cluster_name, int64_t gathered_bytes) {
+double seconds_of(Opcode opcode, const std::string& cluster_name, double operand_bytes) {
   const Cluster cluster = parse_cluster(cluster_name, "");
-  Builder builder("gather", {{{"data", cluster.devices()}}});
-  const Value part = builder.argument({Role::Input, "x", {DType::Float32, {gathered_bytes / 4 / cluster.devices()}}});
-  builder.result({Role::Output, "y"}, all_gather(part, 0, {0}));
-  double seconds = 0;
-  for (const Work& work : list_work(std::move(builder).finish(), cluster)) seconds += price(work, cluster);
-  return seconds;
+  Usage usage;
+  Collective(opcode, {0}, {{{"data", cluster.devices()}}}, cluster).charge(1, operand_bytes, usage);
+  return Prices(cluster).seconds(usage);
+}
+
+double all_gather_seconds(const std::string& cluster, double gathered_bytes) {
+  return seconds_of(Opcode::AllGather, cluster,
+                    gathered_bytes / static_cast<double>(parse_cluster(cluster, "").devices()));
+}
+
+TEST(Cost, WraparoundHalvesAnAllToAllAndHostsSlowItDown) {
+  const auto all_to_all = [](const std::string& cluster) { return seconds_of(Opcode::AllToAll, cluster, 1e9); };
+  EXPECT_NEAR(all_to_all("v5e:8x16") / all_to_all("v5e:16x16"), 2, 0.01);
+  EXPECT_GT(all_to_all("h100:16"), 3 * all_to_all("h100:8"));
+}
+
+TEST(Cost, PredictedTrafficIsThatOfTheEmittedCollectives) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    const Compilation compilation = random_compilation(seed);
+    std::map<std::string, Usage> predicted, emitted;
+    for (const Work& work : compilation.partitioned.cost.work) predicted[work.cause][work.resource] += work.amount;
+    for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
+      EXPECT_TRUE(predicted.contains(use.cause)) << seed << ": " << use.cause;
+      Collective(use.opcode, use.mesh_axes, compilation.plan().mesh, compilation.plan().cluster)
+          .charge(use.times, use.times * use.bytes, emitted[use.cause]);
+    }
+    for (const auto& [cause, usage] : predicted) {
+      for (const Resource resource : {Resource::Collectives, Resource::LinkBytes})
+        EXPECT_NEAR(usage[resource], emitted[cause][resource], 1e-6)
+            << seed << ": " << cause << ", " << to_string(resource);
+    }
+  }
 }
 
 TEST(Cost, AllGathersAreNearTheirPublishedTimes) {
@@ -30,7 +56,7 @@ TEST(Cost, AllGathersAreNearTheirPublishedTimes) {
 TEST(Cost, AStepDoesNotCostMoreForLargerTables) {
   const auto seconds = [](const std::string& rows, const std::string& pin) {
     const std::string model = bags_model(1024, 2, R"("dim": 16, "rows": )" + rows + R"(, "sharding": ")" + pin + "\"");
-    return compile_model(load_model(model, "m"), parse_cluster("v5p:8", "")).partitioned.step().seconds;
+    return searched(model, parse_cluster("v5p:8", "")).partitioned.cost.seconds();
   };
   for (const char* pin : {"row", "column", "table", "replicated"})
     EXPECT_NEAR(seconds("100000000", pin) / seconds("1000000", pin), 1, 0.02) << pin;

@@ -1,10 +1,9 @@
 #include "parallel/layout.h"
 
-#include "driver/compile.h"
-#include "graph/load.h"
 #include "runtime/state_map.h"
+#include "tests/compiling.h"
 #include "tests/helpers.h"
-#include "tests/runtime/random_model.h"
+#include "tests/runtime/random_plan.h"
 
 namespace shardwright {
 namespace {
@@ -27,9 +26,8 @@ TEST(Packing, NarrowRowsShareLinesAndWideOnesTakeSeveral) {
 
 TEST(Layout, EveryElementHasOneOriginalAndNoPlaceHoldsTwo) {
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
-    const RandomCase drawn = random_case(seed);
-    SCOPED_TRACE(drawn.model);
-    const Compilation compilation = compile_model(load_model(drawn.model, "m"), drawn.cluster);
+    SCOPED_TRACE(seed);
+    const Compilation compilation = random_compilation(seed);
     std::map<std::string, std::vector<int>> originals;
     for (const Parameter* parameter : compilation.model.parameters()) {
       for (const StateTensor& tensor : state_tensors(*parameter)) originals[tensor.name].resize(product(tensor.shape));
@@ -53,10 +51,10 @@ TEST(Layout, EveryElementHasOneOriginalAndNoPlaceHoldsTwo) {
 }
 
 TEST(Layout, AllWidthsShareAnArena) {
-  Model model = load_model(bags_model(8, 2, R"("rows": 1024, "dim": 128)", 1, "sgd"), "m");
+  const std::string model = bags_model(8, 2, R"("rows": 1024, "dim": 128)", 1, "sgd");
   // Device 0 has a table of width 128. Device 1 has the other, as two cells of width 64.
-  const Compilation compilation = compile_placed(std::move(model), parse_cluster("v5e:1x2", ""),
-                                                 {Placement::grid(1, 1, {0}, 2), Placement::grid(1, 2, {1, 1}, 2)});
+  const Compilation compilation =
+      placed(model, parse_cluster("v5e:1x2", ""), {Placement::grid(1, 1, {0}, 2), Placement::grid(1, 2, {1, 1}, 2)});
   EXPECT_EQ(compilation.layout().groups.size(), 2);
   ASSERT_EQ(compilation.layout().buffers.size(), 1);
   EXPECT_EQ(compilation.layout().buffers[0].shape, (Sizes{1024, 128}));

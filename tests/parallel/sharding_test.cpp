@@ -1,6 +1,7 @@
 #include "parallel/sharding.h"
 
 #include "graph/expr.h"
+#include "parallel/reshard.h"
 #include "tests/helpers.h"
 
 namespace shardwright {
@@ -17,7 +18,7 @@ TEST(Sharding, SplittingAMatmulsInnerFactorLeavesASumPending) {
   Graph graph;
   const Expr x = argument(graph, {DType::Float32, {{7, 1}, {.size = 6}}});
   const NodeId product = matmul(x, argument(graph, {DType::Float32, fixed_dims({6, 5})})).id;
-  const NodeSharding shardings = shard_node(graph, graph[product], {{0, 1}});
+  const NodeSharding shardings = shard_node(graph, graph[product], {{0, 1}}, two_by_three());
   EXPECT_EQ(shardings.operands[0], (Sharding{{{0}, {1}}}));
   EXPECT_EQ(shardings.operands[1], (Sharding{{{1}, {}}}));
   EXPECT_EQ(shardings.result, (Sharding{{{0}, {}}, {1}}));
@@ -25,13 +26,23 @@ TEST(Sharding, SplittingAMatmulsInnerFactorLeavesASumPending) {
   EXPECT_EQ(local_shape(x.type(), shardings.operands[0], two_by_three()), (Sizes{6, 2}));
 }
 
-TEST(Sharding, AReshardFinishesSumsThenGathersThenSlices) {
-  const std::vector<ReshardStep> steps = plan_reshard({{{0}, {}}, {1}}, {{{}, {0}}});
-  ASSERT_EQ(steps.size(), 3);
-  EXPECT_TRUE(steps[0].kind == ReshardStep::Kind::AllReduce && steps[0].axes == Sizes{1});
-  EXPECT_TRUE(steps[1].kind == ReshardStep::Kind::AllGather && steps[1].dim == 0);
-  EXPECT_TRUE(steps[2].kind == ReshardStep::Kind::Slice && steps[2].dim == 1);
-  EXPECT_TRUE(plan_reshard({{{0}, {}}}, {{{0}, {}}}).empty());
+TEST(Sharding, AReshardTakesTheCheapestCollective) {
+  const Mesh mesh = two_by_three();
+  const Cluster cluster = parse_cluster("h100:6", "");
+  Resharder resharder(mesh, cluster);
+  const auto kinds = [&](const Sharding& from, const Sharding& to) {
+    std::vector<ReshardStep::Kind> found;
+    for (const ReshardStep& step : resharder.path({DType::Float32, fixed_dims({6000, 6000})}, from, to).steps)
+      found.push_back(step.kind);
+    return found;
+  };
+  using enum ReshardStep::Kind;
+  EXPECT_THAT(kinds({{{0}, {}}}, {{{0}, {}}}), ElementsAre());
+  EXPECT_THAT(kinds({{{0}, {}}}, {{{}, {0}}}), ElementsAre(AllToAll));
+  EXPECT_THAT(kinds({{{0}, {}}}, {{{}, {}}}), ElementsAre(AllGather));
+  EXPECT_THAT(kinds({{{}, {}}}, {{{}, {1}}}), ElementsAre(Slice));
+  EXPECT_THAT(kinds({{{0}, {}}, {1}}, {{{0}, {}}}), ElementsAre(AllReduce));
+  EXPECT_THAT(kinds({{{0}, {}}, {1}}, {{{0}, {1}}}), ElementsAre(ReduceScatter));
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "driver/compile.h"
-#include "graph/load.h"
+#include "runtime/random_data.h"
+#include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/harness.h"
 
@@ -22,8 +22,8 @@ Batch with_ids(const Harness& harness, const std::function<int64_t(int64_t)>& id
 TEST(Exchange, RoundsGoOnUntilEveryIdIsServed) {
   Cluster cluster = parse_cluster("cpu:8", "");
   cluster.chip.round_bytes = 2048;
-  Harness harness(bags_model(64, 1, R"("rows": 4096, "dim": 5, "sharding": "row")", 8), cluster);
-  ASSERT_EQ(harness.compilation().partitioned.traffic[0].chunk, 4);
+  Harness harness(placed(bags_model(64, 1, R"("rows": 4096, "dim": 5)", 8), cluster, {{.row_parts = 8}}));
+  ASSERT_EQ(harness.compilation().partitioned.cost.traffic[0].rounds.chunk, 4);
 
   // Each device has 64 distinct ids. Spread over the owners, that is 8 for each.
   EXPECT_THAT(harness.step(with_ids(harness, [](int64_t k) { return k % 64; })).counters.update_rounds, ElementsAre(2));
@@ -39,12 +39,42 @@ TEST(Exchange, RoundsGoOnUntilEveryIdIsServed) {
   EXPECT_THAT(harness.step(with_ids(harness, [](int64_t) { return -1; })).counters.lookup_rounds, ElementsAre(0));
 }
 
-TEST(Exchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
-  std::string model = bags_model(6, 12, R"("rows": 9, "dim": 3, "sharding": "row")", 2);
+TEST(Exchange, PoolCarriesARowThatFillsManyChunks) {
+  Cluster cluster = parse_cluster("cpu:4", "");
+  cluster.chip.round_bytes = 512;
+  Harness harness(
+      placed(bags_model(32, 1, R"("rows": 4096, "dim": 5)", 8), cluster, {{.row_parts = 4, .pools = true}}));
+  const int64_t chunk = harness.compilation().partitioned.cost.traffic[0].rounds.chunk;
+  ASSERT_LE(chunk, 32);
+  EXPECT_THAT(harness.step(with_ids(harness, [](int64_t) { return 7; })).counters.update_rounds,
+              ElementsAre(ceil_div(256, chunk)));
+}
+
+class EitherExchange : public testing::TestWithParam<bool> {};
+
+TEST_P(EitherExchange, ARunTakesThePredictedRounds) {
+  for (const char* stats : {"{}", R"({"zipf": 1.05})", R"({"mean_length": 3})"}) {
+    std::string model = bags_model(2048, 2, R"("rows": 30000, "dim": 4)", 8);
+    model.insert(model.find(R"("dtype")"), fmt::format(R"("stats": {}, )", stats));
+    Cluster cluster = parse_cluster("cpu:4", "");
+    cluster.chip.round_bytes = 16384;
+    const Placement rows{.row_parts = 4, .pools = GetParam()};
+    Harness harness(placed(model, cluster, {rows, place_on(rows, {1, 2, 3, 0}, 4)}));
+    const auto predicted = static_cast<double>(harness.compilation().partitioned.cost.traffic[0].rounds.count);
+    ASSERT_GE(predicted, 5) << stats;
+    Batch batch = harness.batch();
+    fill_randomly(harness.compilation().model, 1, 2048, RandomIds::AsDeclared, batch);
+    EXPECT_NEAR(harness.step(batch).counters.update_rounds.at(0), predicted, 1 + 0.1 * predicted) << stats;
+  }
+}
+
+TEST_P(EitherExchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
+  std::string model = bags_model(6, 12, R"("rows": 9, "dim": 3)", 2);
   const std::string all_in_order = R"("inputs": ["e{i}"])";
   model.replace(model.find(all_in_order), all_in_order.size(),
                 R"("inputs": ["e7", "e2", "e11", "e0", "e9", "e4", "e1", "e{i}", "e6", "e3"])");
-  Harness harness(model, parse_cluster("cpu:3", ""));
+  Harness harness(
+      placed(model, parse_cluster("cpu:3", ""), std::vector(12, Placement{.row_parts = 3, .pools = GetParam()})));
   Batch batch = harness.batch();
   batch.samples = 6;
   for (const int64_t input : batch.inputs()) {
@@ -54,19 +84,21 @@ TEST(Exchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
   harness.predict(batch);
 }
 
-using PinAndOptimizer = std::tuple<std::string, std::string>;
-class InPlace : public testing::TestWithParam<PinAndOptimizer> {};
+INSTANTIATE_TEST_SUITE_P(FetchAndPool, EitherExchange, testing::Bool());
+
+using PlacementAndOptimizer = std::tuple<Placement, std::string>;
+class InPlace : public testing::TestWithParam<PlacementAndOptimizer> {};
 
 TEST_P(InPlace, NoProgramCopiesATable) {
-  const auto& [pin, optimizer] = GetParam();
-  std::string model = bags_model(64, 2, R"("rows": 4000000, "dim": 8, "sharding": ")" + pin + "\"", 2,
-                                 optimizer == "sweeping" ? "adam" : optimizer);
+  const auto& [placement, optimizer] = GetParam();
+  std::string model =
+      bags_model(64, 2, R"("rows": 4000000, "dim": 8)", 2, optimizer == "sweeping" ? "adam" : optimizer);
   if (optimizer == "sweeping") model.insert(model.size() - 2, R"(, "lazy": false)");
   // With a plain sum as the loss, nothing but the lowering orders the update after the lookup.
   const std::string of_square = R"("inputs": ["square"])";
   model.replace(model.find(of_square), of_square.size(), R"("inputs": ["all"])");
   const Cluster cluster = parse_cluster("cpu:2", "");
-  const Compilation compilation = compile_model(load_model(model, "m"), cluster);
+  const Compilation compilation = placed(model, cluster, {placement, placement});
   const Client client(find_backend("cpu", cluster), 2);
   for (const auto& [name, text] : compilation.stablehlo) {
     const MemoryUse& predicted = compilation.partitioned.program(name).memory;
@@ -77,8 +109,11 @@ TEST_P(InPlace, NoProgramCopiesATable) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(PinsAndOptimizers, InPlace,
-                         testing::Combine(testing::Values("row", "column", "table", "replicated"),
+INSTANTIATE_TEST_SUITE_P(PlacementsAndOptimizers, InPlace,
+                         testing::Combine(testing::Values(Placement{.row_parts = 2}, Placement{.column_parts = 2},
+                                                          Placement{}, Placement{.replicated = true},
+                                                          Placement{.row_parts = 2, .pools = true},
+                                                          Placement{.column_parts = 2, .pools = true}),
                                           testing::Values("sgd", "adagrad", "rowwise_adagrad", "adam", "sweeping")));
 
 }  // namespace

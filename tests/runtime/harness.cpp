@@ -4,8 +4,6 @@
 
 #include <cmath>
 
-#include "driver/compile.h"
-#include "graph/load.h"
 #include "runtime/state_map.h"
 
 namespace shardwright {
@@ -28,9 +26,9 @@ void expect_small(const Difference& difference) {
 
 }  // namespace
 
-Harness::Harness(const std::string& model, const Cluster& cluster)
-    : compilation_(compile_model(load_model(model, "model"), cluster)),
-      session_(compilation_, find_backend("cpu", cluster)),
+Harness::Harness(Compilation compilation)
+    : compilation_(std::move(compilation)),
+      session_(compilation_, find_backend("cpu", compilation_.plan().cluster)),
       verifier_(session_, kTolerance) {
   expect_small(verifier_.check_init());
   for_each_buffer(compilation_, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {

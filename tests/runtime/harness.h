@@ -12,7 +12,7 @@ class Harness {
   static constexpr double kTolerance = 1e-4;
 
   /// Checks the initial values, and then puts NaN in all of the arenas' padding.
-  Harness(const std::string& model, const Cluster& cluster);
+  explicit Harness(Compilation compilation);
 
   const Compilation& compilation() const { return compilation_; }
   Batch batch(const std::string& program = "train") const {

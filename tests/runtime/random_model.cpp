@@ -16,7 +16,7 @@ class Generator {
     chip.lanes = pick({4, 8, 16, 128});
     chip.sublanes = pick({1, 8});
     chip.round_bytes = pick({1, 2048, 1 << 20});
-    devices_ = pick({1, 2, 3, 3, 4, 5, 8, 8});
+    devices_ = pick({1, 2, 3, 3, 4, 4, 5, 6, 6, 8, 8});
     model_ = {{"format", 1}, {"batch", pick({1, 2, 5, 8, 13, 24})}, {"seed", below(1000)}, {"optimizer", optimizer()}};
     for (int64_t count = 1 + below(4); count > 0; --count) add_table();
     for (int64_t count = std::ssize(widths_) + below(3), i = 0; i < count; ++i)

@@ -1,4 +1,4 @@
-// Seeded random models, each with a random legal plan in its pins.
+// Seeded random models, each with a cluster and random pins.
 #pragma once
 
 #include <cstdint>

@@ -1,27 +1,22 @@
 // Any plan gives the one-device result: random models under random legal plans, on XLA, against the reference.
 
 #include <cmath>
-#include <cstdlib>
 #include <map>
 #include <random>
 
-#include "driver/compile.h"
-#include "graph/load.h"
+#include "codegen/decisions.h"
+#include "parallel/first_layer.h"
 #include "runtime/input_uses.h"
 #include "runtime/random_data.h"
+#include "support/json.h"
 #include "tests/helpers.h"
 #include "tests/runtime/harness.h"
-#include "tests/runtime/random_model.h"
+#include "tests/runtime/random_plan.h"
 
 namespace shardwright {
 namespace {
 
-constexpr int kUsualCases = 60;
-
-int case_count() {
-  const char* count = std::getenv("SHARDWRIGHT_RANDOM_CASES");
-  return count == nullptr ? kUsualCases : std::stoi(count);
-}
+constexpr int kUsualCases = 80;
 
 enum class Ids { Mixed, OnOneOwner, AllTheSame, AtTheEdges, SomeOutOfRange, AllPadding };
 
@@ -66,9 +61,10 @@ void poison_padded_weights(const Model& model, Batch& batch) {
 class RandomPlan : public testing::TestWithParam<int> {};
 
 TEST_P(RandomPlan, MatchesTheReference) {
-  const RandomCase drawn = random_case(GetParam());
-  SCOPED_TRACE(fmt::format("{} with {} lanes:\n{}", drawn.cluster.name(), drawn.cluster.chip.lanes, drawn.model));
-  Harness harness(drawn.model, drawn.cluster);
+  Compilation compilation = random_compilation(GetParam());
+  SCOPED_TRACE(fmt::format("{} lanes\n{}{}", compilation.layout().lanes, random_case(GetParam()).model,
+                           pretty(decisions_json(compilation))));
+  Harness harness(std::move(compilation));
   const Model& model = harness.compilation().model;
   std::mt19937_64 random(GetParam());
   const auto draw = [&](const std::string& program, Ids ids) {
@@ -85,14 +81,46 @@ TEST_P(RandomPlan, MatchesTheReference) {
   harness.predict(draw("predict", Ids::SomeOutOfRange));
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlan, testing::Range(0, case_count()));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlan, testing::Range(0, case_count(kUsualCases)));
+
+void count_dense_cases(const Compilation& compilation, std::map<std::string, int>& seen) {
+  const Graph& graph = compilation.step.graph;
+  const Plan& plan = compilation.plan();
+  if (compilation.devices() == 1) return;
+  const auto sharding = [&](NodeId id) { return shard_node(graph, graph[id], plan.dense[id], plan.mesh); };
+  const auto is_pending = [&](NodeId id) { return plan.mesh.size(sharding(id).result.pending) > 1; };
+  std::map<std::string, bool> has = {
+      {"a mesh of two axes", plan.mesh.axes.size() == 2},
+      {"a layer at the owners", layer_at_owners(compilation.step, plan.dense).has_value()}};
+  for (const NodeId id : compilation.model.forward_nodes()) {
+    const Node& node = graph[id];
+    const Sizes& axes = plan.dense[id].axes;
+    has["a bias after a matmul split on its inner dimension"] |=
+        node.op == Op::Add && graph[node.inputs[0]].op == Op::Einsum && is_pending(node.inputs[0]) &&
+        graph[node.inputs[1]].op == Op::Broadcast;
+    has["a non-linear op after a pending sum"] |=
+        (node.op == Op::Relu || node.op == Op::Tanh || node.op == Op::Sigmoid) && is_pending(node.inputs[0]);
+    has["a concatenation with one mesh axis unused"] |=
+        node.op == Op::Concat && axes.size() == 2 && std::ranges::count(axes, Strategy::kRepeats) == 1;
+    has["a mean over a batch that does not divide"] |=
+        node.op == Op::ReduceSum && node.scope.starts_with("reduce_mean") &&
+        graph[node.inputs[0]].type.dims[0].is_batch() && compilation.model.batch % compilation.devices() != 0 &&
+        is_pending(id);
+    has["a tensor that is held in another sharding"] |= plan.dense[id].held.has_value();
+  }
+  for (const DenseUpdate& update : compilation.step.dense) {
+    has["a slot split unlike its parameter"] |=
+        sharding(update.before.back()).result != sharding(update.before[0]).result;
+  }
+  for (const auto& [what, holds] : has) seen[what] += holds ? 1 : 0;
+}
 
 /// The cases above prove only as much as they cover.
 TEST(RandomCases, CoverTheAwkwardShapes) {
   std::map<std::string, int> seen;
   for (int seed = 0; seed < kUsualCases; ++seed) {
-    const RandomCase drawn = random_case(seed);
-    const Compilation compilation = compile_model(load_model(drawn.model, "m"), drawn.cluster);
+    const Compilation compilation = random_compilation(seed);
+    count_dense_cases(compilation, seen);
     const Model& model = compilation.model;
     const int64_t devices = compilation.devices();
     seen["a batch that does not divide"] += model.batch % devices != 0;
@@ -113,8 +141,12 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["same-shaped tables"] += t > 0 && table.shape == model.tables[t - 1].shape;
       seen["settings that differ in a group"] += table.optimizer != model.tables[group.tables[0]].optimizer;
       seen["Adam that is not lazy"] += !table.optimizer.lazy;
-      seen["many rounds"] += compilation.partitioned.traffic[compilation.layout().tables[t].group].rounds >= 5;
-      for (const Exchange exchange : {Exchange::Fetch, Exchange::AllGather, Exchange::AllReduce})
+      seen["many rounds"] +=
+          compilation.partitioned.cost.traffic[compilation.layout().tables[t].group].rounds.count >= 5;
+      seen["pool with split rows"] += placement.pools && placement.row_parts > 1;
+      seen["pool with split columns"] += placement.pools && placement.column_parts > 1;
+      seen["pool for several tables"] += placement.pools && group.tables.size() > 1;
+      for (const Exchange exchange : {Exchange::Fetch, Exchange::Pool, Exchange::AllGather, Exchange::AllReduce})
         seen[std::string(to_string(exchange))] += group.exchange == exchange;
     }
   }

@@ -1,15 +1,21 @@
 #include "strategies/search.h"
 
+#include <tbb/global_control.h>
+#include <tbb/task_arena.h>
+
 #include <set>
 
+#include "codegen/report.h"
 #include "graph/load.h"
+#include "tests/compiling.h"
 #include "tests/helpers.h"
+#include "tests/runtime/random_model.h"
 
 namespace shardwright {
 namespace {
 
 Partitioned plan(const Model& model, const std::string& cluster_name = "v5e:2x4") {
-  return search(model, make_step(model), parse_cluster(cluster_name, ""));
+  return search(model, make_step(model), parse_cluster(cluster_name, ""), model_hints(model)).best;
 }
 
 Placement pinned(const std::string& pin) {
@@ -19,12 +25,14 @@ Placement pinned(const std::string& pin) {
 TEST(Pins, WordsUseAsManyDevicesAsThereAreRowsOrColumns) {
   EXPECT_TRUE(pinned("\"batch_slice\"").replicated);
   EXPECT_EQ(pinned("\"table_wise\"").cells(), 1);
-  EXPECT_EQ(pinned("\"row\""), (Placement{.row_parts = 5}));
-  EXPECT_EQ(pinned("\"table_column_slice\""), (Placement{.column_parts = 3}));
+  const auto parts = [](const Placement& placement) { return Sizes{placement.row_parts, placement.column_parts}; };
+  EXPECT_THAT(parts(pinned("\"row\"")), ElementsAre(5, 1));
+  EXPECT_THAT(parts(pinned("\"table_column_slice\"")), ElementsAre(1, 3));
 }
 
 TEST(Pins, WhatIsNotPinnedIsSearched) {
-  EXPECT_EQ(pinned(R"({"column_parts": 2, "devices": [7, 3, 1, 0]})"), Placement::grid(2, 2, {7, 3, 1, 0}, 8));
+  EXPECT_EQ(pinned(R"({"column_parts": 2, "devices": [7, 3, 1, 0], "exchange": "fetch"})"),
+            Placement::grid(2, 2, {7, 3, 1, 0}, 8));
   EXPECT_EQ(pinned(R"({"column_parts": 3})").column_parts, 3);
   EXPECT_FALSE(pinned(R"({"exchange": "fetch"})").replicated);
 }
@@ -72,6 +80,18 @@ TEST(Search, RowsThatOneDeviceCannotAddressAreRefused) {
   const Model model =
       load_model(bags_model(8, 1, R"("rows": 5000000000, "dim": 1, "sharding": "table")", 1, "sgd"), "m");
   EXPECT_THAT(refusal([&] { plan(model, "v5p:8"); }, ErrorKind::NoFit), HasSubstr("rows of one width"));
+}
+
+/// `--threads` never asks for more than the machine has, so this one insists.
+TEST(Search, EightThreadsGiveTheBytesOfOne) {
+  const tbb::global_control allowed(tbb::global_control::max_allowed_parallelism, 8);
+  for (int seed = 0; seed < 6; ++seed) {
+    const auto on = [&](int threads) {
+      return tbb::task_arena(threads).execute(
+          [&] { return plan_document(searched(random_case(seed).model, parse_cluster("v5e:2x4", ""))); });
+    };
+    EXPECT_EQ(on(1), on(8)) << seed;
+  }
 }
 
 TEST(Search, PredictionWithReplicatedTablesHasNoCollective) {

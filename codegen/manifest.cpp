@@ -1,0 +1,53 @@
+#include "codegen/manifest.h"
+
+#include "codegen/decisions.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kManifestFormat = 1;
+
+Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json& entry = list.emplace_back(Json{{"role", to_string(port.role)},
+                                         {"name", port.name},
+                                         {"dtype", to_string(port.type.dtype)},
+                                         {"shape", port.type.shape},
+                                         {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
+    if (port.role == Role::State) entry["buffer"] = port.index;
+    for (const InputColumns& input : port.columns) {
+      entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
+                                  {"start", input.start},
+                                  {"stop", input.start + input.width}});
+    }
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string manifest_document(const Compilation& compilation) {
+  const Layout& layout = compilation.layout();
+  Json file = {{"format", kManifestFormat},        {"generator", "shardwright " SHARDWRIGHT_VERSION},
+               {"devices", compilation.devices()}, {"mesh", mesh_json(compilation.plan().mesh)},
+               {"batch", compilation.model.batch}, {"lanes", layout.lanes},
+               {"groups", Json::array()}};
+  for (const Group& group : layout.groups) {
+    file["groups"].push_back({{"arena", layout.buffers[layout.arenas[group.arena].first_buffer].name},
+                              {"width", group.width},
+                              {"exchange", to_string(group.exchange)}});
+  }
+  for (const SizedProgram& sized : compilation.partitioned.programs) {
+    const Program& program = sized.program;
+    file["programs"][program.name] = {
+        {"file", program.name + ".mlir"},
+        {"fingerprint", fmt::format("{:016x}", stable_hash(compilation.stablehlo.at(program.name)))},
+        {"arguments", ports_json(compilation, program.arguments)},
+        {"results", ports_json(compilation, program.results)}};
+  }
+  return pretty(file);
+}
+
+}  // namespace shardwright

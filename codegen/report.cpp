@@ -1,0 +1,93 @@
+#include "codegen/report.h"
+
+#include <cmath>
+
+#include "codegen/decisions.h"
+#include "codegen/stablehlo.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+Json memory_json(const MemoryUse& memory) {
+  return {{"tables", memory.tables},
+          {"optimizer_state", memory.optimizer_state},
+          {"dense_weights", memory.dense_weights},
+          {"inputs_and_outputs", memory.inputs_and_outputs},
+          {"temporaries", memory.temporaries}};
+}
+
+Json predicted_json(const Compilation& compilation) {
+  const StepCost& cost = compilation.partitioned.cost;
+  const std::optional<LowerBound>& bound = compilation.provenance.bound;
+  return {{"step_seconds", rounded(cost.seconds())},
+          {"lower_bound_seconds", bound ? Json(rounded(bound->seconds)) : Json()},
+          {"table_seconds", rounded(cost.table_seconds)},
+          {"table_lower_bound_seconds", bound ? Json(rounded(bound->table_seconds)) : Json()},
+          {"memory_bytes", compilation.partitioned.peak().total()},
+          {"capacity_bytes", compilation.plan().cluster.memory_bytes()}};
+}
+
+}  // namespace
+
+double rounded(double value) { return std::stod(fmt::format("{:.6g}", value)); }
+
+Sizes table_bytes_by_device(const Compilation& compilation) {
+  Sizes bytes(compilation.devices());
+  for (int64_t device = 0; device < compilation.devices(); ++device) {
+    for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device))
+      bytes[device] += shard.cell.rows.size() * shard.cell.columns.size() * byte_width(DType::Float32);
+  }
+  return bytes;
+}
+
+Json collectives_json(const Compilation& compilation) {
+  Json list = Json::array();
+  for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
+    Names axes;
+    for (const int64_t axis : use.mesh_axes) axes.push_back(compilation.plan().mesh.axes[axis].name);
+    list.push_back({{"op", stablehlo_name(use.opcode)},
+                    {"axes", axes},
+                    {"bytes", std::llround(use.bytes)},
+                    {"predicted_times", std::llround(use.times)},
+                    {"cause", use.cause}});
+  }
+  return list;
+}
+
+Json report_json(const Compilation& compilation) {
+  const Partitioned& partitioned = compilation.partitioned;
+  Json report = {{"fits", partitioned.fits()},
+                 {"origin", compilation.provenance.origin},
+                 {"predicted", predicted_json(compilation)},
+                 {"baselines", Json::object()},
+                 {"devices", Json::array()}};
+  for (const auto& [name, seconds] : compilation.provenance.baselines)
+    report["baselines"][name] = {{"step_seconds", seconds ? Json(rounded(*seconds)) : Json()}};
+  for (const int64_t bytes : table_bytes_by_device(compilation)) {
+    report["devices"].push_back(
+        {{"device", report["devices"].size()}, {"memory_bytes", partitioned.peak().total()}, {"table_bytes", bytes}});
+  }
+  for (const SizedProgram& sized : partitioned.programs)
+    report["programs"][sized.program.name] = {{"memory_bytes", sized.memory.total()},
+                                              {"memory", memory_json(sized.memory)}};
+  return report;
+}
+
+std::string plan_document(const Compilation& compilation) {
+  Json file = decisions_json(compilation);
+  Json& report = file["report"] = report_json(compilation);
+  if (!compilation.provenance.hints.empty()) report["hints"] = Json::parse(compilation.provenance.hints);
+  const Prices prices(compilation.plan().cluster);
+  Json& work = report["work"] = Json::array();
+  for (const Work& item : compilation.partitioned.cost.work) {
+    work.push_back({{"cause", item.cause},
+                    {"resource", to_string(item.resource)},
+                    {"amount", rounded(item.amount)},
+                    {"seconds", rounded(prices.seconds(item.resource, item.amount))}});
+  }
+  report["collectives"] = collectives_json(compilation);
+  return pretty(file);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,276 @@
+// Why a plan is as it is.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "codegen/decisions.h"
+#include "codegen/report.h"
+#include "driver/compile.h"
+#include "driver/wording.h"
+#include "shardwright/reports.h"
+#include "strategies/alternatives.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kRunnersUp = 4;
+
+struct RunnerUp {
+  std::string words;
+  Json sharding;
+  Plan plan;
+  std::string ruled_out_by;
+};
+
+/// One table or tensor, as it is and as it might be.
+struct Subject {
+  std::string section;  ///< Of a hints file.
+  std::string shape;
+  std::string words;
+  Json sharding;
+  std::string pinned_at;
+  std::vector<RunnerUp> others;
+  std::vector<Illegal> illegal;
+  Names causes;  ///< The names that its work goes under.
+};
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+class Explainer {
+ public:
+  explicit Explainer(const Compilation& compilation)
+      : compilation_(compilation),
+        model_(compilation.model),
+        step_(compilation.step),
+        plan_(compilation.plan()),
+        seconds_(compilation.partitioned.cost.seconds()),
+        hints_(hints_of(compilation)) {}
+
+  Report overview() && {
+    text_ = fmt::format("{} on {}: a step takes {}, predicted.\n", shown(model_.name), shown(plan_.cluster.name()),
+                        format_seconds(seconds_));
+    json_ = {{"origin", compilation_.provenance.origin}, {"step_seconds", rounded(seconds_)}};
+    list_tables();
+    list_parameters();
+    list_collectives(nullptr);
+    text_ += "\nGive the name of a table, a parameter or a node for its runners-up and a hint.\n";
+    return {text_, one_line(json_)};
+  }
+
+  Report one(const std::string& name) && {
+    const Subject subject = find_subject(name);
+    const std::string chosen = chosen_by(subject.pinned_at);
+    text_ = fmt::format("{} {}: {}\n  {}{}\n", shown(name), subject.shape, subject.words, chosen,
+                        subject.pinned_at.empty() ? "" : " at " + subject.pinned_at);
+    json_ = {{"name", name},
+             {"kind", subject.section == "tables" ? "table" : "tensor"},
+             {"sharding", subject.sharding},
+             {"chosen_by", chosen},
+             {"pinned_at", text_or_null(subject.pinned_at)},
+             {"step_seconds", rounded(seconds_)},
+             {"memory_bytes", compilation_.partitioned.peak().total()}};
+    list_runners_up(subject);
+    list_illegal(subject);
+    list_collectives(&subject.causes);
+    Json& hint = json_["hint"] = {{"format", kHintsFormat}};
+    if (subject.section == "tensors") hint["mesh"] = mesh_json(plan_.mesh);
+    hint[subject.section][name] = subject.sharding;
+    text_ += fmt::format("\nTo keep it so, give --hints a file with:\n  {}\n", one_line(hint));
+    return {text_, one_line(json_)};
+  }
+
+ private:
+  std::string chosen_by(const std::string& pinned_at) const {
+    const std::string& origin = compilation_.provenance.origin;
+    if (!pinned_at.empty()) return "pinned";
+    if (origin == Provenance::kSearched) return "searched";
+    return origin == Provenance::kGiven ? "given" : shown(origin);
+  }
+
+  std::string table_pin(int64_t table) const {
+    const auto names_it = [&](const Relation& relation) { return std::ranges::count(relation.tables, table) > 0; };
+    if (hints_.tables[table].pin.kind != PinKind::Auto) return hints_.tables[table].place;
+    for (const std::vector<Relation>* relations : {&hints_.together, &hints_.apart}) {
+      if (const auto found = std::ranges::find_if(*relations, names_it); found != relations->end()) return found->place;
+    }
+    return "";
+  }
+
+  std::string tensor_pin(NodeId tensor) const {
+    const auto found = std::ranges::find(hints_.tensors, tensor, &TensorHint::node);
+    return found == hints_.tensors.end() ? "" : found->place;
+  }
+
+  void list_tables() {
+    json_["tables"] = Json::object();
+    if (model_.tables.empty()) return;
+    TableAlternatives alternatives(model_, step_, compilation_.partitioned, hints_, {});
+    const int64_t devices = compilation_.devices();
+    std::vector<Names> rows = {{"table", "chosen", "placement", "runner-up", "its step"}};
+    for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
+      const std::string& name = model_.tables[t].name;
+      Names& row = rows.emplace_back(Names{shown(name), chosen_by(table_pin(t)), describe(plan_.tables[t], devices)});
+      Json& entry = append_member(
+          json_["tables"], name,
+          {{"sharding", placement_json(plan_.tables[t], devices)}, {"chosen_by", row[1]}, {"runner_up", nullptr}});
+      const std::vector<OtherPlacement> others = alternatives.others(t);
+      if (others.empty() || !others[0].seems_to_fit) continue;
+      row.push_back(describe(others[0].placement, devices));
+      row.push_back(describe_change(seconds_, others[0].seconds, format_seconds));
+      entry["runner_up"] = {{"sharding", placement_json(others[0].placement, devices)},
+                            {"step_seconds", rounded(others[0].seconds)}};
+    }
+    text_ += "\n" + tabulate_some(std::move(rows), "<<<<>");
+  }
+
+  void list_parameters() {
+    Json& tensors = json_["tensors"] = Json::object();
+    std::vector<Names> rows = {{"dense parameter", "chosen", "shape", "sharding on " + describe(plan_.mesh)}};
+    for (const Parameter& parameter : model_.dense) {
+      const Sharding sharding = sharding_in(step_, plan_, parameter.node);
+      const std::string chosen = chosen_by(tensor_pin(parameter.node));
+      rows.push_back({shown(parameter.name), chosen, format_shape(parameter.shape), describe(sharding, plan_.mesh)});
+      append_member(tensors, parameter.name,
+                    {{"sharding", sharding_json(sharding, plan_.mesh)}, {"chosen_by", chosen}});
+    }
+    if (rows.size() > 1) text_ += "\n" + tabulate_some(std::move(rows), "<<<<");
+  }
+
+  /// All, or those with one of these causes.
+  void list_collectives(const Names* causes) {
+    std::vector<Json> all = collectives_json(compilation_);
+    std::erase_if(all, [&](const Json& use) {
+      return causes != nullptr && std::ranges::count(*causes, use["cause"].get<std::string>()) == 0;
+    });
+    json_["collectives"] = all;
+    const auto bytes = [](const Json& use) {
+      return use["bytes"].get<double>() * use["predicted_times"].get<double>();
+    };
+    std::stable_sort(all.begin(), all.end(), [&](const Json& a, const Json& b) { return bytes(a) > bytes(b); });
+    std::vector<Names> rows = {{"collective", "over", "a device sends", "times", "because of"}};
+    for (const Json& use : all) {
+      rows.push_back({use["op"], printable(fmt::format("{}", fmt::join(use["axes"].get<Names>(), ", "))),
+                      format_bytes(use["bytes"]), format_count(use["predicted_times"]), printable(use["cause"])});
+    }
+    text_ += rows.size() > 1 ? "\n" + tabulate_some(std::move(rows), "<<>><")
+                             : fmt::format("\n  {} no collective.\n", causes == nullptr ? "A step has" : "It causes");
+  }
+
+  Subject find_subject(const std::string& name) const {
+    Names known;
+    for (const Table& table : model_.tables) {
+      if (table.name == name) return table_subject(std::ssize(known));
+      known.push_back(table.name);
+    }
+    for (const NamedTensor& tensor : named_tensors(model_, step_)) {
+      if (tensor.name == name) return tensor_subject(tensor);
+      known.push_back(tensor.name);
+    }
+    bad_input("", "the model has no table, parameter or node {}; {}", quote(name), suggest(name, known));
+  }
+
+  Subject table_subject(int64_t t) const {
+    const int64_t devices = compilation_.devices();
+    const Layout& layout = compilation_.layout();
+    TableAlternatives alternatives(model_, step_, compilation_.partitioned, hints_, {t});
+    Subject subject{.section = "tables",
+                    .shape = format_shape(model_.tables[t].shape),
+                    .words = describe(plan_.tables[t], devices),
+                    .sharding = placement_json(plan_.tables[t], devices),
+                    .pinned_at = table_pin(t),
+                    .illegal = alternatives.illegal(t),
+                    .causes = {group_name(model_, layout.groups[layout.tables[t].group])}};
+    for (const OtherPlacement& other : alternatives.others(t)) {
+      if (subject.others.size() >= kRunnersUp && !alternatives.is_usual(t, other.placement)) continue;
+      subject.others.push_back(
+          {describe(other.placement, devices), placement_json(other.placement, devices), plan_, other.ruled_out_by});
+      subject.others.back().plan.tables[t] = other.placement;
+    }
+    return subject;
+  }
+
+  Subject tensor_subject(const NamedTensor& tensor) const {
+    const TensorType& type = step_.graph[tensor.node].type;
+    const Sharding sharding = sharding_in(step_, plan_, tensor.node);
+    const std::string& scope = step_.graph[tensor.node].scope;
+    Subject subject{.section = "tensors",
+                    .shape = format_shape(type.shape()),
+                    .words = fmt::format("{} on {}", describe(sharding, plan_.mesh), describe(plan_.mesh)),
+                    .sharding = sharding_json(sharding, plan_.mesh),
+                    .pinned_at = tensor_pin(tensor.node),
+                    .illegal = illegal_shardings(type, plan_.mesh),
+                    .causes = {scope, "the gradient of " + scope, "the update of " + scope}};
+    for (OtherSharding& other : other_shardings(model_, step_, plan_, hints_, tensor)) {
+      subject.others.push_back({describe(other.sharding, plan_.mesh), sharding_json(other.sharding, plan_.mesh),
+                                std::move(other.plan), other.ruled_out_by});
+    }
+    return subject;
+  }
+
+  /// Each is lowered, so its figures are those that a compile would give.
+  void list_runners_up(const Subject& subject) {
+    std::multimap<std::pair<bool, double>, std::pair<Names, Json>> ranked;
+    for (const RunnerUp& other : subject.others) {
+      Names row = {other.words, "", "", ""};
+      Json entry = {
+          {"sharding", other.sharding}, {"step_seconds", nullptr}, {"memory_bytes", nullptr}, {"fits", false}};
+      double seconds = INFINITY;
+      Names remarks;
+      try {
+        const Partitioned lowered = partition(model_, step_, other.plan);
+        seconds = lowered.cost.seconds();
+        row[1] = describe_change(seconds_, seconds, format_seconds);
+        row[2] = format_bytes(lowered.peak().total());
+        entry.update(
+            {{"step_seconds", rounded(seconds)}, {"memory_bytes", lowered.peak().total()}, {"fits", lowered.fits()}});
+        if (!lowered.fits()) remarks.emplace_back("does not fit");
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::NoFit) throw;
+        remarks.emplace_back("too large for one device to address");
+      }
+      if (!other.ruled_out_by.empty()) remarks.push_back("ruled out by " + other.ruled_out_by);
+      row[3] = fmt::format("{}", fmt::join(remarks, "; "));
+      entry["ruled_out_by"] = text_or_null(other.ruled_out_by);
+      ranked.emplace(std::pair(!entry["fits"].get<bool>(), seconds), std::pair(row, entry));
+    }
+    std::vector<Names> rows = {
+        {"with the rest as it is", "step, predicted", "peak memory"},
+        {subject.words, format_seconds(seconds_), format_bytes(compilation_.partitioned.peak().total()), "this plan"}};
+    Json& list = json_["runners_up"] = Json::array();
+    for (const auto& [rank, other] : ranked) {
+      rows.push_back(other.first);
+      list.push_back(other.second);
+    }
+    text_ += "\n" + tabulate(rows, "<>><");
+  }
+
+  void list_illegal(const Subject& subject) {
+    std::vector<Names> rows = {{"not possible", "why"}};
+    Json& list = json_["illegal"] = Json::array();
+    for (const Illegal& illegal : subject.illegal) {
+      rows.push_back({illegal.what, illegal.reason});
+      list.push_back({{"what", illegal.what}, {"reason", illegal.reason}});
+    }
+    if (rows.size() > 1) text_ += "\n" + tabulate(rows, "<<");
+  }
+
+  const Compilation& compilation_;
+  const Model& model_;
+  const Step& step_;
+  const Plan& plan_;
+  double seconds_;
+  Hints hints_;
+  std::string text_;
+  Json json_;
+};
+
+}  // namespace
+
+Report explain(const Compiled& compiled, const std::string& name) {
+  Explainer explainer(compiled.internals());
+  return name.empty() ? std::move(explainer).overview() : std::move(explainer).one(name);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,137 @@
+// Which slices hold a model, and how fast a step is on each.
+
+#include "codegen/report.h"
+#include "driver/no_fit.h"
+#include "driver/options.h"
+#include "driver/wording.h"
+#include "graph/load.h"
+#include "shardwright/reports.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kSlicesListed = 4;
+/// Where twice the devices leave a device with more than this share of its load, no slice will do.
+constexpr double kStalled = 0.97;
+
+struct Slice {
+  Cluster cluster;
+  double seconds;
+  int64_t memory_bytes;
+};
+
+struct Sizing {
+  std::string chip;
+  std::vector<Slice> slices;   ///< From the smallest that holds the model.
+  std::string obstacle;        ///< Why there is none.
+  std::exception_ptr refusal;  ///< Set where the pins or the hints suit no slice.
+};
+
+Sizing size_up(const Chip& chip, const Model& model, const Step& step, const Document* hints,
+               const FitOptions& options) {
+  Sizing sizing{chip.name};
+  double last_peak = INFINITY;
+  bool searched = false;
+  for (int64_t devices = chip.devices_per_chip; devices <= chip.most_devices && sizing.slices.size() < kSlicesListed;
+       devices *= 2) {
+    const Cluster cluster = choose_cluster(options.compile, make_cluster(chip, std::to_string(devices), "--chip"));
+    if (table_bytes(model) > static_cast<double>(devices) * static_cast<double>(cluster.memory_bytes())) {
+      sizing.obstacle =
+          fmt::format("the tables need {}, more than {} holds", format_bytes(table_bytes(model)), cluster.name());
+      continue;
+    }
+    try {
+      const Partitioned best =
+          search(model, step, cluster, hints ? read_hints(hints->root, model, step, cluster) : model_hints(model)).best;
+      const auto peak = static_cast<double>(best.peak().total());
+      searched = true;
+      if (best.fits()) {
+        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total()});
+        continue;
+      }
+      sizing.obstacle = fmt::format("on {} a device needs {} and has {}", cluster.name(), format_bytes(peak),
+                                    format_bytes(cluster.memory_bytes()));
+      if (peak > kStalled * std::exchange(last_peak, peak)) break;
+    } catch (const Error& error) {
+      // A pin may name more devices than this slice has.
+      if (error.kind() != ErrorKind::NoFit && error.kind() != ErrorKind::BadInput) throw;
+      if (error.kind() == ErrorKind::BadInput) sizing.refusal = std::current_exception();
+      if (!searched) sizing.obstacle = error.what();
+    }
+  }
+  if (searched) sizing.refusal = nullptr;
+  return sizing;
+}
+
+std::vector<Chip> choose_chips(const FitOptions& options) {
+  std::vector<Chip> chips;
+  for (const std::string& name : options.chips) {
+    Chip chip = find_chip(name, "--chip");
+    const auto same = std::ranges::find(chips, chip.name, &Chip::name);
+    if (same == chips.end()) {
+      chips.push_back(std::move(chip));
+    } else if (same->own_profile != chip.own_profile) {
+      bad_input("--chip", "two different chips are called {}; give each profile a name of its own", quote(chip.name));
+    }
+  }
+  if (!chips.empty()) return chips;
+  chips = built_in_chips();
+  std::erase_if(chips, [](const Chip& chip) { return chip.shared_host; });
+  return chips;
+}
+
+Report describe_sizings(const Model& model, const std::vector<Sizing>& sizings) {
+  std::vector<Names> rows = {{"slice", "devices", "step", "samples a second", "peak memory", "of"}};
+  std::string obstacles;
+  Json chips = Json::object();
+  for (const Sizing& sizing : sizings) {
+    const bool holds = !sizing.slices.empty();
+    Json& chip = chips[sizing.chip] = {{"smallest", holds ? Json(sizing.slices[0].cluster.name()) : Json()},
+                                       {"reason", holds ? Json() : Json(sizing.obstacle)},
+                                       {"slices", Json::array()}};
+    if (!holds) obstacles += fmt::format("\n  no slice of {} holds it: {}", shown(sizing.chip), sizing.obstacle);
+    for (const Slice& slice : sizing.slices) {
+      rows.push_back(
+          {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
+           slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
+           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()),
+           chip["slices"].empty() ? "the smallest" : ""});
+      chip["slices"].push_back({{"cluster", slice.cluster.name()},
+                                {"devices", slice.cluster.devices()},
+                                {"step_seconds", rounded(slice.seconds)},
+                                {"memory_bytes", slice.memory_bytes},
+                                {"capacity_bytes", slice.cluster.memory_bytes()}});
+    }
+  }
+  if (rows.size() == 1) {
+    if (sizings[0].refusal) std::rethrow_exception(sizings[0].refusal);
+    fail(ErrorKind::NoFit, "", "no plan fits; use smaller tables, layers or batches, or other chips{}", obstacles);
+  }
+  return {fmt::format("{} to {}, global batch {}. All figures are predicted.\n\n{}{}", shown(model.name),
+                      word_for(modes(), model.mode()), format_count(model.batch), tabulate(rows, "<>>>>><"),
+                      obstacles.empty() ? "" : obstacles + "\n"),
+          one_line({{"batch", model.batch}, {"chips", chips}})};
+}
+
+}  // namespace
+
+Report fit(const std::filesystem::path& path, const FitOptions& options) {
+  const CompileOptions& compile = options.compile;
+  if (compile.cluster || compile.strategy || compile.plan)
+    bad_input("", "fit chooses the clusters and the plans itself; leave out the cluster, the strategy and the plan");
+  const std::vector<Chip> chips = choose_chips(options);
+  const Model model = load_model(read_text(path), path.string(), load_options(compile));
+  const Step step = make_step(model);
+  const auto hints = compile.hints ? std::make_unique<Document>(*compile.hints) : nullptr;
+  std::vector<Sizing> sizings;
+  with_threads(compile.threads, [&] {
+    for (const Chip& chip : chips) {
+      if (options.on_message) options.on_message(fmt::format("Planning for {}.", shown(chip.name)));
+      sizings.push_back(size_up(chip, model, step, hints.get(), options));
+    }
+  });
+  return describe_sizings(model, sizings);
+}
+
+}  // namespace shardwright

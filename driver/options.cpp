@@ -1,0 +1,31 @@
+#include "driver/options.h"
+
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+
+namespace shardwright {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+}  // namespace
+
+LoadOptions load_options(const CompileOptions& options) {
+  return {.batch = options.batch, .mode = options.predict_only ? std::optional(Mode::Predict) : std::nullopt};
+}
+
+Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
+  Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
+  if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");
+  return cluster;
+}
+
+void with_threads(int threads, const std::function<void()>& work) {
+  if (threads < 0 || threads > kMostThreads)
+    bad_input("--threads", "it is {}; choose from 1 to {}, or 0 for every core", threads, kMostThreads);
+  const int cores = tbb::this_task_arena::max_concurrency();
+  tbb::task_arena(threads == 0 ? cores : std::min(threads, cores)).execute(work);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,34 @@
+// From a user's options to what the passes take.
+#pragma once
+
+#include <functional>
+
+#include "graph/load.h"
+#include "parallel/plan.h"
+#include "shardwright/compiler.h"
+#include "strategies/hints.h"
+#include "support/files.h"
+
+namespace shardwright {
+
+/// A plan lists a device for each cell, so it can be far larger than its model.
+inline constexpr int64_t kLargestStoredBytes = int64_t{1} << 30;
+
+/// A JSON file, parsed.
+struct Document {
+  explicit Document(const Path& path, int64_t most_bytes = kLargestJsonBytes)
+      : json(parse_json(read_text(path, most_bytes), path.string(), most_bytes)), root(*json, path.string()) {}
+
+  std::shared_ptr<Json> json;
+  Field root;
+};
+
+LoadOptions load_options(const CompileOptions& options);
+
+/// `usual` is the one that holds unless the options name another.
+Cluster choose_cluster(const CompileOptions& options, Cluster usual);
+
+/// Runs `work` with at most that many threads, or 0 for one on each core.
+void with_threads(int threads, const std::function<void()>& work);
+
+}  // namespace shardwright

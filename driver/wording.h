@@ -1,0 +1,23 @@
+// Laying out reports for people.
+#pragma once
+
+#include "parallel/plan.h"
+
+namespace shardwright {
+
+/// Plain names as they are, and others in quotes.
+std::string shown(const std::string& name);
+
+/// A phrase that holds names, with its control characters escaped.
+std::string printable(const std::string& phrase);
+
+/// Columns two spaces apart. `alignment` has '<' or '>' for each.
+std::string tabulate(const std::vector<Names>& rows, std::string_view alignment);
+
+/// The same, cut short after a screenful.
+std::string tabulate_some(std::vector<Names> rows, std::string_view alignment);
+
+/// "+1.20 ms (+3.1%)", in the unit of `format`.
+std::string describe_change(double before, double after, std::string (*format)(double));
+
+}  // namespace shardwright

@@ -1,0 +1,184 @@
+#include "strategies/alternatives.h"
+
+#include <algorithm>
+#include <set>
+
+#include "strategies/dense_choices.h"
+#include "strategies/dense_problem.h"
+
+namespace shardwright {
+namespace {
+
+std::vector<Placement> usual_forms(const Table& table, int64_t devices) {
+  std::vector<Placement> forms = {{.replicated = true}};
+  for (const bool pools : {false, true}) {
+    forms.push_back({.pools = pools});
+    forms.push_back({.row_parts = std::min(table.rows(), devices), .pools = pools});
+    forms.push_back({.column_parts = std::min(table.width(), devices), .pools = pools});
+  }
+  return forms;
+}
+
+TensorHint exactly(const NamedTensor& tensor, const Sharding& sharding, const Mesh& mesh) {
+  TensorHint hint{tensor.name, tensor.node};
+  for (const Sizes& axes : sharding.dims) {
+    Names& names = hint.dims.emplace_back().emplace();
+    for (const int64_t axis : axes) names.push_back(mesh.axes[axis].name);
+  }
+  return hint;
+}
+
+}  // namespace
+
+TableAlternatives::TableAlternatives(const Model& model, const Step& step, const Partitioned& chosen,
+                                     const Hints& hints, const Sizes& thorough)
+    : model_(model),
+      chosen_(chosen),
+      hints_(hints),
+      cluster_(chosen.plan.cluster),
+      at_owners_(layer_at_owners(step, chosen.plan.dense)),
+      cost_(model, step, cluster_, at_owners_),
+      open_(keep_split(unpinned_candidates(model), step.graph, at_owners_)),
+      space_(model, cost_, open_, cluster_, forms_to_try(thorough)),
+      board_(TableBoard::seated(space_, chosen.plan.tables, budget())) {}
+
+std::vector<std::pair<int64_t, Placement>> TableAlternatives::forms_to_try(const Sizes& thorough) const {
+  std::vector<std::pair<int64_t, Placement>> forms;
+  for (const Placement& placement : chosen_.plan.tables) forms.emplace_back(forms.size(), placement);
+  for (const int64_t t : thorough) {
+    for (const Placement& form : usual_forms(model_.tables[t], cluster_.devices())) {
+      if (allows(model_.tables[t], open_[t], form, cluster_.devices())) forms.emplace_back(t, form);
+    }
+  }
+  return forms;
+}
+
+double TableAlternatives::budget() const {
+  const int64_t spare = std::max<int64_t>(0, cluster_.memory_bytes() - chosen_.peak().total());
+  return TableBoard::seated(space_, chosen_.plan.tables, INFINITY).standing().bytes + static_cast<double>(spare) + 1;
+}
+
+bool TableAlternatives::is_usual(int64_t table, const Placement& placement) const {
+  return std::ranges::any_of(usual_forms(model_.tables[table], cluster_.devices()),
+                             [&](const Placement& form) { return same_form(form, placement); });
+}
+
+std::string TableAlternatives::forbidding_hint(int64_t table, const Placement& placement) const {
+  const int64_t devices = cluster_.devices();
+  const TableHint& hint = hints_.tables[table];
+  const Candidates pinned = find_candidates(model_.tables[table], open_[table].limits, hint.pin, cluster_, hint.place);
+  if (!allows(model_.tables[table], pinned, placement, devices) ||
+      (!pinned.devices.empty() && pinned.devices != placement.all_devices(devices))) {
+    return hint.place;
+  }
+  const auto devices_of = [&](const Placement& some) {
+    const Sizes list = some.all_devices(devices);
+    return std::set<int64_t>(list.begin(), list.end());
+  };
+  const auto breaks = [&](const Relation& relation, bool together) {
+    if (std::ranges::count(relation.tables, table) == 0) return false;
+    const std::set<int64_t> own = devices_of(placement);
+    return std::ranges::any_of(relation.tables, [&](int64_t other) {
+      const std::set<int64_t> others = devices_of(chosen_.plan.tables[other]);
+      const bool meet = std::ranges::any_of(own, [&](int64_t device) { return others.contains(device); });
+      return other != table && (together ? own != others : meet);
+    });
+  };
+  for (const Relation& relation : hints_.together) {
+    if (breaks(relation, true)) return relation.place;
+  }
+  for (const Relation& relation : hints_.apart) {
+    if (breaks(relation, false)) return relation.place;
+  }
+  return "";
+}
+
+std::vector<OtherPlacement> TableAlternatives::others(int64_t table) {
+  const double rest = chosen_.cost.seconds() - board_.standing().seconds;
+  Seat own = board_.lift(table);
+  std::vector<OtherPlacement> found;
+  for (const Option& option : space_.options(table)) {
+    if (&option == own.option || !allows(model_.tables[table], open_[table], option.form, cluster_.devices())) continue;
+    const auto [seat, standing] = board_.try_option(table, option);
+    found.push_back({seat.placement, rest + standing.seconds, standing.bytes <= board_.budget(),
+                     forbidding_hint(table, seat.placement)});
+  }
+  board_.put(table, std::move(own));
+  std::stable_sort(found.begin(), found.end(), [](const OtherPlacement& a, const OtherPlacement& b) {
+    return std::pair(!a.seems_to_fit, a.seconds) < std::pair(!b.seems_to_fit, b.seconds);
+  });
+  return found;
+}
+
+std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
+  const Table& table = model_.tables[t];
+  std::vector<Illegal> found;
+  if (table.rows() < cluster_.devices()) {
+    found.push_back({"more than " + counted(table.rows(), "row part"), "it has " + counted(table.rows(), "row")});
+  }
+  if (table.width() < cluster_.devices()) {
+    found.push_back(
+        {"more than " + counted(table.width(), "column part"), "it has " + counted(table.width(), "column")});
+  }
+  const auto refuse_pool = [&](std::string what, std::string_view reason) {
+    if (!reason.empty()) found.push_back({std::move(what), std::string(reason)});
+  };
+  refuse_pool("pool with split rows", open_[t].limits.refusal(2, 1));
+  refuse_pool("pool with split columns", open_[t].limits.refusal(1, 2));
+  if (open_[t].limits.refusal(2, 1).empty() && open_[t].limits.refusal(1, 2).empty())
+    refuse_pool("pool with rows and columns split", open_[t].limits.refusal(2, 2));
+  if (open_[t].stays_split) {
+    found.push_back({"all but pool with one row part",
+                     "its results stay at its owners, which apply the first dense layer to whole sums"});
+  }
+  return found;
+}
+
+Sharding sharding_in(const Step& step, const Plan& plan, NodeId tensor) {
+  return shard_node(step.graph, step.graph[tensor], plan.dense[tensor], plan.mesh).result;
+}
+
+std::vector<OtherSharding> other_shardings(const Model& model, const Step& step, const Plan& plan, const Hints& hints,
+                                           const NamedTensor& tensor) {
+  std::vector<TensorHint> held;
+  for (const NamedTensor& other : named_tensors(model, step)) {
+    if (other.kind == TensorKind::Parameter && other.node != tensor.node)
+      held.push_back(exactly(other, sharding_in(step, plan, other.node), plan.mesh));
+  }
+  const auto own = std::ranges::find(hints.tensors, tensor.node, &TensorHint::node);
+  std::ranges::copy_if(hints.tensors, std::back_inserter(held),
+                       [&](const TensorHint& hint) { return hint.node != tensor.node; });
+  const std::optional<FirstLayer> at_owners = layer_at_owners(step, plan.dense);
+  std::vector<OtherSharding> found;
+  for (const Sharding& sharding : list_shardings(step.graph[tensor.node].type, plan.mesh)) {
+    if (sharding.dims == sharding_in(step, plan, tensor.node).dims) continue;
+    std::vector<TensorHint> all = held;
+    all.push_back(exactly(tensor, sharding, plan.mesh));
+    try {
+      DenseSolution solution = DenseProblem(model, step, plan.mesh, plan.cluster, all, at_owners).solve({});
+      found.push_back({sharding,
+                       {plan.cluster, plan.mesh, plan.tables, std::move(solution.strategies)},
+                       own != hints.tensors.end() && !own->allows(sharding, plan.mesh) ? own->place : ""});
+    } catch (const Error& error) {
+      // A slot cannot be split in a way that its update cannot.
+      if (error.kind() != ErrorKind::BadInput) throw;
+    }
+  }
+  return found;
+}
+
+std::vector<Illegal> illegal_shardings(const TensorType& type, const Mesh& mesh) {
+  std::vector<Illegal> found;
+  for (int64_t dim = 0; dim < type.rank(); ++dim) {
+    for (const int64_t axis : mesh.all_axes()) {
+      Sharding sharding = Sharding::replicated(type.rank());
+      sharding.dims[dim] = {axis};
+      if (divides(type, sharding, mesh)) continue;
+      found.push_back({describe(sharding, mesh), fmt::format("{} devices do not divide a dimension of {}",
+                                                             mesh.axes[axis].size, type.shape()[dim])});
+    }
+  }
+  return found;
+}
+
+}  // namespace shardwright

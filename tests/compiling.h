@@ -1,0 +1,24 @@
+// From the text of a model to its programs, in one call.
+#pragma once
+
+#include "driver/compile.h"
+#include "graph/load.h"
+#include "parallel/choices.h"
+
+namespace shardwright {
+
+inline Compilation searched(const std::string& text, const Cluster& cluster) {
+  const Model model = load_model(text, "m");
+  return compile_model(model, make_step(model), cluster, model_hints(model));
+}
+
+/// With data-parallel dense layers.
+inline Compilation placed(const std::string& text, const Cluster& cluster, std::vector<Placement> tables) {
+  const Model model = load_model(text, "m");
+  const Step step = make_step(model);
+  Plan plan = data_parallel_plan(step, cluster);
+  plan.tables = std::move(tables);
+  return compile_planned(model, step, std::move(plan));
+}
+
+}  // namespace shardwright

@@ -1,0 +1,88 @@
+#include "tests/runtime/random_plan.h"
+
+#include <algorithm>
+#include <random>
+
+#include "strategies/dense_choices.h"
+#include "tests/compiling.h"
+
+namespace shardwright {
+namespace {
+
+class Planner {
+ public:
+  Planner(const Model& model, const Step& step, const Cluster& cluster, std::uint64_t seed)
+      : model_(model), step_(step), plan_{cluster}, devices_(cluster.devices()), random_(~seed) {}
+
+  Plan draw() && {
+    std::vector<Candidates> candidates = find_candidates(model_, model_hints(model_), plan_.cluster);
+    const std::optional<FirstLayer> layer = one_in(4) ? find_first_layer(step_) : std::nullopt;
+    const std::vector<Candidates> split = keep_split(unpinned_candidates(model_), step_.graph, layer);
+    for (size_t t = 0; t < candidates.size(); ++t)
+      plan_.tables.push_back(place(model_.tables[t], split[t].stays_split ? split[t] : candidates[t]));
+    draw_mesh();
+    draw_strategies(layer);
+    return std::move(plan_);
+  }
+
+ private:
+  bool one_in(size_t count) { return random_() % count == 0; }
+  template <typename T>
+  T pick(const std::vector<T>& choices) {
+    return choices.at(random_() % choices.size());
+  }
+
+  Placement place(const Table& table, const Candidates& candidates) {
+    Placement form = pick(list_forms(table, candidates, devices_));
+    // Tables that are alike should often meet in one group.
+    if (last_ && !one_in(3) && allows(table, candidates, *last_, devices_)) form = *last_;
+    last_ = form;
+    if (form.replicated) return form;
+    if (!candidates.devices.empty()) return place_on(form, candidates.devices, devices_);
+    Sizes chosen = first_integers(devices_);
+    std::shuffle(chosen.begin(), chosen.end(), random_);
+    if (one_in(2)) std::iota(chosen.begin(), chosen.end(), chosen[0]);
+    for (int64_t& device : chosen) device %= devices_;
+    chosen.resize(form.cells());
+    return place_on(form, chosen, devices_);
+  }
+
+  void draw_mesh() {
+    std::vector<Mesh> meshes = {{{{"data", devices_}}}};
+    for (int64_t data = 2; data < devices_; ++data) {
+      if (devices_ % data == 0) meshes.insert(meshes.end(), 2, {{{"data", data}, {"model", devices_ / data}}});
+    }
+    plan_.mesh = one_in(12) ? Mesh{{{"data", 1}, {"model", devices_}}} : pick(meshes);
+  }
+
+  void draw_strategies(const std::optional<FirstLayer>& layer) {
+    const auto rarity = pick<size_t>({1, 1, 3, 1000});
+    const std::vector<std::vector<Strategy>> all = list_strategies(model_, step_, plan_.mesh, {}, layer);
+    plan_.dense = split_batch(step_, plan_.mesh);
+    for (size_t t = 0; t < all.size(); ++t) {
+      if (all[t].size() == 1 || one_in(rarity)) decide(step_.graph, step_.ties[t], pick(all[t]), plan_.dense);
+    }
+    for (const Output& named : layer ? std::vector<Output>{} : model_.named) {
+      if (one_in(10 * rarity))
+        plan_.dense[named.node].held = pick(list_shardings(step_.graph[named.node].type, plan_.mesh));
+    }
+  }
+
+  const Model& model_;
+  const Step& step_;
+  Plan plan_;
+  int64_t devices_;
+  std::mt19937_64 random_;
+  std::optional<Placement> last_;
+};
+
+}  // namespace
+
+Compilation random_compilation(std::uint64_t seed) {
+  const RandomCase drawn = random_case(seed);
+  const Model model = load_model(drawn.model, "m");
+  const Step step = make_step(model);
+  return compile_planned(model, step, Planner(model, step, drawn.cluster, seed).draw());
+}
+
+}  // namespace shardwright

@@ -1,0 +1,12 @@
+// Any plan that the search could return, and not only a good one.
+#pragma once
+
+#include "codegen/compilation.h"
+#include "tests/runtime/random_model.h"
+
+namespace shardwright {
+
+/// The model of `random_case(seed)` under a random legal plan: exchanges, a mesh, and a strategy for each dense op.
+Compilation random_compilation(std::uint64_t seed);
+
+}  // namespace shardwright
