@@ -22,6 +22,8 @@ constexpr double kBufferError = 3;
 constexpr double kRoomWanted = 0.6;
 constexpr double kMostRoomSought = 0.15;
 constexpr double kWorthRoom = 0.02;
+/// Of tables times devices. Beyond it, one more packing takes seconds.
+constexpr int64_t kMostPackedAgain = 250'000;
 
 /// With few tables there is little to trade, and a rough estimate of memory can cost the best plan. So the packings
 /// that are faster than the best so far are lowered, until one fits.
@@ -52,7 +54,7 @@ void leave_room(const Model& model, const Step& step, const TableSpace& space, C
   const MemoryUse peak = contest.best()->peak();
   const auto spare = static_cast<double>(plan.cluster.memory_bytes() - peak.total());
   const double lacking = kRoomWanted * static_cast<double>(peak.temporaries) - spare;
-  if (lacking <= 0) return;
+  if (lacking <= 0 || space.tables() * space.devices() > kMostPackedAgain) return;
   const Standing now = TableBoard::seated(space, plan.tables, INFINITY).standing();
   // The packing counts the exchanges' buffers only roughly, so it may free less than it is asked to.
   for (const double freed : {lacking, 2 * lacking, 3 * lacking}) {

@@ -106,13 +106,15 @@ class Search {
     for (size_t b = 0; b < contests.size(); ++b)
       provenance.baselines.emplace_back(baselines()[b].first, contests[b].seconds());
 
-    Contest best = std::move(contests[static_cast<size_t>(only.value_or(Baseline::Separate))]);
-    if (!only) {
-      for (size_t b = 0; b + 1 < contests.size(); ++b) best.merge(std::move(contests[b]));
-      // "Our best tables" are a baseline's where the packing did no better.
-      provenance.baselines.back().second = best.seconds();
-      best.merge(joint(*dense_, fastest, spaces_, separate_), kWorthDeparting);
+    // "Our best tables" are a baseline's where the packing did no better.
+    std::optional<double>& separately = provenance.baselines.back().second;
+    for (const Contest& contest : contests) {
+      if (contest.seconds()) separately = std::min(*contest.seconds(), separately.value_or(INFINITY));
     }
+    const auto chosen = static_cast<size_t>(only.value_or(Baseline::Separate));
+    Contest best = std::move(contests[chosen]);
+    for (size_t b = 0; chosen + 1 == contests.size() && b < chosen; ++b) best.merge(std::move(contests[b]));
+    if (!only) best.merge(joint(*dense_, fastest, spaces_, separate_), kWorthDeparting);
     if (std::optional<FirstLayer> layer = find_first_layer(step_)) {
       const Handover at_owners(model_, step_, cluster_, std::move(layer));
       const LowerBound own = at_owners.bound(nullptr);

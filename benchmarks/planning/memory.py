@@ -1,4 +1,4 @@
-"""Sets the predicted peak memory of a device beside what Google's TPU compiler allots."""
+"""Sets the predicted peak memory of a device beside what the cluster's own compiler allots."""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -59,10 +59,10 @@ def report(shardwright: Shardwright, pairs: Sequence[Pair]) -> Section:
         rows.append([f"`{model.stem}`", f"`{cluster}`", *figures])
     blocks = [
         markdown.paragraph(
-            "A device's peak memory in its largest program, as **predicted** and as **compiled** by Google's TPU "
-            "compiler in `check`. Nothing ran on a TPU. Temporaries, which are activations and exchange buffers, are "
+            "A device's peak memory in its largest program, as **predicted** and as **compiled** by the cluster's "
+            "own compiler in `check`. Nothing was run. Temporaries, which are activations and exchange buffers, are "
             "given as a share of the compiler's figure."
         ),
         markdown.table(HEADER, rows),
     ]
-    return Section("Predicted memory beside the TPU compiler's", blocks, faults)
+    return Section("Predicted memory beside the compiler's", blocks, faults)

@@ -56,8 +56,9 @@ class Prediction:
 
     @property
     def best_baseline(self) -> str | None:
-        """The first of the fastest, so `separate` only where it beats the simple ones."""
-        return min(self.baselines, key=self.baselines.__getitem__, default=None)
+        """Of the simple ones. `separate` has a column of its own."""
+        simple = [name for name in self.baselines if name != "separate"]
+        return min(simple, key=self.baselines.__getitem__, default=None)
 
     def speed_over(self, baseline: str | None) -> float | None:
         return self.baselines[baseline] / self.step if baseline in self.baselines else None
@@ -146,7 +147,7 @@ def _plan_table(outcomes: Sequence[Outcome]) -> str:
         verdict("each at least 1×", "separate" not in slower),
         *(verdict(f"median at most {MOST_MEDIAN_GAP:.0%}", gap <= MOST_MEDIAN_GAP) for gap in gaps),
     ]
-    about = ["model", "cluster", "step", "memory of a device", "best baseline"]
+    about = ["model", "cluster", "step", "memory of a device", "best simple baseline"]
     blank = [""] * (len(about) - 1)
     return markdown.table(
         [*about, "speed over it", "speed over `separate`", "gap, whole step", "gap, tables"],
