@@ -32,17 +32,21 @@ add_subdirectory(codegen)
 add_subdirectory(driver)
 add_subdirectory(runtime)
 add_subdirectory(run)
+add_subdirectory(eager)
 
 # What a program links: all the code, and only the public headers.
 add_library(shardwright INTERFACE)
 add_library(Shardwright::shardwright ALIAS shardwright)
 target_include_directories(shardwright INTERFACE "${PROJECT_SOURCE_DIR}/include")
 target_compile_features(shardwright INTERFACE cxx_std_20)
-target_link_libraries(shardwright INTERFACE $<LINK_ONLY:shardwright_run>)
+target_link_libraries(shardwright INTERFACE $<LINK_ONLY:shardwright_run> $<LINK_ONLY:shardwright_eager>)
 
 add_subdirectory(cli)
 
 if(SHARDWRIGHT_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(tools)
   add_subdirectory(tests)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
 endif()

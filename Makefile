@@ -8,8 +8,10 @@ CONFIGURE := CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest tests/cli
+# Most of a small test is LLVM optimizing XLA's CPU code. XLA's own passes still run, and `test-full` leaves LLVM on.
+QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
-.PHONY: all demo test test-full lint format benchmark benchmark-planning libtpu build-tests clean
+.PHONY: all demo test test-full lint format docs benchmark benchmark-eager benchmark-planning libtpu build-tests clean
 .NOTPARALLEL:
 
 all:
@@ -24,12 +26,12 @@ demo: all
 # libtpu is optional here, since not every package index has it. pytest lists the tests that it then skips.
 test: lint
 	@scripts/setup libtpu || echo "setup: libtpu could not be installed, so the tests of the TPU compiler are skipped" >&2
-	$(CTEST)
-	$(PYTEST) -m "not full"
+	$(QUICK_XLA) $(CTEST)
+	$(QUICK_XLA) $(PYTEST) -m "not full" --numprocesses $(JOBS)
 
 test-full: libtpu test
-	$(PYTEST) -m full
-	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce'
+	$(PYTEST)
+	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp'
 
 # clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
 lint: build-tests
@@ -39,6 +41,14 @@ lint: build-tests
 format:
 	@scripts/setup lint
 	scripts/lint --format
+
+# The op reference and the ops' part of the schema.
+docs: build-tests
+	build/bin/shardwright_op_reference . write
+
+benchmark-eager: build-tests
+	@scripts/setup benchmark
+	.deps/benchmark/bin/python -m benchmarks.eager_ops $(BENCHMARK_FLAGS)
 
 benchmark: all
 	@scripts/setup benchmark

@@ -92,6 +92,24 @@ void add_backend(CLI::App& app, std::string& backend, const std::string& usual) 
       ->type_name("B");
 }
 
+void add_rates(CLI::App& app, TrainOptions& options) {
+  const auto read = [&options](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const size_t equals = std::min(pair.rfind('='), pair.size());
+      const char* end = pair.data() + pair.size();
+      double rate = 0;
+      const auto [stop, error] = std::from_chars(std::min(pair.data() + equals + 1, end), end, rate);
+      if (error != std::errc() || stop != end)
+        throw Error(ErrorKind::BadInput, "--rate", "it is \"" + pair + "\"; write it as in main=0.01");
+      if (!options.rates.emplace(pair.substr(0, equals), [rate](std::int64_t) { return rate; }).second)
+        throw Error(ErrorKind::BadInput, "--rate", "\"" + pair.substr(0, equals) + "\" is given twice; give it once");
+    }
+  };
+  app.add_option_function<std::vector<std::string>>("--rate", read, "A learning rate that the model names as an input")
+      ->allow_extra_args(false)
+      ->type_name("NAME=VALUE");
+}
+
 /// The options that `train` and `predict` share. Returns `--init`.
 CLI::Option* add_inputs(CLI::App& app, auto& options, WeightOptions& weights) {
   const auto read_data = [&options](const std::vector<std::string>& paths) {
@@ -141,6 +159,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_number<std::int64_t>(train, "--steps", arguments.train.steps,
                            "Steps to take, repeating the data as needed (default: one epoch)");
   add_number<std::int64_t>(train, "--epochs", arguments.train.epochs, "Passes over the data");
+  add_rates(train, arguments.train);
   add_path(train, "--save", arguments.train.save, "A .safetensors file for the weights, slots and step");
 
   CLI::App& predict =

@@ -17,6 +17,7 @@ Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) 
                                          {"shape", port.type.shape},
                                          {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
     if (port.role == Role::State) entry["buffer"] = port.index;
+    if (port.role == Role::Rate) entry["rates"] = compilation.model.rates;
     for (const InputColumns& input : port.columns) {
       entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
                                   {"start", input.start},

@@ -51,7 +51,7 @@ std::string literal_element(DType dtype, int64_t bits) {
 std::string literal(const ArrayType& type, const Sizes& elements) {
   std::string text;
   for (const int64_t bits : elements) text += (text.empty() ? "" : ", ") + literal_element(type.dtype, bits);
-  return fmt::format("dense<{}> : {}", elements.size() == 1 ? text : "[" + text + "]", tensor_type(type));
+  return fmt::format("dense<{}> : {}", elements.size() <= 1 ? text : "[" + text + "]", tensor_type(type));
 }
 
 class Printer {
@@ -383,7 +383,7 @@ std::string_view stablehlo_name(Opcode opcode) {
                                  "subtract",
                                  "multiply",
                                  "divide",
-                                 "remainder",
+                                 "remainder", "power",
                                  "maximum",
                                  "minimum",
                                  "and",
@@ -392,7 +392,7 @@ std::string_view stablehlo_name(Opcode opcode) {
                                  "shift_right_logical",
                                  "negate",
                                  "abs",
-                                 "sign",
+                                 "sign", "floor",
                                  "sqrt",
                                  "exponential",
                                  "exponential_minus_one",

@@ -41,7 +41,7 @@ bool fits_with(Model model, const Cluster& cluster, const std::string& hints, bo
 }
 
 bool use_rowwise_adagrad(Table& table) {
-  if (table.optimizer.kind != OptimizerKind::Adagrad && table.optimizer.kind != OptimizerKind::Adam) return false;
+  if (slots_of(table.optimizer).empty() || has_row_state(table.optimizer)) return false;
   table.optimizer = {.kind = OptimizerKind::RowwiseAdagrad};
   return true;
 }

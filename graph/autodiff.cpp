@@ -1,13 +1,22 @@
 #include "graph/autodiff.h"
 
+#include <algorithm>
+
 #include "graph/ops/primitive.h"
 #include "support/fail.h"
 
 namespace shardwright {
 namespace {
 
-Expr total(const std::vector<Expr>& terms) {
-  if (terms.size() > 1 && terms[0].type().sparse) return make_node(Op::MergeRows, terms);
+/// It stays sparse only if all terms are, and it `may`.
+Expr total(std::vector<Expr> terms, bool may_be_sparse) {
+  const auto is_sparse = [](Expr term) { return term.type().sparse; };
+  if (may_be_sparse && std::ranges::all_of(terms, is_sparse))
+    return terms.size() == 1 ? terms[0] : make_node(Op::MergeRows, terms);
+  for (Expr& term : terms) {
+    if (is_sparse(term))
+      term = densify(make_node(Op::RowIds, {term}), make_node(Op::RowValues, {term}), term.dims()[0].size);
+  }
   Expr sum = terms[0];
   for (size_t i = 1; i < terms.size(); ++i) sum = sum + terms[i];
   return sum;
@@ -34,15 +43,21 @@ std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector
 
   NodeMap<std::optional<NodeId>> gradients(graph);
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    if (!varies[*id] || terms[*id].empty()) continue;
+    const std::vector<NodeId> inputs = graph[*id].inputs;
     graph.set_scope(graph[*id].scope);
+    // A row that is looked up counts as touched, even if no gradient reaches it.
+    if (terms[*id].empty() && graph[*id].op == Op::Lookup && graph[inputs[0]].op == Op::Table && varies[inputs[0]])
+      terms[*id].push_back(filled({&graph, *id}, 0));
+    if (!varies[*id] || terms[*id].empty()) continue;
+    const bool goes_on = std::ranges::any_of(inputs, [&](NodeId input) { return varies[input]; });
     const size_t first_sum = graph.size();
-    const Expr cotangent = total(terms[*id]);
+    const Expr cotangent = total(terms[*id], !goes_on);
     gradients[*id] = cotangent.id;
     Backward backward{*id, cotangent.id, first_sum, graph.size()};
-    if (const std::vector<NodeId> inputs = graph[*id].inputs; !inputs.empty()) {
+    if (goes_on) {
       const Primitive& entry = primitive(graph[*id].op);
-      ensure(entry.gradient != nullptr, fmt::format("{} has no gradient", entry.name));
+      if (entry.gradient == nullptr)
+        bad_input("", "a lookup has no second derivative, and an update of rows no first; use take instead");
       const Cotangents cotangents = entry.gradient({&graph, *id}, cotangent);
       for (size_t i = 0; i < inputs.size(); ++i) {
         backward.of_inputs.push_back(cotangents[i] ? std::optional(cotangents[i]->id) : std::nullopt);

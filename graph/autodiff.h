@@ -26,7 +26,8 @@ struct Backward {
 
 /// Adds the gradients of `leaves` to the graph, and returns them: nullopt where no seed depends on the leaf.
 ///
-/// A table's gradient is sparse, (ids, rows), however many lookups share the table.
+/// A table's gradient is sparse, (ids, rows), however many lookups share the table. It is dense only if something
+/// else than a lookup reads the table too.
 std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds,
                                                  const std::vector<NodeId>& leaves,
                                                  std::vector<Backward>* record = nullptr);

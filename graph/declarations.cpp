@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/graph/adjacency_list.hpp>
 #include <boost/graph/depth_first_search.hpp>
+#include <charconv>
 
 namespace shardwright {
 namespace {
@@ -80,13 +81,28 @@ size_t Namespace::find(const std::string& name, const std::string& place) const 
   bad_input(place, "unknown {} {}; {}", what_, quote(name), suggest(name, known));
 }
 
-std::vector<size_t> Namespace::find_all(const Field& list) const {
-  std::vector<size_t> found;
+Reference Namespace::refer(const std::string& name, const std::string& place) const {
+  const size_t colon = name.rfind(':');
+  if (!has(name) && colon != std::string::npos && has(name.substr(0, colon))) {
+    const std::string tail = name.substr(colon + 1);
+    int64_t result = -1;
+    std::from_chars(tail.data(), tail.data() + tail.size(), result);
+    if (tail == "{i}") return {find(name.substr(0, colon), place), Reference::kEvery};
+    if (result >= 0 && std::to_string(result) == tail) return {find(name.substr(0, colon), place), result};
+  }
+  return {find(name, place)};
+}
+
+std::vector<Reference> Namespace::refer_all(const Field& list, bool with_numbers) const {
+  std::vector<Reference> found;
   for (const Field& item : list.items()) {
-    if (const auto group = groups_.find(item.text()); group != groups_.end()) {
-      for (int64_t i = 0; i < group->second.count; ++i) found.push_back(group->second.first + i);
+    if (with_numbers && item.is_number()) {
+      const double number = item.is_integer() ? static_cast<double>(item.integer(-kExactInteger, kExactInteger)) : item.number();
+      found.push_back({.number = number, .is_integer = item.is_integer()});
+    } else if (const auto group = groups_.find(item.text()); group != groups_.end()) {
+      for (int64_t i = 0; i < group->second.count; ++i) found.push_back({group->second.first + i});
     } else {
-      found.push_back(find(item));
+      found.push_back(refer(item.text(), item.place()));
     }
     if (std::ssize(found) > kMostDeclarations) {
       list.refuse(

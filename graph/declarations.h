@@ -18,6 +18,17 @@ struct Declaration {
   Field field;
 };
 
+/// An entry of a list of tensors: "top", "parts:1", "parts:{i}", or a number.
+struct Reference {
+  static constexpr int64_t kOnly = -1;
+  static constexpr int64_t kEvery = -2;
+
+  std::optional<size_t> declaration;
+  int64_t result = kOnly;
+  double number = 0;
+  bool is_integer = false;
+};
+
 class Namespace {
  public:
   /// `what` says in errors what the names stand for, such as "table".
@@ -29,8 +40,12 @@ class Namespace {
   const std::vector<Declaration>& all() const { return declarations_; }
   size_t find(const std::string& name, const std::string& place) const;
   size_t find(const Field& name) const { return find(name.text(), name.place()); }
-  /// The names of a list, where one that holds `{i}` stands for its whole group.
-  std::vector<size_t> find_all(const Field& list) const;
+  bool has(const std::string& name) const { return by_name_.contains(name); }
+
+  /// A name, or that of one of a node's results.
+  Reference refer(const std::string& name, const std::string& place) const;
+  /// The entries of a list, where a name that holds `{i}` stands for its whole group.
+  std::vector<Reference> refer_all(const Field& list, bool with_numbers) const;
 
  private:
   struct Group {

@@ -11,7 +11,7 @@ void Evaluation::compute(const std::vector<NodeId>& results) {
   for (const NodeId id : graph_.needed_for(results)) {
     if (values_[id]) continue;
     const Node& node = graph_[id];
-    values_[id] = primitive(node.op).evaluate(*this, node);
+    values_[id] = node.type.elements() == 0 ? Array{} : primitive(node.op).evaluate(*this, node);
     if (node.type.dtype != DType::Int32) continue;
     for (double& value : values_[id]->values) value -= 0x1p32 * std::floor((value + 0x1p31) / 0x1p32);  // Wraps.
   }

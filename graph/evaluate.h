@@ -14,10 +14,16 @@ struct Array {
   Sizes ids = {};
 };
 
+/// When a graph is evaluated.
+struct Moment {
+  int64_t samples = 0;  ///< The real ones, which come first in the batch.
+  int64_t steps_done = 0;
+  bool training = false;
+};
+
 class Evaluation {
  public:
-  /// The first `samples` of the batch are real.
-  Evaluation(const Graph& graph, int64_t samples) : graph_(graph), samples_(samples), values_(graph) {}
+  explicit Evaluation(const Graph& graph, Moment moment = {}) : graph_(graph), moment_(moment), values_(graph) {}
 
   void bind(NodeId leaf, Array value) { values_[leaf] = std::move(value); }
   /// Computes `results` and all that they need.
@@ -25,11 +31,12 @@ class Evaluation {
 
   const Array& operator[](NodeId id) const { return values_[id].value(); }
   const Graph& graph() const { return graph_; }
-  int64_t samples() const { return samples_; }
+  const Moment& moment() const { return moment_; }
+  int64_t samples() const { return moment_.samples; }
 
  private:
   const Graph& graph_;
-  int64_t samples_;
+  Moment moment_;
   NodeMap<std::optional<Array>> values_;
 };
 

@@ -1,35 +1,52 @@
 // The dataflow graph: typed primitives on global shapes, without control flow.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "graph/initializer.h"
 #include "graph/type.h"
 
 namespace shardwright {
 
 /// The primitives. Each has one entry in graph/ops/ and one lowering in parallel/.
 enum class Op {
-  // Leaves.
+  // Made from nothing but their attributes, or given from outside.
   Argument,
   Table,
   Constant,
+  Literal,
+  Iota,
+  Random,
+  StepCount,
   SampleCount,
   // Element by element, on operands of one shape.
   Add,
   Sub,
   Mul,
   Div,
+  Pow,
+  Maximum,
+  Minimum,
   Sqrt,
+  Exp,
   Expm1,
+  Log,
+  Log1p,
+  Erfc,
+  Floor,
   Relu,
   Sigmoid,
   Tanh,
   Softplus,
   Equal,
   Greater,
+  GreaterEqual,
   Select,
+  StopGradient,
+  ByMode,
   Cast,
   // Moving elements about.
   Broadcast,
@@ -38,7 +55,9 @@ enum class Op {
   Concat,
   Slice,
   Pick,
+  Take,
   // Contractions. Over a batch dimension they see the real samples only.
+  Put,
   ReduceSum,
   ReduceMax,
   Einsum,
@@ -47,6 +66,11 @@ enum class Op {
   LookupGradient,
   LookupWeightGradient,
   MergeRows,
+  // Sparse gradients in the open, where one device has the whole table.
+  RowIds,
+  RowValues,
+  Ranks,
+  SetRows,
 };
 
 enum class NodeId : std::int32_t {};
@@ -61,15 +85,44 @@ enum class Pooling {
   Sequence,  ///< Real entries fill the places in order, and those left over are dropped.
 };
 
+/// A looked-up value is clamped, and rounded to the nearest of `buckets` evenly spaced levels. Halves go up.
+struct Quantization {
+  int64_t buckets;
+  float lower;
+  float upper;
+
+  float spacing() const { return (upper - lower) / static_cast<float>(buckets - 1); }
+  float levels_per_unit() const { return static_cast<float>(buckets - 1) / (upper - lower); }
+  auto operator<=>(const Quantization&) const = default;
+};
+
 namespace attributes {
 
-/// Argument, Table, Cast and Reshape: the type of the result.
+/// Argument, Table, Iota, Cast and Reshape: the type of the result.
 struct Typed {
   TensorType type;
 };
 struct Constant {
   DType dtype;
   double value;
+};
+/// In row-major order.
+struct Literal {
+  TensorType type;
+  std::vector<double> values;
+};
+/// The operand is an int32 step. At step 0, these are the initial values of a parameter of that name.
+struct Random {
+  Dims dims;
+  Initializer distribution;
+  std::uint64_t seed;
+  std::uint64_t name_hash;
+};
+/// Take reads `axis`, which is `size` long, at the indices that are its second operand. Put adds into it.
+/// An index that is out of range reads zero, and adds nothing.
+struct Indexed {
+  int64_t axis;
+  int64_t size;
 };
 /// Dimension i of the operand becomes dimension `axes[i]` of the result.
 struct Broadcast {
@@ -103,13 +156,14 @@ struct Lookup {
   int64_t places = 1;   ///< The number of fields, or a sequence's length.
   double max_norm = 0;  ///< 0 for none.
   bool weighted = false;
+  std::optional<Quantization> quantization = {};
 };
 
 }  // namespace attributes
 
-using Attributes =
-    std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Broadcast, attributes::Axes,
-                 attributes::Slice, attributes::Pick, attributes::Einsum, attributes::Lookup>;
+using Attributes = std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Literal,
+                                attributes::Random, attributes::Indexed, attributes::Broadcast, attributes::Axes,
+                                attributes::Slice, attributes::Pick, attributes::Einsum, attributes::Lookup>;
 
 struct Node {
   Op op;

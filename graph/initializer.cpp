@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/json.h"
+
 namespace shardwright {
 namespace {
 
@@ -21,6 +23,12 @@ uint32_t low(uint64_t x) { return static_cast<uint32_t>(x); }
 uint32_t high(uint64_t x) { return static_cast<uint32_t>(x >> 32); }
 
 }  // namespace
+
+Initializer Initializer::by_fan_in(int64_t fan_in) { return {0, 1 / std::sqrt(static_cast<double>(fan_in)), 0}; }
+
+Json usual_table_initializer(int64_t width) {
+  return {{"type", "truncated_normal"}, {"mean", 0.0}, {"stddev", 1 / std::sqrt(width)}};
+}
 
 Initializer read_initializer(const Field& field) {
   enum Kind { Uniform, Normal, TruncatedNormal, Constant };
@@ -40,7 +48,7 @@ Initializer read_initializer(const Field& field) {
           kind == Normal ? 1 : within_two_sigma};
 }
 
-double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, int64_t row, int64_t column) {
+double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
   const uint32_t key0 = mix(low(name_hash) ^ mix(low(seed)));
   const uint32_t key1 = mix(high(name_hash) ^ mix(high(seed) + key0));
   // A row has 64 bits of state: with 32, tables of millions of rows would repeat some.

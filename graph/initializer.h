@@ -17,12 +17,18 @@ struct Initializer {
 
   static Initializer constant(double value) { return {value, 0, 0}; }
   static Initializer uniform(double low, double high) { return {(low + high) / 2, (high - low) / 2, 0}; }
+  /// Of a dense weight or bias.
+  static Initializer by_fan_in(int64_t fan_in);
 };
 
 Initializer read_initializer(const Field& field);
 
 /// The reference's own statement of what the `init` program computes. `name_hash` is the `stable_hash` of the name.
-double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, int64_t row,
+/// Dropout draws its masks in the same way, with the step added to the upper half of the row.
+double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row,
                      int64_t column);
+
+/// That of a table of this width, as a model file spells it.
+Json usual_table_initializer(int64_t width);
 
 }  // namespace shardwright

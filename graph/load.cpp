@@ -4,8 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "graph/declarations.h"
-#include "graph/layers/layer.h"
+#include "graph/dense_parameters.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -14,22 +13,7 @@ namespace {
 constexpr int64_t kMostUses = 2'000'000;
 constexpr int64_t kMostParameterElements = int64_t{1} << 52;
 
-/// Runs `work`, and gives `place` to an error that has none.
-template <typename Work>
-void at_place(const std::string& place, Work work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    if (!error.place().empty()) throw;
-    throw Error(error.kind(), place, error.message());
-  }
-}
-
-const Layer& layer_of(const Field& node) {
-  Names names;
-  for (const Layer& layer : layers()) names.push_back(layer.name);
-  return layers()[node.required("op").one_of(names)];
-}
+const Layer& layer_of(const Field& node) { return find_layer(node.required("op")); }
 
 IdStats read_stats(const Field& field, const TensorType& type) {
   if (type.dtype == DType::Float32) field.refuse("only id inputs have statistics, so remove it");
@@ -41,36 +25,50 @@ IdStats read_stats(const Field& field, const TensorType& type) {
   return stats;
 }
 
+/// A scalar that the loss adds up.
+struct LossTerm {
+  Field field;
+  Reference value;
+  double weight = 1;
+};
+
 class Loader {
  public:
-  Loader(Field root, LoadOptions options) : root_(std::move(root)), options_(std::move(options)) {}
+  Loader(Field root, LoadOptions options)
+      : root_(std::move(root)),
+        options_(std::move(options)),
+        trains_(read_settings()),
+        optimizers_(root_, trains_),
+        dense_(model_, values_, optimizers_) {}
 
   Model load() && {
-    read_settings();
     declare_names();
     for (const Declaration& table : tables_.all()) at_place(table.field.place(), [&] { add_table(table); });
+    const std::vector<LossTerm> loss = find_loss();
+    const Field output_list = list_outputs(loss);
+    const std::vector<Reference> outputs = values_.refer_all(output_list, false);
+    std::vector<size_t> roots;
+    for (const LossTerm& term : loss) roots.push_back(*term.value.declaration);
+    for (const Reference& output : outputs) roots.push_back(*output.declaration);
 
-    const std::optional<Field> loss = root_.optional("loss");
-    const std::vector<size_t> outputs = find_outputs();
-    std::vector<size_t> roots = outputs;
-    if (loss) roots.insert(roots.begin(), values_.find(*loss));
     built_.resize(values_.all().size());
     for (size_t i = 0; i < input_count_; ++i) at_place(values_.all()[i].field.place(), [&] { add_input(i); });
-    const std::vector<std::vector<size_t>> uses = find_uses();
-    for (const size_t i : dependency_order(values_, uses, roots)) {
-      if (i >= input_count_) at_place(values_.all()[i].field.place(), [&] { add_node(i, uses[i]); });
+    for (const size_t i : dependency_order(values_, find_uses(), roots)) {
+      if (i >= input_count_) at_place(values_.all()[i].field.place(), [&] { add_node(i); });
     }
 
-    for (size_t i = input_count_; i < built_.size(); ++i) model_.named.push_back({values_.all()[i].name, built_[i].id});
-    for (const size_t i : outputs) model_.outputs.push_back({values_.all()[i].name, built_[i].id});
-    if (loss) set_loss(*loss);
+    for (size_t i = input_count_; i < built_.size(); ++i) resolve({i, Reference::kEvery}, model_.named);
+    at_place(output_list.place(), [&] { set_outputs(output_list, outputs); });
+    if (!loss.empty()) set_loss(loss);
     check_parameters();
+    number_rates();
     model_.text = pretty(root_.json());
     return std::move(model_);
   }
 
  private:
-  void read_settings() {
+  /// Tells whether the model trains.
+  bool read_settings() {
     root_.check_format(kModelFormat);
     root_.allow_keys(model_keys());
     if (options_.batch) {
@@ -82,11 +80,10 @@ class Loader {
     model_.batch = root_.required("batch").integer(1, kLargestBatch);
     model_.seed = root_.or_default("seed", 0).integer(0, kInt64Max);
     model_.bfloat16_matmuls = root_.or_default("matmul_precision", "float32").one_of({"float32", "bfloat16"}) == 1;
-    if (const auto optimizer = root_.optional("optimizer")) default_optimizer_ = read_optimizer(*optimizer);
-    trains_ = root_.optional("loss") && options_.mode != Mode::Predict;
-    if (options_.mode == Mode::Train && !trains_) {
+    if (options_.mode == Mode::Train && !root_.optional("loss")) {
       bad_input(root_.place(), "the model has no \"loss\", so it cannot train; name a scalar node as the loss");
     }
+    return root_.optional("loss") && options_.mode != Mode::Predict;
   }
 
   void declare_names() {
@@ -103,42 +100,71 @@ class Loader {
     }
   }
 
-  std::vector<size_t> find_outputs() {
-    if (!options_.outputs.empty()) root_.json()["outputs"] = options_.outputs;
+  std::vector<LossTerm> find_loss() const {
     const std::optional<Field> loss = root_.optional("loss");
-    Field list = loss ? root_.or_default("outputs", Json::array({loss->text()})) : root_.required("outputs");
-    if (!options_.outputs.empty()) list = list.at("--outputs");
-    std::vector<size_t> outputs = values_.find_all(list);
-    if (outputs.empty() && !trains_) list.refuse("name at least one node to predict");
-    if (std::unordered_set(outputs.begin(), outputs.end()).size() < outputs.size())
-      list.refuse("name each output once");
-    return outputs;
+    if (!loss) return {};
+    if (loss->is_text()) return {{*loss, values_.refer(loss->text(), loss->place())}};
+    if (!loss->is_object() || loss->members().empty())
+      loss->refuse(R"(name a node, or give some with their weights, as in {"click": 1, "buy": 0.5})");
+    std::vector<LossTerm> terms;
+    for (const auto& [name, weight] : loss->members())
+      terms.push_back({*loss, values_.refer(name, loss->place()), weight.number()});
+    return terms;
   }
 
-  std::vector<std::vector<size_t>> find_uses() const {
+  Field list_outputs(const std::vector<LossTerm>& loss) {
+    if (!options_.outputs.empty()) {
+      root_.json()["outputs"] = options_.outputs;
+      return root_.required("outputs").at("--outputs");
+    }
+    if (loss.empty()) return root_.required("outputs");
+    const Field& field = loss[0].field;
+    Json names = field.is_text() ? Json::array({field.text()}) : Json::array();
+    if (field.is_object()) {
+      for (const auto& term : field.members()) names.push_back(term.first);
+    }
+    return root_.or_default("outputs", names);
+  }
+
+  std::vector<std::vector<size_t>> find_uses() {
     std::vector<std::vector<size_t>> uses(values_.all().size());
-    int64_t total = 0;
+    operands_.resize(uses.size());
     for (size_t i = input_count_; i < uses.size(); ++i) {
       const Field& node = values_.all()[i].field;
       const Layer& layer = layer_of(node);
       node.allow_keys(layer.keys());
-      uses[i] = values_.find_all(node.required("inputs"));
-      const int64_t count = std::ssize(uses[i]);
-      if (count < layer.least_inputs || count > layer.most_inputs) {
-        const std::string range =
-            layer.most_inputs == layer.least_inputs
-                ? ""
-                : (layer.most_inputs == kInt32Max ? " or more" : fmt::format(" or {}", layer.most_inputs));
-        bad_input(node.place(), "it has {}; give {} {}{}", counted(count, "input"), layer.name, layer.least_inputs,
-                  range);
+      if (layer.inputs.empty() && !node.optional("inputs")) continue;
+      operands_[i] = values_.refer_all(node.required("inputs"), true);
+      for (const Reference& operand : operands_[i]) {
+        if (operand.declaration) uses[i].push_back(*operand.declaration);
       }
-      total += count;
-      if (total > kMostUses) {
-        bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer",
-                  format_count(kMostUses));
-      }
+      count_uses(node, std::ssize(operands_[i]));
     }
     return uses;
+  }
+
+  void count_uses(const Field& node, int64_t more) {
+    uses_ += more;
+    if (uses_ > kMostUses) {
+      bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer",
+                format_count(kMostUses));
+    }
+  }
+
+  /// Appends the tensors that a reference to a built declaration stands for.
+  void resolve(const Reference& reference, std::vector<Output>& found) const {
+    const std::string& name = values_.all()[*reference.declaration].name;
+    const Results& results = built_[*reference.declaration];
+    const int64_t count = std::ssize(results.all);
+    if (reference.result == Reference::kEvery) {
+      for (int64_t r = 0; r < count; ++r) resolve({reference.declaration, results.numbered ? r : Reference::kOnly}, found);
+    } else if (reference.result == Reference::kOnly ? count == 1 : reference.result < count) {
+      const bool plain = reference.result == Reference::kOnly;
+      found.push_back({plain ? name : fmt::format("{}:{}", name, reference.result), results.all[plain ? 0 : reference.result].id});
+    } else {
+      bad_input("", "{} has {}; name one from {} to {}, or all of them as {}", quote(name), counted(count, "result"),
+                quote(name + ":0"), quote(fmt::format("{}:{}", name, count - 1)), quote(name + ":{i}"));
+    }
   }
 
   void add_input(size_t index) {
@@ -152,21 +178,10 @@ class Loader {
     shape[0].one_of({"batch"});
     for (size_t i = 1; i < shape.size(); ++i) type.dims.push_back({.size = shape[i].integer(1, kLargestWidth)});
     model_.graph.set_scope(name);
-    built_[index] = argument(model_.graph, type);
+    const Expr leaf = argument(model_.graph, type);
+    built_[index] = leaf;
     const std::optional<Field> stats = field.optional("stats");
-    model_.inputs.push_back({name, built_[index].id, stats ? read_stats(*stats, type) : IdStats{}});
-  }
-
-  Optimizer optimizer_of(const Field& owner) const {
-    const std::optional<Field> own = owner.optional("optimizer");
-    const std::optional<Optimizer> optimizer = own ? read_optimizer(*own) : default_optimizer_;
-    if (!trains_) return {};
-    if (!optimizer) {
-      bad_input(
-          owner.place(),
-          R"(it has no optimizer; give it or the model one, such as "optimizer": {{"type": "sgd", "learning_rate": 0.1}})");
-    }
-    return *optimizer;
+    model_.inputs.push_back({name, leaf.id, stats ? read_stats(*stats, type) : IdStats{}});
   }
 
   void add_table(const Declaration& declaration) {
@@ -175,16 +190,13 @@ class Loader {
     int64_t rows = field.required("rows").integer(1, kMostElements);
     if (options_.most_rows) field.json()["rows"] = rows = std::min(rows, *options_.most_rows);
     const int64_t width = field.required("dim").integer(1, kLargestWidth);
-    const Json usual = {{"type", "truncated_normal"}, {"mean", 0.0}, {"stddev", 1 / std::sqrt(width)}};
     model_.graph.set_scope(name);
     const NodeId node = model_.graph.add(Op::Table, {}, attributes::Typed{{DType::Float32, fixed_dims({rows, width})}});
-    model_.tables.push_back({{name,
-                              field.place(),
-                              node,
-                              {rows, width},
-                              read_initializer(field.or_default("initializer", usual)),
-                              optimizer_of(field)},
-                             read_pin(field.or_default("sharding", "auto"))});
+    const Initializer initializer = read_initializer(field.or_default("initializer", usual_table_initializer(width)));
+    model_.tables.push_back(
+        {{name, field.place(), node, {rows, width}, initializer, for_table(optimizers_.choose(name, field))},
+         read_pin(field.or_default("sharding", "auto")),
+         read_quantization(field)});
   }
 
   /// The node whose parameters this one uses: itself, unless it has `share`.
@@ -197,85 +209,126 @@ class Loader {
     if (owner < input_count_ || &layer_of(other) != &layer)
       share->refuse(fmt::format("name another {} node", layer.name));
     if (other.optional("share")) share->refuse("that node has no parameters of its own, so name the one that has them");
-    if (node.optional("optimizer") || node.optional("initializer")) {
-      share->refuse("shared parameters have that node's optimizer and initializer, so set them there");
+    if (node.optional("optimizer") || node.optional("initializer") || node.optional("frozen")) {
+      share->refuse("shared parameters have that node's optimizer and initializer, and are frozen with it, so set them there");
     }
     return owner;
   }
 
-  Expr parameter(size_t user, size_t owner, const std::string& suffix, const Sizes& shape, int64_t fan_in) {
-    const auto& [owner_name, field] = values_.all()[owner];
-    const std::string name = owner_name + "." + suffix;
-    const auto [found, is_new] = dense_by_owner_.emplace(fmt::format("{}:{}", owner, suffix), model_.dense.size());
-    if (is_new) {
-      const double bound = 1 / std::sqrt(fan_in);
-      const std::optional<Field> initializer = field.optional("initializer");
-      Optimizer optimizer = optimizer_of(field);
-      // A dense parameter has no rows that go untouched, and none that belong together.
-      if (optimizer.kind == OptimizerKind::RowwiseAdagrad) optimizer.kind = OptimizerKind::Adagrad;
-      model_.graph.set_scope(name);
-      model_.dense.push_back({name, field.place(), argument(model_.graph, {DType::Float32, fixed_dims(shape)}).id,
-                              shape, initializer ? read_initializer(*initializer) : Initializer::uniform(-bound, bound),
-                              optimizer});
-      model_.graph.set_scope(values_.all()[user].name);
-      first_users_.push_back(user);
+  std::vector<Expr> operands_of(size_t index) {
+    std::vector<Expr> operands;
+    for (const Reference& operand : operands_[index]) {
+      std::vector<Output> found;
+      if (operand.declaration) {
+        resolve(operand, found);
+        count_uses(values_.all()[index].field, std::ssize(found) - 1);
+      } else {
+        const DType whole = std::abs(operand.number) > kInt32Max ? DType::Int64 : DType::Int32;
+        operands.push_back(scalar(model_.graph, operand.number, operand.is_integer ? whole : DType::Float32));
+      }
+      for (const Output& tensor : found) operands.push_back({&model_.graph, tensor.node});
     }
-    const Parameter& shared = model_.dense[found->second];
-    if (shared.shape != shape) {
-      bad_input(
-          "", "it needs {} to have the shape {}, but {} needs {}; nodes that share parameters must have the same sizes",
-          quote(name), format_shape(shape), quote(values_.all()[first_users_[found->second]].name),
-          format_shape(shared.shape));
-    }
-    if (user == owner) used_by_owner_.insert(found->second);
-    return {&model_.graph, shared.node};
+    return operands;
   }
 
-  void add_node(size_t index, const std::vector<size_t>& uses) {
+  LayerContext context_for(size_t index, size_t owner, const Field& node) {
+    Graph& graph = model_.graph;
+    const std::string& name = values_.all()[index].name;
+    return {
+        .graph = graph,
+        .node = node,
+        .inputs = operands_of(index),
+        .batch = Dim{model_.batch, 1},
+        .frozen = is_frozen(values_.all()[owner].field),
+        .parameter = [=, this](const ParameterSpec& spec) { return dense_.get(index, owner, spec); },
+        .table =
+            [&, node](attributes::Lookup& lookup) {
+              lookup.table = static_cast<int64_t>(tables_.find(node.required("table")));
+              lookup.quantization = model_.tables[lookup.table].quantization;
+              return Expr{&graph, model_.tables[lookup.table].node};
+            },
+        .by_mode = [this](Expr training, Expr other) { return trains_ ? make_node(Op::ByMode, {training, other}) : other; },
+        .observe = [this](Expr statistic, Expr value, Expr user,
+                          double momentum) { dense_.of(statistic).observations.push_back({value.id, momentum, user.id}); },
+        .noise = [&](const Dims& dims) { return uniform_noise({&graph, graph.add(Op::StepCount, {})}, dims, model_.seed, name); },
+    };
+  }
+
+  void add_node(size_t index) {
     const auto& [name, field] = values_.all()[index];
     const Layer& layer = layer_of(field);
     const size_t owner = find_owner(index, layer);
+
     // The copies of a counted node may share with different owners, so each inherits into an object of its own.
     Json own = owner != index && field.optional("count") ? field.json() : Json();
     const Field node = own.is_null() ? field : field.standing_for(own);
-    for (const std::string& key : layer.parameter_attributes) {
-      if (const auto value = values_.all()[owner].field.optional(key)) node.or_default(key, Json(value->json()));
+    for (const Attribute& attribute : layer.attributes) {
+      const std::optional<Field> value = values_.all()[owner].field.optional(attribute.name);
+      if (value && attribute.shapes_parameters) node.or_default(attribute.name, Json(value->json()));
     }
-    LayerContext context{.node = node,
-                         .parameter = [&](const std::string& suffix, const Sizes& shape,
-                                          int64_t fan_in) { return parameter(index, owner, suffix, shape, fan_in); },
-                         .table =
-                             [&](const Field& table) {
-                               const size_t number = tables_.find(table);
-                               return std::pair(Expr{&model_.graph, model_.tables[number].node},
-                                                static_cast<int64_t>(number));
-                             }};
-    for (const size_t used : uses) context.inputs.push_back(built_[used]);
-    if (layer.takes_labels && uses[1] < input_count_) model_.inputs[uses[1]].is_label = true;
+
     model_.graph.set_scope(name);
-    built_[index] = layer.expand(context);
+    built_[index] = layer.apply(context_for(index, owner, node));
+    const Results& results = built_[index];
+    for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {
+      if (const std::string own_name = fmt::format("{}:{}", name, r); values_.has(own_name))
+        bad_input("", "one of its results is named {}, and so is an input or a node; rename one of them", quote(own_name));
+    }
+    const std::optional<size_t> labels = layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
+    if (labels && *labels < input_count_) model_.inputs[*labels].is_label = true;
   }
 
-  void set_loss(const Field& field) {
-    const Expr loss = built_[values_.find(field)];
-    for (const Dim& dim : loss.dims()) {
-      if (dim != Dim{})
-        field.refuse(
-            fmt::format("that has the shape {}, and a loss is a scalar, so add a reduce_mean", to_string(loss.dims())));
+  void set_outputs(const Field& list, const std::vector<Reference>& outputs) {
+    for (const Reference& output : outputs) {
+      resolve(output, model_.outputs);
+      count_uses(list, std::ssize(built_[*output.declaration].all) * (output.result == Reference::kEvery ? 1 : 0));
     }
-    if (trains_) model_.loss = reshape(to_float(loss), {}).id;
+    if (outputs.empty() && !trains_) list.refuse("name at least one node to predict");
+    std::unordered_set<std::string> names;
+    for (const Output& output : model_.outputs) {
+      if (!names.insert(output.name).second) list.refuse("name each output once");
+    }
+  }
+
+  void set_loss(const std::vector<LossTerm>& terms) {
+    std::optional<Expr> total;
+    for (const LossTerm& term : terms) {
+      std::vector<Output> found;
+      at_place(term.field.place(), [&] { resolve(term.value, found); });
+      for (const auto& [name, id] : found) {
+        Expr value{&model_.graph, id};
+        if (value.type().elements() != 1 || value.type().has_batch()) {
+          term.field.refuse(fmt::format("{} has the shape {}, and a loss is a scalar, so add a reduce_mean", quote(name),
+                                        to_string(value.dims())));
+        }
+        if (!trains_) continue;
+        model_.graph.set_scope(name);
+        value = reshape(to_float(value), {});
+        if (term.weight != 1) value = value * term.weight;
+        total = total ? *total + value : value;
+      }
+    }
+    if (total) model_.loss = total->id;
+  }
+
+  /// In order of first use, with the tables first.
+  void number_rates() {
+    std::unordered_set<std::string> seen = {""};
+    const auto note = [&](const Parameter& parameter) {
+      const std::string& name = parameter.optimizer.learning_rate.input;
+      if (seen.insert(name).second) model_.rates.push_back(name);
+    };
+    for (const Table& table : model_.tables) note(table);
+    for (const Parameter* parameter : dense_.in_file_order()) note(*parameter);
   }
 
   void check_parameters() const {
-    for (size_t i = 0; i < model_.dense.size(); ++i) {
-      if (used_by_owner_.contains(i)) continue;
-      bad_input(values_.all()[first_users_[i]].field.place(),
-                "it needs {}, which the node that it shares does not have; give both the same attributes",
-                quote(model_.dense[i].name));
-    }
+    dense_.check_shared();
+    Names names;
     std::unordered_map<std::string, const Parameter*> owners;
     int64_t elements = 0;
     for (const Parameter* parameter : model_.parameters()) {
+      if (parameter->observations.empty()) names.push_back(parameter->name);
       elements += product(parameter->shape);
       if (elements > kMostParameterElements) {
         bad_input(parameter->place, "the parameters pass the limit of 2^52 elements in all; use smaller sizes");
@@ -288,27 +341,28 @@ class Loader {
         }
       }
     }
+    optimizers_.check_patterns(names);
   }
 
   Field root_;
   LoadOptions options_;
   Model model_;
-  bool trains_ = false;
-  std::optional<Optimizer> default_optimizer_;
+  bool trains_;
+  OptimizerChoice optimizers_;
   Namespace tables_{"table"};
   Namespace values_{"input or node"};  ///< The inputs, and then the nodes.
+  DenseParameters dense_;
   size_t input_count_ = 0;
-  std::vector<Expr> built_;
-  std::unordered_map<std::string, size_t> dense_by_owner_;
-  std::vector<size_t> first_users_;  ///< Of each dense parameter.
-  std::unordered_set<size_t> used_by_owner_;
+  int64_t uses_ = 0;
+  std::vector<std::vector<Reference>> operands_;
+  std::vector<Results> built_;
 };
 
 }  // namespace
 
 const Names& model_keys() {
   static const Names kKeys = {"$schema", "format", "name",  "description", "batch", "seed",     "matmul_precision",
-                              "inputs",  "tables", "nodes", "outputs",     "loss",  "optimizer"};
+                              "inputs",  "tables", "nodes", "outputs",     "loss",  "optimizer", "parameter_groups"};
   return kKeys;
 }
 
@@ -318,7 +372,7 @@ const Names& input_keys() {
 }
 
 const Names& table_keys() {
-  static const Names kKeys = {"rows", "dim", "sharding", "optimizer", "initializer", "count"};
+  static const Names kKeys = {"rows", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization", "count"};
   return kKeys;
 }
 

@@ -1,5 +1,7 @@
 #include "graph/model.h"
 
+#include <algorithm>
+
 namespace shardwright {
 
 std::vector<StateTensor> state_tensors(const Parameter& parameter) {
@@ -15,6 +17,8 @@ const Choices<Mode>& modes() {
   static const Choices<Mode> kModes = {{"train", Mode::Train}, {"predict", Mode::Predict}};
   return kModes;
 }
+
+size_t Model::rate_number(const Rate& rate) const { return std::ranges::find(rates, rate.input) - rates.begin(); }
 
 std::vector<NodeId> Model::output_nodes() const {
   std::vector<NodeId> nodes;

@@ -31,22 +31,37 @@ struct Output {
   NodeId node;
 };
 
-/// A table or a dense tensor that training changes.
+/// What one step shows of a running statistic.
+struct Observation {
+  NodeId value;
+  double momentum;  ///< The share of the way that the statistic moves towards it.
+  NodeId user;      ///< It counts only if the loss needs this node.
+};
+
+/// A table or a dense tensor that is kept from step to step.
 struct Parameter {
   std::string name;
   std::string place;  ///< Where the model file declares it.
   NodeId node;
   Sizes shape;
   Initializer initializer;
-  Optimizer optimizer;  ///< Plain SGD, which has no slots, where the model does not train.
+  Optimizer optimizer;    ///< Plain SGD, which has no slots, where the model does not train.
+  Sizes torch_axes = {};  ///< Our axes in PyTorch's order, where that is another.
+  /// Of a running statistic, which has no gradient. Its optimizer is SGD at a rate of 1, and is given the change.
+  std::vector<Observation> observations = {};
 
   /// As a matrix: the last axis gives the columns.
-  int64_t width() const { return shape.back(); }
+  int64_t width() const { return shape.empty() ? 1 : shape.back(); }
   int64_t rows() const { return product(shape) / width(); }
+  bool learns() const { return !optimizer.is_frozen() && observations.empty(); }
 };
 
 struct Table : Parameter {
   Pin pin;
+  std::optional<Quantization> quantization = {};
+
+  /// Row-wise state takes in the decay of the whole row, so its columns cannot be split.
+  bool needs_whole_rows() const { return has_row_state(optimizer) && optimizer.weight_decay > 0; }
 };
 
 /// A parameter or one of its slots, as weight files hold it.
@@ -75,9 +90,11 @@ struct Model {
   std::vector<Output> outputs;
   std::vector<Output> named;   ///< Every node of the model file.
   std::optional<NodeId> loss;  ///< Absent where the model only predicts.
+  Names rates;  ///< The learning rates that are given at run time, by number.
   std::string text;            ///< The model file, with its defaults filled in.
 
   Mode mode() const { return loss ? Mode::Train : Mode::Predict; }
+  size_t rate_number(const Rate& rate) const;
   std::vector<NodeId> output_nodes() const;
   /// The nodes that one step runs forward: those of the loss, or of the outputs where there is none.
   std::vector<NodeId> forward_nodes() const { return graph.needed_for(loss ? std::vector{*loss} : output_nodes()); }

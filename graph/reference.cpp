@@ -5,6 +5,7 @@
 
 #include "graph/ops/plain_lookup.h"
 #include "graph/ops/primitive.h"
+#include "graph/update.h"
 
 namespace shardwright {
 namespace {
@@ -12,8 +13,8 @@ namespace {
 /// Rows that the optimizer's graph is evaluated on at once, which bounds its memory.
 constexpr int64_t kElementsAtOnce = 1 << 14;
 
-Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch) {
-  Evaluation evaluation(graph, batch.samples);
+Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch, Mode mode) {
+  Evaluation evaluation(graph, {batch.samples, batch.steps_done, mode == Mode::Train});
   for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
   for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});
   return evaluation;
@@ -41,7 +42,7 @@ ReferenceState initial_state(const Model& model) {
   for (const Parameter* parameter : model.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter)) {
       const std::uint64_t hash = stable_hash(tensor.name);
-      const int64_t width = tensor.shape.back();
+      const int64_t width = tensor.shape.empty() ? 1 : tensor.shape.back();
       std::vector<double>& values = state[tensor.name];
       values.resize(product(tensor.shape), tensor.initializer.center);
       if (tensor.initializer.scale == 0) continue;
@@ -53,7 +54,7 @@ ReferenceState initial_state(const Model& model) {
 }
 
 std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch) {
-  Evaluation evaluation = bound(model, model.graph, state, batch);
+  Evaluation evaluation = bound(model, model.graph, state, batch, Mode::Predict);
   evaluation.compute(model.output_nodes());
   std::vector<Array> outputs;
   outputs.reserve(model.outputs.size());
@@ -69,7 +70,7 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
   for (const std::optional<NodeId>& gradient : gradients) {
     if (gradient) wanted.push_back(*gradient);
   }
-  Evaluation evaluation = bound(model, step.graph, state, batch);
+  Evaluation evaluation = bound(model, step.graph, state, batch, Mode::Train);
   evaluation.compute(wanted);
 
   ReferenceGradients result{.loss = evaluation[*model.loss].values[0]};
@@ -81,7 +82,7 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
     } else if (gradients[i]) {
       gradient.ids = first_integers(parameters[i]->rows());
     }
-    result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
+    if (parameters[i]->learns()) result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
     result.rows.push_back(std::move(gradient));
   }
   for (const NodeId id : step.graph.needed_for(wanted)) {
@@ -99,40 +100,41 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
 }
 
 ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient,
-                                int64_t steps_done) {
+                                int64_t steps_done, double given_rate) {
   ReferenceState result;
   std::vector<std::vector<double>*> tensors;
   for (const StateTensor& tensor : state_tensors(parameter))
     tensors.push_back(&(result[tensor.name] = state.at(tensor.name)));
-  const std::vector<double> settings = hyperparameters(parameter.optimizer);
+  const Rate& rate = parameter.optimizer.learning_rate;
   const int64_t width = parameter.width();
   const int64_t at_once = ceil_div(kElementsAtOnce, width);
-
   for (int64_t first = 0; first < std::ssize(gradient.ids); first += at_once) {
     const int64_t rows = std::min(at_once, std::ssize(gradient.ids) - first);
-    const UpdateGraph update = make_update_graph(parameter.optimizer, UpdatePart::Whole, {rows, width, width});
-    const auto offsets = [&](size_t tensor) {
-      const int64_t columns = update.graph[update.state[tensor]].type.dims[1].size;
-      Sizes all;
-      for (int64_t i = 0; i < rows * columns; ++i)
-        all.push_back(gradient.ids[first + i / columns] * columns + i % columns);
-      return all;
+    const auto columns = [&](size_t tensor) { return std::ssize(*tensors[tensor]) / parameter.rows(); };
+    const auto offset = [&](size_t tensor, int64_t i) {
+      return gradient.ids[first + i / columns(tensor)] * columns(tensor) + i % columns(tensor);
     };
-    Evaluation evaluation(update.graph, 0);
-    const Array block{{gradient.values.begin() + first * width, gradient.values.begin() + (first + rows) * width}};
-    evaluation.bind(update.gradient, block);
-    evaluation.bind(update.row_gradient, block);
-    evaluation.bind(update.steps_done, {{static_cast<double>(steps_done)}});
-    for (size_t i = 0; i < settings.size(); ++i) evaluation.bind(update.hyperparameters[i], {{settings[i]}});
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      Array before;
-      for (const int64_t offset : offsets(i)) before.values.push_back((*tensors[i])[offset]);
-      evaluation.bind(update.state[i], std::move(before));
+
+    Graph graph;
+    const auto literal = [&](std::vector<double> values) {
+      const TensorType type{DType::Float32, fixed_dims({rows, std::ssize(values) / rows})};
+      return Expr{&graph, graph.add(Op::Literal, {}, attributes::Literal{type, std::move(values)})};
+    };
+    std::vector<Expr> before;
+    for (size_t t = 0; t < tensors.size(); ++t) {
+      std::vector<double> values(rows * columns(t));
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = (*tensors[t])[offset(t, i)];
+      before.push_back(literal(std::move(values)));
     }
-    evaluation.compute(update.results);
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      auto after = evaluation[update.results[i]].values.begin();
-      for (const int64_t offset : offsets(i)) (*tensors[i])[offset] = *after++;
+    const Expr block = literal({gradient.values.begin() + first * width, gradient.values.begin() + (first + rows) * width});
+    const Expr step = scalar(graph, static_cast<double>(steps_done), DType::Int32);
+    const Expr now = rate.input.empty() ? scheduled_rate(rate, step) : scalar(graph, given_rate);
+    const std::vector<NodeId> after = ids_of(apply_optimizer(parameter.optimizer, before, block, step, now));
+
+    Evaluation evaluation(graph);
+    evaluation.compute(after);
+    for (size_t t = 0; t < tensors.size(); ++t) {
+      for (int64_t i = 0; i < rows * columns(t); ++i) (*tensors[t])[offset(t, i)] = evaluation[after[t]].values[i];
     }
   }
   return result;

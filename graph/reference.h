@@ -17,6 +17,7 @@ using ReferenceState = std::map<std::string, std::vector<double>>;
 struct ReferenceBatch {
   int64_t samples = 0;                      ///< The real ones, which come first.
   std::vector<std::vector<double>> inputs;  ///< In the model's order, each for a full batch.
+  int64_t steps_done = 0;
 };
 
 struct ReferenceGradients {
@@ -39,7 +40,8 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
                                        const ReferenceBatch& batch);
 
 /// The parameter and its slots after one update with `gradient`, one of `ReferenceGradients::rows`.
+/// `given_rate` counts where the learning rate is an input.
 ReferenceState reference_update(const Parameter& parameter, const ReferenceState& state, const Array& gradient,
-                                int64_t steps_done);
+                                int64_t steps_done, double given_rate = 0);
 
 }  // namespace shardwright

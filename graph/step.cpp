@@ -4,39 +4,76 @@
 
 #include "graph/autodiff.h"
 #include "graph/ops/primitive.h"
+#include "graph/update.h"
 
 namespace shardwright {
 namespace {
 
-DenseUpdate add_update(Step& step, const Parameter& parameter, std::optional<NodeId> gradient) {
-  Graph& graph = step.graph;
-  graph.set_scope(parameter.name);
-  std::vector<Expr> state = {{&graph, parameter.node}};
-  while (state.size() <= slots_of(parameter.optimizer).size()) state.push_back(argument(graph, state[0].type()));
-  if (!gradient) return {ids_of(state), ids_of(state), gradient};
+/// Adds the updates of the dense parameters. They share the step's number and its learning rates.
+class UpdateWriter {
+ public:
+  UpdateWriter(const Model& model, Step& step) : graph_(step.graph), in_loss_(step.graph) {
+    for (const NodeId id : model.loss ? model.forward_nodes() : std::vector<NodeId>{}) in_loss_[id] = true;
+    graph_.set_scope("step");
+    steps_done_ = {&graph_, graph_.add(Op::StepCount, {})};
+    for (const std::string& name : model.rates) step.rates.push_back((rates_[{.input = name}] = argument(graph_, {})).id);
+    for (const Parameter& parameter : model.dense) {
+      const Rate& rate = parameter.optimizer.learning_rate;
+      if (rate.varies() && !rates_.contains(rate)) rates_[rate] = scheduled_rate(rate, steps_done_);
+    }
+  }
 
-  UpdateOperands operands{state, {&graph, *gradient}, {&graph, *gradient}, {&graph, step.steps_done}, {}};
-  for (const double value : hyperparameters(parameter.optimizer))
-    operands.hyperparameters.push_back(scalar(graph, value));
-  return {ids_of(state), ids_of(apply_optimizer(parameter.optimizer.kind, UpdatePart::Whole, operands)), gradient};
-}
+  DenseUpdate add(const Parameter& parameter, std::optional<NodeId> gradient) {
+    graph_.set_scope(parameter.name);
+    std::vector<Expr> state = {{&graph_, parameter.node}};
+    while (state.size() <= slots_of(parameter.optimizer).size()) state.push_back(argument(graph_, state[0].type()));
+    if (!parameter.learns()) gradient = observed_change(parameter);
+    if (!gradient) return {ids_of(state), ids_of(state), gradient};
+    const Rate& rate = parameter.optimizer.learning_rate;
+    const Expr now = rate.varies() ? rates_.at(rate) : scalar(graph_, rate.constant);
+    return {ids_of(state), ids_of(apply_optimizer(parameter.optimizer, state, {&graph_, *gradient}, steps_done_, now)),
+            gradient};
+  }
+
+ private:
+  /// What a running statistic loses in this step.
+  std::optional<NodeId> observed_change(const Parameter& parameter) {
+    const Expr before{&graph_, parameter.node};
+    std::optional<Expr> change;
+    for (const Observation& seen : parameter.observations) {
+      if (!in_loss_[seen.user]) continue;
+      const Expr own = (before - Expr{&graph_, seen.value}) * seen.momentum;
+      change = change ? *change * (1 - seen.momentum) + own : own;
+    }
+    return change ? std::optional(change->id) : std::nullopt;
+  }
+
+  Graph& graph_;
+  NodeMap<bool> in_loss_;
+  Expr steps_done_;
+  std::map<Rate, Expr> rates_;
+};
 
 }  // namespace
 
 Step make_step(const Model& model) {
   Step step{.graph = model.graph};
-  step.graph.set_scope("step");
-  step.steps_done = argument(step.graph, {}).id;
+  UpdateWriter writer(model, step);
 
   std::vector<NodeId> leaves;
-  for (const Parameter* parameter : model.parameters()) leaves.push_back(parameter->node);
+  for (const Parameter* parameter : model.parameters()) {
+    if (parameter->learns()) leaves.push_back(parameter->node);
+  }
   std::vector<Seed> seeds;
   if (model.loss) {
     seeds.push_back({*model.loss, scalar(step.graph, 1).id});
     step.training_results.push_back(*model.loss);
   }
   std::vector<Backward> backward;
-  const std::vector<std::optional<NodeId>> gradients = differentiate(step.graph, seeds, leaves, &backward);
+  const std::vector<std::optional<NodeId>> of_leaves = differentiate(step.graph, seeds, leaves, &backward);
+  std::vector<std::optional<NodeId>> gradients;
+  auto next = of_leaves.begin();
+  for (const Parameter* parameter : model.parameters()) gradients.push_back(parameter->learns() ? *next++ : std::nullopt);
 
   step.table_gradients.assign(gradients.begin(), gradients.begin() + std::ssize(model.tables));
   for (const std::optional<NodeId>& gradient : step.table_gradients) {
@@ -46,7 +83,7 @@ Step make_step(const Model& model) {
   for (size_t i = 0; i < model.dense.size(); ++i) {
     const size_t first = step.graph.size();
     const DenseUpdate& update =
-        step.dense.emplace_back(add_update(step, model.dense[i], gradients[model.tables.size() + i]));
+        step.dense.emplace_back(writer.add(model.dense[i], gradients[model.tables.size() + i]));
     if (model.loss) step.training_results.insert(step.training_results.end(), update.after.begin(), update.after.end());
     if (update.gradient) updates.push_back(tie_update(step.graph, update.after[0], first));
   }

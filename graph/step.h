@@ -18,7 +18,7 @@ struct DenseUpdate {
 /// The graph starts as a copy of the model's, so the model's node ids hold in it.
 struct Step {
   Graph graph;
-  NodeId steps_done{};  ///< A float scalar leaf.
+  std::vector<NodeId> rates;  ///< A scalar leaf for each of `Model::rates`.
   std::vector<DenseUpdate> dense;
   /// Sparse, for each table. The table's owners apply it, so that update is no part of this graph.
   std::vector<std::optional<NodeId>> table_gradients;

@@ -35,6 +35,8 @@ bool TensorType::has_batch() const {
   return std::any_of(dims.begin(), dims.end(), [](const Dim& dim) { return dim.is_batch(); });
 }
 
+int64_t TensorType::batch_axes() const { return std::ranges::count_if(dims, &Dim::is_batch); }
+
 Sizes TensorType::shape() const {
   Sizes sizes;
   for (const Dim& dim : dims) sizes.push_back(dim.size);

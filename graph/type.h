@@ -40,7 +40,10 @@ struct TensorType {
   Sizes shape() const;
   int64_t elements() const { return product(shape()); }
   bool has_batch() const;
+  int64_t batch_axes() const;
   bool has_batch_first() const { return !dims.empty() && dims[0].is_batch(); }
+  /// Whether it has a row of elements for each sample.
+  bool is_by_sample() const { return has_batch_first() && batch_axes() == 1 && elements() > 0; }
   /// The elements of one sample, where the batch comes first.
   int64_t sample_elements() const { return elements() / (dims[0].size / dims[0].per_sample); }
   auto operator<=>(const TensorType&) const = default;

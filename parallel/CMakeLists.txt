@@ -6,6 +6,7 @@ shardwright_part(parallel
     lowering/arena.cpp lowering/at_owners.cpp lowering/columns.cpp lowering/context.cpp lowering/exchange.cpp
     lowering/init.cpp lowering/pool_exchange.cpp lowering/pool_seats.cpp lowering/pooling.cpp lowering/primitives.cpp lowering/random.cpp
     lowering/stack.cpp lowering/step.cpp lowering/tables.cpp lowering/tensors.cpp lowering/update.cpp
+    lowering/whole.cpp
   USES graph
   PRIVATE Boost::headers)
 

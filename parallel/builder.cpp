@@ -169,7 +169,7 @@ Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
     const Sizes own = value.shape();
     if (shape.empty()) shape = own;
     ensure(own.empty() || own.size() == shape.size(), "operands differ in rank");
-    for (size_t axis = 0; axis < own.size(); ++axis) shape[axis] = std::max(shape[axis], own[axis]);
+    for (size_t axis = 0; axis < own.size(); ++axis) shape[axis] = own[axis] == 1 ? shape[axis] : own[axis];
   }
   ensure(model.builder != nullptr, "no operand has a dtype");
   Values values;

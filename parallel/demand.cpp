@@ -51,7 +51,8 @@ Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std
         .stage = ++stage,
         .takes_max = lookup.combiner == Combiner::Max,
         .clips = lookup.max_norm > 0,
-        .weighted = lookup.weighted || lookup.combiner == Combiner::Mean || lookup.combiner == Combiner::Sqrtn};
+        .weighted = lookup.weighted || lookup.combiner == Combiner::Mean || lookup.combiner == Combiner::Sqrtn,
+        .quantization = lookup.quantization};
   }
   if (at_owners) {
     for (const FirstLayer::Part& part : at_owners->lookups) lookups[part.node].units = at_owners->units;

@@ -17,6 +17,7 @@ struct Wave {
   bool clips = false;     ///< It has `max_norm`.
   bool weighted = false;  ///< By weights, or by the divisor of a mean.
   int64_t units = 0;      ///< Of the first layer, where its results stay at the owners.
+  std::optional<Quantization> quantization = {};
   /// A lookup whose weights are learned goes alone, because its gradient may be needed before the others'.
   std::optional<NodeId> learner;
 

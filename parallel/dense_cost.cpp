@@ -42,7 +42,8 @@ void DenseCost::find_uses() {
     const Node& node = graph[id];
     // The gradients of a lookup name it, but read only its cotangent.
     const bool of_lookup = node.op == Op::LookupGradient || node.op == Op::LookupWeightGradient;
-    for (int64_t i = of_lookup ? 1 : 0; i < std::ssize(node.inputs); ++i) {
+    const int64_t read = node.op == Op::ByMode ? 1 : std::ssize(node.inputs);
+    for (int64_t i = of_lookup ? 1 : 0; i < read; ++i) {
       const Node& input = graph[node.inputs[i]];
       if (input.op != Op::Table && !input.type.sparse) uses_[node.inputs[i]].push_back({id, i});
     }
@@ -89,6 +90,10 @@ Usage DenseCost::usage(NodeId id, const Strategy& strategy, const NodeSharding& 
   usage[Resource::MemoryBytes] += 2 * bytes(id, sharding.made);
   const ArrayType result{node.type.dtype, local(id, sharding.made)};
   Collective(Opcode::AllReduce, sharding.maximum_axes, mesh_, cluster_).charge(1, result.bytes(), usage);
+  if (node.op == Op::Take || node.op == Op::Put) {
+    const auto indices = static_cast<double>(product(local(node.inputs[1], sharding.operands[1])));
+    usage[node.op == Op::Take ? Resource::GatheredRows : Resource::ScatteredRows] += indices;
+  }
   if (node.op != Op::Einsum) return usage;
 
   const auto& einsum = node.get<attributes::Einsum>();

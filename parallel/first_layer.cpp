@@ -5,10 +5,6 @@
 namespace shardwright {
 namespace {
 
-bool is_by_sample(const TensorType& type) {
-  return type.has_batch_first() &&
-         std::count_if(type.dims.begin(), type.dims.end(), [](const Dim& dim) { return dim.is_batch(); }) == 1;
-}
 
 class Finder {
  public:
@@ -30,7 +26,7 @@ class Finder {
     const bool matmul =
         left.size() == 2 && right.size() == 2 && left[1] == right[0] && result == Sizes{left[0], right[1]};
     const TensorType& features = graph_[node.inputs[0]].type;
-    if (!matmul || !is_by_sample(features) || features.dims[0].per_sample > 1 ||
+    if (!matmul || !features.is_by_sample() || features.dims[0].per_sample > 1 ||
         graph_[node.inputs[1]].type.has_batch())
       return std::nullopt;
 
@@ -59,7 +55,7 @@ class Finder {
 
  private:
   bool joins_columns(const Node& node) const {
-    if (node.op == Op::Reshape) return is_by_sample(graph_[node.inputs[0]].type);
+    if (node.op == Op::Reshape) return graph_[node.inputs[0]].type.is_by_sample();
     return node.op == Op::Concat && node.get<attributes::Axes>().axes[0] == 1 && node.type.dims[0].per_sample == 1;
   }
 

@@ -66,14 +66,14 @@ std::vector<bool> find_stored(const Program& program) {
 
 double tiled_bytes(const ArrayType& type, const Chip& chip) {
   const Sizes& shape = type.shape;
-  if (chip.sublanes == 1) return type.bytes();
+  if (chip.sublanes == 1 || type.elements() == 0) return type.bytes();
   if (shape.size() < 2) return static_cast<double>(round_up(type.elements(), chip.lanes) * byte_width(type.dtype));
   return type.bytes() * padded(shape.back(), shape[shape.size() - 2], chip);
 }
 
 double compact_bytes(const ArrayType& type, const Chip& chip) {
   double least = tiled_bytes(type, chip);
-  for (size_t minor = 0; minor < type.shape.size(); ++minor) {
+  for (size_t minor = 0; least > 0 && minor < type.shape.size(); ++minor) {
     for (size_t second = 0; second < type.shape.size(); ++second) {
       if (minor != second) least = std::min(least, type.bytes() * padded(type.shape[minor], type.shape[second], chip));
     }

@@ -98,10 +98,15 @@ Optimizer arena_kind(const Optimizer& optimizer) {
   return optimizer.lazy ? Optimizer{.kind = optimizer.kind} : optimizer;
 }
 
-std::vector<std::vector<double>> distinct_settings(const Model& model, const Optimizer& optimizer) {
-  std::set<std::vector<double>> settings;
+Optimizer update_settings(Optimizer optimizer) {
+  optimizer.initial_accumulator = 0;
+  return optimizer;
+}
+
+std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& optimizer) {
+  std::set<Optimizer> settings;
   for (const Table& table : model.tables) {
-    if (arena_kind(table.optimizer) == arena_kind(optimizer)) settings.insert(hyperparameters(table.optimizer));
+    if (arena_kind(table.optimizer) == arena_kind(optimizer)) settings.insert(update_settings(table.optimizer));
   }
   return {settings.begin(), settings.end()};
 }

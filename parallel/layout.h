@@ -37,8 +37,10 @@ struct Packing {
 
 /// What decides a table's arena. Settings are per-table data, except for an optimizer that sweeps its whole arena.
 Optimizer arena_kind(const Optimizer& optimizer);
-/// The `hyperparameters` of all tables of that `arena_kind`, distinct and sorted.
-std::vector<std::vector<double>> distinct_settings(const Model& model, const Optimizer& optimizer);
+/// An optimizer without what only the initial values depend on.
+Optimizer update_settings(Optimizer optimizer);
+/// Those of all tables of that `arena_kind`, distinct and sorted.
+std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& optimizer);
 
 /// What the tables of a group have in common.
 struct GroupKey {

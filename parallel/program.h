@@ -26,6 +26,7 @@ enum class Opcode {
   Multiply,
   Divide,
   Remainder,
+  Power,
   Maximum,
   Minimum,
   And,
@@ -35,6 +36,7 @@ enum class Opcode {
   Negate,
   Abs,
   Sign,
+  Floor,
   Sqrt,
   Exp,
   Expm1,
@@ -157,6 +159,7 @@ enum class Role {
   Constant,     ///< `device_constants(...)[index]`.
   Step,         ///< The number of finished updates.
   Seed,         ///< Its low and high 32 bits.
+  Rate,         ///< `Model::rates`.
   SampleCount,  ///< The real samples in the global batch.
   Input,        ///< The model's inputs of one dtype, side by side: [samples, columns].
   Loss,

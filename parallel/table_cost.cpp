@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/update.h"
+
 namespace shardwright {
 namespace {
 
@@ -60,8 +62,10 @@ GroupShape TableCost::shape(const GroupKey& key) const {
   const auto lines = static_cast<double>(ceil_div(key.width, chip_.lanes));
   double updated = key.kind.lazy ? lines : 0;
   for (const Slot& slot : slots_of(key.kind)) updated += slot.per_row ? 1 : lines;
+  if (needs_dense_gradient(key.kind)) updated = lines;
   const int64_t gradient_width = key.width * (key.row_cells > 1 ? key.row_cells + 1 : 1);
   return {key,
+          trains_ && !key.kind.is_frozen(),
           settings_differ_.at(key.kind),
           lines,
           updated,
@@ -120,6 +124,7 @@ Usage TableCost::least_usage(const GroupShape& group, const GroupLoad& load) con
 
 Usage TableCost::sweep_usage(const Optimizer& optimizer, double bytes) const {
   // Two passes: the first reads and writes the slots, and the second reads all and writes the weights.
+  // One pass with a dense gradient moves about as much.
   Usage usage;
   if (trains_ && !optimizer.lazy) usage[MemoryBytes] = bytes * 8 / 3;
   return usage;
@@ -138,11 +143,11 @@ Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, doubl
   if (group.key.exchange == Exchange::AllReduce) {
     const double all_rows = load.even.rows;
     store(all_rows * group.row_bytes, usage);
-    if (!trains_) return usage;
+    if (!group.learns) return usage;
     usage[ScatteredRows] += 2 * pieces;
     store(all_rows * group.row_bytes * (3 + 2 * group.updated_lines / group.lines), usage);
     all_reduce_.charge(std::min(rounds, 1.0), kWord * all_rows * static_cast<double>(group.key.width + 1), usage);
-  } else if (trains_ || group.key.exchange == Exchange::Fetch) {
+  } else if (group.learns || group.key.exchange == Exchange::Fetch) {
     add_fetch(group, load, rows, rounds, usage);
   }
   return usage;
@@ -151,9 +156,9 @@ Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, doubl
 /// Finds each piece's address, gives it its row, and pools them.
 void TableCost::add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const {
   const EvenLoad& even = load.even;
-  usage[GatheredRows] += even.pieces * (group.key.exchange == Exchange::Fetch ? 3 : 2) + (trains_ ? even.ragged : 0);
+  usage[GatheredRows] += even.pieces * (group.key.exchange == Exchange::Fetch ? 3 : 2) + (group.learns ? even.ragged : 0);
   usage[ScatteredRows] += even.ragged;
-  store((even.pieces + even.results) * group.row_bytes * (trains_ ? 2 : 1), usage);
+  store((even.pieces + even.results) * group.row_bytes * (group.learns ? 2 : 1), usage);
 }
 
 /// Replicated tables use the same rounds, with each device as its own owner, and send their updates to all.
@@ -166,7 +171,7 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   double stages = 1;
   for (size_t i = 1; i < load.waves.size(); ++i)
     stages += waves_.waves[load.waves[i].wave].stage != waves_.waves[load.waves[i - 1].wave].stage ? 1 : 0;
-  const double routed = pieces * (trains_ && stages > 1 ? 2 : 1);
+  const double routed = pieces * (group.learns && stages > 1 ? 2 : 1);
   usage[SortedKeys] += routed;
   usage[ScatteredRows] += 2 * routed + stages * slots;
   usage[GatheredRows] += stages * slots * (1 + group.lines);
@@ -176,7 +181,7 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
     all_reduce_.charge(stages * once, stages * once * kWord, usage);
     all_to_all_.charge(2 * stages * rounds, stages * slots * kWord * static_cast<double>(1 + group.key.width), usage);
   }
-  if (!trains_) return;
+  if (!group.learns) return;
 
   const double settings = group.settings_differ ? 1 : 0;
   const auto cells = static_cast<double>(group.key.row_cells);
@@ -196,15 +201,15 @@ void TableCost::add_pool(const GroupShape& group, const GroupLoad& load, double 
   const auto batch = static_cast<double>(local_batch_ * devices_);
   for (const WaveDemand& room : load.waves) {
     add_pool_wave(group, room, std::min(rounds, 1.0), usage);
-    if (trains_ && load.waves.size() > 1) usage[SortedKeys] += batch * room.entries;
+    if (group.learns && load.waves.size() > 1) usage[SortedKeys] += batch * room.entries;
   }
-  store((load.even.results * kWord * static_cast<double>(group.key.width)) * (trains_ ? 2 : 1) +
+  store((load.even.results * kWord * static_cast<double>(group.key.width)) * (group.learns ? 2 : 1) +
             3 * kWord * load.even.pieces,
         usage);
   usage[GatheredRows] += rows * group.lines;
   usage[ScatteredRows] += rows;
   store(2 * rows * group.row_bytes, usage);
-  if (trains_) add_update(group, rows, usage);
+  if (group.learns) add_update(group, rows, usage);
 }
 
 /// All that does not depend on the ids: an owner has room for every entry of every lookup that it serves.
@@ -214,22 +219,23 @@ void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, d
   const double entries = batch * room.entries;
   const double results = batch * room.results;
   const auto width = static_cast<double>(group.key.width);
-  const double arrays = 2.0 + wave.weighted + wave.clips + (trains_ && group.settings_differ);
+  const double arrays = 2.0 + wave.weighted + wave.clips + (group.learns && group.settings_differ);
   all_to_all_.charge(times * (arrays + (wave.learner ? 1 : 0)), entries * kWord * (arrays + (wave.learner ? 1 : 0)),
                      usage);
   usage[SortedKeys] += entries;
-  usage[GatheredRows] += static_cast<double>(devices_) * (arrays * room.entries + (trains_ ? 2 : 1) * room.results);
-  store(4 * arrays * entries * kWord + results * (trains_ ? group.row_bytes + group.gradient_bytes : group.row_bytes),
+  usage[GatheredRows] += static_cast<double>(devices_) * (arrays * room.entries + (group.learns ? 2 : 1) * room.results);
+  store(4 * arrays * entries * kWord + results * (group.learns ? group.row_bytes + group.gradient_bytes : group.row_bytes),
         usage);
   if (wave.keeps_rows()) {
-    usage[GatheredRows] += trains_ ? entries * (wave.takes_max ? 2 : 1) : 0;
-    usage[ScatteredRows] += entries * (trains_ && (wave.takes_max || wave.learner) ? 2 : 1);
-    store(entries * group.row_bytes * (trains_ ? 3 : 2), usage);
+    usage[GatheredRows] += group.learns ? entries * (wave.takes_max ? 2 : 1) : 0;
+    usage[ScatteredRows] += entries * (group.learns && (wave.takes_max || wave.learner) ? 2 : 1);
+    store(entries * group.row_bytes * (group.learns ? 3 : 2), usage);
   }
-  const double result_bytes = results * kWord * (width + (trains_ ? group.gradient_width : 0));
+  const bool sends_back = group.learns || wave.learner;
+  const double result_bytes = results * kWord * (width + (sends_back ? group.gradient_width : 0));
   store(2 * result_bytes, usage);
   if (wave.units == 0) {
-    all_to_all_.charge(times * (trains_ ? 2 : 1), result_bytes, usage);
+    all_to_all_.charge(times * (sends_back ? 2 : 1), result_bytes, usage);
   } else {
     usage[model_.bfloat16_matmuls ? Bfloat16Flops : Float32Flops] +=
         (trains_ ? 6 : 2) * results * width * static_cast<double>(wave.units);

@@ -17,6 +17,7 @@ struct Rounds {
 /// What the costs need of a group, whichever tables are in it.
 struct GroupShape {
   GroupKey key;
+  bool learns;
   bool settings_differ;
   double lines;          ///< Of a row.
   double updated_lines;  ///< Of a row's weights and slots.

@@ -14,9 +14,7 @@ std::vector<SafetensorsWriter::Entry> output_arrays(const Model& model, int64_t 
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Output& output : model.outputs) {
     const TensorType& type = model.graph[output.node].type;
-    const auto batch_axes =
-        std::count_if(type.dims.begin(), type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
-    if (!type.has_batch_first() || batch_axes > 1) {
+    if (!type.has_batch_first() || type.batch_axes() > 1) {
       bad_input("", "the output {} has the shape {}, which is not a row for each sample; choose others with --outputs",
                 quote(output.name), to_string(type.dims));
     }

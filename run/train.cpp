@@ -22,6 +22,34 @@ int64_t count_steps(const TrainOptions& options, int64_t batches) {
   return options.data.empty() && !options.steps && !options.epochs ? kDefaultRandomSteps : steps;
 }
 
+void check_rate_names(const Model& model, const TrainOptions& options, bool all_needed) {
+  for (const auto& [name, value] : options.rates) {
+    if (std::ranges::count(model.rates, name) > 0) continue;
+    bad_input("--rate", "the model has no learning rate named {}; {}", quote(name),
+              model.rates.empty() ? R"(name one with "learning_rate": {"input": NAME})" : suggest(name, model.rates));
+  }
+  for (const std::string& name : model.rates) {
+    if (all_needed && !options.rates.contains(name))
+      bad_input("--rate", "the learning rate {} is given at run time; pass it as in --rate {}", quote(name), quote(name + "=0.01"));
+  }
+}
+
+std::vector<float> rates_at(const Model& model, const TrainOptions& options, int64_t steps_done) {
+  std::vector<float> rates;
+  for (const std::string& name : model.rates) {
+    const double rate = options.rates.at(name)(steps_done);
+    const auto divides = [&](const Parameter* parameter) {
+      return parameter->optimizer.kind == OptimizerKind::Ftrl && parameter->optimizer.learning_rate.input == name;
+    };
+    if (!(rate >= 0 && rate <= Field::kLargestNumber) || (rate == 0 && std::ranges::any_of(model.parameters(), divides))) {
+      bad_input("--rate", "{} is {} at step {}; give a number that is not negative, and for ftrl above 0", quote(name), rate,
+                steps_done + 1);
+    }
+    rates.push_back(static_cast<float>(rate));
+  }
+  return rates;
+}
+
 double median(std::vector<double> values) {
   if (values.empty()) return 0;
   std::sort(values.begin(), values.end());
@@ -45,6 +73,7 @@ TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   if (data && data->size() == 0) bad_input(options.data[0].string(), "there are no samples; give data that has some");
   const int64_t batches = data ? ceil_div(data->size(), model.batch) : kRandomBatches;
   const int64_t steps = count_steps(options, batches);
+  check_rate_names(model, options, steps > 0);
   std::optional<WeightFile> weights;
   if (options.init) weights.emplace(*options.init, model, Mode::Train);
   if (options.save) check_output_file(*options.save, options.data);
@@ -67,6 +96,7 @@ TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   for (int64_t step = 0; step < steps; ++step) {
     const int64_t first = (data ? step : session.steps_done) % batches * model.batch;
     if (!data) fill_randomly(model, first, model.batch, RandomIds::AsDeclared, batch);
+    session.rates = rates_at(model, options, session.steps_done);
     const auto start = std::chrono::steady_clock::now();
     if (data) data->read(first, batch);
     const auto [loss, counters] = session.train(batch);

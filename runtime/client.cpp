@@ -122,6 +122,24 @@ void Client::download(const Buffer& buffer, const ArrayType& type, void* data) c
                     .event);
 }
 
+std::vector<Buffer> Client::launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
+                                   size_t result_count) const {
+  std::vector<PJRT_Buffer*> outputs(result_count);
+  PJRT_Buffer* const* input_list = arguments.data();
+  PJRT_Buffer** output_list = outputs.data();
+  PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
+  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
+                   .argument_lists = &input_list, .num_devices = 1, .num_args = arguments.size(), .output_lists = &output_list);
+  std::vector<Buffer> results;
+  results.reserve(result_count);
+  for (PJRT_Buffer* output : outputs) results.push_back(own(output));
+  return results;
+}
+
+void Client::await(const Buffer& buffer) const {
+  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ReadyEvent, .buffer = buffer.get()).event);
+}
+
 std::vector<Buffers> Client::execute(const Executable& executable, const std::vector<Buffers>& arguments,
                                      size_t result_count) const {
   if (const size_t count =

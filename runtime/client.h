@@ -28,6 +28,10 @@ class Client {
   /// In row-major order.
   void download(const Buffer& buffer, const ArrayType& type, void* data) const;
 
+  /// On the first device, without waiting. A failure shows when a result is downloaded.
+  std::vector<Buffer> launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments, size_t result_count) const;
+  void await(const Buffer& buffer) const;
+
   /// Returns when every device has finished. Arguments that the program updates in place are used up.
   std::vector<Buffers> execute(const Executable& executable, const std::vector<Buffers>& arguments,
                                size_t result_count) const;

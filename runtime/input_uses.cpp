@@ -21,8 +21,9 @@ std::vector<InputUse> find_input_uses(const Model& model) {
       if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
     } else if (use.limit) {
       // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
-      const bool moves = node.op == Op::Reshape || node.op == Op::Concat || node.op == Op::Cast;
-      for (const NodeId input : node.inputs) {
+      const bool moves = node.op >= Op::Select && node.op <= Op::Take;
+      for (size_t k = node.op == Op::Select ? 1 : 0; k < (node.op == Op::Take ? 1 : node.inputs.size()); ++k) {
+        const NodeId input = node.inputs[k];
         bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
         if (use.enters_arithmetic || !moves) uses[input].enters_arithmetic = true;
       }

@@ -144,12 +144,12 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>&
   Json header = {{"__metadata__", metadata}};
   int64_t size = 0;
   // The widest types go first, so that every array is aligned.
-  for (const int64_t width : {8, 4}) {
+  for (const int64_t width : {8, 4, 1}) {
     for (const Entry& entry : entries) {
       if (byte_width(entry.dtype) != width) continue;
       const int64_t start = offsets_[entry.name] = size;
       size += product(entry.shape) * width;
-      const char* dtype = entry.dtype == DType::Float32 ? "F32" : (width == 8 ? "I64" : "I32");
+      const char* dtype = entry.dtype == DType::Float32 ? "F32" : (width == 1 ? "BOOL" : (width == 8 ? "I64" : "I32"));
       append_member(header, entry.name, {{"dtype", dtype}, {"shape", entry.shape}, {"data_offsets", {start, size}}});
     }
   }

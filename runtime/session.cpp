@@ -32,6 +32,7 @@ Session::Session(const Compilation& compilation, const Backend& backend)
       client_(with_room(backend, compilation), compilation.devices()),
       state_(compilation.layout().buffers.size(), Buffers(compilation.devices())) {
   const std::vector<ConstantType> types = constant_types(compilation.plan(), compilation.layout());
+  rates.resize(compilation.model.rates.size());
   constants_.resize(types.size());
   for (int64_t device = 0; device < compilation.devices(); ++device) {
     const std::vector<Shard> shards = shards_on(compilation.model, compilation.plan(), compilation.layout(), device);
@@ -66,6 +67,7 @@ Buffers Session::argument(const Port& port, const Batch* batch) {
     const void* data = &samples;
     if (port.role == Role::Step) data = &step;
     if (port.role == Role::Seed) data = &compilation_.model.seed;  // Little-endian, so the low half is first.
+    if (port.role == Role::Rate) data = rates.data();
     if (port.role == Role::Input) data = batch->device_rows(port.type.dtype, device);
     buffers.push_back(client_.upload(data, port.type, device));
   }
@@ -131,7 +133,7 @@ Prediction Session::predict(const Batch& batch) {
     const int64_t parts = port.sharding.dims.empty() ? 1 : program.mesh.size(port.sharding.dims[0]);
     const int64_t bytes = port.type.elements() * byte_width(port.type.dtype);
     std::vector<char>& output = prediction.outputs.emplace_back(parts * bytes);
-    for (int64_t device = 0; device < parts; ++device)
+    for (int64_t device = 0; device < parts && bytes > 0; ++device)
       client_.download(results[i][device], port.type, output.data() + device * bytes);
   }
   return prediction;

@@ -49,6 +49,7 @@ class Session {
   void upload(int64_t buffer, int64_t device, std::span<const float> values);
 
   int64_t steps_done = 0;
+  std::vector<float> rates;  ///< For `Model::rates`, in the next step.
 
  private:
   const Executable& executable(const std::string& program);

@@ -3,23 +3,36 @@
 namespace shardwright {
 namespace {
 
-StatePiece dense_piece(const Compilation& compilation, const StateBuffer& buffer, int64_t device) {
+/// A piece for each matrix in the last two axes.
+std::vector<StatePiece> dense_pieces(const Compilation& compilation, const StateBuffer& buffer, int64_t device) {
   const Mesh& mesh = compilation.plan().mesh;
-  const std::vector<Range> slices = dense_slices(buffer, mesh, device);
-  ensure(slices.size() <= 2, "a dense parameter is not a matrix");
+  std::vector<Range> slices = dense_slices(buffer, mesh, device);
+  Sizes whole = compilation.model.dense[buffer.dense].shape;
+  while (slices.size() < 2) {
+    slices.insert(slices.begin(), {0, 1});
+    whole.insert(whole.begin(), 1);
+  }
   Sizes copying_axes = mesh.all_axes();
   for (const Sizes& axes : buffer.sharding.dims) {
     for (const int64_t axis : axes) std::erase(copying_axes, axis);
   }
-  const int64_t width = buffer.shape.back();
-  return {buffer.name,
-          compilation.model.dense[buffer.dense].width(),
-          slices.size() == 2 ? slices[0] : Range{0, 1},
-          slices.back(),
-          mesh.part_of(device, copying_axes) == 0,
-          {width, width},
-          0,
-          0};
+
+  Sizes first_rows = {0};
+  for (size_t axis = 0; axis + 2 < slices.size(); ++axis) {
+    Sizes more;
+    for (const int64_t row : first_rows) {
+      for (int64_t i = slices[axis].start; i < slices[axis].stop; ++i) more.push_back((row + i) * whole[axis + 1]);
+    }
+    first_rows = std::move(more);
+  }
+  const Range rows = slices[slices.size() - 2];
+  const int64_t width = slices.back().size();
+  std::vector<StatePiece> pieces;
+  for (const int64_t row : first_rows) {
+    pieces.push_back({buffer.name, whole.back(), {row + rows.start, row + rows.stop}, slices.back(),
+                      mesh.part_of(device, copying_axes) == 0, {width, width}, 0, std::ssize(pieces) * rows.size()});
+  }
+  return pieces;
 }
 
 StatePiece table_piece(const Compilation& compilation, const StateBuffer& buffer, const Shard& shard, int64_t device) {
@@ -54,7 +67,7 @@ void for_each_buffer(const Compilation& compilation,
     for (int64_t index = 0; index < std::ssize(layout.buffers); ++index) {
       const StateBuffer& buffer = layout.buffers[index];
       std::vector<StatePiece> pieces;
-      if (!buffer.arena) pieces.push_back(dense_piece(compilation, buffer, device));
+      if (!buffer.arena) pieces = dense_pieces(compilation, buffer, device);
       for (size_t i = 0; buffer.arena && i < shards.size(); ++i) {
         if (layout.groups[layout.tables[shards[i].table].group].arena == buffer.arena)
           pieces.push_back(table_piece(compilation, buffer, shards[i], device));

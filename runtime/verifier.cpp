@@ -35,6 +35,7 @@ double output_element(const std::vector<char>& bytes, DType dtype, int64_t index
     std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
     return static_cast<double>(value);
   };
+  if (dtype == DType::Bool) return read(char{});
   return dtype == DType::Float32 ? read(0.0F) : (dtype == DType::Int32 ? read(std::int32_t{}) : read(int64_t{}));
 }
 
@@ -92,7 +93,7 @@ Difference Verifier::check_init() {
 }
 
 ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
-  ReferenceBatch result{batch.samples, std::vector<std::vector<double>>(model_.inputs.size())};
+  ReferenceBatch result{batch.samples, std::vector<std::vector<double>>(model_.inputs.size()), session_.steps_done};
   for (const int64_t input : batch.inputs()) {
     const int64_t width = batch.width(input);
     result.inputs[input].resize(model_.batch * width);
@@ -109,7 +110,9 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
   const auto updated = [&](double shift) {
     Array shifted = gradient;
     for (double& value : shifted.values) value += shift;
-    return reference_update(parameter, before, shifted, session_.steps_done - 1);
+    const Rate& rate = parameter.optimizer.learning_rate;
+    return reference_update(parameter, before, shifted, session_.steps_done - 1,
+                            rate.input.empty() ? 0 : session_.rates[model_.rate_number(rate)]);
   };
   const ReferenceState exact = updated(0);
   const ReferenceState above = updated(rounding);
@@ -138,6 +141,9 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
 }
 
 StepComparison Verifier::check_step(const Batch& batch) {
+  // Rates that are given at run time differ from each other, and from step to step.
+  for (int64_t i = 0; i < std::ssize(session_.rates); ++i)
+    session_.rates[i] = 0.1F / static_cast<float>(2 + i + session_.steps_done % 2);
   const ReferenceState before = std::move(state_);
   const ReferenceGradients expected =
       reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));

@@ -1,6 +1,7 @@
 #include "runtime/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstring>
@@ -55,12 +56,14 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
   missing_.clear();
 }
 
-void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with_slots,
+void WeightFile::match(const Parameter& parameter, bool torch_layout, bool with_slots,
                        std::set<std::string>& unknown) {
   std::vector<StateTensor> tensors = state_tensors(parameter);
   if (!with_slots) {
     missing_slots_ += std::ssize(tensors) - 1;
     tensors.resize(1);
+  }
+  if (!with_slots || parameter.optimizer.is_frozen()) {
     for (const char* letter : {"/a", "/m", "/v", "/z"}) unknown.erase(parameter.name + letter);
   }
   for (const StateTensor& tensor : tensors) {
@@ -71,11 +74,12 @@ void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with
       if (!is_slot) missing_.push_back(tensor.name);
       continue;
     }
-    const bool transposed = may_transpose && tensor.shape.size() == 2;
-    const Sizes reversed(tensor.shape.rbegin(), tensor.shape.rend());
-    const Sizes& wanted = transposed ? reversed : tensor.shape;
+    Sizes in_torch = tensor.shape;
+    for (size_t i = 0; i < parameter.torch_axes.size(); ++i) in_torch[i] = tensor.shape[parameter.torch_axes[i]];
+    const Sizes& wanted = torch_layout ? in_torch : tensor.shape;
     if (array->shape != wanted) {
-      const bool is_transpose = array->shape == (transposed ? tensor.shape : reversed);
+      const bool is_transpose = array->shape == (torch_layout ? tensor.shape : in_torch) ||
+                                array->shape == Sizes(wanted.rbegin(), wanted.rend());
       bad_input(array->place, "it has the shape {}, and the model needs {}; {}", format_shape(array->shape),
                 format_shape(wanted),
                 is_transpose ? "transpose it, or change --init-layout (torch has dense weights as [out, in])"
@@ -83,10 +87,18 @@ void WeightFile::match(const Parameter& parameter, bool may_transpose, bool with
     }
     if (!array->is_float())
       bad_input(array->place, "its type is {}, and weights are floats; save it as float32", array->dtype);
-    sources_[tensor.name] = {array, transposed};
+    sources_[tensor.name] = {array, tensor.shape, torch_layout ? parameter.torch_axes : Sizes{}};
     parameters_ += is_slot ? 0 : 1;
     unknown.erase(tensor.name);
   }
+}
+
+int64_t WeightFile::Source::offset_of(int64_t element) const {
+  std::array<int64_t, kMostAxes> index{};
+  for (size_t axis = shape.size(); axis-- > 0; element /= shape[axis]) index[axis] = element % shape[axis];
+  int64_t offset = 0;
+  for (const int64_t axis : axes) offset = offset * shape[axis] + index[axis];
+  return offset;
 }
 
 std::string WeightFile::describe() const {
@@ -117,11 +129,8 @@ void WeightFile::load_into(Session& session) const {
       if (source == sources_.end()) continue;
       const StoredArray& array = *source->second.array;
       piece.for_each_row([&](int64_t from, int64_t to) {
-        if (!source->second.transposed) return array.read_floats(from, piece.columns.size(), &values[to]);
-        for (int64_t i = 0; i < piece.columns.size(); ++i) {
-          array.read_floats((from + i) % piece.tensor_width * array.shape[1] + from / piece.tensor_width, 1,
-                            &values[to + i]);
-        }
+        if (source->second.axes.empty()) return array.read_floats(from, piece.columns.size(), &values[to]);
+        for (int64_t i = 0; i < piece.columns.size(); ++i) array.read_floats(source->second.offset_of(from + i), 1, &values[to + i]);
       });
     }
     session.upload(buffer, device, values);

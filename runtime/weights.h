@@ -25,10 +25,13 @@ class WeightFile {
  private:
   struct Source {
     const StoredArray* array;
-    bool transposed;
+    Sizes shape;  ///< The model's.
+    Sizes axes;   ///< The model's axis for each of the array's, or none where they are the same.
+
+    int64_t offset_of(int64_t element) const;
   };
 
-  void match(const Parameter& parameter, bool may_transpose, bool with_slots, std::set<std::string>& unknown);
+  void match(const Parameter& parameter, bool torch_layout, bool with_slots, std::set<std::string>& unknown);
 
   SafetensorsFile file_;
   Mode mode_;

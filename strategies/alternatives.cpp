@@ -120,6 +120,7 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
     found.push_back(
         {"more than " + counted(table.width(), "column part"), "it has " + counted(table.width(), "column")});
   }
+  if (table.needs_whole_rows()) found.push_back({"split columns", std::string(kNeedsWholeRows)});
   const auto refuse_pool = [&](std::string what, std::string_view reason) {
     if (!reason.empty()) found.push_back({std::move(what), std::string(reason)});
   };

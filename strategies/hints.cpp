@@ -1,7 +1,6 @@
 #include "strategies/hints.h"
 
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <map>
@@ -25,11 +24,8 @@ class NameIndex {
 
   Sizes find(const std::string& key, const std::string& place) const {
     if (spells(key)) return {positions_.at(key)};
-    std::string pattern;
-    for (const char letter : key)
-      pattern += letter == '[' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
     Sizes found = first_integers(std::ssize(names_));
-    std::erase_if(found, [&](int64_t i) { return fnmatch(pattern.c_str(), names_[i].c_str(), 0) != 0; });
+    std::erase_if(found, [&](int64_t i) { return !matches_pattern(key, names_[i]); });
     if (found.empty()) {
       bad_input(place, "{} matches no {}; {}", quote(key), noun_,
                 names_.empty() ? "the model has none, so leave it out" : suggest(key, names_));

@@ -39,12 +39,12 @@ LinearCost LinearPricer::price(const Placement& form) const {
 }
 
 Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<Candidates>& candidates) {
-  std::map<std::tuple<Sizes, Optimizer, TableDemand, Candidates>, int64_t> firsts;
+  std::map<std::tuple<Sizes, Optimizer, bool, TableDemand, Candidates>, int64_t> firsts;
   Sizes result;
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const Table& table = model.tables[t];
     result.push_back(
-        firsts.try_emplace({table.shape, arena_kind(table.optimizer), cost.demand(t), candidates[t]}, t).first->second);
+        firsts.try_emplace({table.shape, arena_kind(table.optimizer), table.needs_whole_rows(), cost.demand(t), candidates[t]}, t).first->second);
   }
   return result;
 }

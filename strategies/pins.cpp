@@ -9,11 +9,15 @@ namespace {
 
 constexpr int64_t kCountedOneByOne = 16;
 
+int64_t most_column_parts(const Table& table) { return table.needs_whole_rows() ? 1 : table.width(); }
+
 void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, const std::string& place) {
   if (pin.row_parts > table.rows()) {
     bad_input(place, "row_parts is {}, and the table has {}; choose at most that many", *pin.row_parts,
               counted(table.rows(), "row"));
   }
+  if (table.needs_whole_rows() && table.width() > 1 && (pin.column_parts > 1 || (pin.kind == PinKind::Column && cluster.devices() > 1)))
+    bad_input(place, "{}; split its rows instead", kNeedsWholeRows);
   if (pin.column_parts > table.width()) {
     bad_input(place, "column_parts is {}, and the table has {}; choose at most that many", *pin.column_parts,
               counted(table.width(), "column"));
@@ -85,7 +89,7 @@ bool allows(const Table& table, const Candidates& candidates, const Placement& f
   if (form.replicated)
     return candidates.may_replicate && (candidates.within.empty() || std::ssize(candidates.within) == devices);
   const Exchange exchange = form.pools ? Exchange::Pool : Exchange::Fetch;
-  return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= table.width() &&
+  return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= most_column_parts(table) &&
          candidates.row_parts.value_or(form.row_parts) == form.row_parts &&
          candidates.column_parts.value_or(form.column_parts) == form.column_parts &&
          candidates.exchange.value_or(exchange) == exchange && form.cells() <= most_cells(candidates, devices) &&

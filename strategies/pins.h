@@ -10,6 +10,9 @@
 
 namespace shardwright {
 
+inline constexpr std::string_view kNeedsWholeRows =
+    "rowwise_adagrad with weight_decay needs a whole row on one device, so columns cannot be split";
+
 /// What is absent is open.
 struct Candidates {
   bool may_replicate = true;

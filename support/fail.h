@@ -21,6 +21,17 @@ template <typename... Args>
   throw Error(ErrorKind::BadInput, place, fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// Runs `work`, and gives `place` to an error that has none.
+template <typename Work>
+auto at_place(const std::string& place, Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (!error.place().empty()) throw;
+    throw Error(error.kind(), place, error.message());
+  }
+}
+
 /// Reports a state that no input should be able to reach.
 [[noreturn]] void internal_error(std::string_view what);
 

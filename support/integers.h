@@ -14,6 +14,9 @@ using Sizes = std::vector<int64_t>;
 inline constexpr int64_t kInt32Max = std::numeric_limits<std::int32_t>::max();
 inline constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
 
+/// A double holds every integer up to this.
+inline constexpr int64_t kExactInteger = int64_t{1} << 53;
+
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return value / divisor + (value % divisor > 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 

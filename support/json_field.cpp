@@ -68,6 +68,11 @@ bool Field::is_null() const { return value_->is_null(); }
 bool Field::is_text() const { return value_->is_string(); }
 bool Field::is_object() const { return value_->is_object(); }
 
+bool Field::is_list() const { return value_->is_array(); }
+bool Field::is_boolean() const { return value_->is_boolean(); }
+bool Field::is_number() const { return value_->is_number(); }
+bool Field::is_integer() const { return value_->is_number_integer(); }
+
 int64_t Field::integer(int64_t least, int64_t most) const {
   const std::optional<int64_t> value = whole_number(*value_);
   if (!value || *value < least || *value > most) {

@@ -55,6 +55,11 @@ class Field {
   bool is_null() const;
   bool is_text() const;
   bool is_object() const;
+  bool is_list() const;
+  bool is_boolean() const;
+  bool is_number() const;
+  /// Written without a point or an exponent.
+  bool is_integer() const;
 
   int64_t integer(int64_t least, int64_t most) const;
   /// A number that float32 can hold, by default.

@@ -1,6 +1,7 @@
 #include "support/text.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
@@ -38,6 +39,13 @@ std::string lower_case(std::string_view text) {
   std::string result(text);
   for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return result;
+}
+
+bool matches_pattern(const std::string& pattern, const std::string& name) {
+  std::string escaped;
+  for (const char letter : pattern)
+    escaped += letter == '[' || letter == '\\' ? std::string{'\\', letter} : std::string{letter};
+  return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
 }
 
 std::string list_words(const Names& words, std::string_view last) {

@@ -16,6 +16,9 @@ using Names = std::vector<std::string>;
 std::string quote(std::string_view text);
 std::string lower_case(std::string_view text);
 
+/// In `pattern`, `*` stands for any text and `?` for one letter.
+bool matches_pattern(const std::string& pattern, const std::string& name);
+
 /// "a, b or c", with `last` as the final joining word.
 std::string list_words(const Names& words, std::string_view last = "or");
 

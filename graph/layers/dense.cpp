@@ -1,144 +1,95 @@
-// Dense layers, feature interactions and losses.
-
-#include "graph/layers/layer.h"
+// Layers of matrix products.
+#include "graph/layers/blocks.h"
 
 namespace shardwright {
 namespace {
 
-constexpr int64_t kMostLayers = 1024;
-constexpr int64_t kMostInteracting = 2048;
-
-using Activation = std::optional<Op>;
-
-Activation read_activation(const Field& field) {
-  return field.choice(
-      Choices<Activation>{{"relu", Op::Relu}, {"sigmoid", Op::Sigmoid}, {"tanh", Op::Tanh}, {"none", std::nullopt}});
-}
-
-/// The size of the last axis, on which dense layers work.
-int64_t features(Expr x) {
-  const Dims dims = x.dims();
-  if (dims.empty() || dims.back().is_batch()) {
-    bad_input("", "the input has the shape {}, whose last axis holds no features; reshape it to [\"batch\", 1]",
-              to_string(dims));
-  }
-  return dims.back().size;
-}
-
-Expr times_weight(const LayerContext& context, Expr x, const std::string& name, int64_t units) {
-  const int64_t in = features(x);
-  return matmul(to_float(x), context.parameter(name, {in, units}, in));
-}
-
-Expr affine(const LayerContext& context, Expr x, const std::string& prefix, int64_t units) {
-  const Expr weighted = times_weight(context, x, prefix + "weight", units);
-  return weighted + context.parameter(prefix + "bias", {units}, features(x));
-}
+constexpr int64_t kMostExperts = 1024;
 
 Expr linear(const LayerContext& context) {
-  const int64_t units = context.node.required("units").integer(1, kLargestWidth);
-  const bool bias = context.node.or_default("bias", true).boolean();
-  return bias ? affine(context, context.inputs[0], "", units)
-              : times_weight(context, context.inputs[0], "weight", units);
+  const int64_t units = context["units"].integer(1, kLargestWidth);
+  return affine(context, context.inputs[0], "", units, context["bias"].boolean());
 }
 
 Expr mlp(const LayerContext& context) {
-  const Sizes widths = context.node.required("widths").integers(1, kLargestWidth);
-  if (widths.empty() || std::ssize(widths) > kMostLayers) {
-    context.node.required("widths").refuse(fmt::format("list from 1 to {} widths", kMostLayers));
-  }
-  const Activation between = read_activation(context.node.or_default("activation", "relu"));
-  const Activation last = read_activation(context.node.or_default("final_activation", "none"));
-  Expr x = context.inputs[0];
-  for (size_t i = 0; i < widths.size(); ++i) {
-    x = affine(context, x, fmt::format("{}.", i), widths[i]);
-    if (const Activation activation = i + 1 < widths.size() ? between : last) x = make_node(*activation, {x});
-  }
-  return x;
+  const Sizes widths = read_widths(context["widths"]);
+  const Activation between = read_activation(context["activation"]);
+  return perceptron(context, context.inputs[0], "", widths, between, read_activation(context["final_activation"]));
 }
 
-Expr cross(const LayerContext& context) {
-  const int64_t count = context.node.required("layers").integer(1, kMostLayers);
-  const std::optional<Field> rank = context.node.optional("rank");
-  const Expr first = to_float(context.inputs[0]);
-  const int64_t width = features(first);
-  Expr x = first;
-  for (int64_t i = 0; i < count; ++i) {
-    const std::string prefix = fmt::format("{}.", i);
-    const Expr narrow = rank ? times_weight(context, x, prefix + "v", rank->integer(1, kLargestWidth)) : x;
-    const Expr wide = times_weight(context, narrow, prefix + (rank ? "u" : "weight"), width);
-    const Expr gate = wide + context.parameter(prefix + "bias", {width}, width);
-    x = first * gate + x;
+std::vector<Expr> mmoe(const LayerContext& context) {
+  const int64_t count = context["experts"].integer(1, kMostExperts);
+  const int64_t tasks = context["tasks"].integer(1, kMostExperts);
+  const Sizes widths = read_widths(context["widths"]);
+  const Activation activation = read_activation(context["activation"]);
+  const Expr x = context.inputs[0];
+
+  std::vector<Expr> experts, mixtures;
+  for (int64_t e = 0; e < count; ++e)
+    experts.push_back(perceptron(context, x, fmt::format("experts.{}.", e), widths, activation, activation));
+  const int64_t last = x.rank() - 1;
+  const Expr all = stack(experts, last);
+  for (int64_t task = 0; task < tasks; ++task) {
+    const Expr gate = softmax(times_weight(context, x, fmt::format("gates.{}.weight", task), count), last);
+    mixtures.push_back(reshape(matmul(expand(gate, last), all), experts[0].dims()));
   }
-  return x;
+  return mixtures;
 }
 
-/// The inputs as one [B, F, D].
-Expr stack_features(const std::vector<Expr>& inputs) {
-  const Dims first = inputs[0].dims();
-  std::vector<Expr> parts;
-  for (const Expr& input : inputs) {
-    const Dims dims = input.dims();
-    const bool shaped = (dims.size() == 2 || dims.size() == 3) && !dims[1].is_batch() && !dims.back().is_batch();
-    if (!shaped)
-      bad_input("", "an input has the shape {}; give tensors of [batch, D] or [batch, F, D]", to_string(dims));
-    if (dims[0] != first[0] || dims.back() != first.back()) {
-      bad_input("",
-                "the inputs have the shapes {} and {}; give them the same last axis, for example with a linear layer",
-                to_string(first), to_string(dims));
-    }
-    parts.push_back(dims.size() == 3 ? to_float(input) : reshape(to_float(input), {dims[0], Dim{}, dims[1]}));
-  }
-  return parts.size() == 1 ? parts[0] : concat(parts, 1);
-}
-
-Expr dot_interaction(const LayerContext& context) {
-  const bool upper = context.node.or_default("triangle", "upper").one_of({"upper", "lower"}) == 0;
-  const Expr x = stack_features(context.inputs);
-  const int64_t count = x.dims()[1].size;
-  if (count < 2 || count > kMostInteracting) {
-    bad_input("", "the inputs hold {}; give from 2 to {}", counted(count, "feature"), kMostInteracting);
-  }
-  Sizes pairs;
-  for (int64_t i = 0; i < count; ++i) {
-    for (int64_t j = upper ? i + 1 : 0; j < (upper ? count : i); ++j) pairs.push_back(i * count + j);
-  }
-  const Expr products = make_node(Op::Einsum, {x, x}, attributes::Einsum{{0, 1, 3}, {0, 2, 3}, {0, 1, 2}});
-  return make_node(Op::Pick, {reshape(products, {x.dims()[0], {.size = count * count}})},
-                   attributes::Pick{std::move(pairs)});
-}
-
-/// `x` in the shape of the logits. Broadcasting [B] against [B, 1] would silently compare every pair of samples.
-Expr like_logits(Expr x, Expr logits, std::string_view role) {
-  const auto squeezed = [](Dims dims) {
-    if (dims.size() == 2 && dims[1] == Dim{}) dims.pop_back();
-    return dims;
-  };
-  if (squeezed(x.dims()) != squeezed(logits.dims())) {
-    bad_input("", "the logits have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]",
-              to_string(logits.dims()), role, to_string(x.dims()));
-  }
-  return reshape(to_float(x), logits.dims());
-}
-
-Expr bce_with_logits(const LayerContext& context) {
-  const Expr logits = to_float(context.inputs[0]);
-  const Expr on_labels = like_logits(context.inputs[1], logits, "labels") * logits;
-  Expr loss = make_node(Op::Softplus, {logits}) - on_labels;
-  if (context.inputs.size() == 3) loss = loss * like_logits(context.inputs[2], logits, "weights");
-  return reduce_mean(loss, first_integers(loss.rank()));
+Expr dropout(const LayerContext& context) {
+  // Rounded as on a device, so that the reference evaluator drops the same elements.
+  const auto rate = static_cast<float>(context["p"].number(0, 1));
+  const Expr x = to_float(context.inputs[0]);
+  if (rate == 0) return x;
+  const Expr noise = context.noise(x.dims());
+  return context.by_mode(where(noise > filled(noise, rate), x * (rate < 1 ? 1 / (1.0 - rate) : 0)), x);
 }
 
 }  // namespace
 
-std::vector<Layer> dense_layers() {
-  return {
-      {"linear", 1, 1, {"units", "bias"}, {"units", "bias"}, linear},
-      {"mlp", 1, 1, {"widths", "activation", "final_activation"}, {"widths"}, mlp},
-      {"cross", 1, 1, {"layers", "rank"}, {"layers", "rank"}, cross},
-      {"dot_interaction", 1, kInt32Max, {"triangle"}, {}, dot_interaction},
-      {"bce_with_logits", 2, 3, {}, {}, bce_with_logits, true},
-  };
+LayerFamily dense_layers() {
+  return {"Dense layers",
+          "They work on the last axis. Weights are `[in, out]`, the transpose of PyTorch's.",
+          {{.name = "linear",
+            .inputs = {"x"},
+            .meaning = "x·weight + bias.",
+            .attributes = {sizing(required({"units", schemas::integer(1), "The size of the result's last axis."})),
+                           sizing({"bias", schemas::kBoolean, "Whether there is a bias.", "true"})},
+            .parameters = "`N.weight`, `N.bias`",
+            .examples = {R"({"inputs": ["x"], "units": 2})"},
+            .expand = linear},
+           {.name = "mlp",
+            .inputs = {"x"},
+            .meaning = "Linear layers in a row.",
+            .attributes = {widths_attribute("The units of each layer."),
+                           activation_attribute("activation", "relu", "Between layers."),
+                           activation_attribute("final_activation", "none", "After the last layer.")},
+            .parameters = "`N.0.weight`, `N.0.bias`, `N.1.weight`, ...",
+            .examples = {R"({"inputs": ["x"], "widths": [6, 2]})"},
+            .expand = mlp},
+           {.name = "mmoe",
+            .inputs = {"x"},
+            .meaning = "A multi-gate mixture of experts. Result `N:t` is the sum of the experts' results, weighted by "
+                       "softmax(x·gate t).",
+            .attributes = {sizing(required({"experts", schemas::integer(1, kMostExperts), "The number of experts."})),
+                           sizing(required({"tasks", schemas::integer(1, kMostExperts), "The number of gates and results."})),
+                           widths_attribute("The units of each layer of an expert."),
+                           activation_attribute("activation", "relu", "After every layer of an expert.")},
+            .parameters = "`N.experts.E.L.weight` and `.bias` for layer L of expert E; `N.gates.T.weight`",
+            .examples = {R"({"inputs": ["x"], "experts": 2, "tasks": 2, "widths": [4]})"},
+            .expand = mmoe},
+           {.name = "matmul",
+            .inputs = {"a", "b"},
+            .meaning = "As in NumPy: matrices in the last two axes, and the others broadcast.",
+            .examples = {R"({"inputs": ["sequence", "matrix"]})", R"({"inputs": ["image", "matrices"]})"},
+            .expand = [](const LayerContext& context) { return matmul(context.inputs[0], context.inputs[1]); }},
+           {.name = "dropout",
+            .inputs = {"x"},
+            .meaning = "In training, zeroes elements at random and divides the others by 1 - p. The choice depends on the "
+                       "seed, the node's name, the step and the element's index alone.",
+            .attributes = {{"p", schemas::number(0, 1), "The chance that an element is dropped.", "0.5"}},
+            .examples = {R"({"inputs": ["sequence"], "p": 0.25})"},
+            .expand = dropout}}};
 }
 
 }  // namespace shardwright

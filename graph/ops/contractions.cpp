@@ -15,20 +15,6 @@ bool contains(const Sizes& labels, int64_t label) {
   return std::find(labels.begin(), labels.end(), label) != labels.end();
 }
 
-/// The operand, with `fill` wherever one of `axes` is a batch dimension and has run past the real samples.
-std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, const Sizes& axes, double fill) {
-  const TensorType& type = evaluation.graph()[operand].type;
-  std::vector<double> values = evaluation[operand].values;
-  for (const int64_t axis : axes) {
-    if (!type.dims[axis].is_batch()) continue;
-    const Sizes position = offsets_along(type.shape(), {axis});
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (position[i] / type.dims[axis].per_sample >= evaluation.samples()) values[i] = fill;
-    }
-  }
-  return values;
-}
-
 Sizes kept_axes(const Graph& graph, const Node& node) {
   Sizes kept = first_integers(graph[node.inputs[0]].type.rank());
   for (const int64_t axis : node.get<attributes::Axes>().axes) std::erase(kept, axis);

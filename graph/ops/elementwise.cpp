@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "graph/ops/primitive.h"
 #include "support/fail.h"
@@ -19,7 +20,7 @@ TensorType same_type(const Graph& graph, const Node& node) {
 
 TensorType boolean_type(const Graph& graph, const Node& node) { return {DType::Bool, same_type(graph, node).dims}; }
 
-Primitive unary(Op op, std::string_view name, double (*function)(double), Gradient gradient) {
+Primitive single(Op op, std::string_view name, double (*function)(double), Gradient gradient) {
   const auto evaluate = [function](const Evaluation& evaluation, const Node& node) {
     Array result = evaluation[node.inputs[0]];
     for (double& value : result.values) value = function(value);
@@ -35,13 +36,47 @@ Primitive pairwise(Op op, std::string_view name, double (*function)(double, doub
     for (size_t i = 0; i < other.size(); ++i) result.values[i] = function(result.values[i], other[i]);
     return result;
   };
-  const bool compares = op == Op::Equal || op == Op::Greater;
+  const bool compares = op >= Op::Equal && op <= Op::GreaterEqual;
   const bool linear = op == Op::Add || op == Op::Sub;
   return {op, name, compares ? boolean_type : same_type, aligned_factors, linear, std::move(gradient), evaluate};
 }
 
+/// For an op whose gradient jumps where its two operands are equal.
+Primitive with_kink(Primitive primitive) {
+  primitive.nearest_kink = [](const Evaluation& evaluation, const Node& node) {
+    std::vector<double> gaps = evaluation[node.inputs[0]].values;
+    for (size_t i = 0; i < gaps.size(); ++i) gaps[i] -= evaluation[node.inputs[1]].values[i];
+    const bool rounds = evaluation.graph()[node.inputs[0]].type.dtype == DType::Float32;
+    return rounds ? nearest_gap(gaps, evaluation[node.inputs[0]].values) : 1.0;
+  };
+  return primitive;
+}
+
+/// Of a maximum or a minimum. A tie shares it equally.
+Cotangents winner_gradient(Expr y, Expr g) {
+  const Expr share = select(equal(y.input(0), y.input(1)), g * 0.5, g);
+  return {where(equal(y, y.input(0)), share), where(equal(y, y.input(1)), share)};
+}
+
+Cotangents pow_gradient(Expr y, Expr g) {
+  const Expr base = y.input(0);
+  const Expr exponent = y.input(1);
+  // x⁰ is flat at 0 too, and so is 0ʸ.
+  const Expr lowered = select(equal(exponent, filled(y, 0)), exponent, exponent - 1);
+  return {g * exponent * pow(base, lowered), g * y * log(select(equal(base, filled(y, 0)), filled(y, 1), base))};
+}
+
+/// Floats go to integers towards zero, and stop at the ends of the type. NaN gives 0.
+Array evaluate_cast(const Evaluation& evaluation, const Node& node) {
+  Array result = evaluation[node.inputs[0]];
+  if (evaluation.graph()[node.inputs[0]].type.dtype != DType::Float32) return result;
+  const double end = node.type.dtype == DType::Int32 ? 0x1p31 : 0x1p63;
+  for (double& value : result.values) value = std::isnan(value) ? 0 : std::clamp(std::trunc(value), -end, end - 1);
+  return result;
+}
+
 Primitive relu_primitive() {
-  Primitive relu = unary(
+  Primitive relu = single(
       Op::Relu, "relu", [](double x) { return std::max(x, 0.0); },
       [](Expr y, Expr g) { return Cotangents{where(binary(Op::Greater, y, filled(y, 0)), g)}; });
   relu.nearest_kink = [](const Evaluation& evaluation, const Node& node) {
@@ -82,23 +117,48 @@ std::vector<Primitive> elementwise_primitives() {
           Op::Div, "div", [](double a, double b) { return a / b; },
           [](Expr y, Expr g) { return Cotangents{g / y.input(1), -(g * y / y.input(1))}; }),
       pairwise(
-          Op::Equal, "equal", [](double a, double b) { return a == b ? 1.0 : 0.0; }, nullptr),
+          Op::Pow, "pow", [](double a, double b) { return std::pow(a, b); }, pow_gradient),
+      with_kink(pairwise(
+          Op::Maximum, "maximum", [](double a, double b) { return std::isnan(b) ? b : std::max(a, b); },
+          winner_gradient)),
+      with_kink(pairwise(
+          Op::Minimum, "minimum", [](double a, double b) { return std::isnan(b) ? b : std::min(a, b); },
+          winner_gradient)),
       pairwise(
-          Op::Greater, "greater", [](double a, double b) { return a > b ? 1.0 : 0.0; }, nullptr),
-      unary(
+          Op::Equal, "equal", [](double a, double b) { return a == b ? 1.0 : 0.0; }, nullptr),
+      with_kink(pairwise(
+          Op::Greater, "greater", [](double a, double b) { return a > b ? 1.0 : 0.0; }, nullptr)),
+      with_kink(pairwise(
+          Op::GreaterEqual, "greater_equal", [](double a, double b) { return a >= b ? 1.0 : 0.0; }, nullptr)),
+      single(
           Op::Sqrt, "sqrt", [](double x) { return std::sqrt(x); },
           [](Expr y, Expr g) { return Cotangents{g / (y + y)}; }),
-      unary(
+      single(
+          Op::Exp, "exp", [](double x) { return std::exp(x); }, [](Expr y, Expr g) { return Cotangents{g * y}; }),
+      single(
           Op::Expm1, "expm1", [](double x) { return std::expm1(x); },
-          [](Expr y, Expr g) { return Cotangents{g * y + g}; }),
+          [](Expr y, Expr g) { return Cotangents{g * exp(y.input(0))}; }),
+      single(
+          Op::Log, "log", [](double x) { return std::log(x); },
+          [](Expr y, Expr g) { return Cotangents{g / y.input(0)}; }),
+      single(
+          Op::Log1p, "log1p", [](double x) { return std::log1p(x); },
+          [](Expr y, Expr g) { return Cotangents{g / (y.input(0) + 1)}; }),
+      single(
+          Op::Erfc, "erfc", [](double x) { return std::erfc(x); },
+          [](Expr y, Expr g) {
+            return Cotangents{g * exp(-(y.input(0) * y.input(0))) * (-2 * std::numbers::inv_sqrtpi)};
+          }),
+      single(
+          Op::Floor, "floor", [](double x) { return std::floor(x); }, [](Expr, Expr) { return Cotangents(1); }),
       relu_primitive(),
-      unary(
+      single(
           Op::Sigmoid, "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
           [](Expr y, Expr g) { return Cotangents{g * sigmoid_slope(y.input(0))}; }),
-      unary(
+      single(
           Op::Tanh, "tanh", [](double x) { return std::tanh(x); },
           [](Expr y, Expr g) { return Cotangents{g * filled(y, 4) * sigmoid_slope(y.input(0) + y.input(0))}; }),
-      unary(
+      single(
           Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
           [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),
       {.op = Op::Select,
@@ -107,12 +167,18 @@ std::vector<Primitive> elementwise_primitives() {
        .factors = aligned_factors,
        .gradient = select_gradient,
        .evaluate = evaluate_select},
-      // Casts only ever widen: from booleans to numbers, and from integers to wider ones or to floats.
-      {.op = Op::Cast,
-       .name = "cast",
-       .infer = declared_type,
+      single(
+          Op::StopGradient, "stop_gradient", [](double x) { return x; }, [](Expr, Expr) { return Cotangents(1); }),
+      // The first operand while training, and otherwise the second.
+      {.op = Op::ByMode,
+       .name = "by_mode",
+       .infer = same_type,
        .factors = aligned_factors,
-       .evaluate = [](const Evaluation& evaluation, const Node& node) { return evaluation[node.inputs[0]]; }},
+       .gradient = [](Expr, Expr g) { return Cotangents{g, std::nullopt}; },
+       .evaluate = [](const Evaluation& evaluation,
+                      const Node& node) { return evaluation[node.inputs[evaluation.moment().training ? 0 : 1]]; }},
+      // Between different types, and never to booleans.
+      {.op = Op::Cast, .name = "cast", .infer = declared_type, .factors = aligned_factors, .evaluate = evaluate_cast},
   };
 }
 

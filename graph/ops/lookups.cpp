@@ -13,12 +13,11 @@ namespace {
 void check_operands(const Graph& graph, const Node& node) {
   const auto& lookup = node.get<attributes::Lookup>();
   const TensorType& ids = graph[node.inputs[1]].type;
-  if (ids.dtype == DType::Float32)
-    bad_input("", "the ids are float32; they must be int32 or int64, and be the first input");
-  const int64_t least_rank = lookup.pooling == Pooling::None ? 1 : 2;
-  bool batch_first_only = ids.has_batch_first();
-  for (int64_t i = 1; i < ids.rank(); ++i) batch_first_only = batch_first_only && !ids.dims[i].is_batch();
-  if (!batch_first_only || ids.rank() < least_rank) {
+  const auto is_integer = [](DType dtype) { return dtype == DType::Int32 || dtype == DType::Int64; };
+  if (!is_integer(ids.dtype))
+    bad_input("", "the ids are {}; they must be int32 or int64, and be the first input", to_string(ids.dtype));
+  const int64_t least_rank = lookup.pooling == Pooling::None ? 0 : (ids.has_batch() ? 2 : 1);
+  if (ids.batch_axes() > (ids.has_batch_first() ? 1 : 0) || ids.rank() < least_rank || ids.elements() == 0) {
     bad_input("", "the ids have the shape {}; give them the shape [\"batch\", ..., L], where L may be 1",
               to_string(ids.dims));
   }
@@ -28,8 +27,9 @@ void check_operands(const Graph& graph, const Node& node) {
       bad_input("", "the ids have the shape {} and the {} {}; give them the same shape", to_string(ids.dims),
                 i == 2 ? "weights" : "field ids", to_string(other.dims));
     }
-    if (i == 3 && other.dtype == DType::Float32) {
-      bad_input("", "the field ids are float32; they must be int32 or int64, and the order is ids, weights, field ids");
+    if (i == 3 && !is_integer(other.dtype)) {
+      bad_input("", "the field ids are {}; they must be int32 or int64, and the order is ids, weights, field ids",
+                to_string(other.dtype));
     }
   }
 }

@@ -19,7 +19,8 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
   const auto within = [](double value, int64_t limit) { return value >= 0 && value < static_cast<double>(limit); };
 
   int64_t seen = 0;
-  for (int64_t position = 0; position < evaluation.samples() * ids.sample_elements(); ++position) {
+  const int64_t real = ids.has_batch() ? evaluation.samples() * ids.sample_elements() : entries_;
+  for (int64_t position = 0; position < real; ++position) {
     if (position % length == 0) seen = 0;
     const double id = operand(1, position);
     const double weight = lookup_.weighted ? operand(2, position) : 1;
@@ -38,6 +39,15 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
     if (lookup_.max_norm > 0) entry.scale = lookup_.max_norm / std::max(entry.norm, lookup_.max_norm);
     bags_[position / length * lookup_.places + place].push_back(entry);
   }
+}
+
+double PlainLookup::stored(const Entry& entry, int64_t column) const {
+  const double value = table_[entry.id * width_ + column];
+  if (!lookup_.quantization || std::isnan(value)) return value;
+  // The level is found in float32, as on a device, or a value near the middle of two could go the other way.
+  const Quantization& levels = *lookup_.quantization;
+  const float above = std::clamp(static_cast<float>(value), levels.lower, levels.upper) - levels.lower;
+  return std::floor(static_cast<double>(above * levels.levels_per_unit()) + 0.5) * levels.spacing() + levels.lower;
 }
 
 double PlainLookup::divisor(const Bag& bag) const {

@@ -33,7 +33,8 @@ class PlainLookup {
   };
   using Bag = std::vector<Entry>;
 
-  double stored(const Entry& entry, int64_t column) const { return table_[entry.id * width_ + column]; }
+  /// After quantization.
+  double stored(const Entry& entry, int64_t column) const;
   double weighted(const Entry& entry, int64_t column) const {
     return entry.weight * entry.scale * stored(entry, column);
   }

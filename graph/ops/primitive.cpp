@@ -10,7 +10,8 @@ namespace {
 std::vector<Primitive> make_table() {
   std::vector<Primitive> table;
   for (const auto family :
-       {leaf_primitives, elementwise_primitives, movement_primitives, contraction_primitives, lookup_primitives}) {
+       {leaf_primitives, elementwise_primitives, movement_primitives, indexing_primitives, contraction_primitives,
+        lookup_primitives, row_primitives}) {
     for (Primitive& entry : family()) table.push_back(std::move(entry));
   }
   std::sort(table.begin(), table.end(), [](const Primitive& a, const Primitive& b) { return a.op < b.op; });
@@ -20,9 +21,30 @@ std::vector<Primitive> make_table() {
 
 }  // namespace
 
-const Primitive& primitive(Op op) {
+const std::vector<Primitive>& primitives() {
   static const std::vector<Primitive> kTable = make_table();
-  return kTable.at(static_cast<size_t>(op));
+  return kTable;
+}
+
+const Primitive& primitive(Op op) { return primitives().at(static_cast<size_t>(op)); }
+
+std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, const Sizes& axes, double fill) {
+  const TensorType& type = evaluation.graph()[operand].type;
+  std::vector<double> values = evaluation[operand].values;
+  for (const int64_t axis : axes) {
+    if (!type.dims[axis].is_batch()) continue;
+    const Sizes position = offsets_along(type.shape(), {axis});
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (position[i] / type.dims[axis].per_sample >= evaluation.samples()) values[i] = fill;
+    }
+  }
+  return values;
+}
+
+Factors whole_factors(const Graph& graph, const Node& node) {
+  Factors factors{{}, Sizes(node.type.rank(), Factors::kWhole)};
+  for (const NodeId input : node.inputs) factors.operands.emplace_back(graph[input].type.rank(), Factors::kWhole);
+  return factors;
 }
 
 TensorType declared_type(const Graph& /*graph*/, const Node& node) { return node.get<attributes::Typed>().type; }

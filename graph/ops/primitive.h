@@ -42,19 +42,26 @@ struct Primitive {
 
 using Cotangents = std::vector<std::optional<Expr>>;
 
+const std::vector<Primitive>& primitives();
 const Primitive& primitive(Op op);
 
 // The families.
 std::vector<Primitive> leaf_primitives();
 std::vector<Primitive> elementwise_primitives();
 std::vector<Primitive> movement_primitives();
+std::vector<Primitive> indexing_primitives();
 std::vector<Primitive> contraction_primitives();
 std::vector<Primitive> lookup_primitives();
+std::vector<Primitive> row_primitives();
 
 // Rules that several families share.
 
 /// The type that the node's `Typed` attribute gives.
 TensorType declared_type(const Graph& graph, const Node& node);
+/// The operand, with `fill` wherever one of `axes` is a batch dimension and has run past the real samples.
+std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, const Sizes& axes, double fill);
+/// Nothing can be split.
+Factors whole_factors(const Graph& graph, const Node& node);
 /// Dimension i of every operand goes with dimension i of the result.
 Factors aligned_factors(const Graph& graph, const Node& node);
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ struct TrainOptions {
   /// At most one of these. The default is one epoch, or 20 steps of random batches.
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;
+  /// For each learning rate that the model names as an input: its value after that many finished updates.
+  std::map<std::string, std::function<double(std::int64_t steps_done)>> rates;
   std::optional<WeightOptions> init;
   /// A .safetensors file for the weights, slots and step.
   std::optional<std::filesystem::path> save;

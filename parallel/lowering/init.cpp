@@ -42,25 +42,8 @@ class InitLowering {
     const StateTensor tensor = state_tensors(context_.model.dense[buffer.dense])[buffer.tensor];
     const Initializer& initializer = tensor.initializer;
     if (initializer.scale == 0) return builder_.full({DType::Float32, buffer.shape}, initializer.center);
-    const auto positions = [&](int64_t axis) {
-      return as_unsigned(device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]));
-    };
-    const auto word = [&](std::uint64_t bits) {
-      return builder_.scalar(DType::UInt32, static_cast<std::uint32_t>(bits));
-    };
-    const int64_t last = std::ssize(buffer.shape) - 1;
-    Value row = word(0);
-    for (int64_t axis = 0; axis < last; ++axis) {
-      row = row * tensor.shape[axis];
-      row = row + positions(axis);
-    }
-    const std::uint64_t hash = stable_hash(tensor.name);
-    const Halves name{word(hash), word(hash >> 32)};
-    const Halves whole_row{row, word(0)};
-    const Value bits = random_bits(seed_, name, whole_row, positions(last));
-    const Value numbers = builder_.floats({initializer.center, initializer.scale, initializer.mass});
-    const Values parts = {element(numbers, 0), element(numbers, 1), element(numbers, 2)};
-    return shape_bits(bits, parts[0], parts[1], parts[2]);
+    const auto positions = [&](int64_t axis) { return device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]); };
+    return random_tensor(seed_, stable_hash(tensor.name), initializer, tensor.shape, positions, builder_.scalar(DType::UInt32, 0));
   }
 
   /// What a table's values depend on, as scalars.

@@ -43,6 +43,12 @@ Value Gains::weight_gradients(Value gain_gradients) const {
   return select(counts_, (gain_gradients - of_divisor * slope) / *divisors_, 0);
 }
 
+Value quantize(Value rows, const std::optional<Quantization>& levels) {
+  if (!levels) return rows;
+  const Value above = minimum(maximum(rows, levels->lower), levels->upper) - levels->lower;
+  return elementwise(Opcode::Floor, {above * levels->levels_per_unit() + 0.5}) * levels->spacing() + levels->lower;
+}
+
 Pooled::Pooled(const PoolingOperands& operands) : in_(operands), clipped_(operands.rows) {
   if (in_.max_norm) {
     norms_ = sqrt(row_dots(in_.rows, in_.rows));

@@ -41,6 +41,9 @@ class Gains {
   std::optional<Value> values_;
 };
 
+/// The rows as a lookup sees them.
+Value quantize(Value rows, const std::optional<Quantization>& levels);
+
 struct PoolingOperands {
   bool takes_max;
   Segments segments;

@@ -12,6 +12,9 @@ Value mix(Value x) {
   return x ^ (x >> 16);
 }
 
+/// On (-1, 1), and exact in float32.
+Value centered_uniform(Value bits) { return (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1; }
+
 /// The single-precision polynomials of M. Giles, "Approximating the erfinv function" (2010). StableHLO has no such op.
 Value inverse_erf(Value x) {
   constexpr std::array kCentral = {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
@@ -41,9 +44,35 @@ Value random_bits(const Halves& seed, const Halves& name_hash, const Halves& row
 }
 
 Value shape_bits(Value bits, Value center, Value scale, Value mass) {
-  const Value u = (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1;
+  const Value u = centered_uniform(bits);
   const Value normal = inverse_erf(mass * u) * std::numbers::sqrt2;
   return center + scale * select(equal(mass, 0), u, normal);
+}
+
+Halves halves_of(Builder& builder, std::uint64_t bits) {
+  const auto word = [&](std::uint64_t half) { return builder.scalar(DType::UInt32, static_cast<std::uint32_t>(half)); };
+  return {word(bits), word(bits >> 32)};
+}
+
+Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution, const Sizes& whole_shape,
+                    const std::function<Value(int64_t axis)>& positions, Value step) {
+  Builder& builder = *step.builder;
+  Value row = builder.scalar(DType::UInt32, 0);
+  Value column = row;
+  for (int64_t axis = 0; axis < std::ssize(whole_shape); ++axis) {
+    const Value own = convert(positions(axis), DType::UInt32);
+    if (axis + 1 == std::ssize(whole_shape)) {
+      column = own;
+    } else {
+      row = row * whole_shape[axis];
+      row = row + own;
+    }
+  }
+  const Value bits = random_bits(seed, halves_of(builder, name_hash), {row, step}, column);
+  const Values numbers = {builder.scalar(DType::Float32, distribution.center), builder.scalar(DType::Float32, distribution.scale),
+                          builder.scalar(DType::Float32, distribution.mass)};
+  if (distribution.mass == 0) return numbers[0] + numbers[1] * centered_uniform(bits);
+  return shape_bits(bits, numbers[0], numbers[1], numbers[2]);
 }
 
 }  // namespace shardwright

@@ -193,7 +193,8 @@ Value LookupStack::max_norms() const {
 }
 
 Value LookupStack::pool(Value pieces) {
-  const Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
+  Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
+  if (settings(0).quantization) rows = select(as_column(counts_), quantize(rows, settings(0).quantization), 0);
   PoolingOperands operands{settings(0).combiner == Combiner::Max, segments_, rows, as_column(counts_),
                            gains_->values()};
   if (settings(0).max_norm > 0) operands.max_norm = max_norms();

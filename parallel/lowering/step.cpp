@@ -28,13 +28,12 @@ class StepLowering {
         state_(take_state()),
         device_(builder_, context, false),
         samples_(take_scalar(Role::SampleCount)),
-        tensors_(context, device_, strategies_, samples_, order_),
+        tensors_(context, device_, strategies_, samples_, order_, mode),
         tables_(context, device_, waves_, state_, real_samples(), mode) {}
 
   Program train() && {
-    const Value steps_done = convert(take_scalar(Role::Step), DType::Float32);
-    tensors_.bind(context_.step.steps_done, steps_done);
-    lower_nodes();
+    const Clock clock = take_clock();
+    lower_nodes(clock.steps_done);
 
     NodeMap<NodeId> cotangents(graph_);
     for (const NodeId id : order_) {
@@ -44,7 +43,7 @@ class StepLowering {
       for (NodeId& id : lookups) id = cotangents[id];
       return tensors_.side_by_side(lookups);
     };
-    const Values state = tables_.update(cotangent_of, steps_done);
+    const Values state = tables_.update(cotangent_of, clock);
     for (int64_t i = 0; i < std::ssize(state); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
       const Value next = buffer.arena
@@ -58,7 +57,7 @@ class StepLowering {
   }
 
   Program predict() && {
-    lower_nodes();
+    lower_nodes(builder_.scalar(DType::Int32, 0));  // Only what training alone computes reads the step.
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
       const auto& [name, id] = context_.model.outputs[i];
       const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
@@ -92,6 +91,15 @@ class StepLowering {
   }
 
   Value take_scalar(Role role) { return builder_.argument({role, std::string(to_string(role)), {DType::Int32, {}}}); }
+
+  Clock take_clock() {
+    Clock clock{take_scalar(Role::Step)};
+    const std::vector<NodeId>& rates = context_.step.rates;
+    if (rates.empty()) return clock;
+    const Value all = builder_.argument({Role::Rate, "rates", {DType::Float32, {std::ssize(rates)}}, Sharding::replicated(1)});
+    for (int64_t i = 0; i < std::ssize(rates); ++i) tensors_.bind(rates[i], clock.rates.emplace_back(element(all, i)));
+    return clock;
+  }
 
   Value real_samples() const {
     return device_.global_positions({context_.local_batch(), 1}, 0, builder_.mesh().all_axes()) < samples_;
@@ -135,7 +143,7 @@ class StepLowering {
     }
   }
 
-  void lower_nodes() {
+  void lower_nodes(Value steps_done) {
     take_inputs();
     for (size_t i = 0; i < state_.size(); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
@@ -150,6 +158,7 @@ class StepLowering {
     for (const NodeId id : order_) {
       const Node& node = graph_[id];
       if (std::ssize(stages) <= waves_.stages[id]) stages.resize(waves_.stages[id] + 1);
+      if (node.op == Op::StepCount) tensors_.bind(id, steps_done);
       if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
       Stage& stage = stages[waves_.stages[id]];
       (node.op == Op::Lookup ? stage.lookups : stage.others).push_back(id);

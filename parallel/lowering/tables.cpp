@@ -59,7 +59,7 @@ Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
   Values pieces;
-  if (layout.exchange == Exchange::AllReduce || (layout.exchange == Exchange::AllGather && mode_ == Mode::Predict)) {
+  if (layout.exchange == Exchange::AllReduce || (layout.exchange == Exchange::AllGather && (mode_ == Mode::Predict || layout.kind.is_frozen()))) {
     for (const LookupStack* stack : stacks) {
       const Value rows = stack->addresses().row;
       const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows)
@@ -93,7 +93,7 @@ Values TableLowering::pool_results(int64_t group, const Wave& wave, const Stacks
   }
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
-  const TableSettings settings(context_.model, layout);
+  const TableSettings settings(context_.model, layout.kind);
   GroupState& state = groups_[group];
   const PoolExchange& exchange = state.pools.emplace_back(
       context_, group, wave, stacks, [&](Value rows) { return store.read(weights, rows); },
@@ -216,9 +216,9 @@ Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, c
 }
 
 Values TableLowering::update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of,
-                                   Value steps_done, Value after) {
+                                   const Clock& clock, Value after) {
   const Exchange exchange = context_.layout.groups[group].exchange;
-  const GroupUpdate update(context_, device_, group, steps_done);
+  const GroupUpdate update(context_, device_, group, clock);
   Delivered delivered;
   if (exchange == Exchange::Pool) {
     std::vector<OwnedEntries> entries;
@@ -242,26 +242,36 @@ Values TableLowering::update_group(int64_t group, const Values& state, const Cot
   return std::move(delivered.state);
 }
 
-Values TableLowering::update(const CotangentOf& cotangent_of, Value steps_done) {
+Values TableLowering::update(const CotangentOf& cotangent_of, const Clock& clock) {
   const Layout& layout = context_.layout;
   Value lookups_done = builder_.scalar(DType::Int32, 0);
   for (const GroupState& group : groups_) lookups_done = lookups_done + group.lookup_rounds;
 
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     const Optimizer& optimizer = layout.arenas[a].optimizer;
+    if (optimizer.is_frozen()) continue;
     const auto first = state_.begin() + layout.arenas[a].first_buffer;
     Values state(first, first + 1 + std::ssize(slots_of(optimizer)));
-    const auto sweep_if_eager = [&](UpdatePart part) {
-      builder_.set_cause(layout.buffers[layout.arenas[a].first_buffer].name);
-      if (!optimizer.lazy) state = sweep(optimizer, part, state, steps_done);
+    const auto update_groups = [&](Values now) {
+      for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
+        if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
+        builder_.set_cause(group_name(context_.model, layout.groups[g]));
+        now = update_group(g, now, cotangent_of, clock, lookups_done);
+      }
+      return now;
     };
-    sweep_if_eager(UpdatePart::Decay);
-    for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
-      if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
-      builder_.set_cause(group_name(context_.model, layout.groups[g]));
-      state = update_group(g, state, cotangent_of, steps_done, lookups_done);
+    const auto sweep_all = [&](UpdatePart part, const Values& now, Value gradient) {
+      builder_.set_cause(layout.buffers[layout.arenas[a].first_buffer].name);
+      return sweep(context_.model, optimizer, part, now, gradient, clock);
+    };
+    const Value zeros = builder_.zeros(state[0].shape());
+    if (optimizer.lazy) {
+      state = update_groups(state);
+    } else if (needs_dense_gradient(optimizer)) {
+      state = sweep_all(UpdatePart::Whole, state, update_groups({zeros})[0]);
+    } else {
+      state = sweep_all(UpdatePart::Move, update_groups(sweep_all(UpdatePart::Decay, state, zeros)), zeros);
     }
-    sweep_if_eager(UpdatePart::Move);
     std::copy(state.begin(), state.end(), first);
   }
   return state_;

@@ -26,7 +26,7 @@ class TableLowering {
   /// Gives each table one update, from the gradients of all its lookups, and returns the state.
   /// `cotangent_of` gives the cotangents of some lookups, side by side.
   using CotangentOf = std::function<Value(const std::vector<NodeId>&)>;
-  Values update(const CotangentOf& cotangent_of, Value steps_done);
+  Values update(const CotangentOf& cotangent_of, const Clock& clock);
 
   Value out_of_range() const { return out_of_range_; }
   /// [groups, 2]: the rounds of the lookups and of the update.
@@ -47,7 +47,7 @@ class TableLowering {
   Route route_for(int64_t group, const Stacks& stacks) const;
   Values read_pieces(int64_t group, const Stacks& stacks);
   Values pool_results(int64_t group, const Wave& wave, const Stacks& stacks);
-  Values update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of, Value steps_done,
+  Values update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of, const Clock& clock,
                       Value after);
   Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients,
                              Value after) const;

@@ -18,7 +18,7 @@ std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis
 
 /// The batch axes of an operand that the node reduces over.
 Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
-  if (node.op != Op::ReduceSum && node.op != Op::ReduceMax && node.op != Op::Einsum) return {};
+  if (node.op < Op::Put || node.op > Op::Einsum) return {};
   const Factors factors = primitive(node.op).factors(graph, node);
   const TensorType& type = graph[node.inputs[operand]].type;
   Sizes axes = first_integers(type.rank());
@@ -29,21 +29,18 @@ Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
   return axes;
 }
 
-bool has_one_batch_axis_first(const TensorType& type) {
-  return type.has_batch_first() &&
-         std::none_of(type.dims.begin() + 1, type.dims.end(), [](const Dim& dim) { return dim.is_batch(); });
-}
 
 }  // namespace
 
 TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device,
-                               const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes)
+                               const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes, Mode mode)
     : context_(context),
       device_(device),
       strategies_(strategies),
       resharder_(context.plan.mesh, context.plan.cluster),
       builder_(*samples.builder),
       samples_(samples),
+      mode_(mode),
       tensors_(context.step.graph),
       summed_axes_(context.step.graph) {
   for (const NodeId id : nodes) {
@@ -90,6 +87,7 @@ Value TensorLowering::move(Value x, const ReshardStep& step) const {
 
 Value TensorLowering::value(NodeId id, const Sharding& wanted) {
   const TensorType& type = graph()[id].type;
+  if (type.elements() == 0) return builder_.full({type.dtype, local_shape(type, wanted, context_.plan.mesh)}, 0);
   Tensor& tensor = tensors_[id];
   if (!tensor.value)
     tensor.value = reshape(tensor.columns->materialize(), local_shape(type, tensor.sharding, context_.plan.mesh));
@@ -142,7 +140,7 @@ std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding&
   const Node& node = graph()[id];
   if (node.op != Op::Reshape && node.op != Op::Concat && node.op != Op::Slice) return std::nullopt;
   const TensorType& first = graph()[node.inputs[0]].type;
-  if (!has_one_batch_axis_first(node.type) || !has_one_batch_axis_first(first) || shardings.made != by_sample(id))
+  if (!node.type.is_by_sample() || !first.is_by_sample() || shardings.made != by_sample(id))
     return std::nullopt;
   if (node.op == Op::Reshape) return tensors_[node.inputs[0]].columns;
   if (node.op == Op::Slice) {
@@ -189,8 +187,9 @@ void TensorLowering::lower(NodeId id) {
                                            shardings.operands[i], axes, reduction));
   }
   const Sizes shape = local_shape(node.type, shardings.made, context_.plan.mesh);
-  const Value result = all_reduce(lower_primitive(builder_, node, operands, shape, context_.model.bfloat16_matmuls),
-                                  Reduction::Max, shardings.maximum_axes);
+  const auto positions = [&](int64_t axis) { return device_.global_positions(shape, axis, shardings.made.dims[axis]); };
+  const Site site{builder_, shape, positions, mode_ == Mode::Train, context_.model.bfloat16_matmuls};
+  const Value result = all_reduce(lower_primitive(site, node, operands), Reduction::Max, shardings.maximum_axes);
   keep(id, {.sharding = shardings.made,
             .value = hide_filler_samples(result, node.type, shardings.made, summed_axes_[id], Reduction::Sum),
             .zeroed_axes = summed_axes_[id]});

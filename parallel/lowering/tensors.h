@@ -15,7 +15,7 @@ class TensorLowering {
  public:
   /// `samples` is the number of real ones in the global batch. `nodes` are all that will be lowered.
   TensorLowering(const LoweringContext& context, const DeviceData& device, const NodeMap<Strategy>& strategies,
-                 Value samples, const std::vector<NodeId>& nodes);
+                 Value samples, const std::vector<NodeId>& nodes, Mode mode);
 
   /// Gives a node its value, in the sharding that its strategy makes.
   void bind(NodeId id, Value value);
@@ -59,6 +59,7 @@ class TensorLowering {
   Resharder resharder_;
   Builder& builder_;
   Value samples_;
+  Mode mode_;
   NodeMap<Tensor> tensors_;
   /// The batch axes that some user sums over. Zeroing the filler where a value is made saves a second copy of it.
   NodeMap<Sizes> summed_axes_;

@@ -3,71 +3,102 @@
 #include <algorithm>
 
 #include "parallel/lowering/exchange.h"
-#include "parallel/lowering/primitives.h"
 #include "parallel/lowering/stack.h"
+#include "parallel/lowering/whole.h"
 
 namespace shardwright {
 namespace {
 
-Values scalars(Builder& builder, const std::vector<double>& numbers) {
-  Values values;
-  for (const double number : numbers) values.push_back(builder.scalar(DType::Float32, number));
-  return values;
-}
+/// A graph whose leaves are values of a program.
+class Formula {
+ public:
+  Expr operator()(Value value) {
+    const Expr leaf = argument(graph_, {value.dtype(), fixed_dims(value.shape())});
+    arguments_.emplace_back(leaf.id, value);
+    return leaf;
+  }
+  Values lower(const std::vector<Expr>& results) const {
+    return lower_whole(*arguments_[0].second.builder, graph_, arguments_, ids_of(results)).values;
+  }
 
-Values run_optimizer(const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
-                     Value row_gradient, Value steps_done, const Values& hyperparameters) {
-  const UpdateShape shape{state[0].size(0), state[0].size(1), row_gradient.size(1), hyperparameters[0].rank() > 0};
-  const UpdateGraph update = make_update_graph(optimizer, part, shape);
-  std::vector<std::pair<NodeId, Value>> arguments = {
-      {update.gradient, gradient}, {update.row_gradient, row_gradient}, {update.steps_done, steps_done}};
-  for (size_t i = 0; i < state.size(); ++i) arguments.emplace_back(update.state[i], state[i]);
-  for (size_t i = 0; i < hyperparameters.size(); ++i)
-    arguments.emplace_back(update.hyperparameters[i], hyperparameters[i]);
-  return lower_whole(*steps_done.builder, update.graph, arguments, update.results);
+ private:
+  Graph graph_;
+  std::vector<std::pair<NodeId, Value>> arguments_;
+};
+
+Values run_optimizer(OptimizerKind kind, UpdatePart part, const Values& state, Value gradient,
+                     std::optional<Value> row_gradient, Value steps_done, const std::map<Setting, Value>& settings) {
+  Formula leaf;
+  UpdateOperands operands{.gradient = leaf(gradient), .steps_done = leaf(steps_done)};
+  for (const Value tensor : state) operands.state.push_back(leaf(tensor));
+  if (row_gradient) operands.row_gradient = leaf(*row_gradient);
+  for (const auto& [setting, value] : settings) operands.settings[setting] = leaf(value);
+  return leaf.lower(apply_optimizer(kind, part, operands));
 }
 
 }  // namespace
 
-Values sweep(const Optimizer& optimizer, UpdatePart part, const Values& state, Value steps_done) {
-  const Value no_gradient = steps_done.builder->zeros(state[0].shape());
-  return run_optimizer(optimizer, part, state, no_gradient, no_gradient, steps_done,
-                       scalars(*steps_done.builder, hyperparameters(optimizer)));
-}
-
 int64_t TableSettings::of(int64_t table) const {
-  return std::lower_bound(all_.begin(), all_.end(), hyperparameters(model_.tables[table].optimizer)) - all_.begin();
+  return std::lower_bound(all_.begin(), all_.end(), update_settings(model_.tables[table].optimizer)) - all_.begin();
 }
 
-Values TableSettings::values(Builder& builder, std::optional<Value> numbers) const {
-  Values values = scalars(builder, all_[0]);
-  for (size_t i = 0; numbers && i < values.size(); ++i) {
-    std::vector<double> choices;
-    choices.reserve(all_.size());
-    for (const std::vector<double>& settings : all_) choices.push_back(settings[i]);
-    values[i] = as_column(gather(builder.floats(choices), *numbers));
+Value TableSettings::rate(const Rate& rate, const Clock& clock) const {
+  if (!rate.input.empty()) return clock.rates[model_.rate_number(rate)];
+  Formula leaf;
+  return leaf.lower({scheduled_rate(rate, leaf(clock.steps_done))})[0];
+}
+
+std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional<Value> numbers) const {
+  Builder& builder = *clock.steps_done.builder;
+  std::map<Setting, std::vector<double>> choices;
+  std::map<Rate, Sizes> varying;
+  for (size_t i = 0; i < all_.size(); ++i) {
+    for (const auto& [setting, value] : settings_of(all_[i]))
+      choices.try_emplace(setting, all_.size(), neutral_value(setting)).first->second[i] = value;
+    if (all_[i].learning_rate.varies()) varying.try_emplace(all_[i].learning_rate, all_.size()).first->second[i] = 1;
+  }
+
+  std::map<Setting, Value> values;
+  for (const auto& [setting, list] : choices) {
+    const bool varies = setting == Setting::Rate && !varying.empty();
+    if (!varies && std::ranges::count(list, list[0]) == std::ssize(list)) {
+      values[setting] = builder.scalar(DType::Float32, list[0]);
+      continue;
+    }
+    Value each = builder.floats(list);
+    for (auto own = varying.begin(); varies && own != varying.end(); ++own) {
+      const Value users = builder.integers(own->second, DType::Bool);
+      each = select(users, rate(own->first, clock), each);
+    }
+    values[setting] = differ() ? as_column(gather(each, *numbers)) : element(each, 0);
   }
   return values;
 }
 
-GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, Value steps_done)
+Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
+             const Clock& clock) {
+  return run_optimizer(optimizer.kind, part, state, gradient, std::nullopt, clock.steps_done,
+                       TableSettings(model, optimizer).values(clock, std::nullopt));
+}
+
+GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock)
     : context_(context),
       group_(context.layout.groups[group]),
-      steps_done_(steps_done),
+      clock_(clock),
       stores_{device.store(group, false)},
-      settings_(context.model, group_) {
+      settings_(context.model, group_.kind) {
   for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
 }
 
 Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Value> settings) const {
-  const Values values = settings_.values(*gradients.builder, settings);
+  const Optimizer& optimizer = group_.kind;
+  if (needs_dense_gradient(optimizer)) return {rows[0] + gradients};
   const Value own = slice(gradients, 1, 0, group_.width);
-  const Value whole = group_.row_cells == 1 ? own
-                                            : join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)),
-                                                                group_.row_cells, group_.row_width);
-  const Optimizer& optimizer = context_.layout.arenas[group_.arena].optimizer;
-  return run_optimizer(optimizer, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, rows, own, whole,
-                       steps_done_, values);
+  std::optional<Value> whole;
+  if (group_.row_cells > 1)
+    whole = join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)), group_.row_cells, group_.row_width);
+  return run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, rows, own, whole,
+                       clock_.steps_done, settings_.values(clock_, settings));
 }
 
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {

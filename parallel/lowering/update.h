@@ -4,32 +4,43 @@
 #include <optional>
 #include <vector>
 
+#include "graph/update.h"
 #include "parallel/lowering/context.h"
 
 namespace shardwright {
 
-/// One part of an optimizer that is not lazy, on whole buffers: `state` is an arena's weights and slots.
-Values sweep(const Optimizer& optimizer, UpdatePart part, const Values& state, Value steps_done);
+/// What updates read that changes from step to step.
+struct Clock {
+  Value steps_done;   ///< An integer.
+  Values rates = {};  ///< Scalars, for `Model::rates`.
+};
 
-/// Where the hyperparameters of an arena's tables differ, each row needs the number of its table's.
+/// Where the settings of an arena's tables differ, each row needs the number of its table's.
 class TableSettings {
  public:
-  TableSettings(const Model& model, const Group& group) : model_(model), all_(distinct_settings(model, group.kind)) {}
+  TableSettings(const Model& model, const Optimizer& kind) : model_(model), all_(distinct_settings(model, kind)) {}
 
   bool differ() const { return all_.size() > 1; }
   int64_t of(int64_t table) const;
   /// Scalars, or [rows, 1] for the rows' `numbers`.
-  Values values(Builder& builder, std::optional<Value> numbers) const;
+  std::map<Setting, Value> values(const Clock& clock, std::optional<Value> numbers) const;
 
  private:
+  Value rate(const Rate& rate, const Clock& clock) const;
+
   const Model& model_;
-  std::vector<std::vector<double>> all_;
+  std::vector<Optimizer> all_;
 };
 
-/// In all of these, `state` is the arena's weights and slots, and so is the result.
+/// An optimizer that is not lazy, or a part of it, on whole buffers: `state` is an arena's weights and slots.
+Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
+             const Clock& clock);
+
+/// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
+/// gradient, it is that gradient instead, which is added to.
 class GroupUpdate {
  public:
-  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, Value steps_done);
+  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock);
 
   const Group& group() const { return group_; }
   const TableSettings& settings() const { return settings_; }
@@ -48,7 +59,7 @@ class GroupUpdate {
 
   const LoweringContext& context_;
   const Group& group_;
-  Value steps_done_;
+  const Clock& clock_;
   std::vector<RowStore> stores_;
   TableSettings settings_;
 };

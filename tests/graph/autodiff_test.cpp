@@ -19,7 +19,7 @@ TEST(Autodiff, TakesAnyCotangentAndSumsOverUses) {
   const Expr a = x + y + x * y;
   const auto gradients = differentiate(graph, {{a.id, cotangent.id}}, {x.id, y.id, unused.id});
   EXPECT_FALSE(gradients[2]);
-  Evaluation evaluation(graph, 0);
+  Evaluation evaluation(graph);
   evaluation.bind(x.id, {{1, 1}});
   evaluation.bind(y.id, {{10, 10}});
   evaluation.bind(cotangent.id, {{1, -2}});

@@ -1,0 +1,3 @@
+add_executable(shardwright_eager_benchmark eager_ops.cpp)
+shardwright_warnings(shardwright_eager_benchmark)
+target_link_libraries(shardwright_eager_benchmark PRIVATE Shardwright::shardwright)

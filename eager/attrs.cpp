@@ -1,0 +1,35 @@
+// Attributes as JSON, so that the readers of a model file read them.
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "eager/state.h"
+#include "support/json.h"
+
+namespace shardwright::eager {
+namespace {
+
+template <typename List>
+std::string spell_list(const List& list) {
+  Names items;
+  for (const AttrValue item : list) items.push_back(item.json());  // NOLINT(performance-for-range-copy): it converts.
+  return fmt::format("[{}]", fmt::join(items, ","));
+}
+
+}  // namespace
+
+AttrValue::AttrValue(const std::string& text) : json_(one_line(text)) {}
+AttrValue::AttrValue(const Shape& list) : json_(spell_list(list)) {}
+AttrValue::AttrValue(std::initializer_list<AttrValue> list) : json_(spell_list(list)) {}
+
+AttrValue::AttrValue(const Attrs& object) : json_("{") {
+  for (const Attr& attribute : object) json_ += (json_.size() > 1 ? "," : "") + one_line(attribute.name) + ':' + attribute.value.json();
+  json_ += '}';
+}
+
+std::string AttrValue::spell(int64_t value) { return value == kBatch ? R"("batch")" : std::to_string(value); }
+
+/// An infinite end of an interval is an open one.
+std::string AttrValue::spell(double value) { return std::isinf(value) ? "null" : (std::isnan(value) ? R"("nan")" : one_line(value)); }
+
+}  // namespace shardwright::eager

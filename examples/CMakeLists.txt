@@ -1,0 +1,4 @@
+add_executable(shardwright_eager_example eager.cpp)
+shardwright_warnings(shardwright_eager_example)
+target_link_libraries(shardwright_eager_example PRIVATE Shardwright::shardwright)
+add_test(NAME Example.Eager COMMAND shardwright_eager_example)

@@ -1,0 +1,45 @@
+// What ops of several families are built from.
+#pragma once
+
+#include "graph/layers/layer.h"
+
+namespace shardwright {
+
+inline constexpr int64_t kMostLayers = 1024;
+
+/// The size of the last axis, on which dense layers work.
+int64_t features(Expr x);
+
+/// x times the parameter `name`, of [features, units].
+Expr times_weight(const LayerContext& context, Expr x, const std::string& name, int64_t units);
+/// With the parameters `prefix`weight and `prefix`bias.
+Expr affine(const LayerContext& context, Expr x, const std::string& prefix, int64_t units, bool bias = true);
+
+Expr gelu(Expr x);
+
+using Activation = Expr (*)(Expr);
+Attribute activation_attribute(std::string name, const std::string& usual, std::string meaning);
+Activation read_activation(const Field& field);
+
+Attribute widths_attribute(std::string meaning);
+Sizes read_widths(const Field& field);
+/// Layers named `prefix`0, `prefix`1, ...
+Expr perceptron(const LayerContext& context, Expr x, const std::string& prefix, const Sizes& widths, Activation between,
+                Activation last);
+
+Expr stack(const std::vector<Expr>& parts, int64_t axis);
+/// A reduction along one axis, repeated along it.
+Expr across(Op reduction, Expr x, int64_t axis);
+
+Expr softmax(Expr x, int64_t axis);
+Expr log_softmax(Expr x, int64_t axis);
+/// Along the last axis, over the positions where `mask` holds. The others get 0, even if that is all of them.
+Expr masked_softmax(Expr x, Expr mask);
+
+/// Whether each of `length` positions, along a new last axis, lies below `lengths`.
+Expr sequence_mask(Expr lengths, Dim length);
+
+/// [batch, 1] as [batch]. Any other shape stays.
+Expr without_unit_column(Expr x);
+
+}  // namespace shardwright

@@ -1,0 +1,118 @@
+// Ops that give a scalar to minimise.
+#include <cmath>
+
+#include "graph/layers/blocks.h"
+
+namespace shardwright {
+namespace {
+
+/// `x` in the shape of `like`. Broadcasting [B] against [B, 1] would silently compare every pair of samples.
+Expr shaped_like(Expr x, std::string_view role, Expr like, std::string_view like_role) {
+  const auto squeezed = [](Dims dims) {
+    if (dims.size() == 2 && dims[1] == Dim{}) dims.pop_back();
+    return dims;
+  };
+  if (squeezed(x.dims()) != squeezed(like.dims())) {
+    bad_input("", "the {} have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]", like_role,
+              to_string(like.dims()), role, to_string(x.dims()));
+  }
+  return reshape(x, like.dims());
+}
+
+Expr weighted_mean(const LayerContext& context, Expr losses, std::string_view role) {
+  if (context.inputs.size() == 3) losses = losses * shaped_like(context.inputs[2], "weights", losses, role);
+  return reduce_mean(losses, first_integers(losses.rank()));
+}
+
+Expr bce_with_logits(const LayerContext& context) {
+  const Expr logits = to_float(context.inputs[0]);
+  const Expr on_labels = shaped_like(context.inputs[1], "labels", logits, "logits") * logits;
+  return weighted_mean(context, unary(Op::Softplus, logits) - on_labels, "logits");
+}
+
+Expr mse(const LayerContext& context) {
+  const Expr predictions = to_float(context.inputs[0]);
+  const Expr error = predictions - shaped_like(context.inputs[1], "targets", predictions, "predictions");
+  return weighted_mean(context, error * error, "predictions");
+}
+
+Expr softmax_cross_entropy(const LayerContext& context) {
+  const Expr logits = to_float(context.inputs[0]);
+  const Dim classes{features(logits)};
+  const int64_t last = logits.rank() - 1;
+  Dims leading = logits.dims();
+  leading.pop_back();
+
+  Expr labels = context.inputs[1];
+  if (labels.dims() != logits.dims() || (labels.dtype() != DType::Float32 && classes.size == 1)) {
+    Dims dims = labels.dims();
+    if (dims.size() > leading.size() && dims.back() == Dim{}) dims.pop_back();
+    if (dims != leading) {
+      bad_input("", "the logits have the shape {} and the labels {}; give classes of {}, or probabilities like the logits",
+                to_string(logits.dims()), to_string(labels.dims()), to_string(leading));
+    }
+    labels = equal(expand(reshape(labels, leading), last), iota(context.graph, classes));
+  }
+  const Expr logs = log_softmax(logits, last);
+  const Expr terms = labels.dtype() == DType::Bool ? where(labels, logs) : labels * logs;
+  return weighted_mean(context, -reduce(Op::ReduceSum, terms, {last}), "examples");
+}
+
+Expr in_batch_softmax(const LayerContext& context) {
+  const Expr items = context.inputs[1];
+  const Dims dims = items.dims();
+  if (dims.size() != 2 || dims[1].is_batch() || context.inputs[0].dims() != dims) {
+    bad_input("", "the queries have the shape {} and the items {}; give both the shape [batch, D]",
+              to_string(context.inputs[0].dims()), to_string(dims));
+  }
+  const Expr queries = to_float(context.inputs[0]) * (1 / context["temperature"].positive_number());
+  Expr logits = einsum(queries, items, {{0, 2}, {1, 2}, {0, 1}});
+  const Expr sample = iota(context.graph, dims[0]);
+  const Expr own = equal(expand(sample, 1), sample);
+
+  for (size_t i = 2; i < context.inputs.size(); ++i) {
+    const Expr given = shaped_like(context.inputs[i], "probabilities or ids", sample, "samples");
+    if (i == 3 && (given.dtype() == DType::Float32) == (context.inputs[2].dtype() == DType::Float32))
+      bad_input("", "its last two inputs are of one kind; give float probabilities and integer ids");
+    logits = given.dtype() == DType::Float32
+                 ? logits - log(given)
+                 : select(logical_and(equal(expand(given, 1), given), logical_not(own)), filled(logits, -INFINITY), logits);
+  }
+  return -reduce_mean(reduce(Op::ReduceSum, where(own, log_softmax(logits, 1)), {1}), {0});
+}
+
+}  // namespace
+
+LayerFamily loss_layers() {
+  return {"Losses",
+          "Each is Σ weight·loss / count over the global batch. They never broadcast: shapes are equal, or `[B]` with "
+          "`[B, 1]`.",
+          {{.name = "bce_with_logits",
+            .inputs = {"logits", "labels", "[weights]"},
+            .meaning = "Binary cross-entropy. Labels may be integers.",
+            .examples = {R"({"inputs": ["x", "y", "positive"]})"},
+            .expand = bce_with_logits,
+            .takes_labels = true},
+           {.name = "mse",
+            .inputs = {"predictions", "targets", "[weights]"},
+            .meaning = "The squared error.",
+            .examples = {R"({"inputs": ["x", "y"]})"},
+            .expand = mse},
+           {.name = "softmax_cross_entropy",
+            .inputs = {"logits", "labels", "[weights]"},
+            .meaning = "Over the last axis. Labels are probabilities like the logits, or class numbers without that axis. "
+                       "A number that is no class, such as -1, has a loss of 0, and still counts.",
+            .examples = {R"({"inputs": ["x", "lengths"]})", R"({"inputs": ["x", "positive", "chances"]})"},
+            .expand = softmax_cross_entropy,
+            .takes_labels = true},
+           {.name = "in_batch_softmax",
+            .inputs = {"queries", "items", "[probabilities]", "[item ids]"},
+            .meaning = "Cross-entropy in which each query `[B, D]` must pick its own item from all those of the global batch, "
+                       "by dot product / temperature - log(probability). Float probabilities `[B]` are the chance that "
+                       "each item is sampled. With integer ids `[B]`, other copies of a query's own item are no negatives.",
+            .attributes = {{"temperature", schemas::kPositive, "Divides the dot products.", "1.0"}},
+            .examples = {R"({"inputs": ["x", "y", "chances", "lengths"], "temperature": 0.5})"},
+            .expand = in_batch_softmax}}};
+}
+
+}  // namespace shardwright

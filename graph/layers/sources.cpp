@@ -1,0 +1,74 @@
+// Ops that have no inputs.
+#include <cmath>
+
+#include "graph/layers/blocks.h"
+
+namespace shardwright {
+namespace {
+
+Sizes read_shape(const Field& field) {
+  Sizes shape = field.integers(1, kLargestWidth);
+  if (std::ssize(shape) > kMostAxes) field.refuse(fmt::format("a tensor has at most {} axes", kMostAxes));
+  return shape;
+}
+
+Expr parameter(const LayerContext& context) {
+  const Sizes shape = read_shape(context["shape"]);
+  return context.parameter({"", shape, Initializer::by_fan_in(shape.empty() ? 1 : shape[0])});
+}
+
+double read_element(const Field& field, DType dtype) {
+  if (dtype == DType::Bool) return field.boolean() ? 1 : 0;
+  if (dtype == DType::Float32) {
+    if (field.is_text()) return field.one_of({"inf", "-inf"}) == 0 ? INFINITY : -INFINITY;
+    return static_cast<float>(field.number());
+  }
+  return static_cast<double>(dtype == DType::Int32 ? field.integer(-kInt32Max - 1, kInt32Max)
+                                                   : field.integer(-kExactInteger, kExactInteger));
+}
+
+void read_elements(const Field& field, int64_t axis, attributes::Literal& literal) {
+  if (axis == literal.type.rank()) {
+    literal.values.push_back(read_element(field, literal.type.dtype));
+    return;
+  }
+  const std::vector<Field> items = field.items();
+  if (std::ssize(items) != literal.type.dims[axis].size)
+    field.refuse(fmt::format("the first list at this depth has {}, so give it as many", counted(literal.type.dims[axis].size, "item")));
+  for (const Field& item : items) read_elements(item, axis + 1, literal);
+}
+
+Expr constant(const LayerContext& context) {
+  attributes::Literal literal{{context["dtype"].choice(dtypes())}};
+  for (Field first = context["value"]; first.is_list();) {
+    const std::vector<Field> items = first.items();
+    literal.type.dims.push_back({std::ssize(items)});
+    if (items.empty()) break;
+    first = items[0];
+  }
+  read_elements(context["value"], 0, literal);
+  if (literal.type.rank() == 0) return scalar(context.graph, literal.values[0], literal.type.dtype);
+  return {&context.graph, context.graph.add(Op::Literal, {}, std::move(literal))};
+}
+
+}  // namespace
+
+LayerFamily source_layers() {
+  return {"Parameters and constants",
+          "A number may also stand in any node's `inputs`: 2 is an int32 scalar, and 2.0 a float.",
+          {{.name = "parameter",
+            .meaning = "A dense tensor that is learned. It starts uniform within ±1/√(its first size).",
+            .attributes = {sizing(required({"shape", schemas::list(schemas::integer(1), 0, kMostAxes), "Its sizes; `[]` for a scalar."}))},
+            .parameters = "`N`",
+            .examples = {R"({"shape": [2, 2, 4]})", R"({"shape": []})"},
+            .expand = parameter},
+           {.name = "constant",
+            .meaning = "A fixed tensor.",
+            .attributes = {required({"value", R"({"$ref": "#/$defs/elements"})",
+                                     R"(An element, or nested lists of them. A float may be `"inf"` or `"-inf"`.)"}),
+                           {"dtype", schemas::words(words_of(dtypes())), "The type of its elements.", R"("float32")"}},
+            .examples = {R"({"value": [[1, 2], [3, 4.5]]})"},
+            .expand = constant}}};
+}
+
+}  // namespace shardwright
