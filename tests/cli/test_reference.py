@@ -142,8 +142,8 @@ def as_lookup(case):
 
 @every_plan
 def test_optimizers(plan):
-    optimizers = [as_lookup(case) for case in cases("optimizers") if case["parameters"]["type"] != "ftrl"]
-    assert len(optimizers) == 11
+    optimizers = [as_lookup(case) for case in cases("optimizers")]
+    assert len(optimizers) == 13
     compile_lookups(optimizers, plan)
     for step in range(3):
         expected = {}

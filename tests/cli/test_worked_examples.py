@@ -79,6 +79,90 @@ def test_a_value_may_be_both_operands():
     assert step_on_scalars({"v": 5, "x": 3}, nodes, GRADIENT) == (75, {"v": 5 - 30, "x": 3 - 25})
 
 
+def test_a_matrix_by_its_transpose():
+    nodes = [
+        node("a", "constant", value=[[1, 2], [3, 4]]),
+        node("transposed", "transpose", "a"),
+        node("product", "matmul", "transposed", "a"),
+        node("rows", "add", "product", "zero"),
+    ]
+    prepare({"zero": np.float32([[[0]]])}, {}, nodes, outputs=["rows"])
+    assert predict(START)["rows"].tolist() == [[[10, 14], [14, 20]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "index", "shape"),
+    [
+        ("0::2, 1:, :", np.s_[0::2, 1:, :], (1, 2, 4)),
+        ("::-1, 2:0:-1, -1::-3", np.s_[::-1, 2:0:-1, -1::-3], (2, 2, 2)),
+        (":, 2:1", np.s_[:, 2:1], (2, 0, 4)),
+    ],
+)
+def test_a_slices_gradient_has_the_shape_of_the_whole(text, index, shape):
+    nodes = [
+        node("ones", "parameter", shape=[2, 3, 4], initializer={"type": "constant", "value": 1}),
+        node("part", "slice", "ones", index=text),
+        node("total", "reduce_sum", "part"),
+        node("each", "mul", "total", "one"),
+        node("loss", "reduce_sum", "each"),
+    ]
+    prepare({"one": np.float32([1])}, {}, nodes, loss="loss", optimizer=GRADIENT)
+    gradient = np.zeros((2, 3, 4))
+    gradient[index] = np.ones(shape)
+    report, saved = train(START)
+    assert report["losses"] == [np.prod(shape)]
+    assert_close(1 - saved["ones"], gradient)
+
+
+def test_a_split_into_one_and_into_three():
+    x = np.float32([[1, 2, 3], [4, 5, 6]])
+    nodes = [node(name, "split", "x", indices_or_sections=n, axis=1) for name, n in {"one": 1, "three": 3}.items()]
+    prepare({"x": x}, {}, nodes, batch=2, outputs=["one:{i}", "three:{i}"])
+    assert_all_close(predict(START), {"one:0": x, "three:0": [[1], [4]], "three:1": [[2], [5]], "three:2": [[3], [6]]})
+
+
+def test_a_convolution_of_ones():
+    nodes = [
+        node("convolved", "conv2d", "image", out_channels=1, kernel_size=2, bias=False),
+        node("active", "relu", "convolved"),
+        node("pooled", "max_pool", "active", kernel_size=2),
+    ]
+    prepare({"image": np.ones((1, 4, 4, 1), np.float32)}, {}, nodes, outputs=["pooled"])
+    write_arrays("start.safetensors", {"convolved.weight": np.ones((2, 2, 1, 1), np.float32)})
+    assert predict(START)["pooled"].tolist() == [[[[4]]]]
+
+
+@pytest.mark.parametrize(
+    "pin",
+    ["replicated", "column", {"row_parts": 3, "exchange": "fetch"}, {"row_parts": 3, "exchange": "pool"}],
+    ids=str,
+)
+def test_quantization_changes_what_is_looked_up_and_not_its_gradient(pin):
+    table = np.float32([[-9, -0.9, 0.1], [0.9, 1.1, 2.2], [4, 9, -2.1], [0.3, 0.3, 0.3]])
+    # The levels are -3, -1, 1 and 3. Padding stays 0, which is none of them.
+    rounded = np.float32([[-3, -1, 1], [1, 1, 3], [3, 3, -3], [0, 0, 0]])
+    data = {"ids": np.int32([[0, 1], [2, -1], [-1, -1], [1, 1]]), "weights": np.tile(np.float32([2, 0.5]), (4, 1))}
+    nodes = [
+        node("rows", "embedding", "ids", table="t"),
+        node("pooled", "embedding_bag", "ids", "weights", table="t", combiner="sum"),
+        node("loss", "reduce_sum", "pooled"),
+    ]
+    declared = {"rows": 4, "dim": 3, "sharding": pin, "quantization": {"buckets": 4, "lower": -3, "upper": 3}}
+    settings = {"outputs": ["rows", "pooled"], "loss": "loss", "optimizer": GRADIENT}
+    model = {"format": 1, "batch": 4, "inputs": inputs_for(data), "tables": {"t": declared}, "nodes": nodes}
+    write_json("model.json", model | settings)
+    write_arrays("data.safetensors", data)
+    write_arrays("start.safetensors", {"t": table})
+    succeed("compile model.json --cluster cpu:3 -o out")
+
+    rows = rounded[data["ids"]]
+    pooled = 2 * rows[:, 0] + 0.5 * rows[:, 1]
+    assert_all_close(predict(START), {"rows": rows, "pooled": pooled})
+    report, saved = train(START)
+    assert_close(report["losses"], [pooled.sum()])
+    assert_close(saved["t"], table - [[2], [3], [2], [0]])
+
+
 def test_sums_over_small_axes():
     data = {"pairs": np.tile(np.float32([[10], [2]]), (100, 1, 1)), "ones": np.ones((100, 3, 2, 2), np.float32)}
     nodes = [node("a", "reduce_sum", "pairs", axes=[1]), node("b", "reduce_sum", "ones", axes=[1, 2, 3])]
@@ -97,8 +181,21 @@ def test_sums_over_small_axes():
             [-0.316228, 0.683772, 1.683772, 2.683772],
             [5.683772, 6.683772],
         ),
+        ({"type": "ftrl"}, [-0.099922, 0.875712, 1.864884, 2.858766], [5.584349, 6.584196]),
+        (
+            {
+                "type": "adagrad_momentum",
+                "momentum": 0.9,
+                "nesterov": True,
+                "exponent": 3,
+                "epsilon": 0.1,
+                "beta2": 0.9,
+            },
+            [-0.814465, 0.039390, 0.928320, 1.836617],
+            [5.262938, 6.222211],
+        ),
     ],
-    ids=["sgd", "adagrad", "adam"],
+    ids=["sgd", "adagrad", "adam", "ftrl", "adagrad_momentum"],
 )
 def test_tpu_embedding_fixture(optimizer, video_row_0, user_row_3, pin):
     data = {
