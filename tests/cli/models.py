@@ -8,6 +8,7 @@ from files import EXAMPLES, read_json
 PINS = ["replicated", "table", "row", "column"]
 SGD = {"type": "sgd", "learning_rate": 0.5}
 REMOVE = object()
+RECOMMENDERS = ["dlrm", "dcn_v2", "deepfm", "wide_and_deep", "two_tower", "din", "mmoe", "transformer"]
 
 
 def node(name, op, *inputs, **attributes):

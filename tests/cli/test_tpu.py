@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from command import fail, succeed
 from files import read_json, write_json
-from models import CLICKS, edited, example, node, tensor
+from models import CLICKS, RECOMMENDERS, edited, example, node, tensor
 
 GIB = 2**30
 MLPERF = [("v5e:2x4", "rowwise_adagrad", 15.75 * GIB), ("v6e:2x4", "adagrad", 31.25 * GIB)]
@@ -117,6 +117,21 @@ def test_the_tpu_compiler_updates_tables_in_place(cluster):
         assert program["temporary_bytes"] < shard_bytes / 50, name
         assert 2 * shard_bytes <= program["compiler_bytes"] <= program["predicted_bytes"] + SLACK_BYTES, name
         assert program["predicted_bytes"] <= 1.25 * program["compiler_bytes"], name
+
+
+# Wide&Deep has a batch of 128,000, and large batches take the compiler minutes.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.full if name == "wide_and_deep" else []) for name in RECOMMENDERS]
+)
+def test_the_tpu_compiler_accepts_each_recommender(name):
+    write_json("model.json", example(name))
+    succeed("compile model.json --cluster v5e:2x4 -o out")
+    report = succeed("check out", libtpu=True)
+    assert "TPU compiler" in report["compiler"]
+    assert set(report["programs"]) == {"init", "train", "predict"}
+    assert report["programs"]["train"]["aliased_bytes"] >= 4 * sum(state_elements())
+    for program in report["programs"].values():
+        assert 0 < program["compiler_bytes"] <= report["capacity_bytes"]
 
 
 def test_check_fails_where_the_tpu_compiler_runs_out_of_memory():
