@@ -15,31 +15,59 @@ COMPILE = "compile model.json --cluster cpu:2"
 # The loader lists its choices for a word that is near none of them.
 UNKNOWN = "zzzzzzzzzzzz"
 
-NODES = [
-    node("embedding", "embedding", "ids", table="items"),
-    node("embedding_bag", "embedding_bag", "ids", table="items", combiner="sum"),
-    node("multi_field_embedding", "multi_field_embedding", "ids", "x", "ids", table="items", fields=2, combiner="max"),
-    node("linear", "linear", "embedding_bag", units=3),
-    node("mlp", "mlp", "x", widths=[4, 3]),
-    node("cross", "cross", "x", layers=1),
-    node("dot_interaction", "dot_interaction", "embedding"),
-    node("bce_with_logits", "bce_with_logits", "linear", "x"),
-    *(node(op, op, "x", "x") for op in ["add", "sub", "mul", "div"]),
-    node("concat", "concat", "x", "x", axis=1),
-    node("reshape", "reshape", "x", shape=["batch", -1]),
-    *(node(op, op, "x") for op in ["reduce_sum", "reduce_mean", "reduce_max"]),
-]
-AT = {entry["op"]: f"nodes.{index}" for index, entry in enumerate(NODES)}
-NEW_NODE = f"nodes.{len(NODES)}"
-EVERY_OP = {
+OPS = DEFS["node"]["properties"]["op"]["enum"]
+# What the examples of the ops are applied to, as in tools/op_examples.cpp.
+INPUTS = {
+    **dict.fromkeys(["x", "y", "positive"], tensor("float32", 4)),
+    **dict.fromkeys(["weights", "mask"], tensor("float32", 2)),
+    "ids": tensor("int32", 2, stats={}),
+    "fields": tensor("int32", 2),
+    "lengths": tensor("int32"),
+    "chances": tensor("float32"),
+    "sequence": tensor("float32", 2, 4),
+    "image": tensor("float32", 4, 4, 2),
+}
+PARAMETERS = {"vector": [4], "matrix": [4, 2], "matrices": [4, 2, 6]}
+MODEL = {
     "format": 1,
     "batch": 4,
-    "inputs": {"ids": tensor("int32", 3, stats={}), "x": tensor("float32", 3)},
+    "inputs": {name: INPUTS[name] for name in ["ids", "x"]},
     "tables": {"items": {"rows": 8, "dim": 4, "sharding": {}}},
-    "nodes": NODES,
-    "loss": "bce_with_logits",
+    "nodes": [
+        node("pooled", "embedding_bag", "ids", table="items", combiner="sum"),
+        node("loss", "mse", "pooled", "x"),
+    ],
+    "loss": "loss",
     "optimizer": SGD,
 }
+
+
+def adding(*nodes):
+    """The changes that give MODEL these nodes, from NEW on, and what they are applied to."""
+    used = [name for entry in nodes for name in entry.get("inputs", [])]
+    sources = [node(name, "parameter", shape=shape) for name, shape in PARAMETERS.items() if name in used]
+    inputs = {f"inputs.{name}": INPUTS[name] for name in used if name in INPUTS}
+    return inputs | {"nodes": [*MODEL["nodes"], *nodes, *sources]}
+
+
+NEW = f"nodes.{len(MODEL['nodes'])}"
+# These examples cut axis 1, and without it would cut the batch, which is beyond a schema.
+ON_A_MATRIX = ["split", "unstack"]
+
+
+def example_of(op, **changes):
+    inputs = {"inputs": ["matrix"]} if op in ON_A_MATRIX else {}
+    return {"name": op, "op": op} | DEFS[f"op.{op}"]["examples"][0] | inputs | changes
+
+
+def with_op(op, **changes):
+    return adding(example_of(op, **changes))
+
+
+def with_twin(op, **changes):
+    return adding(example_of(op), node("twin", op, *example_of(op).get("inputs", []), share=op, **changes))
+
+
 INITIALIZERS = {
     "uniform": {"low": 0, "high": 1},
     "normal": {"stddev": 1},
@@ -65,14 +93,24 @@ def variants(name, key):
     }
 
 
-# Each object of the format: its path, the changes that put it into EVERY_OP, and its properties.
+# Each object of the format: its path, the changes that put it into MODEL, and its properties.
 OBJECTS = {
     "model": ("", {}, properties(SCHEMA)),
     "input": ("inputs.ids.", {}, properties(DEFS["input"])),
     "stats": ("inputs.ids.stats.", {}, properties(DEFS["stats"])),
     "table": ("tables.items.", {}, properties(DEFS["table"])),
     "grid": ("tables.items.sharding.", {}, properties(DEFS["pin_grid"])),
-    **{op: (f"{AT[op]}.", {}, keys) for op, keys in variants("node", "op").items()},
+    "quantization": (
+        "tables.items.quantization.",
+        {"tables.items.quantization": {"buckets": 4, "lower": -1, "upper": 1}},
+        properties(DEFS["quantization"]),
+    ),
+    "parameter_group": (
+        "parameter_groups.0.",
+        {"parameter_groups": [{"parameters": ["items"]}]},
+        properties(DEFS["parameter_group"]),
+    ),
+    **{f"op.{op}": (f"{NEW}.", with_op(op), keys) for op, keys in variants("node", "op").items()},
     **{kind: ("optimizer.", {"optimizer.type": kind}, keys) for kind, keys in variants("optimizer", "type").items()},
     **{
         kind: ("tables.items.initializer.", {"tables.items.initializer": {"type": kind} | INITIALIZERS[kind]}, keys)
@@ -81,15 +119,21 @@ OBJECTS = {
 }
 
 
-def loader_choices(changes):
-    write_json("model.json", edited(EVERY_OP, changes))
+def assert_choices(changes, expected):
+    """The loader offers these words, or some of them and the number of the rest."""
+    write_json("model.json", edited(MODEL, changes))
     listed = fail(COMPILE, "; choose ")["message"].split("; choose ")[1]
-    return {word.strip('"') for word in re.split(", | or ", listed)}
+    *words, last = [word.strip('"') for word in re.split(", | or ", listed)]
+    if more := re.fullmatch(r"one of (\d+) more", last):
+        assert set(words) < expected
+        assert len(words) + int(more[1]) == len(expected)
+    else:
+        assert {*words, last} == expected
 
 
 def verdicts(changes):
     """Whether the schema and the loader accept the changed model."""
-    model = edited(EVERY_OP, changes)
+    model = edited(MODEL, changes)
     write_json("model.json", model)
     result = run(COMPILE)
     assert result.status in (0, 2), result.stderr
@@ -121,7 +165,7 @@ def test_examples_validate_as_written_and_as_compiled(path):
 
 
 def test_compile_writes_words_in_lower_case():
-    write_json("model.json", edited(EVERY_OP, {"optimizer.type": "Adam", "nodes.1.combiner": "SUM"}))
+    write_json("model.json", edited(MODEL, {"optimizer.type": "Adam", "nodes.0.combiner": "SUM"}))
     succeed(f"{COMPILE} -o out")
     VALIDATOR.validate(read_json("out/model.json"))
 
@@ -130,14 +174,14 @@ def test_compile_writes_words_in_lower_case():
 def test_keys_are_the_loaders(name):
     path, changes, keys = OBJECTS[name]
     changes = changes | {path + UNKNOWN: 1}
-    assert loader_choices(changes) == set(keys)
-    assert not VALIDATOR.is_valid(edited(EVERY_OP, changes))
+    assert_choices(changes, set(keys))
+    assert not VALIDATOR.is_valid(edited(MODEL, changes))
 
 
 @pytest.mark.parametrize("name", OBJECTS)
 def test_defaults_are_the_loaders(name):
     path, changes, keys = OBJECTS[name]
-    model = edited(EVERY_OP, changes | {"tables.items.sharding": REMOVE} if name == "table" else changes)
+    model = edited(MODEL, changes | {"tables.items.sharding": REMOVE} if name == "table" else changes)
     write_json("model.json", model)
     succeed(f"{COMPILE} -o out")
     written = read_json("out/model.json")
@@ -146,7 +190,9 @@ def test_defaults_are_the_loaders(name):
         model, written = (owner[int(key) if key.isdigit() else key] for owner in (model, written))
     # These defaults depend on the rest of the model.
     filled = {key: value for key, value in written.items() if key not in {*model, "outputs", "initializer"}}
-    assert filled == {key: schema["default"] for key, schema in keys.items() if "default" in schema}
+    assert filled == {
+        key: schema["default"] for key, schema in keys.items() if "default" in schema and key not in model
+    }
 
 
 WORDS = {
@@ -157,19 +203,65 @@ WORDS = {
     "tables.items.initializer.type": DEFS["initializer"]["properties"]["type"],
     "optimizer.type": DEFS["optimizer"]["properties"]["type"],
     "nodes.0.op": DEFS["node"]["properties"]["op"],
-    f"{AT['embedding_bag']}.combiner": DEFS["combiner"],
-    f"{AT['multi_field_embedding']}.combiner": DEFS["combiner"],
-    f"{AT['mlp']}.activation": DEFS["activation"],
-    f"{AT['mlp']}.final_activation": DEFS["activation"],
-    f"{AT['dot_interaction']}.triangle": DEFS["dot_interaction"]["properties"]["triangle"],
 }
 
 
 @pytest.mark.parametrize("path", WORDS)
 def test_words_are_the_loaders(path):
     changes = {"tables.items.initializer": {"type": "constant", "value": 0}, path: UNKNOWN}
-    assert loader_choices(changes) == set(WORDS[path]["enum"]) - {None}
-    assert not VALIDATOR.is_valid(edited(EVERY_OP, changes))
+    assert_choices(changes, set(WORDS[path]["enum"]) - {None})
+    assert not VALIDATOR.is_valid(edited(MODEL, changes))
+
+
+ATTRIBUTES = {(op, key): schema for op in OPS for key, schema in DEFS[f"op.{op}"]["properties"].items()}
+
+
+@pytest.mark.parametrize(("op", "key"), [place for place, schema in ATTRIBUTES.items() if "enum" in schema])
+def test_words_of_ops_are_the_loaders(op, key):
+    changes = with_op(op, **{key: UNKNOWN})
+    assert_choices(changes, set(ATTRIBUTES[op, key]["enum"]) - {None})
+    assert not VALIDATOR.is_valid(edited(MODEL, changes))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_both_accept_an_ops_examples(op):
+    examples = [{"name": f"example{n}", "op": op} | keys for n, keys in enumerate(DEFS[f"op.{op}"]["examples"])]
+    assert verdicts(adding(*examples)) == (True, True)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if "share" in OBJECTS[f"op.{op}"][2]])
+def test_both_let_a_node_that_shares_leave_out_its_sizes(op):
+    assert verdicts(with_twin(op, **({"num_heads": 2} if op == "attention" else {}))) == (True, True)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_both_count_inputs(op):
+    limits = ATTRIBUTES[op, "inputs"]
+    for count in {limits["minItems"] - 1, limits.get("maxItems", -1) + 1} - {-1}:
+        assert verdicts(with_op(op, inputs=["x"] * count)) == (False, False), count
+
+
+def beyond(schema):
+    """Numbers just outside the range of a key."""
+    is_whole = "integer" in schema.get("type", "")
+    for limit, direction in [("minimum", -1), ("maximum", 1)]:
+        if limit in schema:
+            yield schema[limit] + direction * (1 if is_whole else abs(schema[limit]) / 100 or 1e-9)
+
+
+NUMBERS = {
+    f"{name}.{key}": (changes, path + key, list(beyond(schema)))
+    for name, (path, changes, keys) in OBJECTS.items()
+    for key, schema in keys.items()
+    if any(True for _ in beyond(schema))
+}
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_both_refuse_numbers_out_of_range(name):
+    changes, path, values = NUMBERS[name]
+    for value in values:
+        assert verdicts(changes | {path: value}) == (False, False), value
 
 
 @pytest.mark.parametrize(("name", "key"), [("node", "op"), ("optimizer", "type"), ("initializer", "type")])
@@ -177,15 +269,19 @@ def test_every_kind_has_its_keys(name, key):
     assert list(variants(name, key)) == DEFS[name]["properties"][key]["enum"]
 
 
+# Every op reads its name, its count and what concerns its parameters with the same code.
+COMMON_KEYS = {*properties(DEFS["node"]), *properties(DEFS["parameters"])} - {"inputs"}
+
+
 @pytest.mark.parametrize("name", OBJECTS)
 def test_both_agree_on_absent_keys_and_wrong_types(name):
     path, changes, keys = OBJECTS[name]
-    for key in keys:
+    for key in [key for key in keys if name == "op.linear" or not name.startswith("op.") or key not in COMMON_KEYS]:
         for value in [None, REMOVE, -2.5e39, [[]]]:
             # Whether other parts of a model need these two is beyond a schema.
             if name == "model" and key in ("optimizer", "tables") and value in (None, REMOVE):
                 continue
-            model = edited(edited(EVERY_OP, changes | {path + key: None}), {path + key: value})
+            model = edited(edited(MODEL, changes | {path + key: None}), {path + key: value})
             write_json("model.json", model)
             assert run(COMPILE).status == (0 if VALIDATOR.is_valid(model) else 2), (key, value)
 
@@ -193,7 +289,7 @@ def test_both_agree_on_absent_keys_and_wrong_types(name):
 ACCEPTED = [
     {"$schema": "model.schema.json", "description": "text", "seed": 2**63 - 1},
     {"batch": 4.0},
-    {"loss": REMOVE, "optimizer": REMOVE, "outputs": ["mlp"]},
+    {"loss": REMOVE, "optimizer": REMOVE, "outputs": ["pooled"]},
     {"outputs": []},
     {"inputs.y{i}": tensor("int64", count=3)},
     {"inputs.y": tensor("int32", 1, 1, 1, 1, 1, 1, 1, count=1)},
@@ -201,12 +297,23 @@ ACCEPTED = [
     {"inputs.ids.stats": {"mean_length": 0, "zipf": 100}},
     {"tables.items.sharding": {"row_parts": 2, "column_parts": 1, "devices": [1, 0], "exchange": "fetch"}},
     {"optimizer": {"type": "adam", "learning_rate": 0, "beta1": 0, "lazy": False}},
-    {NEW_NODE: node("twin", "linear", "embedding_bag", share="linear")},
-    {NEW_NODE: node("twin", "mlp", "x", share="mlp")},
-    {NEW_NODE: node("twin", "cross", "x", share="cross")},
-    {NEW_NODE: node("copy{i}", "add", "x", "x", count=2)},
-    {f"{AT['embedding']}.max_length": 2, f"{AT['embedding']}.max_norm": 0.5},
-    {f"{AT['reduce_sum']}.axes": [-1, 0], f"{AT['reduce_sum']}.keepdims": True},
+    adding(node("copy{i}", "add", "x", "x", count=2)),
+    adding(node("scaled", "mul", 2, 0.5)),
+    with_op("embedding", max_length=2, max_norm=0.5),
+    with_op("reduce_sum", axes=[-1, 0], keepdims=True),
+    with_op("constant", value=["inf", "-inf", 0]),
+    with_op("constant", value=[[True], [False]], dtype="bool"),
+    with_op("constant", value=[]),
+    with_op("conv2d", kernel_size=[1, 2], stride=[2, 1], padding=[0, 1], dilation=2),
+    with_op("take", inputs=["x"], axis=1, indices=-1),
+    with_op("linear", frozen=True, optimizer=SGD, initializer={"type": "constant", "value": 0}),
+    {"loss": {"loss": -0.5}},
+    {"parameter_groups": []},
+    {"parameter_groups": [{"parameters": ["i*"], "optimizer": SGD, "frozen": True}]},
+    {"optimizer.learning_rate": {"input": "main"}},
+    {"optimizer.learning_rate": {"schedule": [[0, 0], [2**31 - 1, 1]], "input": None}},
+    {"optimizer.clip_gradient": [None, None], "optimizer.clip_weight": [-1, None], "optimizer.weight_decay": 0},
+    {"optimizer.type": "adagrad_momentum", "optimizer.beta2": 1, "optimizer.momentum": 0},
 ]
 REFUSED = [
     {"format": 2},
@@ -216,7 +323,7 @@ REFUSED = [
     {"batch": "4"},
     {"seed": 2**63},
     {"loss": REMOVE, "outputs": []},
-    {"outputs": ["mlp", "mlp"]},
+    {"outputs": ["pooled", "pooled"]},
     {"inputs.": tensor("int32")},
     {"inputs.__metadata__": tensor("int32")},
     {"inputs." + "n" * 257: tensor("int32")},
@@ -243,27 +350,50 @@ REFUSED = [
     {"optimizer.epsilon": 0.1},
     {"optimizer.type": "adam", "optimizer.beta2": 1},
     {"optimizer.type": "adam", "optimizer.lazy": 1},
-    {NEW_NODE: node("twin", "linear", "embedding_bag", share="linear", optimizer=SGD)},
-    {NEW_NODE: node("copy{i}", "add", "x", "x")},
-    {NEW_NODE: node("copy", "add", "x", "x", count=2)},
-    {f"{AT['embedding']}.inputs": ["ids", "x", "x"]},
-    {f"{AT['embedding']}.max_norm": 0},
-    {f"{AT['embedding']}.combiner": "sum"},
-    {f"{AT['multi_field_embedding']}.inputs": ["ids", "x"]},
-    {f"{AT['mlp']}.widths": []},
-    {f"{AT['cross']}.layers": 1025},
-    {f"{AT['add']}.inputs": ["x"]},
-    {f"{AT['add']}.optimizer": SGD},
-    {f"{AT['concat']}.inputs": []},
-    {f"{AT['reshape']}.shape": ["batch", -1, -1]},
-    {f"{AT['reshape']}.shape": ["batch", 0]},
-    {f"{AT['reduce_sum']}.axes": [1, 1]},
-    {f"{AT['reduce_sum']}.axes": [8]},
+    {"optimizer.type": "adagrad_momentum", "optimizer.momentum": 1},
+    {"optimizer.type": "ftrl", "optimizer.epsilon": 0.1},
+    {"optimizer.type": "ftrl", "optimizer.learning_rate": 0},
+    {"optimizer.learning_rate": {}},
+    {"optimizer.learning_rate": {"input": ""}},
+    {"optimizer.learning_rate": {"input": "main", "schedule": [[0, 1]]}},
+    {"optimizer.learning_rate": {"schedule": []}},
+    {"optimizer.learning_rate": {"schedule": [[0, 1]] * 257}},
+    {"optimizer.learning_rate": {"schedule": [[0.5, 1]]}},
+    {"optimizer.learning_rate": {"schedule": [[0, -1]]}},
+    {"optimizer.learning_rate": {"schedule": [[0, 1, 2]]}},
+    {"optimizer.clip_gradient": 1},
+    {"optimizer.clip_weight": [0, 1, 2]},
+    {"loss": {}},
+    {"loss": {"loss": None}},
+    {"parameter_groups": [{"parameters": "items"}]},
+    with_twin("linear", optimizer=SGD),
+    with_twin("linear", frozen=False),
+    adding(node("copy{i}", "add", "x", "x")),
+    adding(node("copy", "add", "x", "x", count=2)),
+    with_op("embedding", max_norm=0),
+    with_op("embedding", combiner="sum"),
+    with_op("mlp", widths=[]),
+    with_op("mlp", widths=[0]),
+    with_op("add", optimizer=SGD),
+    with_op("add", inputs=["x", True]),
+    with_op("reshape", shape=["batch", -1, -1]),
+    with_op("reshape", shape=["batch", 0]),
+    with_op("broadcast", shape=[-1, 4]),
+    with_op("parameter", shape=[1] * 9),
+    with_op("constant", value="nan"),
+    with_op("reduce_sum", axes=[1, 1]),
+    with_op("reduce_sum", axes=[8]),
+    with_op("split", indices_or_sections=0),
+    with_op("conv2d", kernel_size=[1, 1, 1]),
+    with_op("conv2d", stride=0),
+    with_op("max_pool", padding="full"),
+    with_op("max_pool", padding=-1),
 ]
 
 
 def first_path(changes):
-    return next(iter(changes))[:40]
+    """Or the op of the first node that is added."""
+    return changes["nodes"][len(MODEL["nodes"])]["op"] if "nodes" in changes else next(iter(changes))[:40]
 
 
 @pytest.mark.parametrize("changes", ACCEPTED, ids=first_path)
