@@ -12,7 +12,7 @@ namespace {
 template <typename List>
 std::string spell_list(const List& list) {
   Names items;
-  for (const AttrValue item : list) items.push_back(item.json());  // NOLINT(performance-for-range-copy): it converts.
+  for (const auto& item : list) items.push_back(AttrValue(item).json());
   return fmt::format("[{}]", fmt::join(items, ","));
 }
 
@@ -23,13 +23,22 @@ AttrValue::AttrValue(const Shape& list) : json_(spell_list(list)) {}
 AttrValue::AttrValue(std::initializer_list<AttrValue> list) : json_(spell_list(list)) {}
 
 AttrValue::AttrValue(const Attrs& object) : json_("{") {
-  for (const Attr& attribute : object) json_ += (json_.size() > 1 ? "," : "") + one_line(attribute.name) + ':' + attribute.value.json();
+  for (const Attr& attribute : object)
+    json_ += (json_.size() > 1 ? "," : "") + one_line(attribute.name) + ':' + attribute.value.json();
   json_ += '}';
+}
+
+AttrValue AttrValue::from_json(const std::string& text) {
+  AttrValue value(false);
+  value.json_ = one_line(*parse_json(text, "from_json"));
+  return value;
 }
 
 std::string AttrValue::spell(int64_t value) { return value == kBatch ? R"("batch")" : std::to_string(value); }
 
 /// An infinite end of an interval is an open one.
-std::string AttrValue::spell(double value) { return std::isinf(value) ? "null" : (std::isnan(value) ? R"("nan")" : one_line(value)); }
+std::string AttrValue::spell(double value) {
+  return std::isinf(value) ? "null" : (std::isnan(value) ? R"("nan")" : one_line(value));
+}
 
 }  // namespace shardwright::eager

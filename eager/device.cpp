@@ -42,9 +42,11 @@ Program lower(const Graph& graph, const KernelSpec& spec) {
 
   std::vector<std::pair<NodeId, Value>> leaves;
   for (size_t i = 0; i < arguments.size(); ++i)
-    leaves.emplace_back(spec.arguments[i], reshape(builder.argument(arguments[i]), graph[spec.arguments[i]].type.shape()));
+    leaves.emplace_back(spec.arguments[i],
+                        reshape(builder.argument(arguments[i]), graph[spec.arguments[i]].type.shape()));
   const WholeResults lowered = lower_whole(builder, graph, leaves, spec.results);
-  for (size_t i = 0; i < results.size(); ++i) builder.result(results[i], reshape(lowered.values[i], results[i].type.shape));
+  for (size_t i = 0; i < results.size(); ++i)
+    builder.result(results[i], reshape(lowered.values[i], results[i].type.shape));
   if (lowered.out_of_range) builder.result({Role::OutOfRange}, *lowered.out_of_range);
   return std::move(builder).finish();
 }
@@ -55,7 +57,9 @@ ArrayType stored_type(const TensorType& type) {
   static const Chip kTpu{.lanes = 128, .sublanes = 8};
   const ArrayType plain{type.dtype, type.shape()};
   // XLA itself stores a narrow matrix transposed.
-  return type.rank() > 2 && tiled_bytes(plain, kTpu) > kMostPadding * plain.bytes() ? ArrayType{type.dtype, {plain.elements()}} : plain;
+  return type.rank() > 2 && tiled_bytes(plain, kTpu) > kMostPadding * plain.bytes()
+             ? ArrayType{type.dtype, {plain.elements()}}
+             : plain;
 }
 
 void configure(const DeviceOptions& options) {
@@ -93,7 +97,9 @@ std::shared_ptr<const Kernel> Device::compile(const Graph& graph, const KernelSp
   if (kernels_.size() == kMostCached) kernels_.clear();
   const Executable executable = client_.compile(text);
   const CompiledMemory memory = client_.memory_of(executable);
-  const Kernel kernel{executable, program.results.size(), program.results.back().role == Role::OutOfRange,
+  const Kernel kernel{executable,
+                      program.results.size(),
+                      program.results.back().role == Role::OutOfRange,
                       {memory.arguments, memory.outputs, memory.aliased, memory.temporaries}};
   return kernels_[std::move(text)] = std::make_shared<const Kernel>(kernel);
 }

@@ -10,7 +10,8 @@ namespace {
 ValueAndGrad traced(const std::function<Tensors(Trace&)>& body) {
   Tensors all;
   if (Trace::current() != nullptr) {
-    if (Trace::current()->model != nullptr) bad_input("grad", "a model file has no gradients; give trace_model the loss instead");
+    if (Trace::current()->model != nullptr)
+      bad_input("grad", "a model file has no gradients; give trace_model the loss instead");
     all = body(*Trace::current());
   } else {
     const Staged staged = [&] {
@@ -23,14 +24,17 @@ ValueAndGrad traced(const std::function<Tensors(Trace&)>& body) {
 }
 
 void expect_floats(const TensorType& type, std::string_view what) {
-  if (type.dtype != DType::Float32) bad_input("grad", "{} is {}, and only floats have gradients; cast it", what, describe(type));
+  if (type.dtype != DType::Float32)
+    bad_input("grad", "{} is {}, and only floats have gradients; cast it", what, describe(type));
 }
 
-Tensors differentiated(Trace& trace, const Tensor& value, const std::vector<NodeId>& leaves, const std::optional<Tensor>& output_gradient) {
+Tensors differentiated(Trace& trace, const Tensor& value, const std::vector<NodeId>& leaves,
+                       const std::optional<Tensor>& output_gradient) {
   const Expr result = trace.expr(value);
   expect_floats(result.type(), "the function's result");
   if (!output_gradient && value.size() != 1)
-    bad_input("grad", "the function's result has the shape {}; reduce it to a scalar, or give an output gradient", to_string(result.dims()));
+    bad_input("grad", "the function's result has the shape {}; reduce it to a scalar, or give an output gradient",
+              to_string(result.dims()));
   const Expr seed = output_gradient ? to_float(trace.expr(*output_gradient)) : filled(result, 1);
   if (seed.dims() != result.dims()) {
     bad_input("grad", "the function's result has the shape {} and the output gradient {}; give them the same shape",
@@ -78,14 +82,17 @@ ValueAndGrad value_and_grad(const std::function<Tensor(const Tensors&)>& f, cons
   });
 }
 
-ValueAndGrad value_and_grad(const std::function<Tensor()>& f, const Variables& variables, const std::optional<Tensor>& output_gradient) {
+ValueAndGrad value_and_grad(const std::function<Tensor()>& f, const Variables& variables,
+                            const std::optional<Tensor>& output_gradient) {
   std::set<std::uint64_t> numbers;
   for (const Variable& variable : variables) numbers.insert(variable.internals()->number);
-  return by_variables(f, {[&](const Variable& variable) { return numbers.contains(variable.internals()->number); }}, &variables, output_gradient);
+  return by_variables(f, {[&](const Variable& variable) { return numbers.contains(variable.internals()->number); }},
+                      &variables, output_gradient);
 }
 
 ValueAndGrad value_and_grad(const std::function<Tensor()>& f) {
-  return by_variables(f, {[](const Variable& variable) { return variable.internals()->learns; }}, nullptr, std::nullopt);
+  return by_variables(f, {[](const Variable& variable) { return variable.internals()->learns; }}, nullptr,
+                      std::nullopt);
 }
 
 }  // namespace shardwright::eager

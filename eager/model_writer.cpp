@@ -19,9 +19,11 @@ Json elements_of(const Tensor& tensor) {
   }
   std::vector<Json> level;
   if (tensor.type() == Type::Float32) {
-    for (const float value : tensor.values()) level.push_back(std::isinf(value) ? Json(value > 0 ? "inf" : "-inf") : Json(value));
+    for (const float value : tensor.values())
+      level.push_back(std::isinf(value) ? Json(value > 0 ? "inf" : "-inf") : Json(value));
   } else {
-    for (const int64_t value : tensor.values<int64_t>()) level.push_back(tensor.type() == Type::Bool ? Json(value != 0) : Json(value));
+    for (const int64_t value : tensor.values<int64_t>())
+      level.push_back(tensor.type() == Type::Bool ? Json(value != 0) : Json(value));
   }
   const Shape shape = tensor.shape();
   for (size_t axis = shape.size(); axis-- > 0;) {
@@ -33,7 +35,8 @@ Json elements_of(const Tensor& tensor) {
 }
 
 Json declared_keys(const detail::VariableState& variable) {
-  if (variable.type->dtype != DType::Float32) bad_input(variable.place(), "a model's parameters are floats; use a constant or an input");
+  if (variable.type->dtype != DType::Float32)
+    bad_input(variable.place(), "a model's parameters are floats; use a constant or an input");
   return Json::parse(variable.attributes);
 }
 
@@ -53,7 +56,8 @@ ModelWriter::ModelWriter(Json settings) : file_({{"format", kModelFormat}}) {
 }
 
 void ModelWriter::add_input(const std::string& name, Json declaration) {
-  if (file_["inputs"].contains(name)) bad_input(kPlace, "the input {} is declared twice; keep the first tensor", quote(name));
+  if (file_["inputs"].contains(name))
+    bad_input(kPlace, "the input {} is declared twice; keep the first tensor", quote(name));
   append_member(file_["inputs"], name, std::move(declaration));
 }
 
@@ -71,19 +75,23 @@ std::string ModelWriter::name_of(const Tensor& tensor) {
     keys.update(declared_keys(*state->variable));
     push_node(found->second = state->variable->name, "parameter", keys);
   } else if (is_new) {
-    push_node(found->second = new_name("constant"), "constant", {{"value", elements_of(tensor)}, {"dtype", to_string(state->type.dtype)}});
+    push_node(found->second = new_name("constant"), "constant",
+              {{"value", elements_of(tensor)}, {"dtype", to_string(state->type.dtype)}});
   }
   return found->second;
 }
 
 std::string ModelWriter::table_of(const Tensor& tensor, const Json& quantization) {
   const std::shared_ptr<detail::VariableState>& variable = tensor.internals()->variable;
-  if (!variable) bad_input(kPlace, "a lookup's table is a tensor of {}; make it a variable, or use take", describe(type_of(tensor)));
+  if (!variable)
+    bad_input(kPlace, "a lookup's table is a tensor of {}; make it a variable, or use take", describe(type_of(tensor)));
   const auto [found, is_new] = tables_.try_emplace(variable->name, variable, quantization);
   if (found->second.first != variable) bad_input(variable->place(), "another table has that name; rename one of them");
-  if (found->second.second != quantization) bad_input(variable->place(), "its lookups differ in quantization; give all the same");
+  if (found->second.second != quantization)
+    bad_input(variable->place(), "its lookups differ in quantization; give all the same");
   if (is_new) {
-    Json& table = append_member(file_["tables"], variable->name, {{"rows", tensor.shape()[0]}, {"dim", tensor.shape()[1]}});
+    Json& table =
+        append_member(file_["tables"], variable->name, {{"rows", tensor.shape()[0]}, {"dim", tensor.shape()[1]}});
     table.update(declared_keys(*variable));
     if (!quantization.is_null()) table["quantization"] = quantization;
   }
@@ -109,7 +117,8 @@ void ModelWriter::add_node(const Layer& layer, Json attributes, Tensors inputs, 
     for (const char* owned : {"optimizer", "initializer", "frozen"}) keys.erase(owned);
   }
   push_node(name, layer.name, keys);
-  for (size_t i = 0; i < results.size(); ++i) results[i].internals()->name = numbered ? fmt::format("{}:{}", name, i) : name;
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i].internals()->name = numbered ? fmt::format("{}:{}", name, i) : name;
 }
 
 std::string ModelWriter::finish(const ModelResults& results) && {
@@ -129,8 +138,10 @@ std::string ModelWriter::finish(const ModelResults& results) && {
 Tensor input(const std::string& name, Type type, const Shape& shape, const Attrs& attributes) {
   const std::string place = "the input " + quote(name);
   Trace* trace = Trace::current();
-  if (trace == nullptr || trace->model == nullptr) bad_input(place, "only a model has inputs; declare it inside trace_model");
-  if (shape.empty() || shape[0] != kBatch || std::any_of(shape.begin() + 1, shape.end(), [](int64_t size) { return size < 1; }))
+  if (trace == nullptr || trace->model == nullptr)
+    bad_input(place, "only a model has inputs; declare it inside trace_model");
+  if (shape.empty() || shape[0] != kBatch ||
+      std::any_of(shape.begin() + 1, shape.end(), [](int64_t size) { return size < 1; }))
     bad_input(place, "its shape must be kBatch, and then positive sizes");
   TensorType own{static_cast<DType>(type), fixed_dims(shape)};
   own.dims[0] = trace->model->batch();

@@ -30,7 +30,8 @@ class ModelWriter {
   Json file_;
   int64_t batch_;
   std::map<std::shared_ptr<const void>, std::string> names_;  ///< Of constants, variables and modules.
-  std::map<std::string, std::pair<std::shared_ptr<const void>, Json>> tables_;  ///< Each variable, and its quantization.
+  std::map<std::string, std::pair<std::shared_ptr<const void>, Json>>
+      tables_;  ///< Each variable, and its quantization.
 };
 
 }  // namespace shardwright::eager

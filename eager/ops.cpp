@@ -34,7 +34,8 @@ void check_keys(const Layer& layer, const Field& node) {
 
 Expr table_for(Expr table, const Field& node, attributes::Lookup& lookup, bool in_model) {
   const TensorType type = table.type();
-  if (type.dtype != DType::Float32 || type.rank() != 2 || type.elements() == 0 || (!in_model && type.dims[0].size > kInt32Max)) {
+  if (type.dtype != DType::Float32 || type.rank() != 2 || type.elements() == 0 ||
+      (!in_model && type.dims[0].size > kInt32Max)) {
     bad_input("", "the table, its first input, is {}; give floats of [rows, dim], with at most {} rows", describe(type),
               format_count(kInt32Max));
   }
@@ -88,7 +89,8 @@ Tensors expand_op(const Layer& layer, const std::string& attributes, const Tenso
   for (const Tensor& input : inputs) context.inputs.push_back(at_place(place, [&] { return trace.expr(input); }));
   if (trace.model != nullptr) context.batch = trace.model->batch();
   if (layer.has_attribute("table")) {
-    if (inputs.size() < 2) bad_input(place, "it has {}; give the table, and then the ids", counted(std::ssize(inputs), "input"));
+    if (inputs.size() < 2)
+      bad_input(place, "it has {}; give the table, and then the ids", counted(std::ssize(inputs), "input"));
     context.table = [&, table = context.inputs[0]](attributes::Lookup& lookup) {
       return table_for(table, context.node, lookup, trace.model != nullptr);
     };
@@ -96,15 +98,18 @@ Tensors expand_op(const Layer& layer, const std::string& attributes, const Tenso
   }
   serve(context);
 
-  const Results expanded = module ? at_place("the module " + quote(module->name), [&] { return layer.apply(context); }) : layer.apply(context);
+  const Results expanded = module ? at_place("the module " + quote(module->name), [&] { return layer.apply(context); })
+                                  : layer.apply(context);
   Tensors results;
   for (const Expr result : expanded.all) results.push_back(trace.wrap(result));
-  if (trace.model != nullptr) trace.model->add_node(layer, as_written, inputs, results, expanded.numbered, module ? module->name : "", module);
+  if (trace.model != nullptr)
+    trace.model->add_node(layer, as_written, inputs, results, expanded.numbered, module ? module->name : "", module);
   return results;
 }
 
 Tensor only(Tensors results, std::string_view name, std::string_view instead) {
-  if (results.size() != 1) bad_input(std::string(name), "it has {}; use {}", counted(std::ssize(results), "result"), instead);
+  if (results.size() != 1)
+    bad_input(std::string(name), "it has {}; use {}", counted(std::ssize(results), "result"), instead);
   return std::move(results[0]);
 }
 
@@ -113,10 +118,13 @@ Tensor only(Tensors results, std::string_view name, std::string_view instead) {
 Tensors op_results(std::string_view name, const Tensors& inputs, const Attrs& attributes) {
   static const detail::Programs kPrograms;
   std::string key(name);
-  for (const Attr& attribute : attributes) key.append(1, '\0').append(attribute.name).append(1, '\0').append(attribute.value.json());
+  for (const Attr& attribute : attributes)
+    key.append(1, '\0').append(attribute.name).append(1, '\0').append(attribute.value.json());
   return kPrograms.call(std::move(key), inputs, [&name, &attributes](const Tensors& in) {
     return expand_op(layer_named(name), AttrValue(attributes).json(), in, nullptr, [](LayerContext& context) {
-      const auto refuse = [](const auto&...) -> Expr { bad_input("", "it keeps state between calls; make a Module for it"); };
+      const auto refuse = [](const auto&...) -> Expr {
+        bad_input("", "it keeps state between calls; make a Module for it");
+      };
       context.parameter = refuse;
       context.noise = refuse;
     });
@@ -128,7 +136,8 @@ Tensor op(std::string_view name, const Tensors& inputs, const Attrs& attributes)
 }
 
 Module::Module(std::string name, std::string_view op, const Attrs& attributes)
-    : state_(std::make_shared<detail::ModuleState>(detail::ModuleState{std::move(name), &layer_named(op), AttrValue(attributes).json()})) {
+    : state_(std::make_shared<detail::ModuleState>(
+          detail::ModuleState{std::move(name), &layer_named(op), AttrValue(attributes).json()})) {
   const std::string place = "the module " + quote(state_->name);
   check_keys(*state_->layer, Field(*parse_json(state_->attributes, place), place));
 }
@@ -140,8 +149,10 @@ Tensors Module::results(const Tensors& inputs) const {
     Tensors results = expand_op(*state_->layer, state_->attributes, in, state_,
                                 [&](LayerContext& context) { serve_module(*this, *state_, training, context); });
     for (const auto& [suffix, variable] : state_->variables) {
-      if (state_->variables.size() > state_->used.size() && variable.has_value() && std::ranges::count(state_->used, suffix) == 0)
-        bad_input("the module " + quote(state_->name), "it has no parameter {}; {}", quote(suffix), suggest(suffix, state_->used));
+      if (state_->variables.size() > state_->used.size() && variable.has_value() &&
+          std::ranges::count(state_->used, suffix) == 0)
+        bad_input("the module " + quote(state_->name), "it has no parameter {}; {}", quote(suffix),
+                  suggest(suffix, state_->used));
     }
     state_->called = true;
     return results;
@@ -162,7 +173,8 @@ Variable Module::variable(const std::string& suffix) const {
 
 Variables Module::variables() const {
   if (!state_->layer->parameters.empty() && !state_->called)
-    bad_input("the module " + quote(state_->name), "its first call makes its variables; call it first, or use value_and_grad(f), which finds them");
+    bad_input("the module " + quote(state_->name),
+              "its first call makes its variables; call it first, or use value_and_grad(f), which finds them");
   Variables all;
   for (const std::string& suffix : state_->used) all.push_back(variable(suffix));
   return all;

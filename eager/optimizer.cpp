@@ -20,18 +20,21 @@ const Variables& slots_for(detail::OptimizerState& optimizer, const Variable& va
   const auto [found, is_new] = optimizer.slots.try_emplace(variable.internals()->number);
   for (const Slot& slot : is_new ? slots_of(optimizer.settings) : std::vector<Slot>{}) {
     const Variable& made = found->second.emplace_back(variable.name() + "/" + slot.letter);
-    declare(made, slot.per_row && sparse ? Sizes{variable.shape()[0]} : variable.shape(), Initializer::constant(slot.initial));
+    declare(made, slot.per_row && sparse ? Sizes{variable.shape()[0]} : variable.shape(),
+            Initializer::constant(slot.initial));
     made.internals()->learns = false;
   }
   return found->second;
 }
 
-void update(detail::OptimizerState& optimizer, const Variable& variable, const Tensor& gradient, Expr steps_done, Expr rate) {
+void update(detail::OptimizerState& optimizer, const Variable& variable, const Tensor& gradient, Expr steps_done,
+            Expr rate) {
   Trace& trace = *Trace::current();
   const TensorType type = type_of(variable.read());
-  if (type.dtype != DType::Float32 || type_of(gradient).dtype != DType::Float32 || type_of(gradient).dims != type.dims) {
-    bad_input(variable.internals()->place(), "it holds {}, and its gradient is {}; give floats of one shape", describe(type),
-              describe(type_of(gradient)));
+  if (type.dtype != DType::Float32 || type_of(gradient).dtype != DType::Float32 ||
+      type_of(gradient).dims != type.dims) {
+    bad_input(variable.internals()->place(), "it holds {}, and its gradient is {}; give floats of one shape",
+              describe(type), describe(type_of(gradient)));
   }
   Variables kept = slots_for(optimizer, variable, gradient.is_sparse());
   kept.insert(kept.begin(), variable);
@@ -60,8 +63,8 @@ Optimizer::Optimizer(const Attrs& attributes) {
 void Optimizer::apply(const Variables& variables, const Tensors& gradients, const std::optional<Tensor>& rate) const {
   const Rate& schedule = state_->settings.learning_rate;
   if (variables.size() != gradients.size()) {
-    bad_input("Optimizer", "it is given {} and {}; give a gradient for each", counted(std::ssize(variables), "variable"),
-              counted(std::ssize(gradients), "gradient"));
+    bad_input("Optimizer", "it is given {} and {}; give a gradient for each",
+              counted(std::ssize(variables), "variable"), counted(std::ssize(gradients), "gradient"));
   }
   if (rate.has_value() == schedule.input.empty() || (rate && rate->rank() > 0))
     bad_input("Optimizer", R"(give apply a scalar rate if, and only if, the learning_rate is {{"input": NAME}})");

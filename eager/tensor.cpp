@@ -7,11 +7,14 @@ namespace shardwright::eager {
 namespace {
 
 const Tensor& part(const Tensor& tensor, size_t index) {
-  if (!tensor.is_sparse()) bad_input("", "a tensor of {} is not sparse, so it has no ids and rows", describe(type_of(tensor)));
+  if (!tensor.is_sparse())
+    bad_input("", "a tensor of {} is not sparse, so it has no ids and rows", describe(type_of(tensor)));
   return tensor.internals()->parts[index];
 }
 
-Tensor computed(const Tensor& tensor) { return tensor.internals()->buffer ? tensor : Trace::of(tensor).evaluate(tensor); }
+Tensor computed(const Tensor& tensor) {
+  return tensor.internals()->buffer ? tensor : Trace::of(tensor).evaluate(tensor);
+}
 
 }  // namespace
 
@@ -24,7 +27,8 @@ Tensor on_device(TensorType type, Buffer buffer) {
 }
 
 Tensor sparse_tensor(TensorType type, Tensor ids, Tensor rows) {
-  return Tensor(std::make_shared<detail::TensorState>(detail::TensorState{.type = std::move(type), .parts = {std::move(ids), std::move(rows)}}));
+  return Tensor(std::make_shared<detail::TensorState>(
+      detail::TensorState{.type = std::move(type), .parts = {std::move(ids), std::move(rows)}}));
 }
 
 Tensor::Tensor(Type type, const Shape& shape, const void* data, std::size_t count) {
@@ -46,11 +50,13 @@ Tensor Tensor::ids() const { return part(*this, 0); }
 Tensor Tensor::rows() const { return part(*this, 1); }
 
 void Tensor::expect_one_element() const {
-  if (size() != 1) bad_input("item", "the tensor has the shape {}; use values() for more or fewer than one", format_shape(shape()));
+  if (size() != 1)
+    bad_input("item", "the tensor has the shape {}; use values() for more or fewer than one", format_shape(shape()));
 }
 
 std::size_t Tensor::readable_size() const {
-  if (is_sparse()) bad_input("values", "the tensor is {}; read its ids() and rows(), or its dense()", describe(state_->type));
+  if (is_sparse())
+    bad_input("values", "the tensor is {}; read its ids() and rows(), or its dense()", describe(state_->type));
   return size();
 }
 
@@ -77,7 +83,9 @@ Tensor full(const Shape& shape, const Tensor& value) {
   return op("broadcast", {value}, {{"shape", shape}});
 }
 
-Tensor cast(const Tensor& x, Type type) { return op("cast", {x}, {{"dtype", word_for(dtypes(), static_cast<DType>(type))}}); }
+Tensor cast(const Tensor& x, Type type) {
+  return op("cast", {x}, {{"dtype", word_for(dtypes(), static_cast<DType>(type))}});
+}
 
 Tensor sparse(const Tensor& ids, const Tensor& rows, int64_t table_rows) {
   Shape leading = rows.shape();
@@ -89,7 +97,8 @@ Tensor sparse(const Tensor& ids, const Tensor& rows, int64_t table_rows) {
   // It is the gradient of looking those ids up, which also checks them. That table is never made.
   static const detail::Programs kPrograms;
   return kPrograms.call(std::to_string(table_rows), {ids, rows}, [&](const Tensors& in) {
-    return grad([&](const Tensors& table) { return embedding(table[0], in[0]); }, {zeros({table_rows, rows.shape().back()})}, in[1]);
+    return grad([&](const Tensors& table) { return embedding(table[0], in[0]); },
+                {zeros({table_rows, rows.shape().back()})}, in[1]);
   })[0];
 }
 

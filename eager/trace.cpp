@@ -16,7 +16,9 @@ std::uint64_t next_trace_number() {
 }
 
 [[noreturn]] void refuse_stray() {
-  bad_input("", "a tensor was made inside jit, grad or trace_model, and is used outside it; return it from the function, or assign it to a variable");
+  bad_input("",
+            "a tensor was made inside jit, grad or trace_model, and is used outside it; return it from the function, "
+            "or assign it to a variable");
 }
 
 PJRT_Buffer* buffer_of(const Tensor& tensor) {
@@ -76,7 +78,9 @@ Tensors Staged::run(const Tensors& arguments) const {
     variable.internals()->value = take_next();
   }
   if (launched.out_of_range > 0) {
-    bad_input("", "{} or field id{} out of range{}; an id lies from -1 to its table's rows - 1, so correct them, or configure allow_out_of_range",
+    bad_input("",
+              "{} or field id{} out of range{}; an id lies from -1 to its table's rows - 1, so correct them, or "
+              "configure allow_out_of_range",
               counted(launched.out_of_range, "id"), launched.out_of_range == 1 ? " is" : "s are",
               written_.empty() ? "" : ", and counted as padding in what was assigned");
   }
@@ -84,7 +88,8 @@ Tensors Staged::run(const Tensors& arguments) const {
 }
 
 Trace::Trace(Kind kind) : kind_(kind), number_(next_trace_number()) {
-  if (current_trace() != nullptr) bad_input("trace_model", "it is called inside jit, grad or itself; call it outside them");
+  if (current_trace() != nullptr)
+    bad_input("trace_model", "it is called inside jit, grad or itself; call it outside them");
   current_trace() = this;
 }
 
@@ -111,7 +116,8 @@ Tensor Trace::argument(const Tensor& like) {
 
 Tensor Trace::wrap(Expr value) {
   if (!value.type().sparse)
-    return Tensor(std::make_shared<detail::TensorState>(detail::TensorState{.type = value.type(), .trace = number_, .node = value.id}));
+    return Tensor(std::make_shared<detail::TensorState>(
+        detail::TensorState{.type = value.type(), .trace = number_, .node = value.id}));
   Tensor ids = wrap(make_node(Op::RowIds, {value}));
   return sparse_tensor(value.type(), std::move(ids), wrap(make_node(Op::RowValues, {value})));
 }
@@ -119,7 +125,8 @@ Tensor Trace::wrap(Expr value) {
 Expr Trace::expr(const Tensor& tensor) {
   const detail::TensorState& state = *tensor.internals();
   if (tensor.is_sparse())
-    bad_input("", "a tensor of {} is a sparse gradient; use its ids() and rows(), or dense() for the whole table", to_string(state.type.dims));
+    bad_input("", "a tensor of {} is a sparse gradient; use its ids() and rows(), or dense() for the whole table",
+              to_string(state.type.dims));
   if (state.buffer == nullptr) return {&of(tensor).graph, state.node};
   if (!constants_.contains(&state)) constants_[&state] = leaf(state.type, tensor).id;
   return {&graph, constants_[&state]};
@@ -148,7 +155,8 @@ Tensor Trace::read(const Variable& variable) {
 
 void Trace::assign(const Variable& variable, const Tensor& value) {
   const detail::VariableState& state = *variable.internals();
-  if (model != nullptr) bad_input(state.place(), "a model cannot assign to it; leave its updates to the model's optimizer");
+  if (model != nullptr)
+    bad_input(state.place(), "a model cannot assign to it; leave its updates to the model's optimizer");
   const Tensor traced = wrap(expr(value));
   // A gradient is by the value that the variable had before.
   if (state.type || knows(variable)) {
@@ -162,7 +170,9 @@ void Trace::assign(const Variable& variable, const Tensor& value) {
 
 Tensor Trace::evaluate(const Tensor& tensor) {
   if (kind_ != Kind::Gradient) {
-    bad_input("", "a tensor has no values while jit or trace_model traces it; use select instead of a branch, or return it from the function");
+    bad_input("",
+              "a tensor has no values while jit or trace_model traces it; use select instead of a branch, or return it "
+              "from the function");
   }
   return stage({tensor}, false).run({})[0];
 }
@@ -202,7 +212,8 @@ struct detail::Programs::State {
 
 detail::Programs::Programs() : state_(std::make_shared<State>()) {}
 
-Tensors detail::Programs::call(std::string key, const Tensors& arguments, const std::function<Tensors(const Tensors&)>& body) const {
+Tensors detail::Programs::call(std::string key, const Tensors& arguments,
+                               const std::function<Tensors(const Tensors&)>& body) const {
   if (Trace::current() != nullptr) return body(arguments);
 
   const auto add_type = [&](const TensorType& type) {

@@ -24,7 +24,7 @@ class Staged {
 
   std::shared_ptr<const Kernel> kernel_;  ///< Absent where there is nothing to compute.
   std::vector<Source> sources_;
-  std::vector<TensorType> types_;  ///< Of the function's results,
+  std::vector<TensorType> types_;        ///< Of the function's results,
   std::vector<TensorType> dense_types_;  ///< and of the kernel's: their dense parts, and then the variables.
   Variables written_;
   Variables used_up_;
@@ -39,7 +39,8 @@ class Trace {
     Model,
   };
 
-  /// Notes the variables that are read while it is on the trace's stack. Each gets a node of its own to differentiate by.
+  /// Notes the variables that are read while it is on the trace's stack. Each gets a node of its own to differentiate
+  /// by.
   struct Watch {
     std::function<bool(const Variable&)> wants;
     Variables seen = {};

@@ -57,12 +57,16 @@ Variable::Variable(const Tensor& value, std::string name) : Variable(std::move(n
 Variable Variable::declare(std::string name, const Shape& shape, const Attrs& attributes) {
   Variable variable(std::move(name));
   const std::string place = variable.state_->place();
-  if (std::ssize(shape) > kMostAxes || std::ranges::any_of(shape, [](int64_t size) { return size < 1; }) || product(shape) > kMostElements)
-    bad_input(place, "its shape is {}; give at most {} positive sizes, with at most 2^48 elements", format_shape(shape), kMostAxes);
+  if (std::ssize(shape) > kMostAxes || std::ranges::any_of(shape, [](int64_t size) { return size < 1; }) ||
+      product(shape) > kMostElements)
+    bad_input(place, "its shape is {}; give at most {} positive sizes, with at most 2^48 elements", format_shape(shape),
+              kMostAxes);
   const std::shared_ptr<Json> keys = parse_json(AttrValue(attributes).json(), place);
   const Field field(*keys, place);
   field.allow_keys({"initializer", "frozen", "optimizer", "sharding"});
-  eager::declare(variable, shape, read_initializer(field.or_default("initializer", usual_table_initializer(shape.empty() ? 1 : shape.back()))));
+  eager::declare(
+      variable, shape,
+      read_initializer(field.or_default("initializer", usual_table_initializer(shape.empty() ? 1 : shape.back()))));
   variable.state_->learns = !is_frozen(field);
   variable.state_->attributes = one_line(*keys);
   return variable;
@@ -70,11 +74,15 @@ Variable Variable::declare(std::string name, const Shape& shape, const Attrs& at
 
 const std::string& Variable::name() const { return state_->name; }
 
-bool Variable::has_value() const { return state_->type || (Trace::current() != nullptr && Trace::current()->knows(*this)); }
+bool Variable::has_value() const {
+  return state_->type || (Trace::current() != nullptr && Trace::current()->knows(*this));
+}
 
 Shape Variable::shape() const { return state_->type ? state_->type->shape() : read().shape(); }
 
-Tensor Variable::read() const { return Trace::current() != nullptr ? Trace::current()->read(*this) : state_->current(); }
+Tensor Variable::read() const {
+  return Trace::current() != nullptr ? Trace::current()->read(*this) : state_->current();
+}
 
 void Variable::assign(const Tensor& value) const {
   if (Trace::current() != nullptr) return Trace::current()->assign(*this, value);
@@ -106,13 +114,16 @@ void save_weights(const std::filesystem::path& file, const Variables& variables)
   std::vector<SafetensorsWriter::Entry> entries;
   std::set<std::string> names = {"__metadata__"};
   for (const Variable& variable : variables) {
-    if (!names.insert(variable.name()).second) bad_input(variable.internals()->place(), "that name is taken in the file; give each variable its own");
+    if (!names.insert(variable.name()).second)
+      bad_input(variable.internals()->place(), "that name is taken in the file; give each variable its own");
     entries.push_back({variable.name(), type_of(variable.internals()->current()).dtype, variable.shape()});
   }
   SafetensorsWriter writer(file, entries, {});
   for (const Variable& variable : variables) {
     const Tensor& value = variable.internals()->current();
-    if (value.size() > 0) Device::get().client().download(value.internals()->buffer, stored_type(type_of(value)), writer.data(variable.name()));
+    if (value.size() > 0)
+      Device::get().client().download(value.internals()->buffer, stored_type(type_of(value)),
+                                      writer.data(variable.name()));
   }
   writer.commit();
 }

@@ -97,7 +97,8 @@ std::vector<Reference> Namespace::refer_all(const Field& list, bool with_numbers
   std::vector<Reference> found;
   for (const Field& item : list.items()) {
     if (with_numbers && item.is_number()) {
-      const double number = item.is_integer() ? static_cast<double>(item.integer(-kExactInteger, kExactInteger)) : item.number();
+      const double number =
+          item.is_integer() ? static_cast<double>(item.integer(-kExactInteger, kExactInteger)) : item.number();
       found.push_back({.number = number, .is_integer = item.is_integer()});
     } else if (const auto group = groups_.find(item.text()); group != groups_.end()) {
       for (int64_t i = 0; i < group->second.count; ++i) found.push_back({group->second.first + i});

@@ -30,7 +30,9 @@ Expr DenseParameters::get(size_t user, size_t owner, const ParameterSpec& spec) 
   return {&model_.graph, parameter.node};
 }
 
-Parameter& DenseParameters::of(Expr leaf) { return *std::ranges::lower_bound(model_.dense, leaf.id, {}, &Parameter::node); }
+Parameter& DenseParameters::of(Expr leaf) {
+  return *std::ranges::lower_bound(model_.dense, leaf.id, {}, &Parameter::node);
+}
 
 void DenseParameters::check_shared() const {
   for (size_t i = 0; i < origins_.size(); ++i) {

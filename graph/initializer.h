@@ -24,7 +24,7 @@ struct Initializer {
 Initializer read_initializer(const Field& field);
 
 /// The reference's own statement of what the `init` program computes. `name_hash` is the `stable_hash` of the name.
-/// Dropout draws its masks in the same way, with the step added to the upper half of the row.
+/// Dropout's node N draws the values of "N/noise", with the finished updates added to the upper half of the row.
 double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row,
                      int64_t column);
 

@@ -157,10 +157,12 @@ class Loader {
     const Results& results = built_[*reference.declaration];
     const int64_t count = std::ssize(results.all);
     if (reference.result == Reference::kEvery) {
-      for (int64_t r = 0; r < count; ++r) resolve({reference.declaration, results.numbered ? r : Reference::kOnly}, found);
+      for (int64_t r = 0; r < count; ++r)
+        resolve({reference.declaration, results.numbered ? r : Reference::kOnly}, found);
     } else if (reference.result == Reference::kOnly ? count == 1 : reference.result < count) {
       const bool plain = reference.result == Reference::kOnly;
-      found.push_back({plain ? name : fmt::format("{}:{}", name, reference.result), results.all[plain ? 0 : reference.result].id});
+      found.push_back(
+          {plain ? name : fmt::format("{}:{}", name, reference.result), results.all[plain ? 0 : reference.result].id});
     } else {
       bad_input("", "{} has {}; name one from {} to {}, or all of them as {}", quote(name), counted(count, "result"),
                 quote(name + ":0"), quote(fmt::format("{}:{}", name, count - 1)), quote(name + ":{i}"));
@@ -210,7 +212,8 @@ class Loader {
       share->refuse(fmt::format("name another {} node", layer.name));
     if (other.optional("share")) share->refuse("that node has no parameters of its own, so name the one that has them");
     if (node.optional("optimizer") || node.optional("initializer") || node.optional("frozen")) {
-      share->refuse("shared parameters have that node's optimizer and initializer, and are frozen with it, so set them there");
+      share->refuse(
+          "shared parameters have that node's optimizer and initializer, and are frozen with it, so set them there");
     }
     return owner;
   }
@@ -247,10 +250,15 @@ class Loader {
               lookup.quantization = model_.tables[lookup.table].quantization;
               return Expr{&graph, model_.tables[lookup.table].node};
             },
-        .by_mode = [this](Expr training, Expr other) { return trains_ ? make_node(Op::ByMode, {training, other}) : other; },
-        .observe = [this](Expr statistic, Expr value, Expr user,
-                          double momentum) { dense_.of(statistic).observations.push_back({value.id, momentum, user.id}); },
-        .noise = [&](const Dims& dims) { return uniform_noise({&graph, graph.add(Op::StepCount, {})}, dims, model_.seed, name); },
+        .by_mode = [this](Expr training,
+                          Expr other) { return trains_ ? make_node(Op::ByMode, {training, other}) : other; },
+        .observe = [this](
+                       Expr statistic, Expr value, Expr user,
+                       double momentum) { dense_.of(statistic).observations.push_back({value.id, momentum, user.id}); },
+        .noise =
+            [&](const Dims& dims) {
+              return uniform_noise({&graph, graph.add(Op::StepCount, {})}, dims, model_.seed, name);
+            },
     };
   }
 
@@ -272,9 +280,11 @@ class Loader {
     const Results& results = built_[index];
     for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {
       if (const std::string own_name = fmt::format("{}:{}", name, r); values_.has(own_name))
-        bad_input("", "one of its results is named {}, and so is an input or a node; rename one of them", quote(own_name));
+        bad_input("", "one of its results is named {}, and so is an input or a node; rename one of them",
+                  quote(own_name));
     }
-    const std::optional<size_t> labels = layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
+    const std::optional<size_t> labels =
+        layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
     if (labels && *labels < input_count_) model_.inputs[*labels].is_label = true;
   }
 
@@ -298,8 +308,8 @@ class Loader {
       for (const auto& [name, id] : found) {
         Expr value{&model_.graph, id};
         if (value.type().elements() != 1 || value.type().has_batch()) {
-          term.field.refuse(fmt::format("{} has the shape {}, and a loss is a scalar, so add a reduce_mean", quote(name),
-                                        to_string(value.dims())));
+          term.field.refuse(fmt::format("{} has the shape {}, and a loss is a scalar, so add a reduce_mean",
+                                        quote(name), to_string(value.dims())));
         }
         if (!trains_) continue;
         model_.graph.set_scope(name);
@@ -361,7 +371,7 @@ class Loader {
 }  // namespace
 
 const Names& model_keys() {
-  static const Names kKeys = {"$schema", "format", "name",  "description", "batch", "seed",     "matmul_precision",
+  static const Names kKeys = {"$schema", "format", "name",  "description", "batch", "seed",      "matmul_precision",
                               "inputs",  "tables", "nodes", "outputs",     "loss",  "optimizer", "parameter_groups"};
   return kKeys;
 }

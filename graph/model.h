@@ -90,7 +90,7 @@ struct Model {
   std::vector<Output> outputs;
   std::vector<Output> named;   ///< Every node of the model file.
   std::optional<NodeId> loss;  ///< Absent where the model only predicts.
-  Names rates;  ///< The learning rates that are given at run time, by number.
+  Names rates;                 ///< The learning rates that are given at run time, by number.
   std::string text;            ///< The model file, with its defaults filled in.
 
   Mode mode() const { return loss ? Mode::Train : Mode::Predict; }

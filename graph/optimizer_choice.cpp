@@ -21,7 +21,8 @@ OptimizerChoice::OptimizerChoice(const Field& model, bool trains) : trains_(trai
   const std::optional<Field> list = model.optional("parameter_groups");
   for (const Field& group : list ? list->items() : std::vector<Field>{}) {
     group.allow_keys({"parameters", "optimizer", "frozen"});
-    for (const Field& item : group.required("parameters").items()) patterns_.push_back({item, item.text(), groups_.size()});
+    for (const Field& item : group.required("parameters").items())
+      patterns_.push_back({item, item.text(), groups_.size()});
     if (patterns_.size() > kMostPatterns)
       list->refuse(fmt::format("it has more than the limit of {} names, so use patterns with *", kMostPatterns));
     groups_.push_back({own_optimizer(group), is_frozen(group)});

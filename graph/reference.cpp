@@ -13,7 +13,8 @@ namespace {
 /// Rows that the optimizer's graph is evaluated on at once, which bounds its memory.
 constexpr int64_t kElementsAtOnce = 1 << 14;
 
-Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch, Mode mode) {
+Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch,
+                 Mode mode) {
   Evaluation evaluation(graph, {batch.samples, batch.steps_done, mode == Mode::Train});
   for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
   for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});
@@ -82,7 +83,8 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
     } else if (gradients[i]) {
       gradient.ids = first_integers(parameters[i]->rows());
     }
-    if (parameters[i]->learns()) result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
+    if (parameters[i]->learns())
+      result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
     result.rows.push_back(std::move(gradient));
   }
   for (const NodeId id : step.graph.needed_for(wanted)) {
@@ -126,7 +128,8 @@ ReferenceState reference_update(const Parameter& parameter, const ReferenceState
       for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = (*tensors[t])[offset(t, i)];
       before.push_back(literal(std::move(values)));
     }
-    const Expr block = literal({gradient.values.begin() + first * width, gradient.values.begin() + (first + rows) * width});
+    const Expr block =
+        literal({gradient.values.begin() + first * width, gradient.values.begin() + (first + rows) * width});
     const Expr step = scalar(graph, static_cast<double>(steps_done), DType::Int32);
     const Expr now = rate.input.empty() ? scheduled_rate(rate, step) : scalar(graph, given_rate);
     const std::vector<NodeId> after = ids_of(apply_optimizer(parameter.optimizer, before, block, step, now));

@@ -16,7 +16,8 @@ class UpdateWriter {
     for (const NodeId id : model.loss ? model.forward_nodes() : std::vector<NodeId>{}) in_loss_[id] = true;
     graph_.set_scope("step");
     steps_done_ = {&graph_, graph_.add(Op::StepCount, {})};
-    for (const std::string& name : model.rates) step.rates.push_back((rates_[{.input = name}] = argument(graph_, {})).id);
+    for (const std::string& name : model.rates)
+      step.rates.push_back((rates_[{.input = name}] = argument(graph_, {})).id);
     for (const Parameter& parameter : model.dense) {
       const Rate& rate = parameter.optimizer.learning_rate;
       if (rate.varies() && !rates_.contains(rate)) rates_[rate] = scheduled_rate(rate, steps_done_);
@@ -73,7 +74,8 @@ Step make_step(const Model& model) {
   const std::vector<std::optional<NodeId>> of_leaves = differentiate(step.graph, seeds, leaves, &backward);
   std::vector<std::optional<NodeId>> gradients;
   auto next = of_leaves.begin();
-  for (const Parameter* parameter : model.parameters()) gradients.push_back(parameter->learns() ? *next++ : std::nullopt);
+  for (const Parameter* parameter : model.parameters())
+    gradients.push_back(parameter->learns() ? *next++ : std::nullopt);
 
   step.table_gradients.assign(gradients.begin(), gradients.begin() + std::ssize(model.tables));
   for (const std::optional<NodeId>& gradient : step.table_gradients) {
@@ -82,8 +84,7 @@ Step make_step(const Model& model) {
   std::vector<Tie> updates;
   for (size_t i = 0; i < model.dense.size(); ++i) {
     const size_t first = step.graph.size();
-    const DenseUpdate& update =
-        step.dense.emplace_back(writer.add(model.dense[i], gradients[model.tables.size() + i]));
+    const DenseUpdate& update = step.dense.emplace_back(writer.add(model.dense[i], gradients[model.tables.size() + i]));
     if (model.loss) step.training_results.insert(step.training_results.end(), update.after.begin(), update.after.end());
     if (update.gradient) updates.push_back(tie_update(step.graph, update.after[0], first));
   }

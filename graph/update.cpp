@@ -94,12 +94,10 @@ State apply_rule(OptimizerKind kind, UpdatePart part, const UpdateOperands& in, 
 }  // namespace
 
 std::map<Setting, double> settings_of(const Optimizer& o) {
-  std::map<Setting, double> all = {{Setting::Rate, o.learning_rate.constant},
-                                   {Setting::LeastGradient, o.clip_gradient.low},
-                                   {Setting::MostGradient, o.clip_gradient.high},
-                                   {Setting::WeightDecay, o.weight_decay},
-                                   {Setting::LeastWeight, o.clip_weight.low},
-                                   {Setting::MostWeight, o.clip_weight.high}};
+  std::map<Setting, double> all = {
+      {Setting::Rate, o.learning_rate.constant},     {Setting::LeastGradient, o.clip_gradient.low},
+      {Setting::MostGradient, o.clip_gradient.high}, {Setting::WeightDecay, o.weight_decay},
+      {Setting::LeastWeight, o.clip_weight.low},     {Setting::MostWeight, o.clip_weight.high}};
   std::erase_if(all, [](const auto& entry) {
     return entry.first != Setting::Rate && entry.second == neutral_value(entry.first);
   });

@@ -5,7 +5,6 @@
 namespace shardwright {
 namespace {
 
-
 class Finder {
  public:
   explicit Finder(const Step& step) : step_(step), graph_(step.graph), users_(step.graph) {

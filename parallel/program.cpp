@@ -24,7 +24,7 @@ void sweep(Region& region, std::vector<bool>& live) {
 }  // namespace
 
 std::string_view to_string(Role role) {
-  constexpr std::array kNames = {"state", "constant", "step",   "seed", "rate", "sample_count",
+  constexpr std::array kNames = {"state", "constant", "step",   "seed",         "rate",  "sample_count",
                                  "input", "loss",     "output", "out_of_range", "rounds"};
   return kNames.at(static_cast<size_t>(role));
 }

@@ -156,7 +156,8 @@ Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, doubl
 /// Finds each piece's address, gives it its row, and pools them.
 void TableCost::add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const {
   const EvenLoad& even = load.even;
-  usage[GatheredRows] += even.pieces * (group.key.exchange == Exchange::Fetch ? 3 : 2) + (group.learns ? even.ragged : 0);
+  usage[GatheredRows] +=
+      even.pieces * (group.key.exchange == Exchange::Fetch ? 3 : 2) + (group.learns ? even.ragged : 0);
   usage[ScatteredRows] += even.ragged;
   store((even.pieces + even.results) * group.row_bytes * (group.learns ? 2 : 1), usage);
 }
@@ -223,8 +224,10 @@ void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, d
   all_to_all_.charge(times * (arrays + (wave.learner ? 1 : 0)), entries * kWord * (arrays + (wave.learner ? 1 : 0)),
                      usage);
   usage[SortedKeys] += entries;
-  usage[GatheredRows] += static_cast<double>(devices_) * (arrays * room.entries + (group.learns ? 2 : 1) * room.results);
-  store(4 * arrays * entries * kWord + results * (group.learns ? group.row_bytes + group.gradient_bytes : group.row_bytes),
+  usage[GatheredRows] +=
+      static_cast<double>(devices_) * (arrays * room.entries + (group.learns ? 2 : 1) * room.results);
+  store(4 * arrays * entries * kWord +
+            results * (group.learns ? group.row_bytes + group.gradient_bytes : group.row_bytes),
         usage);
   if (wave.keeps_rows()) {
     usage[GatheredRows] += group.learns ? entries * (wave.takes_max ? 2 : 1) : 0;

@@ -30,7 +30,8 @@ void check_rate_names(const Model& model, const TrainOptions& options, bool all_
   }
   for (const std::string& name : model.rates) {
     if (all_needed && !options.rates.contains(name))
-      bad_input("--rate", "the learning rate {} is given at run time; pass it as in --rate {}", quote(name), quote(name + "=0.01"));
+      bad_input("--rate", "the learning rate {} is given at run time; pass it as in --rate {}", quote(name),
+                quote(name + "=0.01"));
   }
 }
 
@@ -41,9 +42,10 @@ std::vector<float> rates_at(const Model& model, const TrainOptions& options, int
     const auto divides = [&](const Parameter* parameter) {
       return parameter->optimizer.kind == OptimizerKind::Ftrl && parameter->optimizer.learning_rate.input == name;
     };
-    if (!(rate >= 0 && rate <= Field::kLargestNumber) || (rate == 0 && std::ranges::any_of(model.parameters(), divides))) {
-      bad_input("--rate", "{} is {} at step {}; give a number that is not negative, and for ftrl above 0", quote(name), rate,
-                steps_done + 1);
+    if (!(rate >= 0 && rate <= Field::kLargestNumber) ||
+        (rate == 0 && std::ranges::any_of(model.parameters(), divides))) {
+      bad_input("--rate", "{} is {} at step {}; give a number that is not negative, and for ftrl above 0", quote(name),
+                rate, steps_done + 1);
     }
     rates.push_back(static_cast<float>(rate));
   }

@@ -129,7 +129,8 @@ std::vector<Buffer> Client::launch(const Executable& executable, const std::vect
   PJRT_Buffer** output_list = outputs.data();
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
   SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
-                   .argument_lists = &input_list, .num_devices = 1, .num_args = arguments.size(), .output_lists = &output_list);
+                   .argument_lists = &input_list, .num_devices = 1, .num_args = arguments.size(),
+                   .output_lists = &output_list);
   std::vector<Buffer> results;
   results.reserve(result_count);
   for (PJRT_Buffer* output : outputs) results.push_back(own(output));

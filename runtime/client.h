@@ -29,7 +29,8 @@ class Client {
   void download(const Buffer& buffer, const ArrayType& type, void* data) const;
 
   /// On the first device, without waiting. A failure shows when a result is downloaded.
-  std::vector<Buffer> launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments, size_t result_count) const;
+  std::vector<Buffer> launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
+                             size_t result_count) const;
   void await(const Buffer& buffer) const;
 
   /// Returns when every device has finished. Arguments that the program updates in place are used up.

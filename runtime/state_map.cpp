@@ -29,8 +29,14 @@ std::vector<StatePiece> dense_pieces(const Compilation& compilation, const State
   const int64_t width = slices.back().size();
   std::vector<StatePiece> pieces;
   for (const int64_t row : first_rows) {
-    pieces.push_back({buffer.name, whole.back(), {row + rows.start, row + rows.stop}, slices.back(),
-                      mesh.part_of(device, copying_axes) == 0, {width, width}, 0, std::ssize(pieces) * rows.size()});
+    pieces.push_back({buffer.name,
+                      whole.back(),
+                      {row + rows.start, row + rows.stop},
+                      slices.back(),
+                      mesh.part_of(device, copying_axes) == 0,
+                      {width, width},
+                      0,
+                      std::ssize(pieces) * rows.size()});
   }
   return pieces;
 }

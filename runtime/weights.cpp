@@ -56,8 +56,7 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
   missing_.clear();
 }
 
-void WeightFile::match(const Parameter& parameter, bool torch_layout, bool with_slots,
-                       std::set<std::string>& unknown) {
+void WeightFile::match(const Parameter& parameter, bool torch_layout, bool with_slots, std::set<std::string>& unknown) {
   std::vector<StateTensor> tensors = state_tensors(parameter);
   if (!with_slots) {
     missing_slots_ += std::ssize(tensors) - 1;
@@ -130,7 +129,8 @@ void WeightFile::load_into(Session& session) const {
       const StoredArray& array = *source->second.array;
       piece.for_each_row([&](int64_t from, int64_t to) {
         if (source->second.axes.empty()) return array.read_floats(from, piece.columns.size(), &values[to]);
-        for (int64_t i = 0; i < piece.columns.size(); ++i) array.read_floats(source->second.offset_of(from + i), 1, &values[to + i]);
+        for (int64_t i = 0; i < piece.columns.size(); ++i)
+          array.read_floats(source->second.offset_of(from + i), 1, &values[to + i]);
       });
     }
     session.upload(buffer, device, values);

@@ -44,7 +44,10 @@ Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<C
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const Table& table = model.tables[t];
     result.push_back(
-        firsts.try_emplace({table.shape, arena_kind(table.optimizer), table.needs_whole_rows(), cost.demand(t), candidates[t]}, t).first->second);
+        firsts
+            .try_emplace(
+                {table.shape, arena_kind(table.optimizer), table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
+            .first->second);
   }
   return result;
 }

@@ -16,7 +16,8 @@ void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, co
     bad_input(place, "row_parts is {}, and the table has {}; choose at most that many", *pin.row_parts,
               counted(table.rows(), "row"));
   }
-  if (table.needs_whole_rows() && table.width() > 1 && (pin.column_parts > 1 || (pin.kind == PinKind::Column && cluster.devices() > 1)))
+  if (table.needs_whole_rows() && table.width() > 1 &&
+      (pin.column_parts > 1 || (pin.kind == PinKind::Column && cluster.devices() > 1)))
     bad_input(place, "{}; split its rows instead", kNeedsWholeRows);
   if (pin.column_parts > table.width()) {
     bad_input(place, "column_parts is {}, and the table has {}; choose at most that many", *pin.column_parts,

@@ -3,7 +3,9 @@ include(GoogleTest)
 
 add_executable(shardwright_tests
   api/library_test.cpp
-  graph/autodiff_test.cpp graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
+  eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
+  graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
+  graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
   parallel/cluster_test.cpp parallel/cost_test.cpp parallel/layout_test.cpp parallel/sharding_test.cpp
   runtime/exchange_test.cpp runtime/harness.cpp runtime/random_model.cpp runtime/random_plan.cpp
   runtime/random_plan_test.cpp
@@ -12,7 +14,9 @@ add_executable(shardwright_tests
 shardwright_own_headers(shardwright_tests tests PRIVATE)
 shardwright_warnings(shardwright_tests)
 target_compile_options(shardwright_tests PRIVATE -O0)
-target_link_libraries(shardwright_tests PRIVATE shardwright_run GTest::gmock GTest::gtest_main)
+target_compile_definitions(shardwright_tests PRIVATE SHARDWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_run shardwright_tools
+                                                GTest::gmock GTest::gtest_main)
 
 # XLA's CPU devices can hang rather than fail, so every test has a limit.
 gtest_discover_tests(shardwright_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

@@ -48,7 +48,8 @@ void add_tensor(Json& model, const std::string& name) {
 }  // namespace
 
 Json example_model(const Layer& layer, const std::string& example, int64_t copies) {
-  Json model = {{"format", 1}, {"batch", 5}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::array()}};
+  Json model = {
+      {"format", 1}, {"batch", 5}, {"inputs", Json::object()}, {"nodes", Json::array()}, {"outputs", Json::array()}};
   Json node = Json::parse(example);
   std::set<std::string> added;
   for (const Json& input : node.value("inputs", Json::array())) {

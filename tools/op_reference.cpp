@@ -16,7 +16,8 @@ namespace shardwright {
 namespace {
 
 std::string shape_of(const TensorType& type) {
-  return fmt::format("`{}`{}", to_string(type.dims), type.dtype == DType::Float32 ? "" : fmt::format(" of {}", to_string(type.dtype)));
+  return fmt::format("`{}`{}", to_string(type.dims),
+                     type.dtype == DType::Float32 ? "" : fmt::format(" of {}", to_string(type.dtype)));
 }
 
 std::string on_one_line(const Json& value) {
@@ -38,21 +39,25 @@ std::string describe_example(const Layer& layer, const std::string& example) {
     inputs.push_back(input.is_string() ? shape_of(model.graph[tensors.at(input)].type) : one_line(input));
   for (const Output& output : model.outputs) results.push_back(shape_of(model.graph[output.node].type));
   keys.erase("inputs");
-  for (const auto& [key, value] : keys.items()) attributes.push_back(fmt::format("`\"{}\": {}`", key, on_one_line(value)));
+  for (const auto& [key, value] : keys.items())
+    attributes.push_back(fmt::format("`\"{}\": {}`", key, on_one_line(value)));
   return fmt::format("{}{}{} → {}", fmt::join(inputs, ", "), inputs.empty() || attributes.empty() ? "" : " with ",
                      fmt::join(attributes, ", "), fmt::join(results, ", "));
 }
 
 std::string describe_layer(const Layer& layer) {
-  std::string text = fmt::format("### {}\n\n`{}({})`: {}\n\n", layer.name, layer.name, fmt::join(layer.inputs, ", "), layer.meaning);
+  std::string text =
+      fmt::format("### {}\n\n`{}({})`: {}\n\n", layer.name, layer.name, fmt::join(layer.inputs, ", "), layer.meaning);
   for (const Attribute& attribute : layer.attributes) {
     const Json words = Json::parse(attribute.schema).value("enum", Json::array());
-    const std::string need = attribute.is_required ? " (required)" : (attribute.usual.empty() ? "" : " (" + attribute.usual + ")");
+    const std::string need =
+        attribute.is_required ? " (required)" : (attribute.usual.empty() ? "" : " (" + attribute.usual + ")");
     text += fmt::format("- `{}`{}: {}{}\n", attribute.name, need, attribute.meaning,
                         words.empty() ? "" : " Choose " + list_words(words.get<Names>()) + ".");
   }
   if (!layer.parameters.empty()) text += fmt::format("- Parameters: {}.\n", layer.parameters);
-  for (const std::string& example : layer.examples) text += fmt::format("- Example: {}\n", describe_example(layer, example));
+  for (const std::string& example : layer.examples)
+    text += fmt::format("- Example: {}\n", describe_example(layer, example));
   return text + "\n";
 }
 
@@ -64,18 +69,22 @@ std::string manual() {
     for (const Layer& layer : family.layers) {
       const bool is_plain = layer.attributes.empty() && layer.parameters.empty() && layer.meaning.size() < 50;
       links.push_back(is_plain ? fmt::format("`{}`", layer.name) : fmt::format("[`{0}`](#{0})", layer.name));
-      if (is_plain) rows += fmt::format("| `{}({})` | {} |\n", layer.name, fmt::join(layer.inputs, ", "), layer.meaning);
+      if (is_plain)
+        rows += fmt::format("| `{}({})` | {} |\n", layer.name, fmt::join(layer.inputs, ", "), layer.meaning);
       if (!is_plain) sections += describe_layer(layer);
     }
     std::string anchor = lower_case(family.title);
     std::ranges::replace(anchor, ' ', '-');
     index += fmt::format("| [{}](#{}) | {} |\n", family.title, anchor, fmt::join(links, ", "));
-    body += fmt::format("## {}\n\n{}\n\n{}{}", family.title, family.note, rows.empty() ? "" : "| op | result |\n|---|---|\n" + rows + "\n", sections);
+    body += fmt::format("## {}\n\n{}\n\n{}{}", family.title, family.note,
+                        rows.empty() ? "" : "| op | result |\n|---|---|\n" + rows + "\n", sections);
   }
   body.pop_back();
   return "# Ops\n\n<!-- `make docs` writes this page from the op table in graph/layers/. -->\n\n"
-         "These are the ops of a [model file](models.md#nodes), and of [eager tensors](eager.md). Brackets mark optional\n"
-         "inputs, and parentheses defaults. N is the node's name, and B the batch. Axes may be negative.\n\n| family | ops |\n|---|---|\n" +
+         "These are the ops of a [model file](models.md#nodes), and of [eager tensors](eager.md). Brackets mark "
+         "optional\n"
+         "inputs, and parentheses defaults. N is the node's name, and B the batch. Axes may be negative.\n\n| family | "
+         "ops |\n|---|---|\n" +
          index + "\n" + body;
 }
 
@@ -153,7 +162,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   const Path schema = Path(argv[1]) / "configs/model.schema.json";
-  const std::map<Path, std::string> files = {{Path(argv[1]) / "docs/ops.md", manual()}, {schema, schema_with_ops(Json::parse(text_of(schema)))}};
+  const std::map<Path, std::string> files = {{Path(argv[1]) / "docs/ops.md", manual()},
+                                             {schema, schema_with_ops(Json::parse(text_of(schema)))}};
   int stale = 0;
   for (const auto& [path, text] : files) {
     if (std::string_view(argv[2]) == "write") std::ofstream(path) << text;

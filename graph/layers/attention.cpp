@@ -23,9 +23,10 @@ Expr real_positions(Expr given, Expr keys) {
               to_string(keys.dims()), to_string(given.dims()), to_string(wanted), to_string({wanted[0]}));
   }
   if (integers) {
-    bad_input("",
-              "the mask is {}, and could be ids or flags; make it boolean, with greater_equal on the ids and 0, or with cast",
-              to_string(given.dtype()));
+    bad_input(
+        "",
+        "the mask is {}, and could be ids or flags; make it boolean, with greater_equal on the ids and 0, or with cast",
+        to_string(given.dtype()));
   }
   return cast(given, DType::Bool);
 }
@@ -45,8 +46,9 @@ Expr din_attention(const LayerContext& context) {
   widths.push_back(1);
   const Expr queries = unreduce(query, dims, {1});
   const Expr pairs = concat({queries, keys, queries - keys, queries * keys}, 2);
-  const Expr scores = reshape(
-      perceptron(context, pairs, "", widths, read_activation(context["activation"]), [](Expr x) { return x; }), mask.dims());
+  const Expr scores =
+      reshape(perceptron(context, pairs, "", widths, read_activation(context["activation"]), [](Expr x) { return x; }),
+              mask.dims());
   const Expr weights = context["softmax"].boolean() ? masked_softmax(scores, mask) : where(mask, scores);
   return einsum(weights, keys, {{0, 1}, {0, 1, 2}, {0, 2}});
 }
@@ -71,13 +73,16 @@ Expr attention(const LayerContext& context) {
   const Names roles = {"queries", "keys", "values"};
   for (size_t i = 0; i < roles.size(); ++i) expect_sequence(in[i], roles[i]);
   if (in[0].dims()[0] != in[1].dims()[0] || in[1].dims()[0] != in[2].dims()[0] || in[1].dims()[1] != in[2].dims()[1]) {
-    bad_input("", "the queries have the shape {}, the keys {} and the values {}; give them one batch, and the last two one length",
+    bad_input("",
+              "the queries have the shape {}, the keys {} and the values {}; give them one batch, and the last two one "
+              "length",
               to_string(in[0].dims()), to_string(in[1].dims()), to_string(in[2].dims()));
   }
   const int64_t width = features(in[0]);
   const int64_t heads = context["num_heads"].integer(1, kLargestWidth);
   if (width % heads != 0)
-    context["num_heads"].refuse(fmt::format("the queries have the shape {}, so choose a divisor of {}", to_string(in[0].dims()), width));
+    context["num_heads"].refuse(
+        fmt::format("the queries have the shape {}, so choose a divisor of {}", to_string(in[0].dims()), width));
   const bool bias = context["bias"].boolean();
 
   enum Label : int64_t { Sample, Head, Query, Key, Column };
@@ -94,38 +99,40 @@ Expr attention(const LayerContext& context) {
   const Expr scores = einsum(queries, keys, {of_queries, of_keys, of_pairs});
   const std::optional<Expr> visible = visible_pairs(context);
   const Expr weights = visible ? masked_softmax(scores, broadcast_to(*visible, scores.dims())) : softmax(scores, 3);
-  return affine(context, reshape(einsum(weights, values, {of_pairs, of_keys, of_queries}), in[0].dims()), "output.", width, bias);
+  return affine(context, reshape(einsum(weights, values, {of_pairs, of_keys, of_queries}), in[0].dims()), "output.",
+                width, bias);
 }
 
 }  // namespace
 
 LayerFamily attention_layers() {
-  return {"Attention",
-          "A mask is `[B, T]`, boolean or float, and is true or not 0 where a key is real. It may instead be integer "
-          "lengths, `[B]` or `[B, 1]`.",
-          {{.name = "din_attention",
-            .inputs = {"query", "keys", "mask"},
-            .meaning = "The sum of the real keys `[B, T, D]`, each weighted by its score against the query `[B, D]`. The "
-                       "score is an MLP of (q, k, q - k, q ⊙ k), with one more layer, of width 1 and without activation. "
-                       "An empty history gives 0.",
-            .attributes = {sizing({"widths", widths_attribute("").schema, "The hidden layers of the score.", "[80, 40]"}),
-                           activation_attribute("activation", "sigmoid", "After each hidden layer."),
-                           {"softmax", schemas::kBoolean, "Normalizes the scores over the real keys.", "false"}},
-            .parameters = "`N.0.weight`, `N.0.bias`, `N.1.weight`, ...",
-            .examples = {R"({"inputs": ["x", "sequence", "mask"], "widths": [2]})",
-                         R"({"inputs": ["x", "sequence", "lengths"], "widths": [2], "softmax": true})"},
-            .expand = din_attention},
-           {.name = "attention",
-            .inputs = {"queries", "keys", "values", "[mask]"},
-            .meaning = "Multi-head attention on `[B, T, D]`: each head has consecutive columns of the projections, and "
-                       "gives softmax(q·kᵀ / √(D / heads))·v. The mask may also be `[B, queries, keys]`. A query that sees "
-                       "no key gets 0, before the output's projection.",
-            .attributes = {required({"num_heads", schemas::integer(1), "The number of heads, which divides D."}),
-                           sizing({"bias", schemas::kBoolean, "Whether the projections have biases.", "true"}),
-                           {"is_causal", schemas::kBoolean, "Query i sees the keys up to i.", "false"}},
-            .parameters = "`N.query.weight` and `.bias`, and the same for `key`, `value` and `output`",
-            .examples = {R"({"inputs": ["sequence", "sequence", "sequence", "mask"], "num_heads": 2, "is_causal": true})"},
-            .expand = attention}}};
+  return {
+      "Attention",
+      "A mask is `[B, T]`, boolean or float, and is true or not 0 where a key is real. It may instead be integer "
+      "lengths, `[B]` or `[B, 1]`.",
+      {{.name = "din_attention",
+        .inputs = {"query", "keys", "mask"},
+        .meaning = "The sum of the real keys `[B, T, D]`, each weighted by its score against the query `[B, D]`. The "
+                   "score is an MLP of (q, k, q - k, q ⊙ k), with one more layer, of width 1 and without activation. "
+                   "An empty history gives 0.",
+        .attributes = {sizing({"widths", widths_attribute("").schema, "The hidden layers of the score.", "[80, 40]"}),
+                       activation_attribute("activation", "sigmoid", "After each hidden layer."),
+                       {"softmax", schemas::kBoolean, "Normalizes the scores over the real keys.", "false"}},
+        .parameters = "`N.0.weight`, `N.0.bias`, `N.1.weight`, ...",
+        .examples = {R"({"inputs": ["x", "sequence", "mask"], "widths": [2]})",
+                     R"({"inputs": ["x", "sequence", "lengths"], "widths": [2], "softmax": true})"},
+        .expand = din_attention},
+       {.name = "attention",
+        .inputs = {"queries", "keys", "values", "[mask]"},
+        .meaning = "Multi-head attention on `[B, T, D]`: each head has consecutive columns of the projections, and "
+                   "gives softmax(q·kᵀ / √(D / heads))·v. The mask may also be `[B, queries, keys]`. A query that sees "
+                   "no key gets 0, before the output's projection.",
+        .attributes = {required({"num_heads", schemas::integer(1), "The number of heads, which divides D."}),
+                       sizing({"bias", schemas::kBoolean, "Whether the projections have biases.", "true"}),
+                       {"is_causal", schemas::kBoolean, "Query i sees the keys up to i.", "false"}},
+        .parameters = "`N.query.weight` and `.bias`, and the same for `key`, `value` and `output`",
+        .examples = {R"({"inputs": ["sequence", "sequence", "sequence", "mask"], "num_heads": 2, "is_causal": true})"},
+        .expand = attention}}};
 }
 
 }  // namespace shardwright

@@ -63,7 +63,8 @@ Sizes read_axes(const Field& list, Expr x) {
 int64_t read_fixed_axis(const Field& field, Expr x) {
   const int64_t axis = read_axis(field, x);
   if (x.dims()[axis].is_batch())
-    field.refuse(fmt::format("that is the batch of {}, whose samples have no numbers, so choose another", to_string(x.dims())));
+    field.refuse(
+        fmt::format("that is the batch of {}, whose samples have no numbers, so choose another", to_string(x.dims())));
   return axis;
 }
 

@@ -38,7 +38,8 @@ Expr times_weight(const LayerContext& context, Expr x, const std::string& name, 
 
 Expr affine(const LayerContext& context, Expr x, const std::string& prefix, int64_t units, bool bias) {
   const Expr weighted = times_weight(context, x, prefix + "weight", units);
-  return bias ? weighted + context.parameter({prefix + "bias", {units}, Initializer::by_fan_in(features(x))}) : weighted;
+  return bias ? weighted + context.parameter({prefix + "bias", {units}, Initializer::by_fan_in(features(x))})
+              : weighted;
 }
 
 Expr gelu(Expr x) {
@@ -58,7 +59,8 @@ Attribute widths_attribute(std::string meaning) {
 
 Sizes read_widths(const Field& field) {
   Sizes widths = field.integers(1, kLargestWidth);
-  if (widths.empty() || std::ssize(widths) > kMostLayers) field.refuse(fmt::format("list from 1 to {} widths", kMostLayers));
+  if (widths.empty() || std::ssize(widths) > kMostLayers)
+    field.refuse(fmt::format("list from 1 to {} widths", kMostLayers));
   return widths;
 }
 
@@ -73,7 +75,8 @@ Expr stack(const std::vector<Expr>& parts, int64_t axis) {
   std::vector<Expr> longer;
   for (const Expr& part : parts) {
     if (part.dims() != parts[0].dims())
-      bad_input("", "the shapes {} and {} differ; give tensors of one shape", to_string(parts[0].dims()), to_string(part.dims()));
+      bad_input("", "the shapes {} and {} differ; give tensors of one shape", to_string(parts[0].dims()),
+                to_string(part.dims()));
     longer.push_back(expand(part, axis));
   }
   return concat(longer, axis);

@@ -26,15 +26,21 @@ std::vector<Subscript> read_index(const Field& field) {
   std::string text = field.text();
   if (text.size() > kLongestIndex) field.refuse(fmt::format("an index has at most {} letters", kLongestIndex));
   static const std::regex kAround(R"(^\s*\[|,?\s*\]?\s*$)");
-  static const std::regex kEntry(R"(\s*(?:(\.\.\.)|(None)|([-+]?\d{1,18})?\s*(?:(:)\s*([-+]?\d{1,18})?\s*(?::\s*([-+]?\d{1,18})?)?)?)\s*)");
+  static const std::regex kEntry(
+      R"(\s*(?:(\.\.\.)|(None)|([-+]?\d{1,18})?\s*(?:(:)\s*([-+]?\d{1,18})?\s*(?::\s*([-+]?\d{1,18})?)?)?)\s*)");
   std::istringstream entries(std::regex_replace(text, kAround, ""));
 
   std::vector<Subscript> index;
   for (std::smatch parts; std::getline(entries, text, ',');) {
-    if (!std::regex_match(text, parts, kEntry) || !(parts[1].matched || parts[2].matched || parts[3].matched || parts[4].matched))
-      field.refuse(fmt::format("{} is no number, start:stop:step, ... or None; write it as in \":, 1:, ::2\"", quote(text)));
-    const auto number = [&](size_t part) { return parts[part].matched ? std::optional<int64_t>(std::stoll(parts[part])) : std::nullopt; };
-    const Subscript::Kind kind = parts[1].matched ? Rest : (parts[2].matched ? NewAxis : (parts[4].matched ? Range : Position));
+    if (!std::regex_match(text, parts, kEntry) ||
+        !(parts[1].matched || parts[2].matched || parts[3].matched || parts[4].matched))
+      field.refuse(
+          fmt::format("{} is no number, start:stop:step, ... or None; write it as in \":, 1:, ::2\"", quote(text)));
+    const auto number = [&](size_t part) {
+      return parts[part].matched ? std::optional<int64_t>(std::stoll(parts[part])) : std::nullopt;
+    };
+    const Subscript::Kind kind =
+        parts[1].matched ? Rest : (parts[2].matched ? NewAxis : (parts[4].matched ? Range : Position));
     index.push_back({kind, number(3), number(5), number(6).value_or(1)});
     if (index.back().step == 0) field.refuse("a step cannot be 0");
   }
@@ -45,11 +51,13 @@ Expr cut(Expr x, int64_t axis, const Subscript& range) {
   const int64_t size = x.dims()[axis].size;
   const int64_t least = range.step > 0 ? 0 : -1;
   const auto bound = [&](std::optional<int64_t> given, bool is_low) {
-    return given ? std::clamp(*given < 0 ? *given + size : *given, least, least + size) : (is_low ? least : least + size);
+    return given ? std::clamp(*given < 0 ? *given + size : *given, least, least + size)
+                 : (is_low ? least : least + size);
   };
   const int64_t start = bound(range.start, range.step > 0);
   const int64_t stop = bound(range.stop, range.step < 0);
-  const int64_t count = std::max<int64_t>(0, ceil_div(range.step > 0 ? stop - start : start - stop, std::abs(range.step)));
+  const int64_t count =
+      std::max<int64_t>(0, ceil_div(range.step > 0 ? stop - start : start - stop, std::abs(range.step)));
   if (count == size && range.step == 1) return x;
   if (count == 0) return slice(x, axis, 0, 0);
   if (count == 1 || range.step == 1) return slice(x, axis, start, start + count);
@@ -67,7 +75,8 @@ Expr at_position(Expr x, int64_t axis, int64_t position) {
 int64_t checked_position(int64_t position, Expr x, int64_t axis) {
   const int64_t size = x.dims()[axis].size;
   if (position < -size || position >= size) {
-    bad_input("", "axis {} of {} has no position {}; choose from {} to {}", axis, to_string(x.dims()), position, -size, size - 1);
+    bad_input("", "axis {} of {} has no position {}; choose from {} to {}", axis, to_string(x.dims()), position, -size,
+              size - 1);
   }
   return position < 0 ? position + size : position;
 }
@@ -78,9 +87,11 @@ Expr slice_layer(const LayerContext& context) {
   const std::vector<Subscript> index = read_index(field);
   const Expr whole = context.inputs[0];
   const int64_t rests = std::ranges::count(index, Rest, &Subscript::kind);
-  const int64_t skipped = whole.rank() - (std::ssize(index) - rests - std::ranges::count(index, NewAxis, &Subscript::kind));
+  const int64_t skipped =
+      whole.rank() - (std::ssize(index) - rests - std::ranges::count(index, NewAxis, &Subscript::kind));
   if (rests > 1 || skipped < 0)
-    field.refuse(fmt::format("the input has the shape {}, so give slice at most one entry for each axis, and one ...", to_string(whole.dims())));
+    field.refuse(fmt::format("the input has the shape {}, so give slice at most one entry for each axis, and one ...",
+                             to_string(whole.dims())));
 
   Expr x = whole;
   int64_t axis = 0;
@@ -92,9 +103,11 @@ Expr slice_layer(const LayerContext& context) {
       axis += skipped;
       original += skipped;
     } else if (x.dims()[axis].is_batch() && (entry.start || entry.stop || entry.step != 1)) {
-      field.refuse(fmt::format("axis {} of {} is the batch, whose samples have no numbers, so write : for it", original, to_string(whole.dims())));
+      field.refuse(fmt::format("axis {} of {} is the batch, whose samples have no numbers, so write : for it", original,
+                               to_string(whole.dims())));
     } else {
-      x = entry.kind == Range ? cut(x, axis++, entry) : at_position(x, axis, checked_position(*entry.start, whole, original));
+      x = entry.kind == Range ? cut(x, axis++, entry)
+                              : at_position(x, axis, checked_position(*entry.start, whole, original));
       ++original;
     }
   }
@@ -109,16 +122,19 @@ std::vector<Expr> split(const LayerContext& context) {
   Sizes stops;
   if (how.is_list()) {
     stops = how.integers(-kMostElements, kMostElements);
-    if (std::ssize(stops) >= kMostResults) how.refuse(fmt::format("an op has at most {} results", format_count(kMostResults)));
+    if (std::ssize(stops) >= kMostResults)
+      how.refuse(fmt::format("an op has at most {} results", format_count(kMostResults)));
     stops.push_back(size);
   } else {
     const int64_t sections = how.integer(1, kMostResults);
     if (size % sections != 0)
-      how.refuse(fmt::format("the input has the shape {}, so give split a divisor of {}, or a list of positions", to_string(x.dims()), size));
+      how.refuse(fmt::format("the input has the shape {}, so give split a divisor of {}, or a list of positions",
+                             to_string(x.dims()), size));
     for (int64_t i = 1; i <= sections; ++i) stops.push_back(i * (size / sections));
   }
   std::vector<Expr> parts;
-  for (size_t i = 0; i < stops.size(); ++i) parts.push_back(cut(x, axis, {.start = i == 0 ? 0 : stops[i - 1], .stop = stops[i]}));
+  for (size_t i = 0; i < stops.size(); ++i)
+    parts.push_back(cut(x, axis, {.start = i == 0 ? 0 : stops[i - 1], .stop = stops[i]}));
   return parts;
 }
 
@@ -127,8 +143,8 @@ std::vector<Expr> unstack(const LayerContext& context) {
   const int64_t axis = read_fixed_axis(context["axis"], x);
   const int64_t size = x.dims()[axis].size;
   if (size > kMostResults || (size == 0 && context.batch)) {
-    bad_input("", "axis {} of {} would give {}; the limit is from 1 to {}", axis, to_string(x.dims()), counted(size, "result"),
-              format_count(kMostResults));
+    bad_input("", "axis {} of {} would give {}; the limit is from 1 to {}", axis, to_string(x.dims()),
+              counted(size, "result"), format_count(kMostResults));
   }
   std::vector<Expr> parts;
   for (int64_t i = 0; i < size; ++i) parts.push_back(at_position(x, axis, i));
@@ -149,14 +165,17 @@ Expr take_layer(const LayerContext& context) {
   if (!listed) {
     const Expr indices = context.inputs[1];
     expect_integers(indices, "indices");
-    return take(x, select(filled(indices, 0) > indices, indices + static_cast<double>(x.dims()[axis].size), indices), axis);
+    return take(x, select(filled(indices, 0) > indices, indices + static_cast<double>(x.dims()[axis].size), indices),
+                axis);
   }
-  if (!listed->is_list()) return at_position(x, axis, checked_position(listed->integer(-kInt32Max, kInt32Max), x, axis));
+  if (!listed->is_list())
+    return at_position(x, axis, checked_position(listed->integer(-kInt32Max, kInt32Max), x, axis));
   std::vector<double> positions;
   for (const int64_t position : listed->integers(-kInt32Max, kInt32Max))
     positions.push_back(static_cast<double>(checked_position(position, x, axis)));
   const TensorType type{x.dims()[axis].size > kInt32Max ? DType::Int64 : DType::Int32, {{std::ssize(positions)}}};
-  return take(x, {&context.graph, context.graph.add(Op::Literal, {}, attributes::Literal{type, std::move(positions)})}, axis);
+  return take(x, {&context.graph, context.graph.add(Op::Literal, {}, attributes::Literal{type, std::move(positions)})},
+              axis);
 }
 
 Expr sequence_mask_layer(const LayerContext& context) {
@@ -168,47 +187,54 @@ Expr sequence_mask_layer(const LayerContext& context) {
 
 LayerFamily indexing_layers() {
   const std::string position = schemas::integer(-kInt32Max, kInt32Max);
-  return {"Indexing",
-          "None of these cuts the batch. Node N's several results are `N:0`, `N:1`, ..., and in a list `N:{i}` stands for all.",
-          {{.name = "slice",
-            .inputs = {"x"},
-            .meaning = "NumPy's basic indexing. Ranges may run backwards, reach past the end, or be empty.",
-            .attributes = {required({"index", schemas::kText, "Numbers, `start:stop:step`, `...` and `None`, between commas."})},
-            .examples = {R"({"inputs": ["sequence"], "index": ":, -1, 1:3"})", R"({"inputs": ["x"], "index": "..., ::-2"})",
-                         R"({"inputs": ["x"], "index": ":, 3:1"})"},
-            .expand = slice_layer},
-           {.name = "split",
-            .inputs = {"x"},
-            .meaning = "Cuts x into several results.",
-            .attributes = {required({"indices_or_sections",
-                                     schemas::either(schemas::integer(1, kMostResults),
-                                                     schemas::list(schemas::integer(-kMostElements, kMostElements), 0, kMostResults - 1)),
-                                     "A number of equal parts, or a list of positions to cut at."}),
-                           {"axis", schemas::kAxis, "The axis to cut.", "0"}},
-            .examples = {R"({"inputs": ["x"], "indices_or_sections": [1], "axis": 1})", R"({"inputs": ["matrix"], "indices_or_sections": 2})"},
-            .expand = split},
-           {.name = "unstack",
-            .inputs = {"x"},
-            .meaning = "A result for each position of an axis, without that axis.",
-            .attributes = {{"axis", schemas::kAxis, "That axis.", "0"}},
-            .examples = {R"({"inputs": ["sequence"], "axis": 1})"},
-            .expand = unstack},
-           {.name = "take",
-            .inputs = {"x", "[indices]"},
-            .meaning = "The slices at some positions of an axis, which the indices' shape replaces. Negative indices count "
-                       "from the end. One that is data and out of range gives zeros. For a large table use `embedding`, "
-                       "whose gradient is sparse.",
-            .attributes = {required({"axis", schemas::kAxis, "That axis."}),
-                           {"indices", schemas::either(position, fmt::format(R"({{"type": "array", "items": {}}})", position)),
-                            "Fixed ones, instead of the second input."}},
-            .examples = {R"({"inputs": ["matrix", "ids"], "axis": 0})", R"({"inputs": ["x"], "axis": 1, "indices": [3, 0, 3, -2]})"},
-            .expand = take_layer},
-           {.name = "sequence_mask",
-            .inputs = {"lengths"},
-            .meaning = "Along a new last axis, whether each position lies below the length.",
-            .attributes = {required({"max_length", schemas::integer(1), "The size of that axis."})},
-            .examples = {R"({"inputs": ["lengths"], "max_length": 4})"},
-            .expand = sequence_mask_layer}}};
+  return {
+      "Indexing",
+      "None of these cuts the batch. Node N's several results are `N:0`, `N:1`, ..., and in a list `N:{i}` stands for "
+      "all.",
+      {{.name = "slice",
+        .inputs = {"x"},
+        .meaning = "NumPy's basic indexing. Ranges may run backwards, reach past the end, or be empty.",
+        .attributes = {required(
+            {"index", schemas::kText, "Numbers, `start:stop:step`, `...` and `None`, between commas."})},
+        .examples = {R"({"inputs": ["sequence"], "index": ":, -1, 1:3"})", R"({"inputs": ["x"], "index": "..., ::-2"})",
+                     R"({"inputs": ["x"], "index": ":, 3:1"})"},
+        .expand = slice_layer},
+       {.name = "split",
+        .inputs = {"x"},
+        .meaning = "Cuts x into several results.",
+        .attributes = {required({"indices_or_sections",
+                                 schemas::either(schemas::integer(1, kMostResults),
+                                                 schemas::list(schemas::integer(-kMostElements, kMostElements), 0,
+                                                               kMostResults - 1)),
+                                 "A number of equal parts, or a list of positions to cut at."}),
+                       {"axis", schemas::kAxis, "The axis to cut.", "0"}},
+        .examples = {R"({"inputs": ["x"], "indices_or_sections": [1], "axis": 1})",
+                     R"({"inputs": ["matrix"], "indices_or_sections": 2})"},
+        .expand = split},
+       {.name = "unstack",
+        .inputs = {"x"},
+        .meaning = "A result for each position of an axis, without that axis.",
+        .attributes = {{"axis", schemas::kAxis, "That axis.", "0"}},
+        .examples = {R"({"inputs": ["sequence"], "axis": 1})"},
+        .expand = unstack},
+       {.name = "take",
+        .inputs = {"x", "[indices]"},
+        .meaning = "The slices at some positions of an axis, which the indices' shape replaces. Negative indices count "
+                   "from the end. One that is data and out of range gives zeros. For a large table use `embedding`, "
+                   "whose gradient is sparse.",
+        .attributes = {required({"axis", schemas::kAxis, "That axis."}),
+                       {"indices",
+                        schemas::either(position, fmt::format(R"({{"type": "array", "items": {}}})", position)),
+                        "Fixed ones, instead of the second input."}},
+        .examples = {R"({"inputs": ["matrix", "ids"], "axis": 0})",
+                     R"({"inputs": ["x"], "axis": 1, "indices": [3, 0, 3, -2]})"},
+        .expand = take_layer},
+       {.name = "sequence_mask",
+        .inputs = {"lengths"},
+        .meaning = "Along a new last axis, whether each position lies below the length.",
+        .attributes = {required({"max_length", schemas::integer(1), "The size of that axis."})},
+        .examples = {R"({"inputs": ["lengths"], "max_length": 4})"},
+        .expand = sequence_mask_layer}}};
 }
 
 }  // namespace shardwright

@@ -66,28 +66,29 @@ Expr fm(const LayerContext& context) {
 }  // namespace
 
 LayerFamily interaction_layers() {
-  return {"Feature interactions",
-          "The features of `dot_interaction` and `fm` are any number of tensors `[B, D]` or `[B, F, D]`.",
-          {{.name = "cross",
-            .inputs = {"x₀"},
-            .meaning = "DCN-v2's cross layers: x ← x₀ ⊙ (x·v·u + bias) + x, once for each.",
-            .attributes = {sizing(required({"layers", schemas::integer(1, kMostLayers), "The number of layers."})),
-                           sizing({"rank", schemas::integer(1), "The inner size of v and u. Without it, a full matrix."})},
-            .parameters = "`N.0.v`, `N.0.u`, `N.0.bias`, ...; at full rank `N.0.weight`, `N.0.bias`, ...",
-            .examples = {R"({"inputs": ["x"], "layers": 2, "rank": 2})"},
-            .expand = cross},
-           {.name = "dot_interaction",
-            .inputs = {"features..."},
-            .meaning = "The dot products of all pairs of F features: `[B, F(F-1)/2]`.",
-            .attributes = {{"triangle", schemas::words({"upper", "lower"}),
-                            "The order (0,1), (0,2), ..., or else (1,0), (2,0), (2,1), ...", R"("upper")"}},
-            .examples = {R"({"inputs": ["x", "y", "sequence"]})"},
-            .expand = dot_interaction},
-           {.name = "fm",
-            .inputs = {"features..."},
-            .meaning = "A factorization machine's second-order term: the sum of those dot products, as `[B, 1]`.",
-            .examples = {R"({"inputs": ["sequence"]})"},
-            .expand = fm}}};
+  return {
+      "Feature interactions",
+      "The features of `dot_interaction` and `fm` are any number of tensors `[B, D]` or `[B, F, D]`.",
+      {{.name = "cross",
+        .inputs = {"x₀"},
+        .meaning = "DCN-v2's cross layers: x ← x₀ ⊙ (x·v·u + bias) + x, once for each.",
+        .attributes = {sizing(required({"layers", schemas::integer(1, kMostLayers), "The number of layers."})),
+                       sizing({"rank", schemas::integer(1), "The inner size of v and u. Without it, a full matrix."})},
+        .parameters = "`N.0.v`, `N.0.u`, `N.0.bias`, ...; at full rank `N.0.weight`, `N.0.bias`, ...",
+        .examples = {R"({"inputs": ["x"], "layers": 2, "rank": 2})"},
+        .expand = cross},
+       {.name = "dot_interaction",
+        .inputs = {"features..."},
+        .meaning = "The dot products of all pairs of F features: `[B, F(F-1)/2]`.",
+        .attributes = {{"triangle", schemas::words({"upper", "lower"}),
+                        "The order (0,1), (0,2), ..., or else (1,0), (2,0), (2,1), ...", R"("upper")"}},
+        .examples = {R"({"inputs": ["x", "y", "sequence"]})"},
+        .expand = dot_interaction},
+       {.name = "fm",
+        .inputs = {"features..."},
+        .meaning = "A factorization machine's second-order term: the sum of those dot products, as `[B, 1]`.",
+        .examples = {R"({"inputs": ["sequence"]})"},
+        .expand = fm}}};
 }
 
 }  // namespace shardwright

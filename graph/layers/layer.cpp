@@ -14,7 +14,8 @@ Initializer ParameterSpec::initializer_in(const Field& owner) const {
 }
 
 Expr uniform_noise(Expr step, const Dims& dims, std::uint64_t seed, const std::string& name) {
-  return make_node(Op::Random, {step}, attributes::Random{dims, Initializer::uniform(0, 1), seed, stable_hash(name + "/noise")});
+  return make_node(Op::Random, {step},
+                   attributes::Random{dims, Initializer::uniform(0, 1), seed, stable_hash(name + "/noise")});
 }
 
 int64_t Layer::least_inputs() const {
@@ -41,7 +42,9 @@ Results Layer::apply(const LayerContext& context) const {
   if (count < least_inputs() || count > most_inputs()) {
     const int64_t more = most_inputs() - least_inputs();
     const std::string range =
-        more == 0 ? "" : (most_inputs() == kInt32Max ? " or more" : fmt::format(" {} {}", more == 1 ? "or" : "to", most_inputs()));
+        more == 0
+            ? ""
+            : (most_inputs() == kInt32Max ? " or more" : fmt::format(" {} {}", more == 1 ? "or" : "to", most_inputs()));
     bad_input("", "it has {}; give {} {}{}{}{}", counted(count, "input"), name, least_inputs(), range,
               inputs.empty() ? "" : ": ", fmt::join(inputs, ", "));
   }
@@ -58,9 +61,10 @@ Results Layer::apply(const LayerContext& context) const {
 }
 
 const std::vector<LayerFamily>& layer_families() {
-  static const std::vector<LayerFamily> kFamilies = {
-      embedding_layers(), dense_layers(),  interaction_layers(), attention_layers(), normalization_layers(), window_layers(),
-      loss_layers(),      source_layers(), math_layers(),        reduction_layers(), shape_layers(),         indexing_layers()};
+  static const std::vector<LayerFamily> kFamilies = {embedding_layers(), dense_layers(),         interaction_layers(),
+                                                     attention_layers(), normalization_layers(), window_layers(),
+                                                     loss_layers(),      source_layers(),        math_layers(),
+                                                     reduction_layers(), shape_layers(),         indexing_layers()};
   return kFamilies;
 }
 

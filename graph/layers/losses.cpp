@@ -13,8 +13,8 @@ Expr shaped_like(Expr x, std::string_view role, Expr like, std::string_view like
     return dims;
   };
   if (squeezed(x.dims()) != squeezed(like.dims())) {
-    bad_input("", "the {} have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]", like_role,
-              to_string(like.dims()), role, to_string(x.dims()));
+    bad_input("", "the {} have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]",
+              like_role, to_string(like.dims()), role, to_string(x.dims()));
   }
   return reshape(x, like.dims());
 }
@@ -48,7 +48,8 @@ Expr softmax_cross_entropy(const LayerContext& context) {
     Dims dims = labels.dims();
     if (dims.size() > leading.size() && dims.back() == Dim{}) dims.pop_back();
     if (dims != leading) {
-      bad_input("", "the logits have the shape {} and the labels {}; give classes of {}, or probabilities like the logits",
+      bad_input("",
+                "the logits have the shape {} and the labels {}; give classes of {}, or probabilities like the logits",
                 to_string(logits.dims()), to_string(labels.dims()), to_string(leading));
     }
     labels = equal(expand(reshape(labels, leading), last), iota(context.graph, classes));
@@ -74,9 +75,9 @@ Expr in_batch_softmax(const LayerContext& context) {
     const Expr given = shaped_like(context.inputs[i], "probabilities or ids", sample, "samples");
     if (i == 3 && (given.dtype() == DType::Float32) == (context.inputs[2].dtype() == DType::Float32))
       bad_input("", "its last two inputs are of one kind; give float probabilities and integer ids");
-    logits = given.dtype() == DType::Float32
-                 ? logits - log(given)
-                 : select(logical_and(equal(expand(given, 1), given), logical_not(own)), filled(logits, -INFINITY), logits);
+    logits = given.dtype() == DType::Float32 ? logits - log(given)
+                                             : select(logical_and(equal(expand(given, 1), given), logical_not(own)),
+                                                      filled(logits, -INFINITY), logits);
   }
   return -reduce_mean(reduce(Op::ReduceSum, where(own, log_softmax(logits, 1)), {1}), {0});
 }
@@ -84,35 +85,37 @@ Expr in_batch_softmax(const LayerContext& context) {
 }  // namespace
 
 LayerFamily loss_layers() {
-  return {"Losses",
-          "Each is Σ weight·loss / count over the global batch. They never broadcast: shapes are equal, or `[B]` with "
-          "`[B, 1]`.",
-          {{.name = "bce_with_logits",
-            .inputs = {"logits", "labels", "[weights]"},
-            .meaning = "Binary cross-entropy. Labels may be integers.",
-            .examples = {R"({"inputs": ["x", "y", "positive"]})"},
-            .expand = bce_with_logits,
-            .takes_labels = true},
-           {.name = "mse",
-            .inputs = {"predictions", "targets", "[weights]"},
-            .meaning = "The squared error.",
-            .examples = {R"({"inputs": ["x", "y"]})"},
-            .expand = mse},
-           {.name = "softmax_cross_entropy",
-            .inputs = {"logits", "labels", "[weights]"},
-            .meaning = "Over the last axis. Labels are probabilities like the logits, or class numbers without that axis. "
-                       "A number that is no class, such as -1, has a loss of 0, and still counts.",
-            .examples = {R"({"inputs": ["x", "lengths"]})", R"({"inputs": ["x", "positive", "chances"]})"},
-            .expand = softmax_cross_entropy,
-            .takes_labels = true},
-           {.name = "in_batch_softmax",
-            .inputs = {"queries", "items", "[probabilities]", "[item ids]"},
-            .meaning = "Cross-entropy in which each query `[B, D]` must pick its own item from all those of the global batch, "
-                       "by dot product / temperature - log(probability). Float probabilities `[B]` are the chance that "
-                       "each item is sampled. With integer ids `[B]`, other copies of a query's own item are no negatives.",
-            .attributes = {{"temperature", schemas::kPositive, "Divides the dot products.", "1.0"}},
-            .examples = {R"({"inputs": ["x", "y", "chances", "lengths"], "temperature": 0.5})"},
-            .expand = in_batch_softmax}}};
+  return {
+      "Losses",
+      "Each is Σ weight·loss / count over the global batch. They never broadcast: shapes are equal, or `[B]` with "
+      "`[B, 1]`.",
+      {{.name = "bce_with_logits",
+        .inputs = {"logits", "labels", "[weights]"},
+        .meaning = "Binary cross-entropy. Labels may be integers.",
+        .examples = {R"({"inputs": ["x", "y", "positive"]})"},
+        .expand = bce_with_logits,
+        .takes_labels = true},
+       {.name = "mse",
+        .inputs = {"predictions", "targets", "[weights]"},
+        .meaning = "The squared error.",
+        .examples = {R"({"inputs": ["x", "y"]})"},
+        .expand = mse},
+       {.name = "softmax_cross_entropy",
+        .inputs = {"logits", "labels", "[weights]"},
+        .meaning = "Over the last axis. Labels are probabilities like the logits, or class numbers without that axis. "
+                   "A number that is no class, such as -1, has a loss of 0, and still counts.",
+        .examples = {R"({"inputs": ["x", "lengths"]})", R"({"inputs": ["x", "positive", "chances"]})"},
+        .expand = softmax_cross_entropy,
+        .takes_labels = true},
+       {.name = "in_batch_softmax",
+        .inputs = {"queries", "items", "[probabilities]", "[item ids]"},
+        .meaning =
+            "Cross-entropy in which each query `[B, D]` must pick its own item from all those of the global batch, "
+            "by dot product / temperature - log(probability). Float probabilities `[B]` are the chance that "
+            "each item is sampled. With integer ids `[B]`, other copies of a query's own item are no negatives.",
+        .attributes = {{"temperature", schemas::kPositive, "Divides the dot products.", "1.0"}},
+        .examples = {R"({"inputs": ["x", "y", "chances", "lengths"], "temperature": 0.5})"},
+        .expand = in_batch_softmax}}};
 }
 
 }  // namespace shardwright

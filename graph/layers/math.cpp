@@ -6,12 +6,14 @@
 namespace shardwright {
 namespace {
 
-Layer of_one(std::string name, std::string meaning, std::function<Expr(Expr)> function, std::string_view example = "x") {
-  return {.name = std::move(name),
-          .inputs = {"x"},
-          .meaning = std::move(meaning),
-          .examples = {fmt::format(R"({{"inputs": ["{}"]}})", example)},
-          .expand = [function = std::move(function)](const LayerContext& context) { return function(context.inputs[0]); }};
+Layer of_one(std::string name, std::string meaning, std::function<Expr(Expr)> function,
+             std::string_view example = "x") {
+  return {
+      .name = std::move(name),
+      .inputs = {"x"},
+      .meaning = std::move(meaning),
+      .examples = {fmt::format(R"({{"inputs": ["{}"]}})", example)},
+      .expand = [function = std::move(function)](const LayerContext& context) { return function(context.inputs[0]); }};
 }
 
 Layer of_one(std::string name, std::string meaning, Op op, std::string_view example = "x") {
@@ -35,7 +37,8 @@ Layer of_two(std::string name, std::string meaning, Op op, std::string_view exam
 
 Expr absolute(Expr x) {
   const Expr number = to_number(x);
-  return select(filled(number, 0) > number, -number, select(equal(number, filled(number, 0)), filled(number, 0), number));
+  return select(filled(number, 0) > number, -number,
+                select(equal(number, filled(number, 0)), filled(number, 0), number));
 }
 
 Expr gelu_layer(const LayerContext& context) {
@@ -50,7 +53,8 @@ Expr gelu_layer(const LayerContext& context) {
 LayerFamily math_layers() {
   return {
       "Element by element",
-      "Inputs broadcast as in NumPy. Booleans become integers, and integers floats, where they meet them. All but 0 is true.",
+      "Inputs broadcast as in NumPy. Booleans become integers, and integers floats, where they meet them. All but 0 is "
+      "true.",
       {
           of_two("add", "a + b.", Op::Add, R"("x", "vector")"),
           of_two("sub", "a - b.", Op::Sub),
@@ -63,7 +67,8 @@ LayerFamily math_layers() {
           of_one("abs", "The magnitude.", absolute),
           of_one("floor", "Rounds down. It has no gradient.", Op::Floor),
           of_one("sqrt", "√x.", Op::Sqrt, "positive"),
-          of_one("rsqrt", "1 / √x.", [](Expr x) { return filled(to_float(x), 1) / sqrt(x); }, "positive"),
+          of_one(
+              "rsqrt", "1 / √x.", [](Expr x) { return filled(to_float(x), 1) / sqrt(x); }, "positive"),
           of_one("exp", "eˣ.", Op::Exp),
           of_one("expm1", "eˣ - 1.", Op::Expm1),
           of_one("log", "The natural logarithm.", Op::Log, "positive"),
@@ -79,26 +84,34 @@ LayerFamily math_layers() {
            .examples = {R"({"inputs": ["x"]})", R"({"inputs": ["x"], "approximate": "tanh"})"},
            .expand = gelu_layer},
           of_two("equal", "a = b.", Op::Equal, R"("ids", "fields")"),
-          of_two("not_equal", "a ≠ b.", [](Expr a, Expr b) { return logical_not(equal(a, b)); }, R"("ids", -1)"),
+          of_two(
+              "not_equal", "a ≠ b.", [](Expr a, Expr b) { return logical_not(equal(a, b)); }, R"("ids", -1)"),
           of_two("less", "a < b.", [](Expr a, Expr b) { return b > a; }),
-          of_two("less_equal", "a ≤ b.", [](Expr a, Expr b) { return b >= a; }, R"("ids", "fields")"),
+          of_two(
+              "less_equal", "a ≤ b.", [](Expr a, Expr b) { return b >= a; }, R"("ids", "fields")"),
           of_two("greater", "a > b.", Op::Greater),
           of_two("greater_equal", "a ≥ b.", Op::GreaterEqual, R"("ids", 0)"),
           of_two("logical_and", "Whether both are true.", logical_and, R"("mask", "fields")"),
-          of_two("logical_or", "Whether either is true.",
-                 [](Expr a, Expr b) { return logical_not(logical_and(logical_not(a), logical_not(b))); }, R"("mask", "fields")"),
+          of_two(
+              "logical_or", "Whether either is true.",
+              [](Expr a, Expr b) { return logical_not(logical_and(logical_not(a), logical_not(b))); },
+              R"("mask", "fields")"),
           of_one("logical_not", "Whether it is false.", logical_not, "mask"),
           {.name = "select",
            .inputs = {"condition", "a", "b"},
            .meaning = "a where the condition holds, and b elsewhere.",
            .examples = {R"({"inputs": ["mask", "weights", 0]})"},
-           .expand = [](const LayerContext& context) { return select(context.inputs[0], context.inputs[1], context.inputs[2]); }},
+           .expand =
+               [](const LayerContext& context) {
+                 return select(context.inputs[0], context.inputs[1], context.inputs[2]);
+               }},
           {.name = "cast",
            .inputs = {"x"},
            .meaning = "The same in another type. Floats become integers towards 0.",
            .attributes = {required({"dtype", schemas::words(words_of(dtypes())), "The result's type."})},
            .examples = {R"({"inputs": ["x"], "dtype": "int64"})", R"({"inputs": ["ids"], "dtype": "bool"})"},
-           .expand = [](const LayerContext& context) { return cast(context.inputs[0], context["dtype"].choice(dtypes())); }},
+           .expand =
+               [](const LayerContext& context) { return cast(context.inputs[0], context["dtype"].choice(dtypes())); }},
           of_one("identity", "x.", [](Expr x) { return x; }),
           of_one("stop_gradient", "x, without a gradient.",
                  [](Expr x) { return x.dtype() == DType::Float32 ? unary(Op::StopGradient, x) : x; }),

@@ -4,7 +4,9 @@
 namespace shardwright {
 namespace {
 
-Attribute eps_attribute(std::string usual) { return {"eps", schemas::number(0), "Added to the variance.", std::move(usual)}; }
+Attribute eps_attribute(std::string usual) {
+  return {"eps", schemas::number(0), "Added to the variance.", std::move(usual)};
+}
 
 Attribute momentum_attribute() {
   return {"momentum", schemas::number(0, 1), "The share of the way that a step moves the running statistics.", "0.1"};
@@ -33,7 +35,8 @@ Expr standardize(const LayerContext& context, Expr x) {
   const Expr running_variance = statistic("running_var", 1);
   const double eps = context["eps"].number(0);
   const double momentum = context["momentum"].number(0, 1);
-  if (x.rank() < 2) bad_input("", "the input has the shape {}; give it the shape [batch, ..., features]", to_string(x.dims()));
+  if (x.rank() < 2)
+    bad_input("", "the input has the shape {}; give it the shape [batch, ..., features]", to_string(x.dims()));
   if (context.frozen) return (x - running_mean) / sqrt(running_variance + eps);
 
   const Sizes others = first_integers(x.rank() - 1);
@@ -65,7 +68,8 @@ Expr prelu(const LayerContext& context) {
   const Expr x = to_float(context.inputs[0]);
   const int64_t count = context["num_parameters"].integer(1, kLargestWidth);
   if (count != 1 && count != features(x))
-    context["num_parameters"].refuse(fmt::format("the input has the shape {}, so choose 1 or {}", to_string(x.dims()), features(x)));
+    context["num_parameters"].refuse(
+        fmt::format("the input has the shape {}, so choose 1 or {}", to_string(x.dims()), features(x)));
   const Expr slope = context.parameter({"weight", {count}, Initializer::constant(0.25)});
   return select(x > filled(x, 0), x, x * (count == 1 ? reshape(slope, {}) : slope));
 }
@@ -86,8 +90,8 @@ LayerFamily normalization_layers() {
           {{.name = "layer_norm",
             .inputs = {"x"},
             .meaning = "(x - mean) / √(variance + eps) · weight + bias, with the statistics of the last axis.",
-            .attributes = {eps_attribute("1e-5"),
-                           sizing({"elementwise_affine", schemas::kBoolean, "Whether there are a weight and a bias.", "true"})},
+            .attributes = {eps_attribute("1e-5"), sizing({"elementwise_affine", schemas::kBoolean,
+                                                          "Whether there are a weight and a bias.", "true"})},
             .parameters = "`N.weight` (1), `N.bias` (0)",
             .examples = {R"({"inputs": ["sequence"]})"},
             .expand = layer_norm},

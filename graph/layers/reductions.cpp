@@ -49,12 +49,13 @@ Layer along_axis(std::string name, std::string meaning, Expr (*function)(Expr, i
 }  // namespace
 
 LayerFamily reduction_layers() {
-  return {"Reductions",
-          "Along the batch, they cover the global batch, and never the samples that only fill up a last, partial one.",
-          {reduction("reduce_sum", "The sum.", [](Expr x, const Sizes& axes) { return reduce(Op::ReduceSum, x, axes); }),
-           reduction("reduce_mean", "The mean.", reduce_mean),
-           reduction("reduce_max", "The largest. Ties share the gradient.", reduce_max),
-           along_axis("softmax", "eˣ / Σ eˣ.", softmax), along_axis("log_softmax", "x - log Σ eˣ.", log_softmax)}};
+  return {
+      "Reductions",
+      "Along the batch, they cover the global batch, and never the samples that only fill up a last, partial one.",
+      {reduction("reduce_sum", "The sum.", [](Expr x, const Sizes& axes) { return reduce(Op::ReduceSum, x, axes); }),
+       reduction("reduce_mean", "The mean.", reduce_mean),
+       reduction("reduce_max", "The largest. Ties share the gradient.", reduce_max),
+       along_axis("softmax", "eˣ / Σ eˣ.", softmax), along_axis("log_softmax", "x - log Σ eˣ.", log_softmax)}};
 }
 
 }  // namespace shardwright

@@ -96,9 +96,13 @@ Expr broadcast_layer(const LayerContext& context) {
   return broadcast_to(x, dims);
 }
 
-Expr concat_layer(const LayerContext& context) { return concat(context.inputs, read_axis(context["axis"], context.inputs[0])); }
+Expr concat_layer(const LayerContext& context) {
+  return concat(context.inputs, read_axis(context["axis"], context.inputs[0]));
+}
 
-Expr stack_layer(const LayerContext& context) { return stack(context.inputs, read_axis(context["axis"], context.inputs[0], 1)); }
+Expr stack_layer(const LayerContext& context) {
+  return stack(context.inputs, read_axis(context["axis"], context.inputs[0], 1));
+}
 
 }  // namespace
 
@@ -107,41 +111,44 @@ LayerFamily shape_layers() {
   const std::string with_one_unknown = fmt::format(
       R"({{"type": "array", "items": {}, "contains": {{"const": -1}}, "minContains": 0, "maxContains": 1, "maxItems": 8}})",
       schemas::either(R"({"enum": ["batch", -1]})", size));
-  return {"Shapes",
-          "The batch axis is followed through every op. Whatever would make a result depend on how samples are numbered "
-          "is refused: joining or cutting along the batch, a `reshape` that mixes samples, or broadcasting the batch "
-          "against another axis.",
-          {{.name = "reshape",
-            .inputs = {"x"},
-            .meaning = "The same elements in another shape.",
-            .attributes = {required({"shape", with_one_unknown, R"(Sizes, `"batch"`, and at most one -1 for what is left.)"})},
-            .examples = {R"({"inputs": ["sequence"], "shape": ["batch", -1]})", R"({"inputs": ["x"], "shape": [-1, 2]})"},
-            .expand = reshape_layer},
-           {.name = "transpose",
-            .inputs = {"x"},
-            .meaning = "The axes in another order.",
-            .attributes = {{"axes", schemas::axes(), "The input's axis for each of the result's. Without it, the reverse order."}},
-            .examples = {R"({"inputs": ["sequence"], "axes": [2, 0, 1]})"},
-            .expand = transpose_layer},
-           {.name = "broadcast",
-            .inputs = {"x"},
-            .meaning = "Repeats x along new first axes, and along those of size 1.",
-            .attributes = {required({"shape", schemas::list(schemas::either(schemas::words({"batch"}), size), 0, kMostAxes),
-                                     R"(Sizes and `"batch"`.)"})},
-            .examples = {R"({"inputs": ["vector"], "shape": [2, 4]})"},
-            .expand = broadcast_layer},
-           {.name = "concat",
-            .inputs = {"tensors..."},
-            .meaning = "Joins them along an axis that they have.",
-            .attributes = {required({"axis", schemas::kAxis, "That axis."})},
-            .examples = {R"({"inputs": ["x", "weights"], "axis": 1})"},
-            .expand = concat_layer},
-           {.name = "stack",
-            .inputs = {"tensors..."},
-            .meaning = "Joins them along a new axis.",
-            .attributes = {{"axis", schemas::kAxis, "Its place in the result.", "0"}},
-            .examples = {R"({"inputs": ["x", "y"], "axis": 1})"},
-            .expand = stack_layer}}};
+  return {
+      "Shapes",
+      "The batch axis is followed through every op. Whatever would make a result depend on how samples are numbered "
+      "is refused: joining or cutting along the batch, a `reshape` that mixes samples, or broadcasting the batch "
+      "against another axis.",
+      {{.name = "reshape",
+        .inputs = {"x"},
+        .meaning = "The same elements in another shape.",
+        .attributes = {required(
+            {"shape", with_one_unknown, R"(Sizes, `"batch"`, and at most one -1 for what is left.)"})},
+        .examples = {R"({"inputs": ["sequence"], "shape": ["batch", -1]})", R"({"inputs": ["x"], "shape": [-1, 2]})"},
+        .expand = reshape_layer},
+       {.name = "transpose",
+        .inputs = {"x"},
+        .meaning = "The axes in another order.",
+        .attributes = {{"axes", schemas::axes(),
+                        "The input's axis for each of the result's. Without it, the reverse order."}},
+        .examples = {R"({"inputs": ["sequence"], "axes": [2, 0, 1]})"},
+        .expand = transpose_layer},
+       {.name = "broadcast",
+        .inputs = {"x"},
+        .meaning = "Repeats x along new first axes, and along those of size 1.",
+        .attributes = {required({"shape", schemas::list(schemas::either(schemas::words({"batch"}), size), 0, kMostAxes),
+                                 R"(Sizes and `"batch"`.)"})},
+        .examples = {R"({"inputs": ["vector"], "shape": [2, 4]})"},
+        .expand = broadcast_layer},
+       {.name = "concat",
+        .inputs = {"tensors..."},
+        .meaning = "Joins them along an axis that they have.",
+        .attributes = {required({"axis", schemas::kAxis, "That axis."})},
+        .examples = {R"({"inputs": ["x", "weights"], "axis": 1})"},
+        .expand = concat_layer},
+       {.name = "stack",
+        .inputs = {"tensors..."},
+        .meaning = "Joins them along a new axis.",
+        .attributes = {{"axis", schemas::kAxis, "Its place in the result.", "0"}},
+        .examples = {R"({"inputs": ["x", "y"], "axis": 1})"},
+        .expand = stack_layer}}};
 }
 
 }  // namespace shardwright

@@ -34,7 +34,8 @@ void read_elements(const Field& field, int64_t axis, attributes::Literal& litera
   }
   const std::vector<Field> items = field.items();
   if (std::ssize(items) != literal.type.dims[axis].size)
-    field.refuse(fmt::format("the first list at this depth has {}, so give it as many", counted(literal.type.dims[axis].size, "item")));
+    field.refuse(fmt::format("the first list at this depth has {}, so give it as many",
+                             counted(literal.type.dims[axis].size, "item")));
   for (const Field& item : items) read_elements(item, axis + 1, literal);
 }
 
@@ -58,7 +59,8 @@ LayerFamily source_layers() {
           "A number may also stand in any node's `inputs`: 2 is an int32 scalar, and 2.0 a float.",
           {{.name = "parameter",
             .meaning = "A dense tensor that is learned. It starts uniform within ±1/√(its first size).",
-            .attributes = {sizing(required({"shape", schemas::list(schemas::integer(1), 0, kMostAxes), "Its sizes; `[]` for a scalar."}))},
+            .attributes = {sizing(required(
+                {"shape", schemas::list(schemas::integer(1), 0, kMostAxes), "Its sizes; `[]` for a scalar."}))},
             .parameters = "`N`",
             .examples = {R"({"shape": [2, 2, 4]})", R"({"shape": []})"},
             .expand = parameter},

@@ -45,9 +45,11 @@ Expr window_positions(const LayerContext& context, size_t side, Pair stride) {
     bad_input("", "the input has the shape {}, and a window of {} does not fit in it; pad it, or use a smaller window",
               to_string(dims), format_shape({kernel[0], kernel[1]}));
   }
-  const Expr starts = iota(context.graph, {(size + padded - reach) / stride[side] + 1}) * static_cast<double>(stride[side]);
+  const Expr starts =
+      iota(context.graph, {(size + padded - reach) / stride[side] + 1}) * static_cast<double>(stride[side]);
   const int64_t before = padded / 2;
-  return expand(starts, 1) + (iota(context.graph, {kernel[side]}) * static_cast<double>(dilation) - static_cast<double>(before));
+  return expand(starts, 1) +
+         (iota(context.graph, {kernel[side]}) * static_cast<double>(dilation) - static_cast<double>(before));
 }
 
 enum Label : int64_t { Sample, Row, KernelRow, Column, KernelColumn, Channel, Filter };
@@ -86,35 +88,37 @@ Expr max_pool(const LayerContext& context) {
 LayerFamily window_layers() {
   const Attribute kernel_size = required({"kernel_size", pair_schema(1), "The window."});
   const Attribute dilation = {"dilation", pair_schema(1), "The distance between a window's elements.", "1"};
-  const Attribute padding = {"padding", schemas::either(schemas::words({"valid", "same"}), pair_schema(0)),
-                             "What is added on both sides, or `valid` for nothing, or `same` for ⌈size / stride⌉ windows, "
-                             "with any odd one after.",
-                             R"("valid")"};
-  return {"Windows",
-          "Images are `[B, height, width, channels]`. A size is one number, or `[height, width]`. The windows are copied "
-          "out, so these suit the small images of a recommender, such as a history by its features.",
-          {{.name = "conv2d",
-            .inputs = {"image"},
-            .meaning = "The cross-correlation with a kernel, plus a bias. Padding is zeros.",
-            .attributes = {sizing(required({"out_channels", schemas::integer(1), "The size of the result's last axis."})),
-                           sizing(kernel_size),
-                           {"stride", pair_schema(1), "The distance between windows.", "1"},
-                           padding,
-                           dilation,
-                           sizing({"bias", schemas::kBoolean, "Whether there is a bias.", "true"})},
-            .parameters = "`N.weight`, of `[height, width, in, out]`; `N.bias`",
-            .examples = {R"({"inputs": ["image"], "out_channels": 2, "kernel_size": 2, "padding": "same"})"},
-            .expand = conv2d},
-           {.name = "max_pool",
-            .inputs = {"image"},
-            .meaning = "The largest of each window, without its padding. Ties share the gradient.",
-            .attributes = {kernel_size,
-                           {"stride", pair_schema(1), "The distance between windows. Without it, their size."},
-                           padding,
-                           dilation},
-            .examples = {R"({"inputs": ["image"], "kernel_size": 2})",
-                         R"({"inputs": ["image"], "kernel_size": [3, 2], "stride": 2, "padding": [1, 0]})"},
-            .expand = max_pool}}};
+  const Attribute padding = {
+      "padding", schemas::either(schemas::words({"valid", "same"}), pair_schema(0)),
+      "What is added on both sides, or `valid` for nothing, or `same` for ⌈size / stride⌉ windows, "
+      "with any odd one after.",
+      R"("valid")"};
+  return {
+      "Windows",
+      "Images are `[B, height, width, channels]`. A size is one number, or `[height, width]`. The windows are copied "
+      "out, so these suit the small images of a recommender, such as a history by its features.",
+      {{.name = "conv2d",
+        .inputs = {"image"},
+        .meaning = "The cross-correlation with a kernel, plus a bias. Padding is zeros.",
+        .attributes = {sizing(required({"out_channels", schemas::integer(1), "The size of the result's last axis."})),
+                       sizing(kernel_size),
+                       {"stride", pair_schema(1), "The distance between windows.", "1"},
+                       padding,
+                       dilation,
+                       sizing({"bias", schemas::kBoolean, "Whether there is a bias.", "true"})},
+        .parameters = "`N.weight`, of `[height, width, in, out]`; `N.bias`",
+        .examples = {R"({"inputs": ["image"], "out_channels": 2, "kernel_size": 2, "padding": "same"})"},
+        .expand = conv2d},
+       {.name = "max_pool",
+        .inputs = {"image"},
+        .meaning = "The largest of each window, without its padding. Ties share the gradient.",
+        .attributes = {kernel_size,
+                       {"stride", pair_schema(1), "The distance between windows. Without it, their size."},
+                       padding,
+                       dilation},
+        .examples = {R"({"inputs": ["image"], "kernel_size": 2})",
+                     R"({"inputs": ["image"], "kernel_size": [3, 2], "stride": 2, "padding": [1, 0]})"},
+        .expand = max_pool}}};
 }
 
 }  // namespace shardwright

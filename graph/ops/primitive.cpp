@@ -9,9 +9,8 @@ namespace {
 
 std::vector<Primitive> make_table() {
   std::vector<Primitive> table;
-  for (const auto family :
-       {leaf_primitives, elementwise_primitives, movement_primitives, indexing_primitives, contraction_primitives,
-        lookup_primitives, row_primitives}) {
+  for (const auto family : {leaf_primitives, elementwise_primitives, movement_primitives, indexing_primitives,
+                            contraction_primitives, lookup_primitives, row_primitives}) {
     for (Primitive& entry : family()) table.push_back(std::move(entry));
   }
   std::sort(table.begin(), table.end(), [](const Primitive& a, const Primitive& b) { return a.op < b.op; });

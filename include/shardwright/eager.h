@@ -106,7 +106,7 @@ class Optimizer {
   /// One step, as one program. A sparse gradient changes only its rows, as in a table. `rate` is the learning rate,
   /// where that is an input.
   void apply(const Variables& variables, const Tensors& gradients, const std::optional<Tensor>& rate = {}) const;
-  void apply(const ValueAndGrad& found, const std::optional<Tensor>& rate = {}) const {
+  void apply(const std::same_as<ValueAndGrad> auto& found, const std::optional<Tensor>& rate = {}) const {
     apply(found.variables, found.gradients, rate);
   }
 

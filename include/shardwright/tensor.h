@@ -42,7 +42,8 @@ struct TensorState;
 /// How a C++ number is held. A double becomes a float.
 template <Element T>
 inline constexpr Type kTypeOf =
-    std::same_as<T, bool> ? Type::Bool : (std::floating_point<T> ? Type::Float32 : (sizeof(T) > 4 ? Type::Int64 : Type::Int32));
+    std::same_as<T, bool> ? Type::Bool
+                          : (std::floating_point<T> ? Type::Float32 : (sizeof(T) > 4 ? Type::Int64 : Type::Int32));
 template <Element T>
 using Stored = std::conditional_t<
     std::same_as<T, bool>, char,
@@ -58,7 +59,8 @@ class Tensor {
   /// In row-major order.
   template <Element T = float>
   Tensor(const std::vector<T>& values, const Shape& shape)
-      : Tensor(detail::kTypeOf<T>, shape, std::vector<detail::Stored<T>>(values.begin(), values.end()).data(), values.size()) {}
+      : Tensor(detail::kTypeOf<T>, shape, std::vector<detail::Stored<T>>(values.begin(), values.end()).data(),
+               values.size()) {}
 
   // None of these waits for the device.
   Type type() const;
@@ -139,6 +141,9 @@ class AttrValue {
   /// An object. Write `Attrs{...}` for it, since plain braces make a list.
   AttrValue(const Attrs& object);
 
+  /// Any value, as the text that a model file would have for it.
+  static AttrValue from_json(const std::string& text);
+
   const std::string& json() const { return json_; }
 
  private:
@@ -201,14 +206,18 @@ inline Tensor reduce_max(const Tensor& x) { return op("reduce_max", {x}); }
 inline Tensor reduce_max(const Tensor& x, const Shape& axes, bool keepdims = false) {
   return op("reduce_max", {x}, {{"axes", axes}, {"keepdims", keepdims}});
 }
-inline Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b) { return op("select", {condition, a, b}); }
+inline Tensor select(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  return op("select", {condition, a, b});
+}
 inline Tensor softmax(const Tensor& x, std::int64_t axis = -1) { return op("softmax", {x}, {{"axis", axis}}); }
 inline Tensor reshape(const Tensor& x, const Shape& shape) { return op("reshape", {x}, {{"shape", shape}}); }
 inline Tensor transpose(const Tensor& x, const Shape& axes) { return op("transpose", {x}, {{"axes", axes}}); }
 inline Tensor concat(const Tensors& parts, std::int64_t axis) { return op("concat", parts, {{"axis", axis}}); }
 inline Tensor stack(const Tensors& parts, std::int64_t axis = 0) { return op("stack", parts, {{"axis", axis}}); }
 inline Tensor slice(const Tensor& x, const std::string& index) { return op("slice", {x}, {{"index", index}}); }
-inline Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis) { return op("take", {x, indices}, {{"axis", axis}}); }
+inline Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+  return op("take", {x, indices}, {{"axis", axis}});
+}
 inline Tensors split(const Tensor& x, std::int64_t sections, std::int64_t axis = 0) {
   return op_results("split", {x}, {{"indices_or_sections", sections}, {"axis", axis}});
 }

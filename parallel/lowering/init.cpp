@@ -42,8 +42,11 @@ class InitLowering {
     const StateTensor tensor = state_tensors(context_.model.dense[buffer.dense])[buffer.tensor];
     const Initializer& initializer = tensor.initializer;
     if (initializer.scale == 0) return builder_.full({DType::Float32, buffer.shape}, initializer.center);
-    const auto positions = [&](int64_t axis) { return device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]); };
-    return random_tensor(seed_, stable_hash(tensor.name), initializer, tensor.shape, positions, builder_.scalar(DType::UInt32, 0));
+    const auto positions = [&](int64_t axis) {
+      return device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]);
+    };
+    return random_tensor(seed_, stable_hash(tensor.name), initializer, tensor.shape, positions,
+                         builder_.scalar(DType::UInt32, 0));
   }
 
   /// What a table's values depend on, as scalars.

@@ -119,11 +119,11 @@ void PoolExchange::pool(const std::function<Value(Value)>& read) {
   const Value rows = chunks.padded(rows_);
   const auto for_each_chunk = [&](int64_t size, const std::function<Value(Value, Value, Value)>& add) {
     const Value first = builder.scalar(DType::Int32, 0);
-    const Values done = builder.repeat(
-        first, chunks.count(), {builder.zeros({size, group_.width})}, static_cast<double>(expected_.count),
-        [&](Value round, const Values& now) {
-          return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), wave_.quantization))};
-        });
+    const Values done =
+        builder.repeat(first, chunks.count(), {builder.zeros({size, group_.width})},
+                       static_cast<double>(expected_.count), [&](Value round, const Values& now) {
+                         return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), wave_.quantization))};
+                       });
     rounds_ = done[1];
     return done[0];
   };

@@ -13,7 +13,9 @@ Value mix(Value x) {
 }
 
 /// On (-1, 1), and exact in float32.
-Value centered_uniform(Value bits) { return (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1; }
+Value centered_uniform(Value bits) {
+  return (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1;
+}
 
 /// The single-precision polynomials of M. Giles, "Approximating the erfinv function" (2010). StableHLO has no such op.
 Value inverse_erf(Value x) {
@@ -54,8 +56,8 @@ Halves halves_of(Builder& builder, std::uint64_t bits) {
   return {word(bits), word(bits >> 32)};
 }
 
-Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution, const Sizes& whole_shape,
-                    const std::function<Value(int64_t axis)>& positions, Value step) {
+Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution,
+                    const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step) {
   Builder& builder = *step.builder;
   Value row = builder.scalar(DType::UInt32, 0);
   Value column = row;
@@ -69,7 +71,8 @@ Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializ
     }
   }
   const Value bits = random_bits(seed, halves_of(builder, name_hash), {row, step}, column);
-  const Values numbers = {builder.scalar(DType::Float32, distribution.center), builder.scalar(DType::Float32, distribution.scale),
+  const Values numbers = {builder.scalar(DType::Float32, distribution.center),
+                          builder.scalar(DType::Float32, distribution.scale),
                           builder.scalar(DType::Float32, distribution.mass)};
   if (distribution.mass == 0) return numbers[0] + numbers[1] * centered_uniform(bits);
   return shape_bits(bits, numbers[0], numbers[1], numbers[2]);

@@ -21,7 +21,7 @@ Value shape_bits(Value bits, Value center, Value scale, Value mass);
 Halves halves_of(Builder& builder, std::uint64_t bits);
 
 /// A part of a dense tensor of `whole_shape`. `positions` gives each element's along an axis, and `step` is unsigned.
-Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution, const Sizes& whole_shape,
-                    const std::function<Value(int64_t axis)>& positions, Value step);
+Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution,
+                    const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step);
 
 }  // namespace shardwright

@@ -96,7 +96,8 @@ class StepLowering {
     Clock clock{take_scalar(Role::Step)};
     const std::vector<NodeId>& rates = context_.step.rates;
     if (rates.empty()) return clock;
-    const Value all = builder_.argument({Role::Rate, "rates", {DType::Float32, {std::ssize(rates)}}, Sharding::replicated(1)});
+    const Value all =
+        builder_.argument({Role::Rate, "rates", {DType::Float32, {std::ssize(rates)}}, Sharding::replicated(1)});
     for (int64_t i = 0; i < std::ssize(rates); ++i) tensors_.bind(rates[i], clock.rates.emplace_back(element(all, i)));
     return clock;
   }

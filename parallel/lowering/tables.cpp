@@ -59,7 +59,8 @@ Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
   Values pieces;
-  if (layout.exchange == Exchange::AllReduce || (layout.exchange == Exchange::AllGather && (mode_ == Mode::Predict || layout.kind.is_frozen()))) {
+  if (layout.exchange == Exchange::AllReduce ||
+      (layout.exchange == Exchange::AllGather && (mode_ == Mode::Predict || layout.kind.is_frozen()))) {
     for (const LookupStack* stack : stacks) {
       const Value rows = stack->addresses().row;
       const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows)

@@ -29,11 +29,11 @@ Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
   return axes;
 }
 
-
 }  // namespace
 
 TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device,
-                               const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes, Mode mode)
+                               const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes,
+                               Mode mode)
     : context_(context),
       device_(device),
       strategies_(strategies),
@@ -140,8 +140,7 @@ std::optional<Columns> TensorLowering::as_columns(NodeId id, const NodeSharding&
   const Node& node = graph()[id];
   if (node.op != Op::Reshape && node.op != Op::Concat && node.op != Op::Slice) return std::nullopt;
   const TensorType& first = graph()[node.inputs[0]].type;
-  if (!node.type.is_by_sample() || !first.is_by_sample() || shardings.made != by_sample(id))
-    return std::nullopt;
+  if (!node.type.is_by_sample() || !first.is_by_sample() || shardings.made != by_sample(id)) return std::nullopt;
   if (node.op == Op::Reshape) return tensors_[node.inputs[0]].columns;
   if (node.op == Op::Slice) {
     const auto& range = node.get<attributes::Slice>();

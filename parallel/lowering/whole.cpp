@@ -46,7 +46,8 @@ class WholeLookup {
     ids_ = flatten(select(counts, convert(ids, DType::Int32), -1));
     gains_.emplace(lookup.combiner, segments, counts, weights);
     PoolingOperands operands{lookup.combiner == Combiner::Max, segments,
-                             select(counts, quantize(gather(in[0], ids_), lookup.quantization), 0), counts, gains_->values()};
+                             select(counts, quantize(gather(in[0], ids_), lookup.quantization), 0), counts,
+                             gains_->values()};
     if (lookup.max_norm > 0) operands.max_norm = ids.builder->full({DType::Float32, ids.shape()}, lookup.max_norm);
     result_ = reshape(pooled_.emplace(operands).result(), node.type.shape());
   }
@@ -110,14 +111,16 @@ class WholeLowering {
     const Node& node = graph_[id];
     if (node.op == Op::RowIds) return sparse_.at(node.inputs[0]).ids;
     if (node.op == Op::RowValues) return sparse_.at(node.inputs[0]).rows;
-    if (node.op == Op::LookupWeightGradient) return lookups_.at(node.inputs[0]).weight_gradient(values_[node.inputs[1]]);
+    if (node.op == Op::LookupWeightGradient)
+      return lookups_.at(node.inputs[0]).weight_gradient(values_[node.inputs[1]]);
     if (node.op == Op::Lookup) {
       const WholeLookup& lookup = lookups_.try_emplace(id, node, values_of(node.inputs)).first->second;
       out_of_range_ = out_of_range_ ? *out_of_range_ + lookup.out_of_range() : lookup.out_of_range();
       return lookup.result();
     }
     const Sizes shape = node.type.shape();
-    return lower_primitive({builder_, shape, [&](int64_t axis) { return builder_.iota(shape, axis); }}, node, values_of(node.inputs));
+    return lower_primitive({builder_, shape, [&](int64_t axis) { return builder_.iota(shape, axis); }}, node,
+                           values_of(node.inputs));
   }
 
   Builder& builder_;

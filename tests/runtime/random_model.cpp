@@ -9,7 +9,7 @@ namespace {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : random_(seed) {}
+  explicit Generator(std::uint64_t seed) : random_(seed), rare_(seed + (1U << 20U)) {}
 
   RandomCase draw() && {
     Chip chip = built_in_chip("cpu", "");
@@ -22,6 +22,8 @@ class Generator {
     for (int64_t count = std::ssize(widths_) + below(3), i = 0; i < count; ++i)
       add_lookup(i < std::ssize(widths_) ? i : below(std::ssize(widths_)));
     add_dense_layers();
+    for (Json& table : model_["tables"]) add_rare_settings(table);
+    if (rare_() % 3 == 0) vary_optimizer(model_["optimizer"]);
     return {pretty(model_), make_cluster(chip, std::to_string(devices_), "")};
   }
 
@@ -66,6 +68,32 @@ class Generator {
       keys.update({{"initial_accumulator", pick({0.0, 0.3})}, {"epsilon", 1e-3}});
     }
     return keys;
+  }
+
+  void vary_optimizer(Json& keys) {
+    const auto sometimes = [&](const Json& more) {
+      if (rare_() % 3 == 0) keys.update(more);
+    };
+    if (const auto kind = rare_() % 3; kind == 0) {
+      keys = {{"type", "ftrl"}, {"learning_rate", 0.1}};
+      sometimes({{"l1", 0.01}, {"l2", 0.1}, {"beta", 0.5}});
+    } else if (kind == 1) {
+      keys = {{"type", "adagrad_momentum"}, {"learning_rate", 0.03}, {"momentum", 0.9}, {"epsilon", 0.01}};
+      sometimes({{"nesterov", true}, {"exponent", 3}, {"beta2", 0.9}});
+    }
+    sometimes({{"clip_gradient", {-0.02, 0.05}}});
+    sometimes({{"clip_weight", {-0.5, nullptr}}});
+    sometimes({{"learning_rate", {{"schedule", {{0, 0.01}, {2, 0.1}, {4, 0.05}}}}}});
+    // With these, row-wise state would rule some pins out.
+    if (keys["type"] == "rowwise_adagrad") return;
+    sometimes({{"weight_decay", 0.1}});
+    sometimes({{"lazy", false}});
+  }
+
+  void add_rare_settings(Json& table) {
+    if (rare_() % 10 == 0) table["frozen"] = true;
+    if (rare_() % 16 == 0) table["quantization"] = {{"buckets", 7}, {"lower", -0.6}, {"upper", 0.9}};
+    if (table.contains("optimizer") && rare_() % 3 == 0) vary_optimizer(table["optimizer"]);
   }
 
   Json pin(int64_t rows, int64_t width) {
@@ -183,6 +211,7 @@ class Generator {
   }
 
   std::mt19937_64 random_;
+  std::mt19937_64 rare_;  ///< For settings that leave the model's shape alone.
   int64_t devices_ = 1;
   Json model_;
   Sizes widths_;

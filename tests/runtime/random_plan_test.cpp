@@ -137,10 +137,17 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["a row of several lines"] += group.width > compilation.layout().lanes;
       seen["rows and columns both split"] += placement.row_parts > 1 && placement.column_parts > 1;
       seen["row-wise state with split columns"] += group.row_cells > 1;
-      seen["a shared table"] += compilation.step.graph[*compilation.step.table_gradients[t]].op == Op::MergeRows;
+      const std::optional<NodeId> gradient = compilation.step.table_gradients[t];
+      seen["a shared table"] += gradient && compilation.step.graph[*gradient].op == Op::MergeRows;
+      seen["a frozen table"] += table.optimizer.is_frozen();
+      seen["quantization"] += table.quantization.has_value();
+      seen["FTRL"] += table.optimizer.kind == OptimizerKind::Ftrl;
+      seen["momentum"] += table.optimizer.kind == OptimizerKind::AdagradMomentum;
+      seen["weight decay"] += table.optimizer.weight_decay > 0;
+      seen["a schedule"] += table.optimizer.learning_rate.varies();
       seen["same-shaped tables"] += t > 0 && table.shape == model.tables[t - 1].shape;
       seen["settings that differ in a group"] += table.optimizer != model.tables[group.tables[0]].optimizer;
-      seen["Adam that is not lazy"] += !table.optimizer.lazy;
+      seen["an optimizer that is not lazy"] += !table.optimizer.lazy;
       seen["many rounds"] +=
           compilation.partitioned.cost.traffic[compilation.layout().tables[t].group].rounds.count >= 5;
       seen["pool with split rows"] += placement.pools && placement.row_parts > 1;
