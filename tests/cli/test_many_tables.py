@@ -8,6 +8,7 @@ import pytest
 from command import succeed
 from files import read_json, write_json
 from models import node, tensor
+from plans import write_hints
 
 
 def same_tables(count):
@@ -47,7 +48,9 @@ def write_model(tables, count, batch):
 def measure(tables, count, cluster):
     """How often the train program has each op, and how many arguments it has."""
     write_model(tables, count, 256)
-    succeed(f"compile model.json --cluster {cluster} -o out")
+    # Behind ten tables the linear layer is so small that the search may repeat it on every device.
+    write_hints({"mesh": [["data", 8]], "tensors": {"logit": ["data", None]}})
+    succeed(f"compile model.json --cluster {cluster} --hints hints.json -o out")
     text = Path("out/train.mlir").read_text()
     arguments = len(re.findall(r"%arg\d+: tensor<\S+> \{sdy\.sharding", text))
     assert arguments == len(read_json("out/manifest.json")["programs"]["train"]["arguments"])
