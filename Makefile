@@ -11,7 +11,7 @@ PYTEST := .deps/venv/bin/python -m pytest tests/cli
 # Most of a small test is LLVM optimizing XLA's CPU code. XLA's own passes still run, and `test-full` leaves LLVM on.
 QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
-.PHONY: all demo test test-full lint format docs benchmark benchmark-eager benchmark-planning libtpu build-tests clean
+.PHONY: all demo test test-full lint format docs benchmark benchmark-data benchmark-eager benchmark-planning libtpu build-tests clean
 .NOTPARALLEL:
 
 all:
@@ -21,7 +21,8 @@ all:
 
 demo: all
 	$(SHARDWRIGHT) compile configs/models/quickstart.json --cluster cpu:8 -o build/demo
-	$(SHARDWRIGHT) train build/demo --steps 50
+	python3 examples/make_clicks.py build/clicks
+	$(SHARDWRIGHT) train build/demo --data build/clicks/train.csv --eval build/clicks/test.csv --shuffle
 
 # libtpu is optional here, since not every package index has it. pytest lists the tests that it then skips.
 test: lint
@@ -29,7 +30,9 @@ test: lint
 	$(QUICK_XLA) $(CTEST)
 	$(QUICK_XLA) $(PYTEST) -m "not full" --numprocesses $(JOBS)
 
+# The models' twins run in the benchmark's environment, which has JAX.
 test-full: libtpu test
+	@scripts/setup benchmark
 	$(PYTEST)
 	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp'
 
@@ -49,6 +52,9 @@ docs: build-tests
 benchmark-eager: build-tests
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.eager_ops $(BENCHMARK_FLAGS)
+
+benchmark-data: build-tests
+	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
 
 benchmark: all
 	@scripts/setup benchmark
