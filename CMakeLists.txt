@@ -4,6 +4,8 @@ project(Shardwright VERSION 0.1.0 LANGUAGES CXX)
 option(SHARDWRIGHT_BUILD_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 set(SHARDWRIGHT_PJRT_DIR "${PROJECT_SOURCE_DIR}/.deps/cpu/xla_plugins/xla_cpu_pjrt"
     CACHE PATH "The folder of the xla-cpu-pjrt wheel that holds xla_cpu_pjrt.so and include/")
+set(SHARDWRIGHT_ARROW_DIR "${PROJECT_SOURCE_DIR}/.deps/arrow/pyarrow"
+    CACHE PATH "The folder of the pyarrow wheel that holds libarrow, libparquet and include/")
 set(SHARDWRIGHT_LIBTPU "${PROJECT_SOURCE_DIR}/.deps/tpu/libtpu/libtpu.so"
     CACHE FILEPATH "Where the program looks for libtpu at run time; it need not exist")
 
@@ -31,6 +33,7 @@ add_subdirectory(strategies)
 add_subdirectory(codegen)
 add_subdirectory(driver)
 add_subdirectory(runtime)
+add_subdirectory(data)
 add_subdirectory(run)
 add_subdirectory(eager)
 

@@ -1,3 +1,7 @@
 add_executable(shardwright_eager_benchmark eager_ops.cpp)
 shardwright_warnings(shardwright_eager_benchmark)
 target_link_libraries(shardwright_eager_benchmark PRIVATE Shardwright::shardwright)
+
+add_executable(shardwright_read_benchmark read_speed.cpp)
+shardwright_warnings(shardwright_read_benchmark)
+target_link_libraries(shardwright_read_benchmark PRIVATE shardwright_data shardwright_arrow)

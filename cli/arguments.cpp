@@ -34,6 +34,8 @@ CLI::Option* add_path(CLI::App& app, const std::string& name, auto& target, cons
       ->type_name("FILE");
 }
 
+void add_json(CLI::App& app) { app.add_flag("--json")->description("Print one JSON object on standard output"); }
+
 CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
                       const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
@@ -42,7 +44,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
            compiles ? "A model file" : "A compiled folder, or a model file")
       ->type_name("")
       ->required();
-  sub.add_flag("--json")->description("Print one JSON object on standard output");
+  add_json(sub);
 
   CompileOptions& options = arguments.compile;
   const std::vector<CLI::Option*> flags = {
@@ -57,6 +59,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
       add_path(sub, "--strategy", options.strategy, "A baseline to take instead of the search's plan, such as row_wise")
           ->type_name("NAME"),
       add_path(sub, "--plan", options.plan, "A plan.json to check and price, without a search"),
+      add_path(sub, "--stats", options.stats, "What the stats command measured of the ids"),
       add_number<int>(sub, "--threads", options.threads, "Threads for the search (default: every core)"),
   };
   for (CLI::Option* flag : flags) flag->group(compiles ? "Options" : "With a model file");
@@ -110,13 +113,65 @@ void add_rates(CLI::App& app, TrainOptions& options) {
       ->type_name("NAME=VALUE");
 }
 
+CLI::Option* add_files(CLI::App& app, const std::string& name, std::vector<std::filesystem::path>& target,
+                       const std::string& help) {
+  const auto read = [&target](const std::vector<std::string>& paths) { target.assign(paths.begin(), paths.end()); };
+  return app.add_option_function<std::vector<std::string>>(name, read, help)->type_name("FILE");
+}
+
+/// Returns `--data`.
+CLI::Option* add_data(CLI::App& app, auto& options) {
+  CLI::Option* data = add_files(app, "--data", options.data,
+                                "CSV, TSV, Parquet, .npy or safetensors files, folders or patterns, read in order");
+  add_path(app, "--separator", options.text.separator,
+           "Between the cells of a text file (default: found from its first lines)")
+      ->type_name("C");
+  add_path(app, "--decimal", options.text.decimal, "The decimal mark of a text file: . or ,")->type_name("C");
+  add_number<std::int64_t>(app, "--skip-rows", options.text.skip_rows, "Lines to skip at the top of each text file");
+  return data;
+}
+
+void add_training(CLI::App& train, TrainOptions& options) {
+  add_number<std::int64_t>(train, "--steps", options.steps,
+                           "Steps to take, repeating the data as needed (default: one epoch)");
+  add_number<std::int64_t>(train, "--epochs", options.epochs, "Passes over the data");
+  CLI::Option* shuffle =
+      train.add_flag("--shuffle", options.shuffle, "Shuffle the files and the samples, by the model's seed")
+          ->needs("--data");
+  add_number<std::int64_t>(train, "--shuffle-buffer", options.shuffle_buffer,
+                           "Samples to draw from (default: 262144, within 64 MiB)")
+      ->needs(shuffle);
+  add_rates(train, options);
+  CLI::Option* eval =
+      add_files(train, "--eval", options.eval, "Held-out data, for AUC, log loss, calibration or recall");
+  add_number<std::int64_t>(train, "--eval-every", options.eval_every,
+                           "Steps between evaluations (default: each of --epochs, and at the end)")
+      ->needs(eval);
+  train.add_option("--recall-at", options.recall_at, "The k of recall@k (default: 1,10,100)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("K,K")
+      ->needs(eval);
+  add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
+  add_path(train, "--save", options.save, "A .safetensors file for the weights, slots, step and learned transforms");
+}
+
+void add_stats(CLI::App& app, Arguments& arguments) {
+  CLI::App& stats = *app.add_subcommand("stats", "Measure the ids in the data, for compile --stats");
+  stats.callback([&arguments] { arguments.command = Command::Stats; });
+  add_path(stats, "MODEL", arguments.source, "A model file, or a compiled folder")->type_name("")->required();
+  add_json(stats);
+  add_data(stats, arguments.stats)->required();
+  add_number<std::int64_t>(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
+  add_path(stats, "--init", arguments.stats.init,
+           "Weights whose vocabularies and buckets to use, instead of learning them");
+  add_path(stats, "-o,--output", arguments.stats.output,
+           "The JSON file to write; without it, the figures are only printed");
+}
+
 /// The options that `train` and `predict` share. Returns `--init`.
 CLI::Option* add_inputs(CLI::App& app, auto& options, WeightOptions& weights) {
-  const auto read_data = [&options](const std::vector<std::string>& paths) {
-    options.data.assign(paths.begin(), paths.end());
-  };
-  app.add_option_function<std::vector<std::string>>("--data", read_data, "Safetensors files of samples, read in order")
-      ->type_name("FILE");
+  add_data(app, options);
   app.add_flag("--allow-out-of-range", options.allow_out_of_range,
                "Count ids that are out of range as padding, instead of stopping");
   CLI::Option* init = add_path(app, "--init", weights.file, "A safetensors file of weights");
@@ -153,24 +208,25 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_backend(check, arguments.check.backend, "the cluster's own");
 
   CLI::App& train =
-      add_command(app, arguments, Command::Train, "train", "Train on safetensors files, or on seeded random batches");
+      add_command(app, arguments, Command::Train, "train", "Train on data files, or on seeded random batches");
   WeightOptions start;
   const CLI::Option* init = add_inputs(train, arguments.train, start);
-  add_number<std::int64_t>(train, "--steps", arguments.train.steps,
-                           "Steps to take, repeating the data as needed (default: one epoch)");
-  add_number<std::int64_t>(train, "--epochs", arguments.train.epochs, "Passes over the data");
-  add_rates(train, arguments.train);
-  add_path(train, "--save", arguments.train.save, "A .safetensors file for the weights, slots and step");
+  add_training(train, arguments.train);
 
   CLI::App& predict =
       add_command(app, arguments, Command::Predict, "predict", "Write one row of outputs for each sample");
   add_inputs(predict, arguments.predict, arguments.predict.init)->required();
   predict.get_option("--data")->required();
-  add_path(predict, "-o,--output", arguments.predict.output, "The .safetensors file to write")->required();
+  add_path(predict, "-o,--output", arguments.predict.output, "The .csv, .tsv, .parquet or .safetensors file to write")
+      ->required();
+  predict.add_option("--keep", arguments.predict.keep, "Columns of the data to write beside the outputs")
+      ->delimiter(',')
+      ->type_name("A,B");
   predict.add_option("--outputs", arguments.predict.outputs, "Nodes to compute instead of the model's outputs")
       ->delimiter(',')
       ->type_name("A,B");
 
+  add_stats(app, arguments);
   add_reports(app, arguments);
 
   const auto help = [&] {
@@ -187,7 +243,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   }
   if (app.get_subcommands().empty())
     throw Error(ErrorKind::BadInput, "",
-                "choose a command: compile, verify, check, train, predict, explain, diff or fit; " + help());
+                "choose a command: compile, verify, check, train, predict, stats, explain, diff or fit; " + help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

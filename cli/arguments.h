@@ -10,7 +10,7 @@
 
 namespace shardwright::cli {
 
-enum class Command { Compile, Verify, Check, Train, Predict, Explain, Diff, Fit };
+enum class Command { Compile, Verify, Check, Train, Predict, Stats, Explain, Diff, Fit };
 
 struct Arguments {
   Command command = Command::Compile;
@@ -31,6 +31,7 @@ struct Arguments {
   CheckOptions check;
   TrainOptions train;
   PredictOptions predict;
+  StatsOptions stats;
 };
 
 /// Gives nullopt after printing the help or the version. Wrong usage is a `BadInput` error.

@@ -1,5 +1,9 @@
 #include "cli/commands.h"
 
+#include <cmath>
+
+#include "cli/progress.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,8 +13,6 @@ namespace shardwright::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr std::int64_t kProgressLines = 10;
 
 void remark(const std::string& message) { fmt::print(stderr, "{}\n", message); }
 
@@ -110,12 +112,35 @@ Outcome run_check(const Compiled& compiled, CheckOptions options) {
   return outcome;
 }
 
+Json json_of(const DataReport& report) {
+  Json json = {{"rows", report.rows}, {"counts", Json::object()}};
+  for (const DataCount& count : report.counts) json["counts"][count.kind][count.where] = count.count;
+  return json;
+}
+
+std::string text_of(const DataReport& report, std::string_view what) {
+  return report.counts.empty() ? "" : fmt::format("Among {} of {}:\n{}", plural(report.rows, "row"), what, report.text);
+}
+
+std::string text_of(const Metrics& metrics) {
+  std::string text;
+  for (const auto& [name, value] : metrics)
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name,
+                        std::isfinite(value) ? fmt::format("{:.{}f}", value, value < 100 ? 4 : 0) : "undefined");
+  return text;
+}
+
 Outcome run_train(const Compiled& compiled, TrainOptions options) {
+  ProgressBar bar;
+  double done = 1;
   options.on_message = remark;
-  options.on_step = [](std::int64_t step, std::int64_t steps, double loss) {
-    if (step == 1 || step == steps || step % std::max<std::int64_t>(1, steps / kProgressLines) == 0) {
-      remark(fmt::format("step {:>{}} of {}  loss {:.6g}", step, std::to_string(steps).size(), steps, loss));
-    }
+  options.on_step = [&](const Progress& progress) {
+    bar.show(progress);
+    done = progress.done;
+  };
+  options.on_eval = [&](std::int64_t step, const Metrics& metrics) {
+    bar.end_line();
+    if (done < 1) remark(fmt::format("Held out, after step {}: {}", step, text_of(metrics)));
   };
   const TrainResult result = train(compiled, options);
   std::string text = fmt::format("Ran {} ({}) on {}.\n", plural(std::ssize(result.losses), "step"),
@@ -124,33 +149,57 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
     text += fmt::format("The loss went from {:.6g} to {:.6g}. A step took {:.1f} ms (the median, measured).\n",
                         result.losses.front(), result.losses.back(), result.step_seconds * 1e3);
   }
-  text += out_of_range_note(result.out_of_range);
+  text += text_of(result.data, "the data") + text_of(result.eval_data, "the held-out data") +
+          out_of_range_note(result.out_of_range);
   if (options.save) text += fmt::format("Saved {}.\n", options.save->string());
-  return {text,
-          {{"steps", result.losses.size()},
-           {"samples", result.samples},
-           {"losses", result.losses},
-           {"out_of_range", result.out_of_range},
-           {"step_seconds", result.step_seconds},
-           {"most_rounds", result.most_rounds},
-           {"random_data", options.data.empty()},
-           {"ran_on", result.ran_on}}};
+  Outcome outcome{text,
+                  {{"steps", result.losses.size()},
+                   {"samples", result.samples},
+                   {"losses", result.losses},
+                   {"out_of_range", result.out_of_range},
+                   {"step_seconds", result.step_seconds},
+                   {"most_rounds", result.most_rounds},
+                   {"seconds", result.seconds},
+                   {"input_wait_seconds", result.input_wait_seconds},
+                   {"random_data", options.data.empty()},
+                   {"data", json_of(result.data)},
+                   {"ran_on", result.ran_on}}};
+  if (options.eval.empty()) return outcome;
+  outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
+  outcome.members["eval_data"] = json_of(result.eval_data);
+  for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
+  return outcome;
 }
 
 Outcome run_predict(const Compiled& compiled, PredictOptions options) {
   options.on_message = remark;
   const PredictResult result = predict(compiled, options);
-  return {fmt::format("Ran {} on {}, and wrote {}.\n{}", plural(result.samples, "sample"), result.ran_on,
-                      options.output.string(), out_of_range_note(result.out_of_range)),
-          {{"samples", result.samples},
-           {"outputs", result.outputs},
-           {"out_of_range", result.out_of_range},
-           {"ran_on", result.ran_on}}};
+  return {
+      fmt::format("Ran {} on {}, and wrote {}.\n{}", plural(result.samples, "sample"), result.ran_on,
+                  options.output.string(), text_of(result.data, "the data") + out_of_range_note(result.out_of_range)),
+      {{"samples", result.samples},
+       {"outputs", result.outputs},
+       {"data", json_of(result.data)},
+       {"out_of_range", result.out_of_range},
+       {"ran_on", result.ran_on}}};
+}
+
+Outcome run_stats(const std::filesystem::path& model, StatsOptions options) {
+  options.on_message = remark;
+  const StatsResult result = measure_ids(model, options);
+  for (const std::string& warning : result.warnings) remark("warning: " + warning);
+  Outcome outcome{result.text + "\n" + text_of(result.data, "the data"), Json::parse(result.json)};
+  outcome.text += options.output
+                      ? fmt::format("Wrote {0}; plan with it by compile --stats {0}\n", options.output->string())
+                      : "Nothing was written; -o FILE keeps the figures for compile --stats.\n";
+  outcome.members.update({{"warnings", result.warnings}, {"data", json_of(result.data)}});
+  return outcome;
 }
 
 }  // namespace
 
 Outcome run_command(Arguments arguments) {
+  if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
   if (arguments.command == Command::Compile || arguments.command == Command::Fit) refuse_folder(arguments.source);
   if (arguments.command == Command::Fit)
     return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
@@ -168,6 +217,7 @@ Outcome run_command(Arguments arguments) {
       return from_report(explain(compiled, arguments.name));
     case Command::Diff:
       return from_report(diff(compiled, open_source(arguments.other, arguments)));
+    case Command::Stats:
     case Command::Fit:
     case Command::Compile:
       break;

@@ -18,7 +18,7 @@ Compilation compile_by_search(std::string_view text, const std::string& source, 
     Json flag = {{"strategy", *options.strategy}};
     only = Field(flag, "--strategy").required("strategy").choice(baselines());
   }
-  Model model = load_model(text, source, load_options(options));
+  Model model = load_with(text, source, options);
   Step step = make_step(model);
   const Hints hints =
       options.hints ? read_hints(Document(*options.hints).root, model, step, cluster) : model_hints(model);
@@ -30,7 +30,7 @@ Compilation compile_by_plan(std::string_view text, const std::string& source, co
     bad_input("--plan", "a plan leaves nothing to choose; leave out either it or {}",
               options.hints ? "--hints" : "--strategy");
   const Document file(*options.plan, kLargestStoredBytes);
-  Model model = load_model(text, source, {.batch = options.batch, .mode = read_plan_mode(file.root)});
+  Model model = load_with(text, source, options, read_plan_mode(file.root));
   Step step = make_step(model);
   const Cluster cluster = choose_cluster(options, read_plan_cluster(file.root));
   Plan plan = read_plan(file.root, model, step, cluster);

@@ -121,7 +121,7 @@ Report fit(const std::filesystem::path& path, const FitOptions& options) {
   if (compile.cluster || compile.strategy || compile.plan)
     bad_input("", "fit chooses the clusters and the plans itself; leave out the cluster, the strategy and the plan");
   const std::vector<Chip> chips = choose_chips(options);
-  const Model model = load_model(read_text(path), path.string(), load_options(compile));
+  const Model model = load_with(read_text(path), path.string(), compile);
   const Step step = make_step(model);
   const auto hints = compile.hints ? std::make_unique<Document>(*compile.hints) : nullptr;
   std::vector<Sizing> sizings;

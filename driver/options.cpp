@@ -11,8 +11,16 @@ constexpr int kMostThreads = 1024;
 
 }  // namespace
 
-LoadOptions load_options(const CompileOptions& options) {
-  return {.batch = options.batch, .mode = options.predict_only ? std::optional(Mode::Predict) : std::nullopt};
+Model load_with(std::string_view text, const std::string& source, const CompileOptions& options,
+                std::optional<Mode> mode) {
+  LoadOptions changes{.batch = options.batch, .mode = !mode && options.predict_only ? Mode::Predict : mode};
+  std::optional<Document> stats;
+  if (options.stats) {
+    stats.emplace(*options.stats).root.check_format(kStatsFormat);
+    stats->root.allow_keys({"format", "batch", "samples", "inputs"});
+    changes.stats = stats->root.required("inputs");
+  }
+  return load_model(text, source, changes);
 }
 
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {

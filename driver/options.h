@@ -23,7 +23,9 @@ struct Document {
   Field root;
 };
 
-LoadOptions load_options(const CompileOptions& options);
+/// The model as the options change it. `mode` replaces theirs.
+Model load_with(std::string_view text, const std::string& source, const CompileOptions& options,
+                std::optional<Mode> mode = {});
 
 /// `usual` is the one that holds unless the options name another.
 Cluster choose_cluster(const CompileOptions& options, Cluster usual);

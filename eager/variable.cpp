@@ -112,7 +112,7 @@ void Variable::assign_add(const Tensor& change) const {
 
 void save_weights(const std::filesystem::path& file, const Variables& variables) {
   std::vector<SafetensorsWriter::Entry> entries;
-  std::set<std::string> names = {"__metadata__"};
+  std::set<std::string> names = {"__metadata__", "__transforms__"};
   for (const Variable& variable : variables) {
     if (!names.insert(variable.name()).second)
       bad_input(variable.internals()->place(), "that name is taken in the file; give each variable its own");

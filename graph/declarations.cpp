@@ -45,8 +45,9 @@ class OrderVisitor : public boost::default_dfs_visitor {
 
 void Namespace::declare(const std::string& pattern, const Field& field, const std::string& place) {
   const Field whole = field.at(fmt::format("{} {}", place, quote(pattern)));
-  if (pattern.empty() || pattern.size() > kLongestName || pattern == "__metadata__") {
-    bad_input(whole.place(), "a name has from 1 to {} bytes, and is not \"__metadata__\"; choose another",
+  if (pattern.empty() || pattern.size() > kLongestName || pattern == "__metadata__" || pattern == "__transforms__") {
+    bad_input(whole.place(),
+              "a name has from 1 to {} bytes, and is not \"__metadata__\" or \"__transforms__\"; choose another",
               kLongestName);
   }
   const std::optional<Field> counted_field = whole.optional("count");

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/dense_parameters.h"
+#include "graph/source.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -15,9 +16,10 @@ constexpr int64_t kMostParameterElements = int64_t{1} << 52;
 
 const Layer& layer_of(const Field& node) { return find_layer(node.required("op")); }
 
-IdStats read_stats(const Field& field, const TensorType& type) {
+/// Those that were `measured` have other keys too, for people.
+IdStats read_stats(const Field& field, const TensorType& type, bool measured = false) {
   if (type.dtype == DType::Float32) field.refuse("only id inputs have statistics, so remove it");
-  field.allow_keys({"mean_length", "zipf"});
+  if (!measured) field.allow_keys({"mean_length", "zipf"});
   IdStats stats;
   const auto length = static_cast<double>(type.rank() > 1 ? type.dims.back().size : 1);
   if (const auto mean = field.optional("mean_length")) stats.mean_length = mean->number(0, length);
@@ -62,6 +64,7 @@ class Loader {
     if (!loss.empty()) set_loss(loss);
     check_parameters();
     number_rates();
+    read_data_keys();
     model_.text = pretty(root_.json());
     return std::move(model_);
   }
@@ -286,6 +289,10 @@ class Loader {
     const std::optional<size_t> labels =
         layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
     if (labels && *labels < input_count_) model_.inputs[*labels].is_label = true;
+    if (!layer.is_loss) return;
+    LossNode& loss = model_.loss_nodes.emplace_back(LossNode{{name, results.all[0].id}, layer.name});
+    for (size_t k = 0; k < operands_[index].size() && operands_[index][k].declaration; ++k)
+      resolve(operands_[index][k], loss.operands);
   }
 
   void set_outputs(const Field& list, const std::vector<Reference>& outputs) {
@@ -332,6 +339,28 @@ class Loader {
     for (const Parameter* parameter : dense_.in_file_order()) note(*parameter);
   }
 
+  void read_data_keys() {
+    if (options_.most_rows) {
+      // Tables that are cut down no longer suit the data.
+      for (size_t i = 0; i < input_count_; ++i) values_.all()[i].field.json().erase("source");
+      root_.json().erase("vocabularies");
+    }
+    model_.sources = std::make_shared<const Sources>(read_sources(root_, values_, model_));
+
+    const std::optional<Field> stats = options_.stats ? options_.stats : root_.optional("stats");
+    if (!stats) return;
+    Json kept = Json::object();
+    for (const auto& [name, field] : stats->members()) {
+      const size_t index = values_.find(name, stats->place());
+      if (index >= input_count_) field.refuse("only inputs have statistics, so measure them again");
+      const TensorType& type = model_.graph[model_.inputs[index].node].type;
+      const IdStats read = model_.inputs[index].stats = read_stats(field, type, options_.stats.has_value());
+      append_member(kept, name,
+                    {{"mean_length", read.mean_length ? Json(*read.mean_length) : Json()}, {"zipf", read.zipf}});
+    }
+    root_.json()["stats"] = std::move(kept);
+  }
+
   void check_parameters() const {
     dense_.check_shared();
     Names names;
@@ -371,13 +400,14 @@ class Loader {
 }  // namespace
 
 const Names& model_keys() {
-  static const Names kKeys = {"$schema", "format", "name",  "description", "batch", "seed",      "matmul_precision",
-                              "inputs",  "tables", "nodes", "outputs",     "loss",  "optimizer", "parameter_groups"};
+  static const Names kKeys = {"$schema",          "format",           "name",   "description",  "batch",   "seed",
+                              "matmul_precision", "inputs",           "tables", "nodes",        "outputs", "loss",
+                              "optimizer",        "parameter_groups", "data",   "vocabularies", "stats"};
   return kKeys;
 }
 
 const Names& input_keys() {
-  static const Names kKeys = {"dtype", "shape", "stats", "count"};
+  static const Names kKeys = {"dtype", "shape", "source", "stats", "count"};
   return kKeys;
 }
 

@@ -10,6 +10,7 @@
 namespace shardwright {
 
 inline constexpr int64_t kModelFormat = 1;
+inline constexpr int64_t kStatsFormat = 1;
 inline constexpr int64_t kLargestBatch = int64_t{1} << 30;
 
 /// Changes to the file as written. `Model::text` has them, except for the mode.
@@ -19,6 +20,7 @@ struct LoadOptions {
   std::optional<Mode> mode;
   Names outputs;                     ///< Instead of the model's own, if not empty.
   std::optional<int64_t> most_rows;  ///< Cuts larger tables down.
+  std::optional<Field> stats;        ///< By input, as `stats` measures them.
 };
 
 /// `source` names the text in errors.

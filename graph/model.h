@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <memory>
+
 #include "graph/graph.h"
 #include "graph/initializer.h"
 #include "graph/optimizer.h"
@@ -30,6 +32,15 @@ struct Output {
   std::string name;
   NodeId node;
 };
+
+/// A node whose op is a loss.
+struct LossNode {
+  Output result;
+  std::string op;
+  std::vector<Output> operands;  ///< Up to the first that is a number.
+};
+
+struct Sources;
 
 /// What one step shows of a running statistic.
 struct Observation {
@@ -90,8 +101,10 @@ struct Model {
   std::vector<Output> outputs;
   std::vector<Output> named;   ///< Every node of the model file.
   std::optional<NodeId> loss;  ///< Absent where the model only predicts.
-  Names rates;                 ///< The learning rates that are given at run time, by number.
-  std::string text;            ///< The model file, with its defaults filled in.
+  std::vector<LossNode> loss_nodes;
+  std::shared_ptr<const Sources> sources;
+  Names rates;       ///< The learning rates that are given at run time, by number.
+  std::string text;  ///< The model file, with its defaults filled in.
 
   Mode mode() const { return loss ? Mode::Train : Mode::Predict; }
   size_t rate_number(const Rate& rate) const;

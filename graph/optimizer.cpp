@@ -9,16 +9,6 @@ double read_beta(const Field& field) {
   return beta;
 }
 
-Interval read_interval(const std::optional<Field>& field) {
-  if (!field) return {};
-  const std::vector<Field> ends = field->items();
-  if (ends.size() != 2) field->refuse("it must be [low, high], where null leaves an end open");
-  Interval interval;
-  if (!ends[0].is_null()) interval.low = ends[0].number();
-  if (!ends[1].is_null()) interval.high = ends[0].is_null() ? ends[1].number() : ends[1].number(interval.low);
-  return interval;
-}
-
 void read_own_keys(const Field& field, Optimizer& optimizer) {
   const auto number = [&](const std::string& key, double usual) { return field.or_default(key, usual).number(0); };
   switch (optimizer.kind) {
@@ -61,6 +51,16 @@ bool moves_without_gradient(const Optimizer& optimizer) {
 }
 
 }  // namespace
+
+Interval read_interval(const std::optional<Field>& field) {
+  if (!field) return {};
+  const std::vector<Field> ends = field->items();
+  if (ends.size() != 2) field->refuse("it must be [low, high], where null leaves an end open");
+  Interval interval;
+  if (!ends[0].is_null()) interval.low = ends[0].number();
+  if (!ends[1].is_null()) interval.high = ends[0].is_null() ? ends[1].number() : ends[1].number(interval.low);
+  return interval;
+}
 
 const Choices<OptimizerKind>& optimizer_kinds() {
   static const Choices<OptimizerKind> kKinds = {{"sgd", OptimizerKind::Sgd},

@@ -22,6 +22,9 @@ struct Interval {
   auto operator<=>(const Interval&) const = default;
 };
 
+/// From `[low, high]`. Without a field, or at a null end, it is open.
+Interval read_interval(const std::optional<Field>& field);
+
 /// What a kind does not use keeps its default.
 struct Optimizer {
   OptimizerKind kind = OptimizerKind::Sgd;

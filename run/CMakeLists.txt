@@ -1,3 +1,4 @@
 shardwright_part(run
-  SOURCES check.cpp common.cpp predict.cpp train.cpp verify.cpp
-  USES driver runtime)
+  SOURCES check.cpp common.cpp evaluation.cpp predict.cpp rates.cpp stats.cpp train.cpp verify.cpp
+  USES data driver runtime
+  PRIVATE TBB::tbb)

@@ -8,9 +8,6 @@ std::string describe_devices(const Backend& backend, int64_t devices) {
 }
 
 void check_output_file(const Path& path, const std::vector<Path>& inputs) {
-  if (lower_case(path.extension().string()) != ".safetensors") {
-    bad_input(path.string(), "this release writes safetensors files only; end the name in .safetensors");
-  }
   for (const Path& input : inputs) {
     std::error_code ignored;
     if (std::filesystem::equivalent(path, input, ignored))
@@ -19,8 +16,25 @@ void check_output_file(const Path& path, const std::vector<Path>& inputs) {
   check_writable(path);
 }
 
-void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data, const Batch& batch,
-                         int64_t first, int64_t count) {
+std::vector<Path> paths_of(const Dataset& data) {
+  std::vector<Path> paths;
+  for (const DataFile& file : data.files()) {
+    paths.push_back(file.path);
+    for (const auto& array : file.arrays) paths.push_back(array.second);
+  }
+  return paths;
+}
+
+std::string describe_span(const Dataset& data, const Samples& samples) {
+  const auto [first, last] =
+      std::ranges::minmax(samples.origins, {}, [](Origin origin) { return std::pair(origin.file, origin.line); });
+  return fmt::format("from {} to {}", data.files()[first.file].place(first.line, ""),
+                     data.files()[last.file].place(last.line, ""));
+}
+
+void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count) {
+  const Model& model = data.model();
+  const Batch& batch = samples.batch;
   const std::string way_out = fmt::format(
       "this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding",
       counted(count, "id"));
@@ -41,7 +55,7 @@ void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, c
           return value(operand) >= 0 && value(operand) < static_cast<double>(limit);
         };
         const auto place = [&](size_t operand) {
-          return fmt::format("{}, position {}", data.place(*inputs[operand], first + sample), column);
+          return data.place(samples.origins[sample], *inputs[operand], column);
         };
         if (value(0) == -1 || (inputs[1] && value(1) == 0)) continue;
         if (!within(0, table.rows())) {
@@ -55,8 +69,8 @@ void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, c
       }
     }
   }
-  bad_input(fmt::format("samples {} to {}", first, first + batch.samples - 1),
-            "the ids that the model computes for {} go out of range: {}", list_words(computed), way_out);
+  bad_input("the batch " + describe_span(data, samples), "the ids that the model computes for {} go out of range: {}",
+            list_words(computed), way_out);
 }
 
 }  // namespace shardwright

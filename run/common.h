@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "data/feed.h"
 #include "runtime/backend.h"
-#include "runtime/dataset.h"
 #include "shardwright/run.h"
 
 namespace shardwright {
@@ -16,11 +16,17 @@ inline void tell(const MessageHandler& handler, const std::string& message) {
 /// "8 CPU devices"
 std::string describe_devices(const Backend& backend, int64_t devices);
 
-/// Fails before any work is done if `path` is not a .safetensors name, or cannot be written, or is one of `inputs`.
+/// Fails before any work is done if `path` cannot be written, or is one of `inputs`.
 void check_output_file(const Path& path, const std::vector<Path>& inputs);
 
-/// The devices counted `count` entries out of range in `batch`, which starts at sample `first`. This names the first.
-[[noreturn]] void refuse_out_of_range(const Model& model, const std::vector<NodeId>& nodes, const Dataset& data,
-                                      const Batch& batch, int64_t first, int64_t count);
+/// Every file that the data is read from.
+std::vector<Path> paths_of(const Dataset& data);
+
+/// The devices counted `count` entries out of range in these samples. This names the first.
+[[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
+                                      int64_t count);
+
+/// "from a.csv: line 2 to a.csv: line 513"
+std::string describe_span(const Dataset& data, const Samples& samples);
 
 }  // namespace shardwright

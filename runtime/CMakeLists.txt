@@ -7,7 +7,7 @@ endif()
 
 shardwright_part(runtime
   SOURCES
-    backend.cpp batch.cpp client.cpp dataset.cpp input_uses.cpp plugin.cpp random_data.cpp safetensors.cpp session.cpp
+    backend.cpp batch.cpp client.cpp plugin.cpp random_data.cpp safetensors.cpp session.cpp
     state_map.cpp tpu_compiler.cpp verifier.cpp weights.cpp
   USES codegen
   PRIVATE TBB::tbb ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #include "runtime/batch.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace shardwright {
 
@@ -17,6 +18,43 @@ Batch::Batch(const Model& model, const Program& program)
     buffers_.push_back({port.type.dtype, row_bytes, std::vector<std::byte>(rows_ * row_bytes)});
   }
   std::sort(inputs_.begin(), inputs_.end());
+}
+
+Batch::Batch(const Model& model, const Sizes& inputs) : inputs_(inputs), slots_(model.inputs.size()) {
+  for (const int64_t input : inputs) {
+    const TensorType& type = model.graph[model.inputs[input].node].type;
+    slots_[input] = {buffers_.size(), 0, type.elements() / model.batch};
+    buffers_.push_back({type.dtype, width(input) * byte_width(type.dtype)});
+  }
+  resize(model.batch);
+}
+
+Batch Batch::with_rows(int64_t rows) const {
+  Batch other;
+  other.devices_ = devices_;
+  other.inputs_ = inputs_;
+  other.slots_ = slots_;
+  for (const Packed& buffer : buffers_) other.buffers_.push_back({buffer.dtype, buffer.row_bytes});
+  other.resize(rows);
+  return other;
+}
+
+void Batch::resize(int64_t rows) {
+  rows_ = rows;
+  for (Packed& buffer : buffers_) buffer.bytes.resize(rows * buffer.row_bytes);
+}
+
+void Batch::copy_rows(const Batch& from, int64_t first, int64_t count, int64_t to) {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const int64_t size = buffers_[i].row_bytes;
+    std::memmove(buffers_[i].bytes.data() + to * size, from.buffers_[i].bytes.data() + first * size, count * size);
+  }
+}
+
+int64_t Batch::row_bytes() const {
+  int64_t bytes = 0;
+  for (const Packed& buffer : buffers_) bytes += buffer.row_bytes;
+  return bytes;
 }
 
 double Batch::get(int64_t input, int64_t sample, int64_t column) const {

@@ -14,6 +14,15 @@ class Batch {
  public:
   /// It has the inputs that `program` reads.
   Batch(const Model& model, const Program& program);
+  /// For the host alone.
+  Batch(const Model& model, const Sizes& inputs);
+
+  /// An empty one with the same inputs.
+  Batch with_rows(int64_t rows) const;
+  void resize(int64_t rows);
+  /// From a batch with the same inputs.
+  void copy_rows(const Batch& from, int64_t first, int64_t count, int64_t to);
+  int64_t row_bytes() const;
 
   /// The real samples, which come first. The rows after them may hold anything.
   int64_t samples = 0;
@@ -38,6 +47,8 @@ class Batch {
   const void* device_rows(DType dtype, int64_t device) const;
 
  private:
+  Batch() = default;
+
   struct Packed {
     DType dtype;
     int64_t row_bytes;
@@ -54,8 +65,8 @@ class Batch {
     return sample * buffer.row_bytes + slots_[input]->start;
   }
 
-  int64_t devices_;
-  int64_t rows_;
+  int64_t devices_ = 1;
+  int64_t rows_ = 0;
   Sizes inputs_;
   std::vector<Packed> buffers_;
   std::vector<std::optional<Slot>> slots_;

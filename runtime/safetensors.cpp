@@ -98,6 +98,13 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
   }
 }
 
+double StoredArray::real(int64_t index) const {
+  if (kind == Kind::Float && width == 8) return load<double>(data, index);
+  float value = 0;
+  read_floats(index, 1, &value);
+  return value;
+}
+
 SafetensorsFile::SafetensorsFile(const Path& path) : place_(path.string()), file_(std::make_shared<MappedFile>(path)) {
   const std::string_view bytes = file_->bytes();
   if (std::ssize(bytes) <= kLengthBytes)
@@ -138,28 +145,37 @@ std::optional<std::string> SafetensorsFile::metadata(const std::string& key) con
   return found == metadata_.end() ? std::nullopt : std::optional(found->second);
 }
 
-SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>& entries,
-                                     std::map<std::string, std::string> metadata) {
+std::pair<std::string, std::map<std::string, int64_t>> SafetensorsWriter::header(
+    const std::vector<Entry>& entries, std::map<std::string, std::string> metadata) {
   metadata["shardwright_format"] = std::to_string(kArrayFileFormat);
   Json header = {{"__metadata__", metadata}};
+  std::map<std::string, int64_t> offsets;
   int64_t size = 0;
   // The widest types go first, so that every array is aligned.
   for (const int64_t width : {8, 4, 1}) {
     for (const Entry& entry : entries) {
       if (byte_width(entry.dtype) != width) continue;
-      const int64_t start = offsets_[entry.name] = size;
+      const int64_t start = offsets[entry.name] = size;
       size += product(entry.shape) * width;
       const char* dtype = entry.dtype == DType::Float32 ? "F32" : (width == 1 ? "BOOL" : (width == 8 ? "I64" : "I32"));
-      append_member(header, entry.name, {{"dtype", dtype}, {"shape", entry.shape}, {"data_offsets", {start, size}}});
+      append_member(header, entry.name,
+                    {{"dtype", entry.is_text ? "U8" : dtype}, {"shape", entry.shape}, {"data_offsets", {start, size}}});
     }
   }
   std::string text = one_line(header);
   text.resize(round_up(std::ssize(text), 8), ' ');
   const int64_t length = std::ssize(text);
-  for (auto& offset : offsets_) offset.second += kLengthBytes + length;
-  char* bytes = file_.emplace(path, kLengthBytes + length + size).bytes().data();
-  std::memcpy(bytes, &length, kLengthBytes);
-  text.copy(bytes + kLengthBytes, length);
+  for (auto& offset : offsets) offset.second += kLengthBytes + length;
+  return {std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text, std::move(offsets)};
+}
+
+SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>& entries,
+                                     std::map<std::string, std::string> metadata) {
+  std::string start;
+  std::tie(start, offsets_) = header(entries, std::move(metadata));
+  int64_t size = std::ssize(start);
+  for (const Entry& entry : entries) size += product(entry.shape) * byte_width(entry.dtype);
+  start.copy(file_.emplace(path, size).bytes().data(), start.size());
 }
 
 }  // namespace shardwright

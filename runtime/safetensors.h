@@ -30,6 +30,7 @@ struct StoredArray {
   std::optional<int64_t> integer(int64_t index) const;
   /// Of any readable array: `count` elements, from `index` on.
   void read_floats(int64_t index, int64_t count, float* out) const;
+  double real(int64_t index) const;
 };
 
 class SafetensorsFile {
@@ -59,7 +60,12 @@ class SafetensorsWriter {
     std::string name;
     DType dtype;
     Sizes shape;
+    bool is_text = false;  ///< Bytes, stored as U8. Its dtype is `Bool`.
   };
+
+  /// The start of a file, and where in the file each array is.
+  static std::pair<std::string, std::map<std::string, int64_t>> header(const std::vector<Entry>& entries,
+                                                                       std::map<std::string, std::string> metadata);
 
   SafetensorsWriter(const Path& path, const std::vector<Entry>& entries, std::map<std::string, std::string> metadata);
 

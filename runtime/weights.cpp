@@ -11,6 +11,8 @@
 namespace shardwright {
 namespace {
 
+constexpr const char* kTransforms = "__transforms__";
+
 int64_t metadata_number(const SafetensorsFile& file, const std::string& key, int64_t most, std::string_view way_out) {
   const std::string text = file.metadata(key).value_or("0");
   int64_t value = -1;
@@ -33,6 +35,7 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
   std::set<std::string> unknown(names.begin(), names.end());
   for (const Table& table : model.tables) match(table, false, with_slots, unknown);
   for (const Parameter& parameter : model.dense) match(parameter, options.torch_layout, with_slots, unknown);
+  unknown.erase(kTransforms);
   ignored_ = std::ssize(unknown);
   if (!unknown.empty() && !options.ignore_unknown) {
     Names known;
@@ -100,6 +103,11 @@ int64_t WeightFile::Source::offset_of(int64_t element) const {
   return offset;
 }
 
+std::string_view WeightFile::transforms() const {
+  const StoredArray* array = file_.find(kTransforms);
+  return array == nullptr ? "" : std::string_view(array->data, product(array->shape) * array->width);
+}
+
 std::string WeightFile::describe() const {
   std::string text = fmt::format("Loaded {}", counted(parameters_, "parameter"));
   if (mode_ == Mode::Train)
@@ -137,14 +145,16 @@ void WeightFile::load_into(Session& session) const {
   });
 }
 
-void save_weights(const Session& session, const Path& path) {
+void save_weights(const Session& session, const Path& path, std::string_view transforms) {
   const Compilation& compilation = session.compilation();
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Parameter* parameter : compilation.model.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter))
       entries.push_back({tensor.name, DType::Float32, tensor.shape});
   }
+  if (!transforms.empty()) entries.push_back({kTransforms, DType::Bool, {std::ssize(transforms)}, true});
   SafetensorsWriter writer(path, entries, {{"step", std::to_string(session.steps_done)}});
+  if (!transforms.empty()) transforms.copy(writer.data(kTransforms), transforms.size());
   for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
     std::vector<float> values;
     for (const StatePiece& piece : pieces) {

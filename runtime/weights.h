@@ -19,6 +19,10 @@ class WeightFile {
 
   /// "Loaded 3 parameters and 6 slots from ...; 1 parameter keeps its initial values."
   std::string describe() const;
+  const std::string& place() const { return file_.place(); }
+  /// What was learned from the training data, as JSON. Empty if nothing was.
+  std::string_view transforms() const;
+
   /// Gives the session all the state that its mode needs: the file's, and initial values for the rest.
   void load_into(Session& session) const;
 
@@ -45,6 +49,6 @@ class WeightFile {
 
 /// Writes the parameters, their slots and the step. Only one device's buffer is on the host at a time.
 /// Values that are not finite are refused: the loss does not show what the last update did.
-void save_weights(const Session& session, const Path& path);
+void save_weights(const Session& session, const Path& path, std::string_view transforms);
 
 }  // namespace shardwright

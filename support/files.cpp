@@ -83,6 +83,12 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+void release_pages(std::string_view mapped) {
+  if (mapped.empty()) return;
+  const size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % sysconf(_SC_PAGE_SIZE);
+  madvise(const_cast<char*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
+}
+
 StagedFile::StagedFile(const Path& target, int64_t size) : target_(resolved(target)) {
   std::error_code error;
   if (fs::exists(target_, error) && !fs::is_regular_file(target_, error)) {
@@ -91,6 +97,7 @@ StagedFile::StagedFile(const Path& target, int64_t size) : target_(resolved(targ
   staging_ = staging_name(folder_of(target_));
   descriptor_ = open(staging_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) cannot_write(target_, errno);
+  if (size == 0) return;
   int code = posix_fallocate(descriptor_, 0, size);
   if (code == 0) {
     void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
@@ -110,6 +117,14 @@ void StagedFile::release() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
   close(descriptor_);
   unlink(staging_.c_str());
+}
+
+void StagedFile::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0) cannot_write(target_, errno);
+    bytes.remove_prefix(written);
+  }
 }
 
 void StagedFile::commit() {

@@ -32,16 +32,21 @@ class MappedFile {
   std::string_view bytes_;
 };
 
-/// A file of a known size that appears under its name only at `commit`.
+/// Gives back the memory of a part of a `MappedFile` that has been read. It can be read again.
+void release_pages(std::string_view mapped);
+
+/// A file that appears under its name only at `commit`.
 class StagedFile {
  public:
-  /// Reserves the space, so a full disk shows here.
-  StagedFile(const Path& target, int64_t size);
+  /// Reserves `size` bytes, so a full disk shows here. An empty one is written by `append`, or through its `path`.
+  explicit StagedFile(const Path& target, int64_t size = 0);
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
 
   std::span<char> bytes() const { return bytes_; }
+  const Path& path() const { return staging_; }
+  void append(std::string_view bytes);
   void commit();
 
  private:

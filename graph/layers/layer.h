@@ -64,6 +64,7 @@ struct Layer {
   /// Nodes without `name` and `op`, on the tensors of `example_model`. The manual shows them, and the tests run them.
   Names examples;
   std::function<Results(const LayerContext&)> expand;
+  bool is_loss = false;
   bool takes_labels = false;  ///< As its second input.
 
   int64_t least_inputs() const;

@@ -94,6 +94,7 @@ LayerFamily loss_layers() {
         .meaning = "Binary cross-entropy. Labels may be integers.",
         .examples = {R"({"inputs": ["x", "y", "positive"]})"},
         .expand = bce_with_logits,
+        .is_loss = true,
         .takes_labels = true},
        {.name = "mse",
         .inputs = {"predictions", "targets", "[weights]"},
@@ -106,6 +107,7 @@ LayerFamily loss_layers() {
                    "A number that is no class, such as -1, has a loss of 0, and still counts.",
         .examples = {R"({"inputs": ["x", "lengths"]})", R"({"inputs": ["x", "positive", "chances"]})"},
         .expand = softmax_cross_entropy,
+        .is_loss = true,
         .takes_labels = true},
        {.name = "in_batch_softmax",
         .inputs = {"queries", "items", "[probabilities]", "[item ids]"},
@@ -115,7 +117,8 @@ LayerFamily loss_layers() {
             "each item is sampled. With integer ids `[B]`, other copies of a query's own item are no negatives.",
         .attributes = {{"temperature", schemas::kPositive, "Divides the dot products.", "1.0"}},
         .examples = {R"({"inputs": ["x", "y", "chances", "lengths"], "temperature": 0.5})"},
-        .expand = in_batch_softmax}}};
+        .expand = in_batch_softmax,
+        .is_loss = true}}};
 }
 
 }  // namespace shardwright

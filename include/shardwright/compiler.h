@@ -33,6 +33,8 @@ struct CompileOptions {
   std::optional<std::string> strategy;
   /// A plan.json, which is checked and priced without a search. It excludes the two above.
   std::optional<std::filesystem::path> plan;
+  /// What `measure_ids` wrote. It replaces the `stats` of the inputs that it has.
+  std::optional<std::filesystem::path> stats;
 };
 
 struct Compilation;

@@ -24,9 +24,52 @@ struct WeightOptions {
   bool ignore_unknown = false;  ///< Skip arrays that the model does not have, instead of failing.
 };
 
+/// For CSV and TSV. They replace those of the model's `data`.
+struct TextOptions {
+  std::optional<std::string> separator;
+  std::optional<std::string> decimal;
+  std::optional<std::int64_t> skip_rows;
+};
+
+struct DataCount {
+  std::string kind;   ///< Such as "truncated" or "empty_rows".
+  std::string where;  ///< An input, or a file.
+  std::int64_t count = 0;
+};
+
+/// Whatever was skipped, filled in, clamped or cut, among the rows that were read. Each row counts once.
+struct DataReport {
+  std::int64_t rows = 0;
+  std::vector<DataCount> counts;
+  std::string text;  ///< For people: a line for each kind.
+};
+
+/// By name, such as "auc", or "NODE.auc" in a model with several losses. One that is undefined is NaN.
+using Metrics = std::vector<std::pair<std::string, double>>;
+
+struct Progress {
+  std::int64_t step = 0;              ///< Counted from 1.
+  std::optional<std::int64_t> steps;  ///< In all, where that is known.
+  std::int64_t samples = 0;
+  double loss = 0;
+  double seconds = 0;  ///< Since the first step began.
+  double done = 0;     ///< The share of the run. In the first epoch it is an estimate, and it is 1 only at the end.
+};
+
 struct TrainOptions {
-  /// Safetensors files, read in order. Without any, the batches are seeded and random.
+  /// Files, folders and patterns, read in order. Without any, the batches are seeded and random.
   std::vector<std::filesystem::path> data;
+  TextOptions text;
+  /// Draws the samples from a buffer, and the files in a new order each epoch, by the model's seed.
+  bool shuffle = false;
+  /// The samples in that buffer. The default is 262,144, or as many as 64 MiB hold.
+  std::optional<std::int64_t> shuffle_buffer;
+  /// Held-out files. They are judged at the end, and after every `eval_every` steps, or else each of `epochs`.
+  std::vector<std::filesystem::path> eval;
+  std::optional<std::int64_t> eval_every;
+  std::vector<std::int64_t> recall_at = {1, 10, 100};
+  /// A file that gets a line of JSON for each step and each evaluation, as they happen.
+  std::optional<std::filesystem::path> metrics;
   /// At most one of these. The default is one epoch, or 20 steps of random batches.
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;
@@ -39,26 +82,34 @@ struct TrainOptions {
   /// Count ids that are out of range as padding, instead of stopping.
   bool allow_out_of_range = false;
   MessageHandler on_message;
-  /// Called after each step, which is counted from 1.
-  std::function<void(std::int64_t step, std::int64_t steps, double loss)> on_step;
+  std::function<void(const Progress&)> on_step;
+  std::function<void(std::int64_t step, const Metrics&)> on_eval;
 };
 
 struct TrainResult {
   std::vector<double> losses;  ///< One for each step, before its update.
   std::int64_t samples = 0;
   std::int64_t out_of_range = 0;
-  std::int64_t most_rounds = 0;  ///< Of any exchange in any step.
-  double step_seconds = 0;       ///< The median, measured, with reading and transferring the batch.
-  std::string ran_on;            ///< Such as "8 CPU devices".
+  std::int64_t most_rounds = 0;   ///< Of any exchange in any step.
+  double step_seconds = 0;        ///< The median, measured, with waiting for the batch and transferring it.
+  double seconds = 0;             ///< Of all steps, of which
+  double input_wait_seconds = 0;  ///< this much went on waiting for batches.
+  DataReport data;
+  DataReport eval_data;
+  Metrics metrics;     ///< Of the last evaluation.
+  std::string ran_on;  ///< Such as "8 CPU devices".
 };
 
 TrainResult train(const Compiled& compiled, const TrainOptions& options = {});
 
 struct PredictOptions {
   std::vector<std::filesystem::path> data;
+  TextOptions text;
   WeightOptions init;
-  /// A .safetensors file, which gets an array for each output with a row for each sample, in order.
+  /// A .csv, .tsv, .parquet or .safetensors file, which gets a row for each sample, in order.
   std::filesystem::path output;
+  /// Columns of the data to write beside the outputs.
+  std::vector<std::string> keep;
   /// Nodes to compute instead of the model's outputs.
   std::vector<std::string> outputs;
   std::string backend;
@@ -71,9 +122,31 @@ struct PredictResult {
   std::int64_t samples = 0;
   std::int64_t out_of_range = 0;
   std::string ran_on;
+  DataReport data;
 };
 
 PredictResult predict(const Compiled& compiled, const PredictOptions& options);
+
+struct StatsOptions {
+  std::vector<std::filesystem::path> data;
+  TextOptions text;
+  std::optional<std::int64_t> batch;
+  /// Weights whose vocabularies and buckets to use, instead of learning them.
+  std::optional<std::filesystem::path> init;
+  /// A file for `CompileOptions::stats`.
+  std::optional<std::filesystem::path> output;
+  MessageHandler on_message;
+};
+
+struct StatsResult {
+  std::string text;
+  std::string json;  ///< What `output` gets.
+  std::vector<std::string> warnings;
+  DataReport data;
+};
+
+/// Measures the ids that a model file, or a compiled folder's model, would get from the data. It needs no device.
+StatsResult measure_ids(const std::filesystem::path& model, const StatsOptions& options);
 
 struct VerifyOptions {
   std::int64_t steps = 3;

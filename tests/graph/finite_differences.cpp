@@ -5,8 +5,8 @@
 #include <cmath>
 #include <random>
 
+#include "graph/input_uses.h"
 #include "graph/reference.h"
-#include "runtime/input_uses.h"
 
 namespace shardwright {
 namespace {

@@ -11,6 +11,7 @@ namespace shardwright {
 struct InputUse {
   /// For ids and field ids: the values that are in range everywhere lie below this.
   std::optional<int64_t> limit;
+  Sizes tables;  ///< Those whose rows it names, as it is.
   bool is_id = false;
   bool is_weight = false;
   bool enters_arithmetic = false;  ///< On its way to a lookup.

@@ -1,4 +1,4 @@
-#include "runtime/input_uses.h"
+#include "graph/input_uses.h"
 
 #include <algorithm>
 
@@ -17,6 +17,7 @@ std::vector<InputUse> find_input_uses(const Model& model) {
     if (node.op == Op::Lookup) {
       const auto& lookup = node.get<attributes::Lookup>();
       bound(node.inputs[1], model.tables[lookup.table].rows(), true);
+      uses[node.inputs[1]].tables.push_back(lookup.table);
       if (lookup.weighted) uses[node.inputs[2]].is_weight = true;
       if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
     } else if (use.limit) {
@@ -25,6 +26,11 @@ std::vector<InputUse> find_input_uses(const Model& model) {
       for (size_t k = node.op == Op::Select ? 1 : 0; k < (node.op == Op::Take ? 1 : node.inputs.size()); ++k) {
         const NodeId input = node.inputs[k];
         bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
+        if (Sizes& tables = uses[input].tables; moves) {
+          tables.insert(tables.end(), use.tables.begin(), use.tables.end());
+          std::ranges::sort(tables);
+          tables.erase(std::unique(tables.begin(), tables.end()), tables.end());
+        }
         if (use.enters_arithmetic || !moves) uses[input].enters_arithmetic = true;
       }
     }

@@ -1,0 +1,164 @@
+#include "data/dataset.h"
+
+#include <tbb/parallel_pipeline.h>
+#include <tbb/task_arena.h>
+
+#include <atomic>
+#include <set>
+
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kValuesOfAChunk = 1 << 17;
+constexpr int64_t kMostChunkRows = 8192;
+constexpr int kMostChunksAtOnce = 32;
+
+TextFormat with_options(TextFormat format, const TextOptions& options) {
+  const auto apply = [&](const char* flag, const char* key, const auto& value) {
+    Json keys = Json::object();
+    if (value) keys[key] = *value;
+    read_text_format(Field(keys, flag), format);
+  };
+  apply("--separator", "separator", options.separator);
+  apply("--decimal", "decimal", options.decimal);
+  apply("--skip-rows", "skip_rows", options.skip_rows);
+  return format;
+}
+
+/// Runs `work`, or gives something that throws what it threw.
+template <typename Result, typename Work>
+std::function<Result()> or_failure(Work work) {
+  try {
+    return work();
+  } catch (...) {
+    return [fault = std::current_exception()]() -> Result { std::rethrow_exception(fault); };
+  }
+}
+
+}  // namespace
+
+Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
+                 Names kept)
+    : model_(model),
+      uses_(find_input_uses(model)),
+      wanted_{.kept = std::move(kept), .text = with_options(model.sources->text, text)} {
+  if (inputs.empty())
+    bad_input("--data", "the model reads none of its inputs, so there are no samples; check its loss and outputs");
+  if (paths.empty()) bad_input("--data", "no file was given; name at least one");
+  const std::vector<Source>& sources = model.sources->inputs;
+  std::set<int64_t> leaders;
+  for (const int64_t input : inputs)
+    leaders.insert(sources[input].follows() ? static_cast<int64_t>(sources[input].other) : input);
+  leaders_.assign(leaders.begin(), leaders.end());
+
+  int64_t values = 0;
+  for (const int64_t input : leaders_) {
+    const Source& source = sources[input];
+    const TensorType& type = model.graph[model.inputs[input].node].type;
+    const Sizes shape = type.shape();
+    const bool as_it_is = source.kind == Source::Kind::Plain && source.columns.size() == 1 &&
+                          source.truncate == Source::Truncate::Refuse && !source.has_fallback();
+    want(source, as_it_is ? std::optional(Expected{type.dtype, {shape.begin() + 1, shape.end()}}) : std::nullopt);
+    values += type.elements() / model.batch;
+  }
+  wanted_.chunk_rows = std::clamp<int64_t>(kValuesOfAChunk / values, 16, kMostChunkRows);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    for (const std::string& name : model.inputs[i].is_label ? sources[i].columns : Names{}) {
+      if (!numbers_.contains(name)) wanted_.labels.push_back(name);
+    }
+  }
+  files_ = find_files(paths, wanted_, unused_);
+  for (const DataFile& file : files_) open(file);
+}
+
+void Dataset::want(const Source& source, const std::optional<Expected>& expected) {
+  for (const Source& part : source.crossed) want(part, std::nullopt);
+  for (const Names* names : {&source.columns, &source.weight_columns}) {
+    for (const std::string& name : *names) {
+      if ((names == &source.weight_columns && name.empty()) || !numbers_.emplace(name, wanted_.columns.size()).second)
+        continue;
+      wanted_.columns.push_back(name);
+      wanted_.expected.push_back(names == &source.columns ? expected : std::nullopt);
+    }
+  }
+}
+
+Reader Dataset::open(const DataFile& file) const {
+  if (file.format == DataFile::Format::Text) return open_text(file, wanted_);
+  return file.format == DataFile::Format::Parquet ? open_parquet(file, wanted_) : open_arrays(file, wanted_);
+}
+
+std::string Dataset::place(Origin origin, int64_t input, int64_t position) const {
+  const Source& source = model_.sources->inputs[input];
+  if (source.follows()) return place(origin, static_cast<int64_t>(source.other), position);
+  const DataFile& file = files_[origin.file];
+  const int64_t width = model_.graph[model_.inputs[input].node].type.elements() / model_.batch;
+  if (std::ssize(source.columns) == width && width > 1 && source.split.empty())
+    return file.place(origin.line, source.columns[position]);
+  if (source.columns.size() == 1)
+    return fmt::format("{}, position {}", file.place(origin.line, source.columns[0]), position);
+  return fmt::format("{}, input {}, position {}", file.place(origin.line, ""), quote(model_.inputs[input].name),
+                     position);
+}
+
+void Dataset::scan(const Sizes& order, const std::function<Finish(Chunk)>& work) const {
+  using Parse = std::function<Chunk()>;
+  double all_bytes = 0, bytes_before = 0;
+  for (const DataFile& file : files_) all_bytes += static_cast<double>(file.bytes);
+  std::atomic<bool> stopped = false;
+  bool unreadable = false;
+  std::exception_ptr fault;
+  auto file = order.begin();
+  Reader reader;
+
+  const auto next_piece = [&]() -> Parse {
+    for (; file != order.end(); ++file) {
+      if (!reader) reader = open(files_[*file]);
+      const auto bytes = static_cast<double>(files_[*file].bytes);
+      if (std::optional<Piece> piece = reader()) {
+        return
+            [parse = std::move(piece->parse), number = *file, done = (bytes_before + piece->done * bytes) / all_bytes] {
+              Chunk chunk = parse();
+              chunk.file = number;
+              chunk.done = done;
+              chunk.tally.rows = chunk.rows();
+              return chunk;
+            };
+      }
+      reader = nullptr;
+      bytes_before += bytes;
+    }
+    return nullptr;
+  };
+  const auto read = [&](tbb::flow_control& flow) {
+    Parse parse;
+    if (!stopped && !unreadable) {
+      unreadable = true;
+      parse = or_failure<Chunk>([&] {
+        Parse next = next_piece();
+        unreadable = false;
+        return next;
+      });
+    }
+    if (!parse) flow.stop();
+    return parse;
+  };
+  const auto convert = [&](const Parse& parse) { return or_failure<bool>([&] { return work(parse()); }); };
+  const auto finish = [&](const Finish& rest) {
+    try {
+      if (!stopped) stopped = !rest();
+    } catch (...) {
+      fault = std::current_exception();
+      stopped = true;
+    }
+  };
+  tbb::parallel_pipeline(std::min(2 * tbb::this_task_arena::max_concurrency(), kMostChunksAtOnce),
+                         tbb::make_filter<void, Parse>(tbb::filter_mode::serial_in_order, read) &
+                             tbb::make_filter<Parse, Finish>(tbb::filter_mode::parallel, convert) &
+                             tbb::make_filter<Finish, void>(tbb::filter_mode::serial_in_order, finish));
+  if (fault) std::rethrow_exception(fault);
+}
+
+}  // namespace shardwright

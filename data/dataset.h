@@ -1,0 +1,57 @@
+// A model's inputs in some files, as a stream of chunks.
+#pragma once
+
+#include <unordered_map>
+
+#include "data/formats/reader.h"
+#include "graph/input_uses.h"
+
+namespace shardwright {
+
+/// Where a sample stands.
+struct Origin {
+  int64_t file;
+  int64_t line;
+};
+
+/// The model must outlive it.
+class Dataset {
+ public:
+  /// Checks that every file has the columns of `inputs`, and the `kept` ones.
+  Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
+          Names kept = {});
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+
+  const Model& model() const { return model_; }
+  const std::vector<DataFile>& files() const { return files_; }
+  const Wanted& wanted() const { return wanted_; }
+  const InputUse& use(int64_t input) const { return uses_[input]; }
+  /// Those of `inputs` that read columns, and those that the others follow.
+  const Sizes& leaders() const { return leaders_; }
+  const Column& column(const Chunk& chunk, const std::string& name) const { return chunk.columns[numbers_.at(name)]; }
+  /// Of the files that are not read.
+  const Tally& unused() const { return unused_; }
+
+  std::string place(Origin origin, int64_t input, int64_t position) const;
+
+  /// What is left to do with a chunk. It runs in the files' order, and returns whether to go on.
+  using Finish = std::function<bool()>;
+  /// Reads the files in that order. `work` runs on several chunks at once. Of several faults, the first is thrown.
+  void scan(const Sizes& order, const std::function<Finish(Chunk)>& work) const;
+  void scan(const std::function<Finish(Chunk)>& work) const { scan(first_integers(std::ssize(files_)), work); }
+
+ private:
+  void want(const Source& source, const std::optional<Expected>& expected);
+  Reader open(const DataFile& file) const;
+
+  const Model& model_;
+  std::vector<InputUse> uses_;
+  Sizes leaders_;
+  Wanted wanted_;
+  std::unordered_map<std::string, size_t> numbers_;
+  Tally unused_;
+  std::vector<DataFile> files_;
+};
+
+}  // namespace shardwright

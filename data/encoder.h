@@ -1,0 +1,59 @@
+// From a chunk's values to a model's inputs.
+#pragma once
+
+#include "data/entries.h"
+#include "data/learned.h"
+#include "runtime/batch.h"
+
+namespace shardwright {
+
+/// Rows of a model's inputs, each with where it came from.
+struct Samples {
+  Batch batch;
+  std::vector<Origin> origins = {};
+};
+
+/// Its arguments must outlive it. Threads may share it.
+class Encoder {
+ public:
+  /// It fills batches like `shape`. An id too large for its input's type is an error, or with `allow_out_of_range` is
+  /// passed on as out of range.
+  Encoder(const Dataset& data, const Learned& learned, const Batch& shape, bool allow_out_of_range);
+
+  const Dataset& data() const { return data_; }
+  /// An empty batch with room for that many samples.
+  Samples room(int64_t rows) const { return {shape_.with_rows(rows)}; }
+  int64_t batch_rows() const { return batch_rows_; }
+
+  Samples encode(Chunk& chunk) const;
+
+ private:
+  /// Ids, and the weights or field ids that one lookup takes with them, where those have columns of their own.
+  struct Partners {
+    int64_t ids;
+    int64_t other;
+    std::string lookup;
+  };
+  using Lengths = std::map<int64_t, Sizes>;
+
+  void find_partners();
+  void encode_input(int64_t input, Chunk& chunk, Batch& batch, Lengths& lengths) const;
+  template <typename T, typename Convert>
+  void fill(int64_t input, Entries& entries, Batch& batch, Lengths& lengths, Convert convert) const;
+  template <typename T>
+  void encode_integers(int64_t input, Entries& entries, Chunk& chunk, Batch& batch, Lengths& lengths) const;
+  void encode_floats(int64_t input, Entries& entries, Batch& batch, Lengths& lengths) const;
+  void follow(int64_t input, int64_t row, int64_t first, std::span<const Entry> entries, Batch& batch) const;
+
+  const Dataset& data_;
+  const Model& model_;
+  const Learned& learned_;
+  Batch shape_;
+  int64_t batch_rows_;
+  bool allow_out_of_range_;
+  std::map<size_t, std::unordered_map<std::string_view, int64_t>> vocabularies_;
+  std::vector<Sizes> followers_;
+  std::vector<Partners> partners_;
+};
+
+}  // namespace shardwright

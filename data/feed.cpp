@@ -1,0 +1,171 @@
+#include "data/feed.h"
+
+#include <random>
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kBatchesAhead = 3;
+
+/// Cuts one epoch after another into batches.
+class Batcher {
+ public:
+  Batcher(const Encoder& encoder, const FeedOptions& options, std::function<bool(FedBatch)> push)
+      : encoder_(encoder),
+        options_(options),
+        push_(std::move(push)),
+        batch_{encoder.room(encoder.batch_rows())},
+        held_(encoder.room(0)),
+        tally_(std::make_shared<Tally>(encoder.data().unused())) {}
+
+  void run() {
+    try {
+      while (epoch_ < options_.epochs && run_epoch()) ++epoch_;
+    } catch (const Error&) {
+      if (is_full()) send(false);
+      throw;
+    }
+  }
+
+ private:
+  bool is_full() const { return batch_.samples.batch.samples == encoder_.data().model().batch; }
+  int64_t draw(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+
+  bool run_epoch() {
+    // The standard fixes what these two give, but not what std::shuffle does.
+    std::seed_seq seeds{options_.seed, options_.seed >> 32, static_cast<std::uint64_t>(epoch_)};
+    random_.seed(seeds);
+    Sizes order = first_integers(std::ssize(encoder_.data().files()));
+    for (int64_t i = std::ssize(order); i > 1 && options_.shuffle_buffer > 0; --i)
+      std::swap(order[i - 1], order[draw(i)]);
+
+    rows_in_ = rows_out_ = 0;
+    encoder_.data().scan(order, [this](Chunk chunk) {
+      Samples samples = encoder_.encode(chunk);
+      chunk.columns.clear();
+      chunk.storage = nullptr;
+      return [this, samples = std::move(samples), chunk = std::move(chunk)] {
+        take(samples, chunk);
+        return wanted_;
+      };
+    });
+    if (!wanted_) return false;
+    epoch_rows_ = static_cast<double>(rows_in_);
+    for (int64_t& left = held_.batch.samples; left > 0 && wanted_; --left) replace_held(draw(left), held_, left - 1);
+    held_.origins.clear();
+    if (rows_in_ > 0) send(true);
+    return wanted_ && rows_in_ > 0;
+  }
+
+  void take(const Samples& samples, const Chunk& chunk) {
+    const int64_t rows = samples.batch.samples;
+    rows_in_ += rows;
+    if (epoch_ == 0) {
+      const auto tally = std::make_shared<Tally>(*tally_);
+      tally->merge(chunk.tally);
+      tally_ = tally;
+      epoch_rows_ = static_cast<double>(rows_in_) / std::max(chunk.done, 1e-9);
+    }
+    if (chunk.kept) batch_.kept.push_back(chunk.kept);
+    if (options_.shuffle_buffer == 0) return add(samples, 0, rows);
+
+    int64_t& held = held_.batch.samples;
+    const int64_t room = std::min(rows, options_.shuffle_buffer - held);
+    if (held + room > held_.batch.rows()) held_.batch.resize(held + room);
+    if (room > 0) held_.batch.copy_rows(samples.batch, 0, room, held);
+    held_.origins.insert(held_.origins.end(), samples.origins.begin(), samples.origins.begin() + room);
+    held += room;
+    for (int64_t row = room; row < rows && wanted_; ++row) replace_held(draw(held), samples, row);
+  }
+
+  void replace_held(int64_t place, const Samples& from, int64_t row) {
+    add(held_, place, 1);
+    held_.batch.copy_rows(from.batch, row, 1, place);
+    held_.origins[place] = from.origins[row];
+  }
+
+  /// A full batch waits for the next sample, since only that shows that the epoch goes on.
+  void add(const Samples& from, int64_t first, int64_t count) {
+    while (count > 0 && wanted_) {
+      if (is_full()) send(false);
+      auto& [batch, origins] = batch_.samples;
+      const int64_t part = std::min(count, encoder_.data().model().batch - batch.samples);
+      batch.copy_rows(from.batch, first, part, batch.samples);
+      origins.insert(origins.end(), from.origins.begin() + first, from.origins.begin() + first + part);
+      batch.samples += part;
+      first += part;
+      count -= part;
+    }
+  }
+
+  void send(bool ends_epoch) {
+    rows_out_ += batch_.samples.batch.samples;
+    batch_.epochs_done =
+        static_cast<double>(epoch_) + (ends_epoch ? 1 : std::min(static_cast<double>(rows_out_) / epoch_rows_, 0.999));
+    batch_.ends_epoch = ends_epoch;
+    batch_.tally = tally_;
+    wanted_ = push_(std::exchange(batch_, {encoder_.room(encoder_.batch_rows())}));
+  }
+
+  const Encoder& encoder_;
+  FeedOptions options_;
+  std::function<bool(FedBatch)> push_;
+  FedBatch batch_;
+  Samples held_;
+  std::shared_ptr<const Tally> tally_;
+  std::mt19937_64 random_;
+  int64_t epoch_ = 0, rows_in_ = 0, rows_out_ = 0;
+  double epoch_rows_ = 1;
+  bool wanted_ = true;
+};
+
+}  // namespace
+
+Feed::Feed(const Encoder& encoder, const FeedOptions& options)
+    : producer_([this, &encoder, options] {
+        std::exception_ptr fault;
+        try {
+          Batcher(encoder, options, [this](FedBatch batch) { return push(std::move(batch)); }).run();
+        } catch (...) {
+          fault = std::current_exception();
+        }
+        const std::scoped_lock lock(mutex_);
+        fault_ = fault;
+        ended_ = true;
+        changed_.notify_all();
+      }) {}
+
+Feed::~Feed() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopped_ = true;
+  }
+  changed_.notify_all();
+  producer_.join();
+}
+
+bool Feed::push(FedBatch batch) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return stopped_ || ready_.size() < kBatchesAhead; });
+  ready_.push_back(std::move(batch));
+  changed_.notify_all();
+  return !stopped_;
+}
+
+bool Feed::has_next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return ended_ || !ready_.empty(); });
+  if (ready_.empty() && fault_) std::rethrow_exception(fault_);
+  return !ready_.empty();
+}
+
+std::optional<FedBatch> Feed::next() {
+  if (!has_next()) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  FedBatch batch = std::move(ready_.front());
+  ready_.pop_front();
+  changed_.notify_all();
+  return batch;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,54 @@
+// Batches, prepared ahead of the devices.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "data/encoder.h"
+
+namespace shardwright {
+
+struct FeedOptions {
+  int64_t epochs = 1;
+  /// The samples that are held back to draw from. With 0 they keep their order.
+  int64_t shuffle_buffer = 0;
+  std::uint64_t seed = 0;
+};
+
+struct FedBatch {
+  Samples samples;
+  std::vector<Kept> kept = {};  ///< Rows that follow those of earlier batches, and reach at least to this one's end.
+  double epochs_done = 0;       ///< With this batch. It is an estimate, except at an epoch's end.
+  bool ends_epoch = false;
+  std::shared_ptr<const Tally> tally = {};  ///< Of the rows that have been read, each counted once.
+};
+
+/// An epoch ends with its partial batch. The batches depend on the files and the options alone.
+class Feed {
+ public:
+  Feed(const Encoder& encoder, const FeedOptions& options);
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed();
+
+  /// Waits for it. A fault in the files is thrown when the batches before it have been taken.
+  std::optional<FedBatch> next();
+  /// Waits until there is a batch, and tells whether there is.
+  bool has_next();
+
+ private:
+  /// Tells whether anyone still wants batches.
+  bool push(FedBatch batch);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<FedBatch> ready_;
+  std::exception_ptr fault_;
+  bool ended_ = false;
+  bool stopped_ = false;
+  std::thread producer_;
+};
+
+}  // namespace shardwright

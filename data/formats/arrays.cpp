@@ -1,0 +1,245 @@
+// Samples from safetensors and .npy files, read in place. A column is an array with the samples along its first axis,
+// or for a bag `NAME.values` and `NAME.lengths`.
+#include <arrow/array.h>
+#include <arrow/buffer.h>
+#include <arrow/record_batch.h>
+
+#include <cstring>
+#include <deque>
+#include <numeric>
+
+#include "data/formats/arrow.h"
+#include "data/formats/npy.h"
+#include "data/formats/reader.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kLengthsAtOnce = 1 << 20;
+
+struct Array : StoredArray {
+  bool is_column_major = false;
+
+  /// Where the element with that row-major index is stored.
+  int64_t at(int64_t index) const {
+    if (!is_column_major) return index;
+    int64_t stored = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
+      stored = stored * shape[axis] + index % shape[axis];
+    return stored;
+  }
+
+  int64_t length(int64_t index) const { return integer(at(index)).value_or(kInt64Max); }
+
+  void release(int64_t first, int64_t count) const {
+    if (is_column_major) std::tie(first, count) = std::pair(0, product(shape));
+    release_pages({data + first * width, static_cast<size_t>(count * width)});
+  }
+};
+
+struct ArrayColumn {
+  Array values;
+  std::optional<Array> lengths;
+  int64_t position = -1;  ///< The one element of each sample that is wanted.
+
+  const Array& by_sample() const { return lengths ? *lengths : values; }
+  int64_t per_sample() const { return product({by_sample().shape.begin() + 1, by_sample().shape.end()}); }
+};
+
+/// Each sample must have the shape `wanted`, except that [n] and [n, 1] are the same.
+void check_shape(const StoredArray& array, const Sizes& wanted) {
+  const auto squeezed = [](const Sizes& shape) { return shape == Sizes{1} ? Sizes{} : shape; };
+  if (array.shape.empty() || squeezed(Sizes(array.shape.begin() + 1, array.shape.end())) != squeezed(wanted)) {
+    bad_input(array.place, "it has the shape {}, and the model needs [samples{}{}; reshape it, or pad bags with -1",
+              format_shape(array.shape), wanted.empty() ? "" : ", ", format_shape(wanted).substr(1));
+  }
+}
+
+void check_type(const StoredArray& array, DType dtype) {
+  if (array.is_integer() || (array.is_float() && dtype == DType::Float32)) return;
+  bad_input(array.place, "its type is {}, and the model needs {}; save it as {}", array.dtype, to_string(dtype),
+            dtype == DType::Float32 ? "floats" : "integers");
+}
+
+void check_lengths(const Array& values, const Array& lengths, int64_t longest) {
+  check_type(lengths, DType::Int64);
+  int64_t total = 0;
+  for (int64_t bag = 0, bags = product(lengths.shape); bag < bags; ++bag) {
+    const int64_t length = lengths.length(bag);
+    if (length < 0 || length > longest) {
+      bad_input(
+          lengths.place,
+          R"(bag {} has the length {}, and the input holds from 0 to {}; shorten the bag, make the input longer, or give its source a "truncate")",
+          bag, length, longest);
+    }
+    total += length;
+    if (bag % kLengthsAtOnce == 0) lengths.release(0, bag);
+  }
+  if (values.shape != Sizes{total}) {
+    bad_input(values.place,
+              "it has the shape {}, and the lengths add up to {}; save one flat array of that many values",
+              format_shape(values.shape), total);
+  }
+}
+
+class ArrayFile {
+ public:
+  ArrayFile(const DataFile& file, const Wanted& wanted) : place_(file.path.string()) {
+    if (file.format == DataFile::Format::Safetensors) {
+      safetensors_.emplace(file.path);
+      for (const std::string& name : safetensors_->names()) arrays_[name] = {*safetensors_->find(name)};
+    }
+    for (const auto& [name, path] : file.arrays) {
+      const auto [array, is_column_major] = read_npy(mapped_.emplace_back(path).bytes(), path.string());
+      arrays_[name] = {array, is_column_major};
+    }
+    for (size_t i = 0; i < wanted.columns.size(); ++i)
+      columns.push_back(open_column(wanted.columns[i], wanted.expected[i]));
+    for (const std::string& name : wanted.kept) columns.push_back(open_column(name, std::nullopt));
+  }
+
+  std::vector<ArrayColumn> columns;  ///< The wanted ones, and then the kept.
+  int64_t samples = -1;
+
+ private:
+  ArrayColumn find_column(const std::string& column) const {
+    const auto [name, position] =
+        arrays_.contains(column) ? std::pair(column, int64_t{-1}) : array_and_position(column);
+    const bool has_values = arrays_.contains(name + ".values"), has_lengths = arrays_.contains(name + ".lengths");
+    if (arrays_.contains(name) && has_values && has_lengths)
+      bad_input(place_, "it has both {} and {}; keep one form", quote(name), quote(name + ".values"));
+    if (arrays_.contains(name)) return {arrays_.at(name), std::nullopt, position};
+    if (has_values && has_lengths && position < 0) return {arrays_.at(name + ".values"), arrays_.at(name + ".lengths")};
+
+    Names present;
+    for (const auto& other : arrays_) {
+      if (present.size() <= 12) present.push_back(present.size() < 12 ? quote(other.first) : "more");
+    }
+    bad_input(place_, "the array {} is missing; add it, or rename one: there {}",
+              quote(has_values == has_lengths ? name : name + (has_values ? ".lengths" : ".values")),
+              present.empty() ? "are none" : (present.size() == 1 ? "is " : "are ") + list_words(present, "and"));
+  }
+
+  ArrayColumn open_column(const std::string& name, std::optional<Expected> expected) {
+    ArrayColumn column = find_column(name);
+    const Array& by_sample = column.by_sample();
+    check_type(column.values, expected ? expected->dtype : DType::Float32);
+    if (column.position >= 0) expected.reset();
+    int64_t longest = kInt32Max;
+    if (expected) {
+      longest = expected->shape.empty() ? 1 : expected->shape.back();
+      if (column.lengths && !expected->shape.empty()) expected->shape.pop_back();
+      check_shape(by_sample, expected->shape);
+    }
+    if (by_sample.shape.empty() || column.position >= column.per_sample())
+      bad_input(by_sample.place, "it has the shape {}, so a sample has no {}; check the source's column",
+                format_shape(by_sample.shape), quote(name));
+    if (column.lengths) check_lengths(column.values, *column.lengths, longest);
+    if (samples >= 0 && by_sample.shape[0] != samples) {
+      bad_input(by_sample.place, "it has {}, and the arrays before it have {}; give all the same number",
+                counted(by_sample.shape[0], "sample"), format_count(samples));
+    }
+    samples = by_sample.shape[0];
+    return column;
+  }
+
+  std::string place_;
+  std::optional<SafetensorsFile> safetensors_;
+  std::deque<MappedFile> mapped_;
+  std::map<std::string, Array> arrays_;
+};
+
+/// `first_value` counts only for bags of varying length.
+Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, int64_t first_value) {
+  const Array& array = source.values;
+  const int64_t per_sample = source.per_sample();
+  Column column{.is_array = true, .is_ragged = source.lengths.has_value()};
+  int64_t first = first_row * per_sample + std::max<int64_t>(source.position, 0), step = 1, count = rows;
+  if (source.position >= 0) {
+    step = per_sample;
+  } else if (source.lengths || array.shape.size() > 1) {
+    column.cells = source.lengths ? per_sample : product({array.shape.begin() + 1, array.shape.end() - 1});
+    column.starts = {0};
+    for (int64_t cell = 0; cell < rows * column.cells; ++cell)
+      column.starts.push_back(column.starts.back() +
+                              (source.lengths ? source.lengths->length(first + cell) : array.shape.back()));
+    count = column.starts.back();
+    if (source.lengths) first = first_value;
+  }
+
+  if (array.is_float()) {
+    column.kind = Value::Kind::Real;
+    column.reals.resize(count);
+    for (int64_t i = 0; i < count; ++i) column.reals[i] = array.real(array.at(first + i * step));
+  } else {
+    column.kind = array.kind == StoredArray::Kind::Signed ? Value::Kind::Signed : Value::Kind::Unsigned;
+    column.integers.resize(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t at = array.at(first + i * step);
+      if (array.width < 8) column.integers[i] = *array.integer(at);
+      if (array.width == 8) std::memcpy(&column.integers[i], array.data + at * 8, 8);
+    }
+  }
+  return column;
+}
+
+std::shared_ptr<arrow::Array> to_arrow(Column column, int64_t rows, const ArrowChecker& check) {
+  const bool is_real = column.kind == Value::Kind::Real;
+  const int64_t count = is_real ? std::ssize(column.reals) : std::ssize(column.integers);
+  const auto type =
+      is_real ? arrow::float64() : (column.kind == Value::Kind::Signed ? arrow::int64() : arrow::uint64());
+  const auto bytes = is_real ? arrow::Buffer::FromVector(std::move(column.reals))
+                             : arrow::Buffer::FromVector(std::move(column.integers));
+  auto values = arrow::MakeArray(arrow::ArrayData::Make(type, count, {nullptr, bytes}));
+  if (column.starts.empty()) return values;
+  Sizes starts;
+  for (int64_t row = 0; row <= rows; ++row) starts.push_back(column.starts[row * column.cells]);
+  return check(
+      arrow::LargeListArray::FromArrays(arrow::Int64Array(rows + 1, arrow::Buffer::FromVector(starts)), *values));
+}
+
+Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row, int64_t rows,
+                 const Sizes& first_values) {
+  Chunk chunk{.lines = Sizes(rows)};
+  std::iota(chunk.lines.begin(), chunk.lines.end(), first_row);
+  arrow::FieldVector fields;
+  arrow::ArrayVector kept;
+  for (size_t i = 0; i < file.columns.size(); ++i) {
+    const ArrayColumn& source = file.columns[i];
+    Column column = read_column(source, first_row, rows, first_values[i]);
+    if (source.lengths) source.values.release(first_values[i], column.starts.back());
+    if (i < wanted.columns.size()) {
+      chunk.columns.push_back(std::move(column));
+      continue;
+    }
+    if (!source.lengths && source.per_sample() == 1) column.starts.clear();
+    kept.push_back(to_arrow(std::move(column), rows, {source.values.place}));
+    fields.push_back(arrow::field(wanted.kept[fields.size()], kept.back()->type()));
+  }
+  for (const ArrayColumn& source : file.columns)
+    source.by_sample().release(first_row * source.per_sample(), rows * source.per_sample());
+  if (!kept.empty()) chunk.kept = arrow::RecordBatch::Make(arrow::schema(fields), rows, kept);
+  return chunk;
+}
+
+}  // namespace
+
+Reader open_arrays(const DataFile& file, const Wanted& wanted) {
+  const auto open = std::make_shared<const ArrayFile>(file, wanted);
+  return [open, &wanted, first = int64_t{0},
+          first_values = Sizes(open->columns.size())]() mutable -> std::optional<Piece> {
+    const int64_t rows = std::min(wanted.chunk_rows, open->samples - first);
+    if (rows == 0) return std::nullopt;
+    const Piece piece{[=, &wanted] { return read_chunk(*open, wanted, first, rows, first_values); },
+                      static_cast<double>(first + rows) / static_cast<double>(open->samples)};
+    for (size_t i = 0; i < first_values.size(); ++i) {
+      const ArrayColumn& column = open->columns[i];
+      for (int64_t bag = 0, bags = column.lengths ? column.per_sample() : 0; bag < rows * bags; ++bag)
+        first_values[i] += column.lengths->length(first * bags + bag);
+    }
+    first += rows;
+    return piece;
+  };
+}
+
+}  // namespace shardwright

@@ -1,0 +1,142 @@
+// Parquet, through Arrow. Only the wanted columns are decoded, a few thousand rows at a time.
+#include <arrow/array.h>
+#include <arrow/compute/cast.h>
+#include <arrow/record_batch.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/arrow/schema.h>
+
+#include <numeric>
+#include <set>
+
+#include "data/formats/arrow.h"
+#include "data/formats/reader.h"
+
+namespace shardwright {
+namespace {
+
+using ArrayPointer = std::shared_ptr<arrow::Array>;
+
+bool is_list(const arrow::DataType& type) { return arrow::is_list(type.id()); }
+
+void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
+  if (field.is_leaf()) leaves.push_back(field.column_index);
+  for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);
+}
+
+/// All values of the lists, and where each list starts. A null list is empty.
+std::pair<ArrayPointer, Sizes> flatten(const ArrayPointer& array, const ArrowChecker& check) {
+  const ArrayPointer cast = check(arrow::compute::Cast(*array, arrow::large_list(array->type()->field(0))));
+  const auto& lists = static_cast<const arrow::LargeListArray&>(*cast);
+  Sizes starts = {0};
+  for (int64_t i = 0; i < lists.length(); ++i)
+    starts.push_back(starts.back() + (lists.IsNull(i) ? 0 : lists.value_length(i)));
+  return {check(lists.Flatten(pool())), std::move(starts)};
+}
+
+/// Dates, decimals and the like are read as their text. Returns what the texts lie in.
+ArrayPointer read_values(ArrayPointer array, const Names& missing, const ArrowChecker& check, Column& column) {
+  const auto as = [&](const std::shared_ptr<arrow::DataType>& type) {
+    return array = check(arrow::compute::Cast(*array, type));
+  };
+  if (array->type_id() == arrow::Type::DICTIONARY)
+    as(static_cast<const arrow::DictionaryType&>(*array->type()).value_type());
+  const arrow::Type::type type = array->type_id();
+  const int64_t count = array->length();
+  if (arrow::is_integer(type)) {
+    column.kind = type == arrow::Type::UINT64 ? Value::Kind::Unsigned : Value::Kind::Signed;
+    if (type != arrow::Type::UINT64) as(arrow::int64());
+    const auto* values = array->data()->GetValues<std::uint64_t>(1);
+    column.integers.assign(values, values + count);
+    for (int64_t i = 0; i < count && array->null_count() > 0; ++i) column.nulls.push_back(array->IsNull(i));
+  } else if (arrow::is_floating(type)) {
+    column.kind = Value::Kind::Real;
+    for (const std::optional<double> value : static_cast<const arrow::DoubleArray&>(*as(arrow::float64())))
+      column.reals.push_back(value.value_or(NAN));
+  } else {
+    for (const std::optional<std::string_view> value :
+         static_cast<const arrow::LargeStringArray&>(*as(arrow::large_utf8()))) {
+      const std::string_view text = trimmed(value.value_or(""));
+      column.texts.push_back(std::ranges::count(missing, text) > 0 ? "" : text);
+    }
+  }
+  return array;
+}
+
+Chunk convert(const DataFile& file, const Wanted& wanted, const arrow::RecordBatch& rows,
+              const std::vector<int>& places, int64_t first_row) {
+  Chunk chunk{.lines = Sizes(rows.num_rows())};
+  std::iota(chunk.lines.begin(), chunk.lines.end(), first_row);
+  const auto storage = std::make_shared<arrow::ArrayVector>();
+  chunk.storage = storage;
+  for (const std::string& name : wanted.columns) {
+    const ArrowChecker check{file.path.string() + ": column " + quote(name)};
+    ArrayPointer array = rows.column(places[chunk.columns.size()]);
+    Column& column = chunk.columns.emplace_back();
+    if (is_list(*array->type())) std::tie(array, column.starts) = flatten(array, check);
+    if (is_list(*array->type())) {
+      column.cells = column.starts[1];
+      for (int64_t row = 0; row < chunk.rows(); ++row) {
+        if (const int64_t count = column.starts[row + 1] - column.starts[row]; count != column.cells)
+          bad_input(file.place(first_row + row, name), "it has {}, and a row before it {}; give each as many",
+                    counted(count, "list"), column.cells);
+      }
+      std::tie(array, column.starts) = flatten(array, check);
+    }
+    if (arrow::is_nested(array->type_id()))
+      bad_input(check.place, "it holds {}; store numbers or text, alone, in lists or in lists of lists",
+                array->type()->ToString());
+    storage->push_back(read_values(array, wanted.text.missing, check, column));
+  }
+  arrow::FieldVector fields;
+  arrow::ArrayVector kept;
+  for (const std::string& name : wanted.kept) {
+    kept.push_back(rows.column(places[wanted.columns.size() + kept.size()]));
+    fields.push_back(arrow::field(name, kept.back()->type()));
+  }
+  if (!kept.empty()) chunk.kept = arrow::RecordBatch::Make(arrow::schema(fields), chunk.rows(), kept);
+  return chunk;
+}
+
+}  // namespace
+
+Reader open_parquet(const DataFile& file, const Wanted& wanted) {
+  const ArrowChecker check{file.path.string()};
+  parquet::ReaderProperties properties(pool());
+  properties.enable_buffered_stream();  // Or a row group would be read whole.
+  parquet::ArrowReaderProperties decoding(false);
+  decoding.set_pre_buffer(false);
+  decoding.set_batch_size(wanted.chunk_rows);
+  parquet::arrow::FileReaderBuilder builder;
+  check(builder.OpenFile(file.path.string(), false, properties));
+  const std::shared_ptr<parquet::arrow::FileReader> reader =
+      check(builder.memory_pool(pool())->properties(decoding)->Build());
+
+  const std::vector<parquet::arrow::SchemaField>& fields = reader->manifest().schema_fields;
+  Names all;
+  for (const parquet::arrow::SchemaField& field : fields) all.push_back(field.field->name());
+  const ColumnNames names(all);
+  std::vector<int> places;
+  for (const Names* list : {&wanted.columns, &wanted.kept}) {
+    for (const std::string& name : *list) places.push_back(at_place(check.place, [&] { return names.index_of(name); }));
+  }
+  const std::set distinct(places.begin(), places.end());
+  const std::vector read(distinct.begin(), distinct.end());
+  std::vector<int> leaves, groups(reader->num_row_groups());
+  for (const int field : read) add_leaves(fields[field], leaves);
+  for (int& place : places) place = static_cast<int>(std::ranges::lower_bound(read, place) - read.begin());
+  std::iota(groups.begin(), groups.end(), 0);
+
+  const auto total = static_cast<double>(reader->parquet_reader()->metadata()->num_rows());
+  // The batches go before their file does.
+  const auto open = std::make_shared<std::pair<decltype(reader), std::unique_ptr<arrow::RecordBatchReader>>>(
+      reader, check(reader->GetRecordBatchReader(groups, leaves)));
+  return [=, &file, &wanted, done = int64_t{0}]() mutable -> std::optional<Piece> {
+    const std::shared_ptr<arrow::RecordBatch> rows = check(open->second->Next());
+    if (!rows) return std::nullopt;
+    const int64_t first = std::exchange(done, done + rows->num_rows());
+    return Piece{[=, &file, &wanted] { return convert(file, wanted, *rows, places, first); },
+                 static_cast<double>(done) / total};
+  };
+}
+
+}  // namespace shardwright

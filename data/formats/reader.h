@@ -1,0 +1,118 @@
+// What every file format gives: chunks of rows, column by column.
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <memory>
+
+#include "data/tally.h"
+#include "data/value.h"
+#include "graph/source.h"
+#include "support/files.h"
+
+namespace arrow {
+class RecordBatch;
+}
+
+namespace shardwright {
+
+/// Columns that go to `predict`'s output as they are.
+using Kept = std::shared_ptr<arrow::RecordBatch>;
+
+struct Column {
+  Value::Kind kind = Value::Kind::Text;
+  // The one that suits the kind has the values. An empty text and NaN are missing.
+  std::vector<std::string_view> texts;
+  std::vector<std::uint64_t> integers;
+  std::vector<double> reals;
+  std::vector<bool> nulls;  ///< Of integers. Empty where there are none.
+
+  /// A row has this many cells. With `starts`, each is a list, and otherwise one value.
+  int64_t cells = 1;
+  Sizes starts;
+  bool is_array = false;   ///< From .npy or safetensors: -1 is padding, short lists are padded, and NaN may be meant.
+  bool is_ragged = false;  ///< An array with lengths.
+
+  Value operator[](int64_t i) const {
+    if (kind == Value::Kind::Text) return texts[i].empty() ? Value{} : Value{kind, texts[i]};
+    if (kind == Value::Kind::Real)
+      return std::isnan(reals[i]) && !is_array ? Value{} : Value{.kind = kind, .real = reals[i]};
+    return !nulls.empty() && nulls[i] ? Value{} : Value{.kind = kind, .bits = integers[i]};
+  }
+};
+
+struct Chunk {
+  int64_t file = 0;
+  double done = 0;              ///< The share of all files' bytes that lies before its end.
+  Sizes lines;                  ///< For each row, its line, or else its number in the file, from 0.
+  std::vector<Column> columns;  ///< As `Wanted` lists them.
+  Kept kept;
+  Tally tally;
+  std::shared_ptr<const void> storage;  ///< Of the texts.
+
+  int64_t rows() const { return std::ssize(lines); }
+};
+
+/// What an input that takes an array as it is needs of it.
+struct Expected {
+  DType dtype;
+  Sizes shape;  ///< Of one sample.
+};
+
+struct Wanted {
+  Names columns;
+  std::vector<std::optional<Expected>> expected;
+  Names kept;
+  TextFormat text;
+  Names labels;  ///< Columns that a file for prediction may lack.
+  int64_t chunk_rows = 0;
+};
+
+struct DataFile {
+  enum class Format { Text, Parquet, Safetensors, Npy };
+
+  Format format;
+  Path path;
+  int64_t bytes = 0;
+  std::string codec = {};                   ///< Of text, by Arrow's name for it.
+  std::map<std::string, Path> arrays = {};  ///< The .npy files that belong together, by column.
+
+  /// Such as `clicks.csv: line 17, column "item"`. The column may be empty.
+  std::string place(int64_t line, const std::string& column) const;
+};
+
+/// The files, folders and patterns as files, in order. Those of no use are counted in `tally`.
+std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& wanted, Tally& tally);
+
+/// A part of a file that has been read. Any thread can parse it, while its reader lives or later.
+struct Piece {
+  std::function<Chunk()> parse;
+  double done;  ///< The share of the file that lies before its end.
+};
+
+/// Each call reads on, and gives nothing at the end. Opening one checks that the file has what is wanted.
+using Reader = std::function<std::optional<Piece>()>;
+
+Reader open_text(const DataFile& file, const Wanted& wanted);
+Reader open_parquet(const DataFile& file, const Wanted& wanted);
+Reader open_arrays(const DataFile& file, const Wanted& wanted);
+
+/// A file's column names, found in any letter case and with spaces around them.
+class ColumnNames {
+ public:
+  explicit ColumnNames(Names names);
+
+  const Names& all() const { return names_; }
+  bool has(const std::string& name) const { return by_name_.contains(lower_case(name)); }
+  /// One that is missing or stands twice is an error without a place.
+  int index_of(const std::string& name) const;
+
+ private:
+  Names names_;
+  std::multimap<std::string, int> by_name_;
+};
+
+/// "sparse[3]" gives ("sparse", 3), and any other name itself and -1.
+std::pair<std::string, int64_t> array_and_position(const std::string& column);
+
+}  // namespace shardwright

@@ -1,0 +1,89 @@
+#include "data/learned.h"
+
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kFormat = 1;
+
+LearnedNumbers read_numbers(const Field& field) {
+  LearnedNumbers numbers;
+  for (const Field& item : field.or_default("moments", Json::array()).items())
+    numbers.moments.push_back({item.required("mean").number(), item.required("stddev").positive_number()});
+  for (const Field& list : field.or_default("boundaries", Json::array()).items()) {
+    std::vector<double>& own = numbers.boundaries.emplace_back();
+    for (const Field& item : list.items())
+      own.push_back(item.number(own.empty() ? -Field::kLargestNumber : own.back()));
+  }
+  return numbers;
+}
+
+void check_against(const Model& model, const Learned& learned, const std::string& place) {
+  for (const Vocabulary& vocabulary : model.sources->vocabularies) {
+    const auto found = learned.vocabularies.find(vocabulary.name);
+    if (found == learned.vocabularies.end()) continue;
+    if (vocabulary.values ? *vocabulary.values != found->second : std::ssize(found->second) >= vocabulary.size) {
+      bad_input(place,
+                "these weights were trained with {} in the vocabulary {}, and the model {}; use the model that they "
+                "were trained with",
+                counted(std::ssize(found->second), "value"), quote(vocabulary.name),
+                vocabulary.values ? "lists others" : fmt::format("has room for {}", format_count(vocabulary.size - 1)));
+    }
+  }
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    const Source& source = model.sources->inputs[i];
+    const auto found = learned.inputs.find(model.inputs[i].name);
+    if (found == learned.inputs.end() || !source.learns_numbers()) continue;
+    const auto& [moments, boundaries] = found->second;
+    const auto suits = [&](const std::vector<double>& list) { return std::ssize(list) < source.quantiles; };
+    const int64_t width = model.graph[model.inputs[i].node].type.elements() / model.batch;
+    if (source.quantiles > 0 ? boundaries.size() != source.columns.size() || !std::ranges::all_of(boundaries, suits)
+                             : std::ssize(moments) != width)
+      bad_input(place,
+                "what was learned for the input {} does not suit its source; use the model that these weights were "
+                "trained with",
+                quote(found->first));
+  }
+}
+
+}  // namespace
+
+bool Learned::lacks(const Model& model, int64_t input) const {
+  const Source& source = model.sources->inputs[input];
+  if (source.kind != Source::Kind::Vocabulary)
+    return source.learns_numbers() && !inputs.contains(model.inputs[input].name);
+  const Vocabulary& vocabulary = model.sources->vocabularies[source.other];
+  return !vocabulary.values && !vocabularies.contains(vocabulary.name);
+}
+
+std::string Learned::json() const {
+  if (vocabularies.empty() && inputs.empty()) return "";
+  Json file = {{"format", kFormat}, {"vocabularies", vocabularies}, {"inputs", Json::object()}};
+  for (const auto& [name, numbers] : inputs) {
+    Json& own = append_member(file["inputs"], name, Json::object());
+    for (const auto& [mean, stddev] : numbers.moments) own["moments"].push_back({{"mean", mean}, {"stddev", stddev}});
+    if (!numbers.boundaries.empty()) own["boundaries"] = numbers.boundaries;
+  }
+  return one_line(file);
+}
+
+Learned read_learned(std::string_view json, const std::string& place, const Model& model) {
+  Learned learned;
+  if (json.empty()) return learned;
+  const std::string own_place = place + ": __transforms__";
+  const std::shared_ptr<Json> file = parse_json(json, own_place, kInt64Max);
+  const Field root(*file, own_place);
+  root.check_format(kFormat);
+  for (const auto& [name, list] : root.required("vocabularies").members()) {
+    // A Field for each of millions of values would take several times their memory.
+    if (!list.is_list() || !std::ranges::all_of(list.json(), &Json::is_string))
+      list.refuse("it must be a list of texts");
+    learned.vocabularies[name] = list.json().get<Names>();
+  }
+  for (const auto& [name, field] : root.required("inputs").members()) learned.inputs[name] = read_numbers(field);
+  check_against(model, learned, place);
+  return learned;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,85 @@
+// Where a model's inputs come from, as its file declares it. `data/` carries it out.
+#pragma once
+
+#include <map>
+
+#include "graph/declarations.h"
+#include "graph/model.h"
+
+namespace shardwright {
+
+/// How CSV and TSV files are read.
+struct TextFormat {
+  Names columns;  ///< For files without a header.
+  std::optional<char> separator;
+  char decimal = '.';
+  bool quotes = true;
+  int64_t skip_rows = 0;
+  std::string comment;
+  Names missing;  ///< Cells that count as empty.
+};
+
+/// Row 0 is for unknown values.
+struct Vocabulary {
+  std::string name;
+  int64_t size = 0;
+  int64_t min_count = 1;
+  std::optional<Names> values;  ///< Of rows 1, 2, ..., unless they are learned.
+};
+
+struct Moments {
+  double mean = 0;
+  double stddev = 1;
+};
+
+struct Source {
+  /// What a value becomes. The last three follow the entries of another input.
+  enum class Kind { Plain, Labels, Hash, Vocabulary, Buckets, WeightsOf, FieldsOf, LengthOf };
+  enum class Truncate { Refuse, KeepFirst, KeepLast };
+
+  Kind kind = Kind::Plain;
+  Names columns;
+  std::vector<Source> crossed;  ///< Instead of columns.
+  Names weight_columns;
+  std::string split;
+  std::string weight_separator;
+  std::variant<std::monostate, double, std::string> fallback;
+  Truncate truncate = Truncate::Refuse;
+  bool per_column = false;  ///< Equal values in different columns get different ids.
+
+  bool hexadecimal = false;
+  int64_t modulo = 0;                    ///< Of a hash too.
+  size_t other = 0;                      ///< The number of its vocabulary, or of the input that it follows.
+  std::map<std::string, double> labels;  ///< By their text in lower case.
+
+  Interval clamp;
+  std::optional<double> log_offset;
+  bool standardizes = false;
+  std::optional<Moments> moments;  ///< Given, and not learned.
+  std::vector<double> boundaries;
+  int64_t quantiles = 0;
+
+  bool follows() const { return kind >= Kind::WeightsOf; }
+  bool makes_ids() const { return kind >= Kind::Hash && !follows(); }
+  bool has_fallback() const { return fallback.index() > 0; }
+  bool learns_numbers() const { return quantiles > 0 || (standardizes && !moments); }
+  bool changes_numbers() const { return clamp != Interval{} || log_offset || standardizes; }
+  int64_t buckets() const { return quantiles > 0 ? quantiles : std::ssize(boundaries) + 1; }
+};
+
+struct Sources {
+  TextFormat text;
+  std::vector<Vocabulary> vocabularies;
+  std::vector<Source> inputs;  ///< In the model's order.
+};
+
+/// `values` starts with the inputs of `model`, whose graph is complete.
+Sources read_sources(const Field& root, const Namespace& values, const Model& model);
+
+/// The members of `field` replace those of `format`.
+void read_text_format(const Field& field, TextFormat& format);
+
+const Names& source_keys();
+const Names& text_format_keys();
+
+}  // namespace shardwright

@@ -1,0 +1,31 @@
+// Judging a model on held-out files, while it trains.
+#pragma once
+
+#include "run/common.h"
+#include "runtime/session.h"
+
+namespace shardwright {
+
+/// The same plan and training step, with a `predict` that gives what the losses take.
+Compilation compile_for_evaluation(const Compilation& compilation);
+
+class Evaluator {
+ public:
+  /// It checks the files now. `compilation` is from `compile_for_evaluation`.
+  Evaluator(const Compilation& compilation, const TrainOptions& options);
+
+  const Dataset& data() const { return data_; }
+  /// Reads the first batch, so that most faults show before training.
+  void prepare(const Learned& learned);
+  /// It also gives the result its `eval_data`.
+  void evaluate(Session& session, TrainResult& result) const;
+
+ private:
+  const Model& model_;
+  const TrainOptions& options_;
+  Batch shape_;
+  Dataset data_;
+  std::optional<Encoder> encoder_;
+};
+
+}  // namespace shardwright
