@@ -55,7 +55,9 @@ def main() -> None:
         ours.append(json.loads(subprocess.check_output([arguments.binary, str(CALLS)])))
         theirs.append({name: seconds_of(call) for name, call in ops.items()})
 
-    print(f"Run on one CPU device beside JAX {jax.__version__}: medians of {arguments.repeats} runs of {CALLS:,} calls.")
+    print(
+        f"Run on one CPU device beside JAX {jax.__version__}: medians of {arguments.repeats} runs of {CALLS:,} calls."
+    )
     print("\n| op | Shardwright | JAX | ratio | at most 1× |\n|---|---|---|---|---|")
     for name in ops:
         own, peer = (statistics.median(run[name] for run in runs) * 1e6 for runs in (ours, theirs))

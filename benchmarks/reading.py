@@ -62,9 +62,12 @@ def main() -> None:
         for times, file in files.items():
             with file.open("w") as out:
                 out.writelines([text] * copies * times)
-        report_speed(arguments.bin / "shardwright_read_benchmark", files[10], 10 * copies * DISTINCT_ROWS, arguments.repeats)
+        report_speed(
+            arguments.bin / "shardwright_read_benchmark", files[10], 10 * copies * DISTINCT_ROWS, arguments.repeats
+        )
 
-        print("\n| rows | waiting for input in `train` on 8 CPU devices | its peak memory | that of `stats` |\n|---|---|---|---|")
+        print("\n| rows | `train` on 8 CPU devices waits for input | its peak memory | that of `stats` |")
+        print("|---|---|---|---|")
         command = arguments.bin / "shardwright"
         for file in files.values():
             trained, memory = run(command, "train", MODEL, "--cluster", "cpu:8", "--data", file)

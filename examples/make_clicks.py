@@ -18,7 +18,9 @@ def draw_item(rng: random.Random, genre: int) -> int:
 def draw_row(rng: random.Random) -> str:
     user = rng.randrange(USERS)
     taste = rng.randrange(GENRES)
-    history = [draw_item(rng, taste if rng.random() < 0.8 else rng.randrange(GENRES)) for _ in range(rng.randint(4, 20))]
+    history = [
+        draw_item(rng, taste if rng.random() < 0.8 else rng.randrange(GENRES)) for _ in range(rng.randint(4, 20))
+    ]
     item = draw_item(rng, taste if rng.random() < 0.4 else rng.randrange(GENRES))
     logit = (1.5 if item % GENRES == taste else -2) + 1.5 * math.sin(item)
     clicked = rng.random() < 1 / (1 + math.exp(-logit))

@@ -16,7 +16,7 @@ from pathlib import Path
 
 BUILD = Path("build")
 PASSED = BUILD / "tidy"
-COMMAND = ["clang-tidy-19", "--quiet", f"-p={BUILD}", "--extra-arg=-Wno-unknown-warning-option"]
+COMMAND = ["clang-tidy-22", "--quiet", f"-p={BUILD}", "--extra-arg=-Wno-unknown-warning-option"]
 
 
 def object_files() -> dict[Path, Path]:

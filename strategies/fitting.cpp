@@ -105,7 +105,7 @@ Partitioned Contest::winner() && {
 
 Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, const DenseSolution& dense,
                   const TableSpace& space, const Fitted* roomy) {
-  Fitted result;
+  Fitted result{.dense_bytes = dense.bytes};
   const auto enter = [&] {
     return result.contest.enter(model, step, {cluster, dense.mesh, result.tables, dense.strategies});
   };
@@ -118,7 +118,10 @@ Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, 
   // The estimates of the tables and of the dense part are both rough, so each lowering corrects the budget.
   double budget = capacity - std::min(dense.bytes, capacity / 2);
   int misses = 0;
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  // Tables that still fit would be packed much the same again, unless this dense part leaves them more memory.
+  const bool settled = result.contest.seconds() && roomy->dense_bytes - dense.bytes < kWorthUsing * capacity;
+  result.tight = settled;
+  for (int attempt = 0; attempt < kMostAttempts && !settled; ++attempt) {
     Packed packed = pack_tables(space, budget, result.tables);
     const bool same = attempt > 0 && packed.placements == result.tables;
     result.tight = result.tight || packed.standing.bytes > kTight * budget;
@@ -140,6 +143,7 @@ Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, 
   } else if (result.tight) {
     probe(model, step, space, {cluster, dense.mesh, {}, dense.strategies}, result.contest);
   }
+  if (result.contest.seconds()) result.tables = result.contest.best()->plan.tables;
   return result;
 }
 

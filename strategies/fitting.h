@@ -30,11 +30,12 @@ class Contest {
 
 struct Fitted {
   Contest contest;
-  std::vector<Placement> tables;  ///< The last that were tried.
+  std::vector<Placement> tables;  ///< The best that fit, or else the last that were tried.
   bool tight = false;             ///< Whether more memory might have given faster tables.
+  double dense_bytes = 0;
 };
 
-/// `roomy` is a result beside another dense solution. Unless it was tight, its tables are tried as they are.
+/// `roomy` is a result beside another dense solution. Its tables are tried first, as they are.
 Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, const DenseSolution& dense,
                   const TableSpace& space, const Fitted* roomy = nullptr);
 
