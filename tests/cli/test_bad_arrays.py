@@ -130,4 +130,5 @@ def test_a_nan_loss_stops_training_and_saves_nothing():
     data = click_data()
     data["label"][5] = np.nan
     write_arrays("data.safetensors", data)
-    fail(TRAIN, "NaN", "samples 4 to 7", "learning rate", kind="diverged", place="step 2")
+    span = "from data.safetensors: sample 4 to data.safetensors: sample 7"
+    fail(TRAIN, "NaN", span, "learning rate", kind="diverged", place="step 2")

@@ -117,6 +117,24 @@ OBJECTS = {
         for kind, keys in variants("initializer", "type").items()
     },
 }
+# The same for those that say how data is read. A compiled model has them as they were written.
+SOURCE = properties(DEFS["source"])
+DATA_OBJECTS = {
+    "data": ("data.", {"data": {}}, properties(DEFS["data"])),
+    "vocabulary": ("vocabularies.v.", {"vocabularies": {"v": {"size": 2}}}, properties(DEFS["vocabulary"])),
+    "source": ("inputs.ids.source.", {"inputs.ids.source": {}}, SOURCE),
+    "crossed": (
+        "inputs.ids.source.cross.0.",
+        {"inputs.ids.source": {"cross": [{"column": "a"}, "b"], "hash": 8}},
+        properties(SOURCE["cross"]["items"]),
+    ),
+    "moments": (
+        "inputs.x.source.standardize.",
+        {"inputs.x.source": {"standardize": {"mean": 0, "stddev": 1}}},
+        properties(SOURCE["standardize"]),
+    ),
+}
+ALL_OBJECTS = OBJECTS | DATA_OBJECTS
 
 
 def assert_choices(changes, expected):
@@ -170,9 +188,9 @@ def test_compile_writes_words_in_lower_case():
     VALIDATOR.validate(read_json("out/model.json"))
 
 
-@pytest.mark.parametrize("name", OBJECTS)
+@pytest.mark.parametrize("name", ALL_OBJECTS)
 def test_keys_are_the_loaders(name):
-    path, changes, keys = OBJECTS[name]
+    path, changes, keys = ALL_OBJECTS[name]
     changes = changes | {path + UNKNOWN: 1}
     assert_choices(changes, set(keys))
     assert not VALIDATOR.is_valid(edited(MODEL, changes))
@@ -251,7 +269,7 @@ def beyond(schema):
 
 NUMBERS = {
     f"{name}.{key}": (changes, path + key, list(beyond(schema)))
-    for name, (path, changes, keys) in OBJECTS.items()
+    for name, (path, changes, keys) in ALL_OBJECTS.items()
     for key, schema in keys.items()
     if any(True for _ in beyond(schema))
 }
@@ -271,15 +289,16 @@ def test_every_kind_has_its_keys(name, key):
 
 # Every op reads its name, its count and what concerns its parameters with the same code.
 COMMON_KEYS = {*properties(DEFS["node"]), *properties(DEFS["parameters"])} - {"inputs"}
+# Whether other parts of a model need these is beyond a schema.
+NEEDED_ELSEWHERE = {("model", "optimizer"), ("model", "tables"), ("vocabulary", "size")}
 
 
-@pytest.mark.parametrize("name", OBJECTS)
+@pytest.mark.parametrize("name", ALL_OBJECTS)
 def test_both_agree_on_absent_keys_and_wrong_types(name):
-    path, changes, keys = OBJECTS[name]
+    path, changes, keys = ALL_OBJECTS[name]
     for key in [key for key in keys if name == "op.linear" or not name.startswith("op.") or key not in COMMON_KEYS]:
         for value in [None, REMOVE, -2.5e39, [[]]]:
-            # Whether other parts of a model need these two is beyond a schema.
-            if name == "model" and key in ("optimizer", "tables") and value in (None, REMOVE):
+            if (name, key) in NEEDED_ELSEWHERE and value in (None, REMOVE):
                 continue
             model = edited(edited(MODEL, changes | {path + key: None}), {path + key: value})
             write_json("model.json", model)
@@ -295,6 +314,13 @@ ACCEPTED = [
     {"inputs.y": tensor("int32", 1, 1, 1, 1, 1, 1, 1, count=1)},
     {"inputs." + "n" * 256: tensor("int32")},
     {"inputs.ids.stats": {"mean_length": 0, "zipf": 100}},
+    {"stats": {"ids": {"mean_length": 1.5, "zipf": 1}}},
+    {"data": {"columns": "c{1..3}", "separator": "tab", "decimal": ",", "quotes": False, "skip_rows": 1000}},
+    {"data": {"comment": "#", "missing": "?"}},
+    {"vocabularies": {"v{i}": {"count": 2, "values": ["a", 7]}}, "inputs.ids.source": {"vocabulary": "v1"}},
+    {"inputs.ids.source": {"columns": ["a", "b"], "buckets": 4, "per_column": True, "log": 2, "default": 0}},
+    {"inputs.ids.source": {"cross": ["a", {"column": "b", "split": "|", "buckets": [1]}], "hash": 8}},
+    {"inputs.x.source": {"clamp": [0, None], "log": True, "standardize": True, "truncate": "keep_last"}},
     {"tables.items.sharding": {"row_parts": 2, "column_parts": 1, "devices": [1, 0], "exchange": "fetch"}},
     {"optimizer": {"type": "adam", "learning_rate": 0, "beta1": 0, "lazy": False}},
     adding(node("copy{i}", "add", "x", "x", count=2)),
@@ -337,6 +363,19 @@ REFUSED = [
     {"inputs.y": tensor("int32", 1, 1, 1, 1, 1, 1, 1, 1)},
     {"inputs.x.stats": {"zipf": 1}},
     {"inputs.ids.stats.zipf": 101},
+    {"stats": {"ids": {"zipf": 101}}},
+    {"data": {"decimal": ";"}},
+    {"data": {"columns": []}},
+    {"data": {"comment": ""}},
+    {"data": {"missing": [0]}},
+    {"vocabularies": {"v": {"values": ["a", "a"]}}},
+    {"vocabularies": {"v": {"values": [0.5]}}},
+    {"inputs.ids.source": "column"},
+    {"inputs.ids.source": {"cross": ["a"], "hash": 8}},
+    {"inputs.ids.source": {"buckets": []}},
+    {"inputs.ids.source": {"labels": {}}},
+    {"inputs.ids.source": {"split": ""}},
+    {"inputs.ids.source": {"truncate": "first"}},
     {"tables.items.rows": 0},
     {"tables.items.rows": 2**48 + 1},
     {"tables.items.dim": 2**24 + 1},

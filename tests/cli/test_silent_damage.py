@@ -38,7 +38,7 @@ def test_ids_and_weights_must_have_the_same_bags():
     run = write_lookup(inputs, [node("e", "embedding_bag", "ids", "w", table="t", combiner="sum")])
     arrays = {"ids.values": [1, 2, 3, 4], "ids.lengths": [3, 1], "w.values": np.ones(4), "w.lengths": [1, 3]}
     write_arrays("data.safetensors", arrays)
-    fail(f"predict {run} -o out.safetensors", 'bag 0 has the length 3 in "ids" and 1 in "w"', place="data.safetensors")
+    fail(f"predict {run} -o out.safetensors", 'the length 3 in "ids" and 1 in "w"', place="data.safetensors: sample 0")
     write_arrays("data.safetensors", arrays | {"w.lengths": [3, 1]})
     assert_close(predict(run)["e"], [ROWS[1:4].sum(0), ROWS[4]])
 

@@ -17,7 +17,7 @@ PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
 def test_help_lists_the_commands():
     result = run("--help")
     assert result.status == 0
-    assert {*COMMANDS, *REPORTS} <= set(result.stdout.split())
+    assert {*COMMANDS, *REPORTS, "stats"} <= set(result.stdout.split())
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -34,13 +34,19 @@ def test_each_report_has_help(command):
     assert {"--json", "--hints", "--batch", "--memory", "--mode", "--threads"} <= set(result.stdout.split())
 
 
+def test_stats_has_help():
+    result = run("stats --help")
+    assert result.status == 0
+    assert {"--json", "--data", "--batch", "--init", "--separator", "--decimal"} <= set(result.stdout.split())
+
+
 def test_version():
     assert re.fullmatch(r"shardwright \d+\.\d+\.\d+\n", run("--version").stdout)
 
 
 # The command line, the place, and parts of the message.
 WRONG_USAGE = [
-    ("", "", "compile, verify, check, train, predict, explain, diff or fit"),
+    ("", "", "compile, verify, check, train, predict, stats, explain, diff or fit"),
     ("compiel model.json", "", "compiel", "--help"),
     ("compile", "", "MODEL", "shardwright compile --help"),
     ("compile model.json --clustre cpu:2", "", "--clustre", "shardwright compile --help"),
@@ -68,6 +74,17 @@ WRONG_USAGE = [
     ("train out --init weights.safetensors --init-layout keras", "", "keras", "torch"),
     ("train out --save weights.npz", "weights.npz", ".safetensors"),
     ("train out --data data.safetensors --save data.safetensors", "data.safetensors", "would be lost"),
+    ("train out --shuffle", "", "--shuffle", "--data"),
+    (f"train out {GIVEN} --shuffle --shuffle-buffer 0", "--shuffle-buffer", "0"),
+    (f"train out {GIVEN} --eval-every 2", "", "--eval-every", "--eval"),
+    (f"train out {GIVEN} --eval data.safetensors --eval-every 0", "--eval-every", "0"),
+    (f"train out {GIVEN} --eval data.safetensors --recall-at 1,0", "--recall-at", "0"),
+    (f"train out {GIVEN} --metrics model.json", "model.json", ".jsonl"),
+    (f"train out {GIVEN} --separator ab", "--separator", "one character"),
+    (f"train out {GIVEN} --decimal x", "--decimal", '"x"'),
+    (f"train out {GIVEN} --skip-rows -1", "--skip-rows", "-1"),
+    ("stats model.json", "", "--data"),
+    ("compile model.json --stats absent.json", "absent.json", "cannot read"),
     ("verify out --steps 0", "--steps", "from 1 to"),
     ("predict out --data data.safetensors -o p.safetensors", "", "--init"),
     ("predict out --init weights.safetensors -o p.safetensors", "", "--data"),
