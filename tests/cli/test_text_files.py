@@ -194,13 +194,11 @@ def test_people_are_told_what_was_counted():
         assert 'unknown values sent to row 0: 1, in "city"' in printed
 
 
-def test_training_counts_what_it_read():
+def test_training_counts_each_row_once():
     write_model()
     write_text("data.csv", TEXT + "\n1,a,2,Rome\n")
     data = succeed(f"train {MODEL} --data data.csv --epochs 3")["data"]
-    epochs = data["rows"] // 4
-    assert (data["rows"], epochs in (1, 3)) == (4 * epochs, True)
-    assert data["counts"] == {"empty_rows": {"data.csv": epochs}, "unknown": {"city": epochs}}
+    assert data == {"rows": 4, "counts": {"empty_rows": {"data.csv": 1}, "unknown": {"city": 1}}}
 
 
 COMPRESS = {
