@@ -64,7 +64,9 @@ Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path
     values += type.elements() / model.batch;
   }
   wanted_.chunk_rows = std::clamp<int64_t>(kValuesOfAChunk / values, 16, kMostChunkRows);
+  wanted_.inner_marks = {wanted_.text.decimal};
   for (size_t i = 0; i < sources.size(); ++i) {
+    wanted_.inner_marks += sources[i].split;
     for (const std::string& name : model.inputs[i].is_label ? sources[i].columns : Names{}) {
       if (!numbers_.contains(name)) wanted_.labels.push_back(name);
     }

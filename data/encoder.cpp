@@ -10,10 +10,19 @@ using Kind = Source::Kind;
 constexpr int64_t kPadding = -1;
 constexpr int64_t kOutOfRange = -2;
 
+/// A text of the model file, as it would be read from a cell. The result is a part of it.
+std::string_view as_read(std::string_view text) {
+  std::string unused;
+  return as_text({Value::Kind::Text, trimmed(text)}, '.', unused);
+}
+
 double label_of(std::string_view text, const Source& source) {
   if (const auto found = source.labels.find(lower_case(text)); found != source.labels.end()) return found->second;
   Names known;
-  for (const auto& label : source.labels) known.push_back(label.first);
+  for (const auto& [label, value] : source.labels) {
+    if (lower_case(as_read(label)) == lower_case(text)) return value;
+    known.push_back(label);
+  }
   bad_input("", R"({} is not one of the source's "labels"; add it, or correct it: {})", quote(text),
             suggest(text, known));
 }
@@ -63,7 +72,8 @@ Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape
     const Names& values = vocabulary.values ? *vocabulary.values : learned.vocabularies.at(vocabulary.name);
     auto& rows = vocabularies_[source.other];
     rows.reserve(values.size());
-    for (int64_t i = 0; i < std::ssize(values); ++i) rows.emplace(values[i], i + 1);
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      rows.emplace(vocabulary.values ? as_read(values[i]) : values[i], i + 1);
   }
   find_partners();
 }

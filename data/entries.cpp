@@ -26,12 +26,18 @@ Entries::Entries(const Dataset& data, int64_t input, Chunk& chunk)
   const TensorType& type = data.model().graph[data.model().inputs[input].node].type;
   length_ = type.elements() / data.model().batch;
   const int64_t bags = type.rank() > 2 ? length_ / type.dims.back().size : 1;
-  if (bags == std::ssize(cells_)) {
+  if (bags == std::ssize(cells_) || (cells_.empty() && source_.crossed.empty())) {
     bags_ = bags;
     length_ /= bags;
   }
   // Values that are not told apart by their cells can only be told apart by their number.
   must_be_full_ = bags != bags_;
+  if (must_be_full_ && chunk.rows() > 0 &&
+      std::ranges::any_of(columns_, [](const Columns& own) { return own.values->is_nested; })) {
+    bad_input(data.files()[chunk.file].place(chunk.lines[0], *at_),
+              "a sample has {}, and the input {} has {}; make the two agree", counted(std::ssize(cells_), "list"),
+              quote(name_), counted(bags, "bag"));
+  }
   for (const Source& part : source_.crossed) crossed_.push_back(Entries(data, input, part, chunk));
 }
 
@@ -80,7 +86,7 @@ std::string_view Entries::text(const Entry& entry) {
 
 std::span<const Entry> Entries::gather(int64_t row, int64_t bag) {
   entries_.clear();
-  if (bags_ > 1) {
+  if (bags_ > 1 && !cells_.empty()) {
     add_cell(row, bag);
   } else if (crossed_.empty()) {
     add_cells(row);

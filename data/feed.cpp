@@ -18,9 +18,10 @@ class Batcher {
         held_(encoder.room(0)),
         tally_(std::make_shared<Tally>(encoder.data().unused())) {}
 
-  void run() {
+  Tally run() {
     try {
       while (epoch_ < options_.epochs && run_epoch()) ++epoch_;
+      return *tally_;
     } catch (const Error&) {
       if (is_full()) send(false);
       throw;
@@ -125,7 +126,7 @@ Feed::Feed(const Encoder& encoder, const FeedOptions& options)
     : producer_([this, &encoder, options] {
         std::exception_ptr fault;
         try {
-          Batcher(encoder, options, [this](FedBatch batch) { return push(std::move(batch)); }).run();
+          tally_ = Batcher(encoder, options, [this](FedBatch batch) { return push(std::move(batch)); }).run();
         } catch (...) {
           fault = std::current_exception();
         }

@@ -35,6 +35,8 @@ class Feed {
 
   /// Waits for it. A fault in the files is thrown when the batches before it have been taken.
   std::optional<FedBatch> next();
+  /// Of all rows, once `next` has given nothing.
+  const Tally& tally() const { return tally_; }
   /// Waits until there is a batch, and tells whether there is.
   bool has_next();
 
@@ -46,6 +48,7 @@ class Feed {
   std::condition_variable changed_;
   std::deque<FedBatch> ready_;
   std::exception_ptr fault_;
+  Tally tally_;
   bool ended_ = false;
   bool stopped_ = false;
   std::thread producer_;

@@ -37,6 +37,10 @@ std::optional<bool> as_boolean(std::string_view text) {
 
 [[noreturn]] void refuse_text(std::string_view text, char decimal, std::string_view wanted, std::string_view way_out) {
   const char other = decimal == '.' ? ',' : '.';
+  if (text.find_first_not_of("0123456789+-.,") == std::string_view::npos && text.find('.') < text.size() &&
+      text.find(',') < text.size())
+    bad_input("", "{} is not {}; write numbers without thousands separators, and name the decimal mark with --decimal",
+              quote(text), wanted);
   if (text.find_first_not_of(std::string("0123456789+-") + other) == std::string_view::npos &&
       std::ranges::count(text, other) == 1) {
     bad_input("",
@@ -61,7 +65,8 @@ double as_number(const Value& value, char decimal) {
   if (value.kind == Kind::Signed) return static_cast<double>(static_cast<int64_t>(value.bits));
   if (value.kind == Kind::Unsigned) return static_cast<double>(value.bits);
 
-  std::string_view text = value.text.starts_with('+') ? value.text.substr(1) : value.text;
+  std::string_view text =
+      value.text.starts_with('+') && !value.text.starts_with("+-") ? value.text.substr(1) : value.text;
   if (int64_t whole = 0; parse(text, whole)) return static_cast<double>(whole);
   std::string swapped;
   if (decimal == ',') {
@@ -103,6 +108,8 @@ Whole as_whole(const Value& value, char decimal, bool hexadecimal) {
 
 std::string_view as_text(const Value& value, char decimal, std::string& room) {
   if (value.kind == Kind::Text) return without_zero_fraction(value.text, decimal);
+  if (value.kind == Kind::Real && std::abs(value.real) > kExactInteger)
+    bad_input("", "{} is a float too large to hold an id exactly; store the column as integers or as text", value.real);
   if (value.kind == Kind::Real) return room = fmt::to_string(value.real + 0.0);
   return room =
              value.kind == Kind::Signed ? fmt::to_string(static_cast<int64_t>(value.bits)) : fmt::to_string(value.bits);

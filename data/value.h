@@ -24,8 +24,11 @@ struct Whole {
   bool is_negative;
 };
 
-/// Without spaces, tabs and no-break spaces at either end.
+/// Without spaces, tabs and no-break spaces at either end, nor the byte-order mark of a file that was joined on.
 inline std::string_view trimmed(std::string_view text) {
+  const auto is_plain = [](char letter) { return letter > ' ' && letter < 127; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
+  if (text.starts_with("\ufeff")) text.remove_prefix(3);
   const auto is_space = [](char letter) { return letter == ' ' || letter == '\t'; };
   while (!text.empty() && (is_space(text.front()) || text.starts_with("\u00a0")))
     text.remove_prefix(is_space(text.front()) ? 1 : 2);

@@ -23,7 +23,7 @@ struct Decision {
 using Pairs = std::map<std::string, std::array<Decision, 2>>;
 
 std::string detailed(const Placement& placement, int64_t devices) {
-  const std::string words = describe(placement, devices);
+  std::string words = describe(placement, devices);
   if (placement.replicated || placement.cells() == 1 || (placement.cells() < devices && placement.cells() <= 8))
     return words;
   return fmt::format("{}, from device {}", words, placement.device_of(0, devices));

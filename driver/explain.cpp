@@ -154,7 +154,7 @@ class Explainer {
       rows.push_back({use["op"], printable(fmt::format("{}", fmt::join(use["axes"].get<Names>(), ", "))),
                       format_bytes(use["bytes"]), format_count(use["predicted_times"]), printable(use["cause"])});
     }
-    text_ += rows.size() > 1 ? "\n" + tabulate_some(std::move(rows), "<<>><")
+    text_ += rows.size() > 1 ? "\n" + tabulate_some(rows, "<<>><")
                              : fmt::format("\n  {} no collective.\n", causes == nullptr ? "A step has" : "It causes");
   }
 

@@ -50,8 +50,9 @@ Sizing size_up(const Chip& chip, const Model& model, const Step& step, const Doc
         sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total()});
         continue;
       }
-      sizing.obstacle = fmt::format("on {} a device needs {} and has {}", cluster.name(), format_bytes(peak),
-                                    format_bytes(cluster.memory_bytes()));
+      if (peak < last_peak)
+        sizing.obstacle = fmt::format("on {} a device needs {} and has {}", cluster.name(), format_bytes(peak),
+                                      format_bytes(cluster.memory_bytes()));
       if (peak > kStalled * std::exchange(last_peak, peak)) break;
     } catch (const Error& error) {
       // A pin may name more devices than this slice has.

@@ -17,6 +17,9 @@ Json elements_of(const Tensor& tensor) {
     bad_input(kPlace, "a constant of {} has more than the limit of {} elements; make it a frozen variable",
               describe(type_of(tensor)), format_count(kLargestConstant));
   }
+  if (tensor.type() == Type::Int64 && std::ranges::count(tensor.values<int64_t>(), kBatch) > 0)
+    bad_input(kPlace,
+              "the batch is used as a number, and a model's batch can change; use reduce_mean, or sum ones over it");
   std::vector<Json> level;
   if (tensor.type() == Type::Float32) {
     for (const float value : tensor.values())
@@ -32,6 +35,12 @@ Json elements_of(const Tensor& tensor) {
     level = std::move(lists);
   }
   return level[0];
+}
+
+[[noreturn]] void refuse_second_use(const detail::VariableState& variable) {
+  bad_input(variable.place(),
+            "a model's table can only be looked up in, and a module's parameter be used by that module; look the rows "
+            "up, use the optimizer's weight_decay, or use a plain variable with take and matmul");
 }
 
 Json declared_keys(const detail::VariableState& variable) {
@@ -71,6 +80,7 @@ std::string ModelWriter::name_of(const Tensor& tensor) {
   if (!state->name.empty()) return state->name;
   const auto [found, is_new] = names_.try_emplace(state);
   if (is_new && state->variable) {
+    if (state->variable->in_module || tables_.contains(state->variable->name)) refuse_second_use(*state->variable);
     Json keys = {{"shape", tensor.shape()}};
     keys.update(declared_keys(*state->variable));
     push_node(found->second = state->variable->name, "parameter", keys);
@@ -85,6 +95,7 @@ std::string ModelWriter::table_of(const Tensor& tensor, const Json& quantization
   const std::shared_ptr<detail::VariableState>& variable = tensor.internals()->variable;
   if (!variable)
     bad_input(kPlace, "a lookup's table is a tensor of {}; make it a variable, or use take", describe(type_of(tensor)));
+  if (names_.contains(tensor.internals())) refuse_second_use(*variable);
   const auto [found, is_new] = tables_.try_emplace(variable->name, variable, quantization);
   if (found->second.first != variable) bad_input(variable->place(), "another table has that name; rename one of them");
   if (found->second.second != quantization)

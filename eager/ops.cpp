@@ -43,14 +43,25 @@ Expr table_for(Expr table, const Field& node, attributes::Lookup& lookup, bool i
   return table;
 }
 
+Variable variable_of(detail::ModuleState& module, const std::string& suffix) {
+  Variable variable = module.variables.try_emplace(suffix, ParameterSpec{suffix}.name_in(module.name)).first->second;
+  variable.internals()->in_module = true;
+  return variable;
+}
+
+[[noreturn]] void refuse_suffix(const detail::ModuleState& module, const std::string& suffix) {
+  bad_input("the module " + quote(module.name), "it has no parameter {}; {}", quote(suffix),
+            suggest(suffix, module.used));
+}
+
 /// What an op with parameters or a mode needs, from a module's variables.
-void serve_module(const Module& module, detail::ModuleState& state, bool training, LayerContext& context) {
+void serve_module(detail::ModuleState& state, bool training, LayerContext& context) {
   Trace& trace = *Trace::current();
   const Field node = context.node;
   const auto statistics = std::make_shared<std::map<NodeId, Variable>>();
   context.frozen = !state.layer->parameters.empty() && is_frozen(node);
   context.parameter = [&, node, statistics](const ParameterSpec& spec) {
-    const Variable variable = module.variable(spec.suffix);
+    const Variable variable = variable_of(state, spec.suffix);
     if (!variable.has_value()) declare(variable, spec.shape, spec.initializer_in(node));
     variable.internals()->learns = !spec.is_statistic && !context.frozen;
     const Expr value = trace.expr(variable.read());
@@ -69,7 +80,7 @@ void serve_module(const Module& module, detail::ModuleState& state, bool trainin
   context.noise = [&trace, &state, training](const Dims& dims) {
     Expr step = scalar(trace.graph, 0, DType::Int32);
     if (training) {
-      if (!state.calls) state.calls.emplace(Tensor(0));
+      if (!state.calls) state.calls = counter(state.name + "/calls");
       step = trace.expr(state.calls->read());
       state.calls->assign(trace.wrap(step + 1));
     }
@@ -83,7 +94,7 @@ Tensors expand_op(const Layer& layer, const std::string& attributes, const Tenso
   Trace& trace = *Trace::current();
   const std::string place = module ? fmt::format("{} {}", layer.name, quote(module->name)) : layer.name;
   const std::shared_ptr<Json> keys = parse_json(attributes, place);
-  const Json as_written = *keys;
+  Json as_written = *keys;  // Before the defaults are filled in.
   LayerContext context{trace.graph, Field(*keys, place)};
   check_keys(layer, context.node);
   for (const Tensor& input : inputs) context.inputs.push_back(at_place(place, [&] { return trace.expr(input); }));
@@ -103,7 +114,8 @@ Tensors expand_op(const Layer& layer, const std::string& attributes, const Tenso
   Tensors results;
   for (const Expr result : expanded.all) results.push_back(trace.wrap(result));
   if (trace.model != nullptr)
-    trace.model->add_node(layer, as_written, inputs, results, expanded.numbered, module ? module->name : "", module);
+    trace.model->add_node(layer, std::move(as_written), inputs, results, expanded.numbered, module ? module->name : "",
+                          module);
   return results;
 }
 
@@ -147,12 +159,11 @@ Tensors Module::results(const Tensors& inputs) const {
     // A model file leaves the mode to the program that runs it.
     const bool training = training_ && Trace::current()->model == nullptr;
     Tensors results = expand_op(*state_->layer, state_->attributes, in, state_,
-                                [&](LayerContext& context) { serve_module(*this, *state_, training, context); });
+                                [&](LayerContext& context) { serve_module(*state_, training, context); });
     for (const auto& [suffix, variable] : state_->variables) {
       if (state_->variables.size() > state_->used.size() && variable.has_value() &&
           std::ranges::count(state_->used, suffix) == 0)
-        bad_input("the module " + quote(state_->name), "it has no parameter {}; {}", quote(suffix),
-                  suggest(suffix, state_->used));
+        refuse_suffix(*state_, suffix);
     }
     state_->called = true;
     return results;
@@ -168,7 +179,8 @@ Module Module::training(bool on) const {
 }
 
 Variable Module::variable(const std::string& suffix) const {
-  return state_->variables.try_emplace(suffix, ParameterSpec{suffix}.name_in(state_->name)).first->second;
+  if (state_->called && std::ranges::count(state_->used, suffix) == 0) refuse_suffix(*state_, suffix);
+  return variable_of(*state_, suffix);
 }
 
 Variables Module::variables() const {

@@ -80,7 +80,7 @@ void Optimizer::apply(const Variables& variables, const Tensors& gradients, cons
     for (size_t i = 0; i < variables.size(); ++i) {
       if (!seen.insert(variables[i].internals()->number).second)
         bad_input(variables[i].internals()->place(), "it is listed twice, and would take two steps; list it once");
-      update(*state_, variables[i], in[i], steps_done, now);
+      if (variables[i].internals()->learns) update(*state_, variables[i], in[i], steps_done, now);
     }
     state_->steps.assign(trace.wrap(steps_done + 1));
     return Tensors{};

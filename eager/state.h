@@ -31,6 +31,8 @@ struct VariableState {
   Initializer initializer = {};
   std::string attributes = "{}";
   bool learns = true;
+  bool in_module = false;
+  bool is_table = false;  ///< It was declared as one, or has had a sparse gradient.
 
   /// The value outside any trace. A declared one is made now.
   const Tensor& current();
@@ -47,6 +49,9 @@ std::string describe(const TensorType& type);
 
 Tensor on_device(TensorType type, Buffer buffer);
 Tensor sparse_tensor(TensorType type, Tensor ids, Tensor rows);
+
+/// An int32 0. It may be made inside a trace, and outlives it.
+Variable counter(std::string name);
 
 /// Gives a variable without a value its shape, and values that are made when they are needed.
 void declare(const Variable& variable, const Sizes& shape, const Initializer& initializer);

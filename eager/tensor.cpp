@@ -42,7 +42,12 @@ Tensor::Tensor(Type type, const Shape& shape, const void* data, std::size_t coun
 }
 
 Type Tensor::type() const { return static_cast<Type>(state_->type.dtype); }
-Shape Tensor::shape() const { return state_->type.shape(); }
+Shape Tensor::shape() const {
+  Shape sizes;
+  for (const Dim& dim : state_->type.dims) sizes.push_back(dim.per_sample == 1 ? kBatch : dim.size);
+  return sizes;
+}
+
 int64_t Tensor::rank() const { return state_->type.rank(); }
 int64_t Tensor::size() const { return state_->type.elements(); }
 bool Tensor::is_sparse() const { return state_->type.sparse; }

@@ -166,6 +166,7 @@ void Trace::assign(const Variable& variable, const Tensor& value) {
   Slot& slot = slots_.try_emplace(state.number, Slot{variable, traced}).first->second;
   slot.value = traced;
   slot.written = true;
+  for (Watch* watch : watches) watch->assigned.insert(state.number);
 }
 
 Tensor Trace::evaluate(const Tensor& tensor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <variant>
 
 #include "eager/state.h"
@@ -45,6 +46,7 @@ class Trace {
     std::function<bool(const Variable&)> wants;
     Variables seen = {};
     std::map<std::uint64_t, NodeId> leaves = {};
+    std::set<std::uint64_t> assigned = {};
   };
 
   explicit Trace(Kind kind);
@@ -67,6 +69,8 @@ class Trace {
   Tensor read(const Variable& variable);
   void assign(const Variable& variable, const Tensor& value);
   bool knows(const Variable& variable) const { return slots_.contains(variable.internals()->number); }
+
+  bool runs_again() const { return kind_ == Kind::Function; }
 
   /// Runs what one tensor needs, and assigns nothing.
   Tensor evaluate(const Tensor& tensor);

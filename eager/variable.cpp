@@ -36,6 +36,12 @@ void declare(const Variable& variable, const Sizes& shape, const Initializer& in
   variable.internals()->initializer = initializer;
 }
 
+Variable counter(std::string name) {
+  Variable variable(std::move(name));
+  variable.internals()->type = type_of(variable.internals()->value.emplace(0));
+  return variable;
+}
+
 void detail::Call::add(const Variable& variable) { key += fmt::format("v{},", variable.internals()->number); }
 
 Variable::Variable(std::string name) : state_(std::make_shared<detail::VariableState>()) {
@@ -45,7 +51,10 @@ Variable::Variable(std::string name) : state_(std::make_shared<detail::VariableS
 }
 
 Variable::Variable(const Tensor& value, std::string name) : Variable(std::move(name)) {
-  // A value that is known is there from the start, and is not assigned again at each call of a traced function.
+  if (Trace::current() != nullptr && Trace::current()->runs_again())
+    bad_input(state_->place(),
+              "it is given its first value inside jit, where that would happen once or at every call; make it outside, "
+              "or use Variable::declare");
   if (!value.internals()->buffer) {
     assign(value);
     return;
@@ -68,6 +77,7 @@ Variable Variable::declare(std::string name, const Shape& shape, const Attrs& at
       variable, shape,
       read_initializer(field.or_default("initializer", usual_table_initializer(shape.empty() ? 1 : shape.back()))));
   variable.state_->learns = !is_frozen(field);
+  variable.state_->is_table = shape.size() == 2;
   variable.state_->attributes = one_line(*keys);
   return variable;
 }

@@ -197,6 +197,9 @@ class SourceReader {
   static void check_type(const Field& field, const Source& source, bool is_float) {
     if (is_float && (source.makes_ids() || source.modulo > 0 || source.hexadecimal))
       field.refuse("that gives ids, so declare the input int32 or int64");
+    if (std::holds_alternative<std::string>(source.fallback) && !source.hexadecimal &&
+        (source.kind == Kind::Plain || source.kind == Kind::Buckets))
+      field.required("default").refuse("this source reads numbers, so give a number");
     if (source.hexadecimal && source.kind != Kind::Plain)
       field.refuse(R"("hexadecimal" is for ids that are used as they are, or with "modulo"; leave it out)");
     if (source.changes_numbers() &&

@@ -71,7 +71,6 @@ void Evaluator::evaluate(Session& session, TrainResult& result) const {
   std::vector<std::unique_ptr<Judge>> judges;
   for (const LossNode* loss : losses) judges.push_back(make_judge(model_, *loss, options_.recall_at));
 
-  Tally tally;
   int64_t out_of_range = 0;
   Feed feed(*encoder_, {});
   while (const std::optional<FedBatch> fed = feed.next()) {
@@ -85,8 +84,8 @@ void Evaluator::evaluate(Session& session, TrainResult& result) const {
         operands.push_back(real_samples(model_, prediction, operand, fed->samples.batch.samples));
       judges[i]->add(operands);
     }
-    if (fed->ends_epoch) tally = *fed->tally;
   }
+  Tally tally = feed.tally();
   tally.add(Note::OutOfRange, options_.eval[0].string(), out_of_range);
   result.eval_data = tally.report();
   result.metrics.clear();

@@ -41,7 +41,6 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   weights.load_into(session);
 
   PredictResult result{.ran_on = describe_devices(backend, compilation.devices())};
-  Tally tally;
   while (const std::optional<FedBatch> fed = feed.next()) {
     const Prediction prediction = session.predict(fed->samples.batch);
     result.out_of_range += prediction.counters.out_of_range;
@@ -49,8 +48,8 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
       refuse_out_of_range(model.graph.needed_for(model.output_nodes()), data, fed->samples, result.out_of_range);
     writer->write(fed->samples.batch.samples, prediction.outputs, fed->kept);
     result.samples += fed->samples.batch.samples;
-    if (fed->ends_epoch) tally = *fed->tally;
   }
+  Tally tally = feed.tally();
   writer->commit(tally);
   result.data = tally.report();
   tell(options.on_message, weights.describe());

@@ -79,8 +79,8 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   Feed feed(encoder, {});
   while (const std::optional<FedBatch> fed = feed.next()) {
     tbb::parallel_for_each(meters, [&](IdMeter& meter) { meter.add(fed->samples.batch); });
-    if (fed->ends_epoch) result.data = fed->tally->report();
   }
+  result.data = feed.tally().report();
   if (result.data.rows == 0) bad_input(options.data[0].string(), "there are no samples; give data that has some");
 
   size_t width = 5;

@@ -113,8 +113,14 @@ class Search {
     }
     const auto chosen = static_cast<size_t>(only.value_or(Baseline::Separate));
     Contest best = std::move(contests[chosen]);
+    const std::optional<double> packed = best.seconds();
     for (size_t b = 0; chosen + 1 == contests.size() && b < chosen; ++b) best.merge(std::move(contests[b]));
-    if (!only) best.merge(joint(*dense_, fastest, spaces_, separate_), kWorthDeparting);
+    if (!only) {
+      Contest together = joint(*dense_, fastest, spaces_, separate_);
+      if (best.seconds() != packed)
+        together.enter(model_, step_, {cluster_, fastest.mesh, best.best()->plan.tables, fastest.strategies});
+      best.merge(std::move(together), kWorthDeparting);
+    }
     if (std::optional<FirstLayer> layer = find_first_layer(step_)) {
       const Handover at_owners(model_, step_, cluster_, std::move(layer));
       const LowerBound own = at_owners.bound(nullptr);

@@ -221,7 +221,7 @@ class Climber {
   double allowance_;
   double limit_ = 0;
   double steps_ = 0;
-  std::mt19937_64 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the search must repeat.
+  std::mt19937_64 random_{1};
 };
 
 }  // namespace

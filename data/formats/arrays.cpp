@@ -159,6 +159,7 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
     step = per_sample;
   } else if (source.lengths || array.shape.size() > 1) {
     column.cells = source.lengths ? per_sample : product({array.shape.begin() + 1, array.shape.end() - 1});
+    column.is_nested = source.by_sample().shape.size() > (source.lengths ? 1 : 2);
     column.starts = {0};
     for (int64_t cell = 0; cell < rows * column.cells; ++cell)
       column.starts.push_back(column.starts.back() +
@@ -230,8 +231,8 @@ Reader open_arrays(const DataFile& file, const Wanted& wanted) {
           first_values = Sizes(open->columns.size())]() mutable -> std::optional<Piece> {
     const int64_t rows = std::min(wanted.chunk_rows, open->samples - first);
     if (rows == 0) return std::nullopt;
-    const Piece piece{[=, &wanted] { return read_chunk(*open, wanted, first, rows, first_values); },
-                      static_cast<double>(first + rows) / static_cast<double>(open->samples)};
+    Piece piece{[=, &wanted] { return read_chunk(*open, wanted, first, rows, first_values); },
+                static_cast<double>(first + rows) / static_cast<double>(open->samples)};
     for (size_t i = 0; i < first_values.size(); ++i) {
       const ArrayColumn& column = open->columns[i];
       for (int64_t bag = 0, bags = column.lengths ? column.per_sample() : 0; bag < rows * bags; ++bag)

@@ -149,7 +149,9 @@ int ColumnNames::index_of(const std::string& name) const {
   for (auto [next, end] = by_name_.equal_range(lower_case(name)); next != end; ++next)
     (names_[next->second] == name ? exact : alike).push_back(next->second);
   const std::vector<int>& found = exact.empty() ? alike : exact;
-  if (found.empty()) bad_input("", "it has no column {}; {}", quote(name), suggest(name, names_));
+  if (found.empty())
+    bad_input("", R"(it has no column {}; add it, or name another as the source's "column": {})", quote(name),
+              suggest(name, names_));
   if (found.size() > 1)
     bad_input("", "columns {} and {} are both named {}; rename one", found[0] + 1, found[1] + 1, quote(name));
   return found[0];

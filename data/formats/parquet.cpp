@@ -5,6 +5,7 @@
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 
+#include <charconv>
 #include <numeric>
 #include <set>
 
@@ -59,6 +60,16 @@ ArrayPointer read_values(ArrayPointer array, const Names& missing, const ArrowCh
       column.texts.push_back(std::ranges::count(missing, text) > 0 ? "" : text);
     }
   }
+  for (const std::string& text : column.kind == Value::Kind::Text ? Names{} : missing) {
+    double number = 0;
+    if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != text.data() + text.size() ||
+        text.empty())
+      continue;
+    std::ranges::replace(column.reals, number, NAN);
+    column.nulls.resize(column.integers.size());
+    for (int64_t i = 0; i < std::ssize(column.integers); ++i)
+      column.nulls[i] = column.nulls[i] || as_number(column[i], '.') == number;
+  }
   return array;
 }
 
@@ -74,13 +85,20 @@ Chunk convert(const DataFile& file, const Wanted& wanted, const arrow::RecordBat
     Column& column = chunk.columns.emplace_back();
     if (is_list(*array->type())) std::tie(array, column.starts) = flatten(array, check);
     if (is_list(*array->type())) {
-      column.cells = column.starts[1];
+      const Sizes outer = std::move(column.starts);
+      Sizes inner;
+      std::tie(array, inner) = flatten(array, check);
+      column.is_nested = true;
+      column.cells = *std::ranges::upper_bound(outer.begin(), outer.end() - 1, 0);
+      column.starts = {0};
       for (int64_t row = 0; row < chunk.rows(); ++row) {
-        if (const int64_t count = column.starts[row + 1] - column.starts[row]; count != column.cells)
+        const int64_t count = outer[row + 1] - outer[row];
+        if (count != column.cells && count > 0)
           bad_input(file.place(first_row + row, name), "it has {}, and a row before it {}; give each as many",
                     counted(count, "list"), column.cells);
+        for (int64_t cell = 1; cell <= column.cells; ++cell)
+          column.starts.push_back(inner[outer[row] + std::min(cell, count)]);
       }
-      std::tie(array, column.starts) = flatten(array, check);
     }
     if (arrow::is_nested(array->type_id()))
       bad_input(check.place, "it holds {}; store numbers or text, alone, in lists or in lists of lists",

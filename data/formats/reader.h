@@ -30,6 +30,7 @@ struct Column {
   /// A row has this many cells. With `starts`, each is a list, and otherwise one value.
   int64_t cells = 1;
   Sizes starts;
+  bool is_nested = false;  ///< Its cells are lists within a list. There are none where all of those are empty.
   bool is_array = false;   ///< From .npy or safetensors: -1 is padding, short lists are padded, and NaN may be meant.
   bool is_ragged = false;  ///< An array with lengths.
 
@@ -64,7 +65,8 @@ struct Wanted {
   std::vector<std::optional<Expected>> expected;
   Names kept;
   TextFormat text;
-  Names labels;  ///< Columns that a file for prediction may lack.
+  Names labels;             ///< Columns that a file for prediction may lack.
+  std::string inner_marks;  ///< What may stand inside a cell, and so is the less likely separator.
   int64_t chunk_rows = 0;
 };
 

@@ -128,13 +128,18 @@ class PieceParser {
   /// The rows in which every cell is `expected(column)`.
   Sizes rows_of_only(const Texts& first, const std::function<std::string_view(int)>& expected) const {
     Sizes rows;
+    const auto same = [](std::string_view a, std::string_view b) {
+      return std::ranges::equal(a, b,
+                                [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
+    };
     const std::string_view start = expected(0);
     for (int64_t row = 0; row < std::ssize(first); ++row) {
-      if (first[row] == start) rows.push_back(row);
+      // With one column, a value that differs from its name only in letter case may well be data.
+      if (width() == 1 ? first[row] == start : same(first[row], start)) rows.push_back(row);
     }
     for (int index = 1; index < width() && !rows.empty(); ++index) {
       const Texts texts = cells(index);
-      std::erase_if(rows, [&](int64_t row) { return texts[row] != expected(index); });
+      std::erase_if(rows, [&](int64_t row) { return !same(texts[row], expected(index)); });
     }
     return rows;
   }
@@ -150,9 +155,13 @@ class PieceParser {
     if (layout_.header.is_in_file)
       drop(Note::RepeatedHeaders,
            rows_of_only(first, [&](int index) -> std::string_view { return layout_.header.names.all()[index]; }));
-    for (int64_t row = 0; row < std::ssize(first); ++row) {
-      if (is_comment(first[row])) drop(Note::Comments, {row});
-    }
+    int64_t row = 0;
+    ArrowChecker{name_}(
+        parser_->VisitColumn(0, [&](const std::uint8_t* /*data*/, std::uint32_t /*size*/, bool quoted, auto...) {
+          if (!quoted && is_comment(first[row])) drop(Note::Comments, {row});
+          ++row;
+          return arrow::Status::OK();
+        }));
     remove_dropped(chunk_.lines);
   }
 
@@ -215,7 +224,8 @@ class TextReader {
     if (pending_.starts_with("\xef\xbb\xbf")) pending_.erase(0, 3);
     if (pending_.starts_with("\xff\xfe") || pending_.starts_with("\xfe\xff") || pending_.find('\0') < 1024)
       bad_input(check_.place,
-                "it is UTF-16, or no text; save it as CSV in UTF-8, or convert it, as with iconv -f utf-16 -t utf-8");
+                "it starts with zero bytes or a mark that make it UTF-16, or no text; save it as CSV in UTF-8, or "
+                "convert it, as with iconv -f utf-16 -t utf-8");
     if (pending_.find_first_not_of(" \t\r\n") == std::string::npos) {
       pending_.clear();
       return;

@@ -37,7 +37,7 @@ void for_each_reading(std::string_view start, const TextFormat& format,
   for (int64_t line = 0; line < format.skip_rows + kMostTitleLines && at < start.size(); ++line) {
     const std::string_view text = start.substr(at, line_end(start, at) - at);
     const bool is_blank = text.find_first_not_of(" \t\r\n,;") == std::string_view::npos;
-    for (const char separator : format.separator ? std::string{*format.separator} : ",\t;|") {
+    for (const char separator : format.separator ? std::string{*format.separator} : "\t,;|") {
       if (line < format.skip_rows || is_blank) break;
       arrow::csv::ParseOptions options{.delimiter = separator,
                                        .quoting = format.quotes,
@@ -58,17 +58,24 @@ TextHeader without_header(std::string_view start, const Wanted& wanted) {
   std::erase_if(unlabelled, [&](const std::string& name) { return std::ranges::count(wanted.labels, name) > 0; });
   std::optional<TextHeader> found, widest;
   for_each_reading(start, format, [&](TextHeader reading, size_t /*size*/) {
-    const Names& cells = reading.names.all();
-    if (widest && widest->lines < reading.lines) return true;
+    const Names cells = reading.names.all();
+    if (found ? found->lines < reading.lines : widest && widest->lines < reading.lines) return true;
     if (!format.comment.empty() && start.substr(reading.bytes).starts_with(format.comment)) return false;
     if (cells.size() == format.columns.size() || (cells.size() == unlabelled.size() && cells.size() > 1)) {
       reading.names = ColumnNames(cells.size() == format.columns.size() ? format.columns : unlabelled);
-      found = std::move(reading);
+      const auto is_inner = [&](const TextHeader& one) {
+        return wanted.inner_marks.find(one.options.delimiter) != std::string::npos;
+      };
+      if (found && found->options.delimiter != '\t' && is_inner(*found) == is_inner(reading) && cells.size() > 1) {
+        bad_input("", "both {} and {} split line {} into its columns; choose one with --separator",
+                  quote({&found->options.delimiter, 1}), quote({&reading.options.delimiter, 1}), reading.lines + 1);
+      }
+      if (!found || (is_inner(*found) && !is_inner(reading))) found = std::move(reading);
     } else if (std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty(); }) > 1 &&
                (!widest || cells.size() > widest->names.all().size())) {
       widest = std::move(reading);
     }
-    return found.has_value();
+    return false;
   });
   if (found) return *found;
   bad_input("", R"({}, and the model's "data" lists {}; correct that list, or pass --separator or --skip-rows)",
@@ -81,12 +88,13 @@ TextHeader without_header(std::string_view start, const Wanted& wanted) {
 
 TextHeader find_header(std::string_view start, const Wanted& wanted) {
   std::optional<TextHeader> best;
+  const Names& known = wanted.text.columns.empty() ? wanted.columns : wanted.text.columns;
   // A line with more cells wins a tie, so that a title is no header.
   std::pair<int64_t, size_t> best_score;
   for_each_reading(start, wanted.text, [&](TextHeader reading, size_t size) {
-    if (best_score.first == std::ssize(wanted.columns) && reading.lines >= best->lines) return true;
+    if (best_score.first == std::ssize(known) && best_score.second > 1 && reading.lines >= best->lines) return true;
     const std::pair score(
-        std::ranges::count_if(wanted.columns, [&](const std::string& name) { return reading.names.has(name); }),
+        std::ranges::count_if(known, [&](const std::string& name) { return reading.names.has(name); }),
         reading.names.all().size());
     if (score <= best_score) return false;
     const size_t end = reading.bytes + size;
@@ -96,8 +104,11 @@ TextHeader find_header(std::string_view start, const Wanted& wanted) {
     best_score = score;
     return false;
   });
-  // A row of data may hold a column's name by chance, but not half of them.
-  if (best_score.first > (wanted.text.columns.empty() ? 0 : std::ssize(wanted.columns) / 2)) return *best;
+  // A row of data may hold a column's name by chance, but not in most of its cells.
+  if (best_score.first >
+          (wanted.text.columns.empty() ? 0 : std::min<int64_t>(best_score.second, std::ssize(known)) / 2) &&
+      (wanted.text.columns.empty() || best_score.second > 1 || wanted.columns.size() == 1))
+    return *best;
   if (!wanted.text.columns.empty()) return without_header(start, wanted);
   bad_input(
       "",

@@ -100,7 +100,8 @@ LayerFamily loss_layers() {
         .inputs = {"predictions", "targets", "[weights]"},
         .meaning = "The squared error.",
         .examples = {R"({"inputs": ["x", "y"]})"},
-        .expand = mse},
+        .expand = mse,
+        .is_loss = true},
        {.name = "softmax_cross_entropy",
         .inputs = {"logits", "labels", "[weights]"},
         .meaning = "Over the last axis. Labels are probabilities like the logits, or class numbers without that axis. "

@@ -15,7 +15,7 @@ void check_operands(const Graph& graph, const Node& node) {
   const TensorType& ids = graph[node.inputs[1]].type;
   const auto is_integer = [](DType dtype) { return dtype == DType::Int32 || dtype == DType::Int64; };
   if (!is_integer(ids.dtype))
-    bad_input("", "the ids are {}; they must be int32 or int64, and be the first input", to_string(ids.dtype));
+    bad_input("", "the ids are {}; they must be int32 or int64, and come before any weights", to_string(ids.dtype));
   const int64_t least_rank = lookup.pooling == Pooling::None ? 0 : (ids.has_batch() ? 2 : 1);
   if (ids.batch_axes() > (ids.has_batch_first() ? 1 : 0) || ids.rank() < least_rank || ids.elements() == 0) {
     bad_input("", "the ids have the shape {}; give them the shape [\"batch\", ..., L], where L may be 1",

@@ -23,6 +23,7 @@ class Variable {
  public:
   /// Without a value, until one is assigned.
   explicit Variable(std::string name = "");
+  /// Not inside `jit`, whose function does not run at each call.
   explicit Variable(const Tensor& value, std::string name = "");
   /// A float variable whose values are made on the device when they are first needed: those that a model's table of
   /// that name would get. It takes a table's `initializer` and `frozen`, and for `trace_model` its `optimizer` and
@@ -86,7 +87,7 @@ ValueAndGrad value_and_grad(const std::function<Tensor(const Tensors&)>& f, cons
                             const std::optional<Tensor>& output_gradient = {});
 ValueAndGrad value_and_grad(const std::function<Tensor()>& f, const Variables& variables,
                             const std::optional<Tensor>& output_gradient = {});
-/// For every float variable that `f` reads, unless it is frozen or a running statistic.
+/// For every float variable that the result depends on, unless it is frozen, a running statistic, or assigned in `f`.
 ValueAndGrad value_and_grad(const std::function<Tensor()>& f);
 
 inline Tensors grad(const std::function<Tensor(const Tensors&)>& f, const Tensors& arguments,
@@ -103,8 +104,8 @@ class Optimizer {
  public:
   explicit Optimizer(const Attrs& attributes);
 
-  /// One step, as one program. A sparse gradient changes only its rows, as in a table. `rate` is the learning rate,
-  /// where that is an input.
+  /// One step, as one program. Frozen variables and running statistics are left as they are. A sparse gradient changes
+  /// only its rows, as in a table. `rate` is the learning rate, where that is an input.
   void apply(const Variables& variables, const Tensors& gradients, const std::optional<Tensor>& rate = {}) const;
   void apply(const std::same_as<ValueAndGrad> auto& found, const std::optional<Tensor>& rate = {}) const {
     apply(found.variables, found.gradients, rate);
@@ -163,9 +164,10 @@ template <typename T>
 auto traced(const T& argument, Tensors::const_iterator& next) {
   if constexpr (std::same_as<T, Tensor>) {
     return *next++;
-  } else if constexpr (std::same_as<T, Tensors>) {
-    const auto first = next;
-    return Tensors(first, next += std::ssize(argument));
+  } else if constexpr (requires { requires std::same_as<T, std::vector<typename T::value_type>>; }) {
+    T list;
+    for (const typename T::value_type& item : argument) list.push_back(traced(item, next));
+    return list;
   } else {
     return argument;
   }
@@ -207,8 +209,8 @@ class Jitted {
 
 /// Runs `function` as one program. It returns a `Tensor`, `Tensors` or nothing.
 ///
-/// Arguments that are a `Tensor` or `Tensors` are traced. Variables, numbers, strings and vectors of those are fixed:
-/// the function is traced again for each new one, as for each new shape. Tensors that it captures are constants.
+/// Arguments that are tensors, or vectors of them, are traced. Variables, numbers, strings and vectors of those are
+/// fixed: the function is traced again for each new one, as for each new shape. Tensors that it captures are constants.
 /// Variables are read and assigned at each call.
 template <typename Function>
 Jitted<Function> jit(Function function) {

@@ -64,7 +64,7 @@ class Tensor {
 
   // None of these waits for the device.
   Type type() const;
-  Shape shape() const;
+  Shape shape() const;  ///< Inside `trace_model`, it has `kBatch` for the batch.
   std::int64_t rank() const;
   std::int64_t size() const;
 

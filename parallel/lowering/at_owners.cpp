@@ -62,7 +62,7 @@ Columns LayerAtOwners::hand_back(Value gradient) {
     start = stop;
   }
   const int64_t width = context_.step.graph[layer_.features].type.sample_elements();
-  const Columns zeros(gradient.builder->zeros({context_.local_batch(), width}));
+  Columns zeros(gradient.builder->zeros({context_.local_batch(), width}));
   if (!layer_.others_learn) return zeros;
 
   const Columns others(

@@ -141,3 +141,11 @@ def test_the_same_bytes_with_any_threads(flag):
 
 def test_an_unknown_strategy_lists_the_known():
     fail("compile model.json --strategy fastest", 'unknown strategy "fastest"', *BASELINES, place="--strategy")
+
+
+@pytest.mark.parametrize("name", ["dlrm", "dcn_v2"])
+def test_a_baselines_tables_are_tried_with_the_best_dense_layers(name):
+    write_json("model.json", example(name))
+    write_hints({"tables": {"*": "table"}})
+    free = step_seconds(compile_with("--cluster v5e:2x4", "free"))
+    assert free <= 1.01 * step_seconds(compile_with("--cluster v5e:2x4 --hints hints.json", "hinted"))

@@ -21,6 +21,16 @@ TEST(Jit, TracesOnceForEachShapeAndFixedArgument) {
   EXPECT_EQ(traces, 3);
 }
 
+TEST(Jit, TracesListsOfLists) {
+  const auto f = jit([](const std::vector<Tensors>& a, const Tensor& b) { return a[0][0] * 100 + b; });
+  EXPECT_EQ(f(std::vector<Tensors>{Tensors{Tensor(1.0)}}, Tensor(2.0)).item(), 102);
+  EXPECT_EQ(f(std::vector<Tensors>{Tensors{Tensor(3.0)}}, Tensor(4.0)).item(), 304);
+}
+
+TEST(Jit, RefusesToMakeAVariableFromAValue) {
+  EXPECT_THAT(refusal([] { jit([] { return Variable(1.0).read(); })(); }), HasSubstr("make it outside"));
+}
+
 TEST(Jit, ReturnsAnyNumberOfResults) {
   const auto first = jit([](const Tensor& x, int count) { return Tensors(count, x); });
   for (const int count : {0, 1, 3}) {
@@ -118,6 +128,15 @@ TEST(TraceModel, RefusesWhatAModelCannotHold) {
     return ModelResults{};
   };
   EXPECT_THAT(refusal([&] { trace_model({{"batch", 2}}, assigns); }), HasSubstr("cannot assign"));
+  const Variable table = Variable::declare("t", {3, 2});
+  const auto refused = [](const std::function<Tensor(const Tensor&)>& loss) {
+    return refusal(
+        [&] { trace_model({{"batch", 2}}, [&] { return ModelResults{loss(input("ids", Type::Int32, {kBatch}))}; }); });
+  };
+  EXPECT_THAT(refused([&](const Tensor& ids) { return reduce_sum(matmul(embedding(table, ids), transpose(table))); }),
+              HasSubstr("only be looked up in"));
+  EXPECT_THAT(refused([&](const Tensor& ids) { return reduce_sum(ids) / ids.shape()[0]; }),
+              HasSubstr("batch is used as a number"));
   EXPECT_THAT(refusal([] { input("x", Type::Float32, {kBatch}); }), HasSubstr("inside trace_model"));
 }
 

@@ -105,6 +105,33 @@ TEST(Grad, OfATableHasItsShape) {
                {2, 2, 2, 1, 1, 1, 1, 1, 1});
 }
 
+TEST(Grad, FindsOnlyTheVariablesThatShouldLearn) {
+  const Variable weight(2.0), total(1.0), seen(1.0), last(0.0);
+  const ValueAndGrad found = value_and_grad([&] {
+    total.assign_add(1);
+    last.assign(weight * 3 * seen);
+    return weight * total;
+  });
+  ASSERT_EQ(found.variables.size(), 1);
+  EXPECT_EQ(found.variables[0].internals(), weight.internals());
+  EXPECT_THAT(stack({found.gradients[0], total, last}).values(), ElementsAre(2, 2, 6));
+}
+
+TEST(EagerOptimizer, LeavesAloneWhatIsFrozenOrWasNotLookedUp) {
+  const Module norm("norm", "batch_norm");
+  const Variable table = Variable::declare("table", {4, 2}),
+                 fixed = Variable::declare("fixed", {1}, {{"frozen", true}});
+  const auto loss = [&] { return reduce_sum(norm(Tensor({1, 3}, {2, 1})) * fixed); };
+  loss();
+  const Variables still = {table, fixed, norm.variable("running_mean")};
+  const Tensors before(still.begin(), still.end());
+  const ValueAndGrad found = value_and_grad(loss, still);
+  EXPECT_TRUE(found.gradients[0].is_sparse());
+  Optimizer({{"type", "sgd"}, {"learning_rate", 1}, {"weight_decay", 1}}).apply(found);
+  for (size_t i = 0; i < still.size(); ++i) EXPECT_EQ(still[i].read().values(), before[i].values());
+  EXPECT_THAT(refusal([&] { norm.variable("wieght"); }), HasSubstr(R"(did you mean "weight")"));
+}
+
 TEST(Grad, RefusesWhatHasNone) {
   const auto same = [](const Tensors& in) { return in[0]; };
   EXPECT_THAT(refusal([&] { grad(same, {ones({2})}); }), HasSubstr("output gradient"));
