@@ -11,7 +11,8 @@ PYTEST := .deps/venv/bin/python -m pytest tests/cli
 # Most of a small test is LLVM optimizing XLA's CPU code. XLA's own passes still run, and `test-full` leaves LLVM on.
 QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
-.PHONY: all demo test test-full lint format docs benchmark benchmark-data benchmark-eager benchmark-planning libtpu build-tests clean
+.PHONY: all demo test test-full lint format docs libtpu build-tests clean
+.PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning
 .NOTPARALLEL:
 
 all:
@@ -34,7 +35,7 @@ test: lint
 test-full: libtpu test
 	@scripts/setup benchmark
 	$(PYTEST)
-	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp'
+	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp|AnotherPlan'
 
 # clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
 lint: build-tests
@@ -52,6 +53,9 @@ docs: build-tests
 benchmark-eager: build-tests
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.eager_ops $(BENCHMARK_FLAGS)
+
+benchmark-checkpoints: all
+	python3 -m benchmarks.checkpoints $(BENCHMARK_FLAGS)
 
 benchmark-data: build-tests
 	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)

@@ -153,14 +153,26 @@ void add_training(CLI::App& train, TrainOptions& options) {
       ->type_name("K,K")
       ->needs(eval);
   add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
-  add_path(train, "--save", options.save, "A .safetensors file for the weights, slots, step and learned transforms");
+  add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
+  add_number<std::int64_t>(train, "--save-every", options.save_every,
+                           "Steps between checkpoints (default: only at the end)");
+  add_number<std::int64_t>(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
+  train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
+}
+
+/// One that compiles no model file by the user's flags.
+CLI::App& add_plain_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
+                            const std::string& help) {
+  CLI::App& sub = *app.add_subcommand(name, help);
+  sub.callback([&arguments, command] { arguments.command = command; });
+  add_json(sub);
+  return sub;
 }
 
 void add_stats(CLI::App& app, Arguments& arguments) {
-  CLI::App& stats = *app.add_subcommand("stats", "Measure the ids in the data, for compile --stats");
-  stats.callback([&arguments] { arguments.command = Command::Stats; });
+  CLI::App& stats =
+      add_plain_command(app, arguments, Command::Stats, "stats", "Measure the ids in the data, for compile --stats");
   add_path(stats, "MODEL", arguments.source, "A model file, or a compiled folder")->type_name("")->required();
-  add_json(stats);
   add_data(stats, arguments.stats)->required();
   add_number<std::int64_t>(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
   add_path(stats, "--init", arguments.stats.init,
@@ -169,19 +181,86 @@ void add_stats(CLI::App& app, Arguments& arguments) {
            "The JSON file to write; without it, the figures are only printed");
 }
 
+/// Returns `--init`.
+CLI::Option* add_weights(CLI::App& app, WeightOptions& weights) {
+  const auto read = [&weights](const std::vector<std::string>& words) {
+    for (const std::string& word : words) {
+      std::error_code ignored;
+      const size_t equals = std::filesystem::exists(word, ignored) ? std::string::npos : word.find('=');
+      const bool is_npy = CLI::detail::to_lower(word).ends_with(".npy"),
+                 is_named = is_npy && equals != std::string::npos;
+      const std::filesystem::path path = is_named ? word.substr(equals + 1) : word;
+      const std::string name = is_named ? word.substr(0, equals) : path.stem().string();
+      if (is_npy ? !weights.arrays.emplace(name, path).second : !std::exchange(weights.file, path).empty())
+        throw Error(
+            ErrorKind::BadInput, "--init",
+            "\"" + word +
+                "\" is one too many; give one checkpoint or safetensors file, and one .npy file for a parameter");
+    }
+  };
+  CLI::Option* init =
+      app.add_option_function<std::vector<std::string>>(
+             "--init", read, "Weights: a checkpoint folder or a safetensors file, and any of TABLE=FILE.npy")
+          ->type_name("FILE");
+  add_switch(app, "--init-layout", weights.torch_layout, {"shardwright", "torch"},
+             "torch has dense weights as [out, in]")
+      ->needs(init);
+  app.add_flag("--ignore-unknown", weights.ignore_unknown, "Skip weights that the model does not have")->needs(init);
+  return init;
+}
+
 /// The options that `train` and `predict` share. Returns `--init`.
 CLI::Option* add_inputs(CLI::App& app, auto& options, WeightOptions& weights) {
   add_data(app, options);
   app.add_flag("--allow-out-of-range", options.allow_out_of_range,
                "Count ids that are out of range as padding, instead of stopping");
-  CLI::Option* init = add_path(app, "--init", weights.file, "A safetensors file of weights");
+  CLI::Option* init = add_weights(app, weights);
   app.add_flag("--weights-only", weights.weights_only, "Skip the optimizer's slots and the step")->needs(init);
-  add_switch(app, "--init-layout", weights.torch_layout, {"shardwright", "torch"},
-             "torch has dense weights as [out, in]")
-      ->needs(init);
-  app.add_flag("--ignore-unknown", weights.ignore_unknown, "Skip weights that the model does not have")->needs(init);
   add_backend(app, options.backend, "the cluster's own");
   return init;
+}
+
+void add_outputs(CLI::App& app, std::vector<std::string>& outputs) {
+  app.add_option("--outputs", outputs, "Nodes to compute instead of the model's outputs")
+      ->delimiter(',')
+      ->type_name("A,B");
+}
+
+void add_export(CLI::App& app, Arguments& arguments) {
+  CLI::App& sub = add_plain_command(app, arguments, Command::Export, "export",
+                                    "Write whole weights, and a program that predicts on one device");
+  add_path(sub, "MODEL", arguments.source, "A model file, or a compiled folder")->type_name("")->required();
+  add_weights(sub, arguments.exporting.init)->required();
+  add_path(sub, "-o,--output", arguments.exporting.output, "The folder to write")->type_name("DIR")->required();
+  add_outputs(sub, arguments.exporting.outputs);
+  add_number<std::int64_t>(sub, "--batch", arguments.exporting.batch, "The program's batch, instead of the model's");
+}
+
+void add_checkpoint(CLI::App& app, Arguments& arguments) {
+  CLI::App& checkpoint =
+      *app.add_subcommand("checkpoint", "Build a checkpoint from parts, or look into one")->require_subcommand(1);
+  const auto add = [&](Command command, const std::string& name, const std::string& help) -> CLI::App& {
+    CLI::App& sub = add_plain_command(checkpoint, arguments, command, name, help);
+    add_path(sub, "NAME", arguments.source, "The checkpoint: a folder, or a .safetensors file")
+        ->type_name("")
+        ->required();
+    return sub;
+  };
+  CLI::App& append =
+      add(Command::Append, "append", "Add tensors, whole or as a slice, to those that wait under a name");
+  add_path(append, "FILE", arguments.other, "A safetensors or .npy file")->type_name("")->required();
+  add_path(append, "--tensor", arguments.append.tensor, "The only array to take, or the name for a .npy file's")
+      ->type_name("NAME");
+  append.add_option("--shape", arguments.append.shape, "That of the whole tensor")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B");
+  add_path(append, "--slice", arguments.append.slice, "The part of it that the array is, such as 0:50 or 1::2,:")
+      ->type_name("S");
+  add_number<std::int64_t>(append, "--step", arguments.append.step, "The finished updates (default: the file's)");
+  add_path(add(Command::Merge, "merge", "Make what waits under a name a complete checkpoint"), "-o,--output",
+           arguments.other, "Also write it as one ordinary .safetensors file");
+  add(Command::Inspect, "inspect", "Check a checkpoint, and list its tensors");
 }
 
 }  // namespace
@@ -222,11 +301,11 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   predict.add_option("--keep", arguments.predict.keep, "Columns of the data to write beside the outputs")
       ->delimiter(',')
       ->type_name("A,B");
-  predict.add_option("--outputs", arguments.predict.outputs, "Nodes to compute instead of the model's outputs")
-      ->delimiter(',')
-      ->type_name("A,B");
+  add_outputs(predict, arguments.predict.outputs);
 
   add_stats(app, arguments);
+  add_checkpoint(app, arguments);
+  add_export(app, arguments);
   add_reports(app, arguments);
 
   const auto help = [&] {
@@ -242,8 +321,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     throw Error(ErrorKind::BadInput, "", std::string(error.what()) + "; " + help());
   }
   if (app.get_subcommands().empty())
-    throw Error(ErrorKind::BadInput, "",
-                "choose a command: compile, verify, check, train, predict, stats, explain, diff or fit; " + help());
+    throw Error(
+        ErrorKind::BadInput, "",
+        "choose a command: compile, verify, check, train, predict, stats, checkpoint, export, explain, diff or fit; " +
+            help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

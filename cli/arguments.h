@@ -5,18 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "shardwright/reports.h"
+#include "shardwright/checkpoint.h"
 #include "shardwright/run.h"
 
 namespace shardwright::cli {
 
-enum class Command { Compile, Verify, Check, Train, Predict, Stats, Explain, Diff, Fit };
+enum class Command {
+  Compile,
+  Verify,
+  Check,
+  Train,
+  Predict,
+  Stats,
+  Export,
+  Append,
+  Merge,
+  Inspect,
+  Explain,
+  Diff,
+  Fit
+};
 
 struct Arguments {
   Command command = Command::Compile;
-  /// A model file, or a compiled folder.
+  /// A model file, a compiled folder, or a checkpoint's name.
   std::filesystem::path source;
-  /// For `diff`, the second one.
+  /// For `diff`, the second one; or the file that is appended, or also merged to.
   std::filesystem::path other;
   /// What `explain` is asked about.
   std::string name;
@@ -32,6 +46,8 @@ struct Arguments {
   TrainOptions train;
   PredictOptions predict;
   StatsOptions stats;
+  ExportOptions exporting;
+  AppendOptions append;
 };
 
 /// Gives nullopt after printing the help or the version. Wrong usage is a `BadInput` error.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cli/progress.h"
+#include "cli/signals.h"
 
 #include <fmt/format.h>
 
@@ -142,6 +143,7 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
     bar.end_line();
     if (done < 1) remark(fmt::format("Held out, after step {}: {}", step, text_of(metrics)));
   };
+  if (options.save) options.should_stop = was_asked_to_stop;
   const TrainResult result = train(compiled, options);
   std::string text = fmt::format("Ran {} ({}) on {}.\n", plural(std::ssize(result.losses), "step"),
                                  plural(result.samples, "sample"), result.ran_on);
@@ -151,7 +153,10 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
   }
   text += text_of(result.data, "the data") + text_of(result.eval_data, "the held-out data") +
           out_of_range_note(result.out_of_range);
-  if (options.save) text += fmt::format("Saved {}.\n", options.save->string());
+  if (result.stopped) text += fmt::format("Stopped by a signal, after step {}.\n", result.step);
+  if (result.saved)
+    text += fmt::format("{} {}.\n", result.save_seconds > 0 ? "Saved" : "Nothing was left to do after",
+                        result.saved->string());
   Outcome outcome{text,
                   {{"steps", result.losses.size()},
                    {"samples", result.samples},
@@ -164,7 +169,17 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
                    {"random_data", options.data.empty()},
                    {"data", json_of(result.data)},
                    {"ran_on", result.ran_on}}};
-  if (options.eval.empty()) return outcome;
+  outcome.members.update({{"step", result.step},
+                          {"stopped", result.stopped},
+                          {"saved", result.saved ? Json(result.saved->string()) : Json()},
+                          {"load_seconds", result.load_seconds},
+                          {"save_seconds", result.save_seconds},
+                          {"init",
+                           {{"loaded", result.init.loaded},
+                            {"grown", result.init.grown},
+                            {"initialised", result.init.initialised},
+                            {"ignored", result.init.ignored}}}});
+  if (result.metrics.empty()) return outcome;
   outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
   outcome.members["eval_data"] = json_of(result.eval_data);
   for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
@@ -196,10 +211,36 @@ Outcome run_stats(const std::filesystem::path& model, StatsOptions options) {
   return outcome;
 }
 
+Outcome run_export(const std::filesystem::path& model, ExportOptions options) {
+  options.on_message = remark;
+  const ExportResult result = export_model(model, options);
+  return {fmt::format("Wrote {0}, with {1}. Its program was emitted, not run. To run it:\n  shardwright predict {0} "
+                      "--init {2} --data FILE -o OUT.csv\n",
+                      options.output.string(), plural(std::ssize(result.parameters), "parameter"),
+                      (options.output / "weights.safetensors").string()),
+          {{"output", options.output.string()}, {"outputs", result.outputs}, {"parameters", result.parameters}}};
+}
+
+Outcome run_append(const Arguments& arguments) {
+  const std::int64_t count = append_checkpoint_file(arguments.source, arguments.other, arguments.append);
+  return {fmt::format("Appended {} to {}.\n", plural(count, "tensor"), arguments.source.string()),
+          {{"tensors", count}}};
+}
+
+Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path& also_as) {
+  merge_checkpoint(name, also_as.empty() ? std::nullopt : std::optional(also_as));
+  return {fmt::format("{} is complete{}.\n", name.string(), also_as.empty() ? "" : ", and so is " + also_as.string()),
+          {{"path", name.string()}}};
+}
+
 }  // namespace
 
 Outcome run_command(Arguments arguments) {
   if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
+  if (arguments.command == Command::Export) return run_export(arguments.source, std::move(arguments.exporting));
+  if (arguments.command == Command::Append) return run_append(arguments);
+  if (arguments.command == Command::Merge) return run_merge(arguments.source, arguments.other);
+  if (arguments.command == Command::Inspect) return from_report(inspect_checkpoint(arguments.source));
   if (arguments.command == Command::Compile || arguments.command == Command::Fit) refuse_folder(arguments.source);
   if (arguments.command == Command::Fit)
     return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
@@ -217,9 +258,7 @@ Outcome run_command(Arguments arguments) {
       return from_report(explain(compiled, arguments.name));
     case Command::Diff:
       return from_report(diff(compiled, open_source(arguments.other, arguments)));
-    case Command::Stats:
-    case Command::Fit:
-    case Command::Compile:
+    default:
       break;
   }
   return run_compile(compiled, arguments.folder);

@@ -7,13 +7,14 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "cli/signals.h"
 
 namespace shardwright::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-enum ExitStatus { Done = 0, Failed = 1, BadUsage = 2 };
+enum ExitStatus { Done = 0, Failed = 1, BadUsage = 2, Signalled = 128 };
 
 void print_json(bool ok, const Json& members) {
   Json object = {{"ok", ok}};
@@ -30,7 +31,10 @@ int report(const Error& error, bool as_json) {
   Json members = {{"error", error_json(to_string(error.kind()), error.message(), error.place())}};
   if (error.kind() == ErrorKind::NoFit) members["fits"] = false;
   if (as_json) print_json(false, members);
-  return error.kind() == ErrorKind::BadInput || error.kind() == ErrorKind::MissingBackend ? BadUsage : Failed;
+  return error.kind() == ErrorKind::BadInput || error.kind() == ErrorKind::NotFound ||
+                 error.kind() == ErrorKind::MissingBackend
+             ? BadUsage
+             : Failed;
 }
 
 int report(Outcome outcome, bool as_json) {
@@ -43,6 +47,7 @@ int report(Outcome outcome, bool as_json) {
   }
   if (std::fflush(stdout) != 0) throw Error(ErrorKind::WriteFailed, "standard output", "cannot write it");
   if (!ok) fmt::print(stderr, "error: {}\n", outcome.failure);
+  if (noted_signal() != 0) return Signalled + noted_signal();
   return ok ? Done : Failed;
 }
 

@@ -28,18 +28,18 @@ ProgressBar::ProgressBar() : is_terminal_(isatty(STDERR_FILENO) == 1) {}
 
 void ProgressBar::show(const Progress& progress) {
   losses_ += progress.loss;
+  ++steps_;
   const double waited = progress.seconds - shown_.seconds;
   const bool is_due = is_terminal_
                           ? waited >= 0.2
                           : waited >= 60 || std::floor(progress.done * 10 + 1e-9) > std::floor(shown_.done * 10 + 1e-9);
-  if (!is_due && progress.step > 1 && progress.done < 1) return;
+  if (!is_due && shown_.step > 0 && progress.done < 1) return;
 
   const std::string line =
       fmt::format("step {}{}  loss {:.4f}  {} samples/s  {} left", progress.step,
-                  progress.steps ? fmt::format(" of {}", *progress.steps) : "",
-                  losses_ / static_cast<double>(progress.step - shown_.step),
+                  progress.steps ? fmt::format(" of {}", *progress.steps) : "", losses_ / steps_,
                   fmt::group_digits(std::llround(static_cast<double>(progress.samples) / progress.seconds)),
-                  clock_time(progress.seconds * (1 - progress.done) / progress.done));
+                  clock_time(progress.seconds_left));
   const double percent = std::floor(progress.done * 100 + 1e-9);
   if (is_terminal_) {
     const std::string bar =
@@ -51,7 +51,7 @@ void ProgressBar::show(const Progress& progress) {
     fmt::print(stderr, "{:3.0f}%  {}\n", percent, line);
   }
   shown_ = progress;
-  losses_ = 0;
+  losses_ = steps_ = 0;
 }
 
 void ProgressBar::end_line() {

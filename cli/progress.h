@@ -22,6 +22,7 @@ class ProgressBar {
   bool is_drawn_ = false;
   Progress shown_;
   double losses_ = 0;  ///< The sum, since it was last shown.
+  double steps_ = 0;
 };
 
 }  // namespace shardwright::cli

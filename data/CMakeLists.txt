@@ -12,7 +12,7 @@ target_link_libraries(shardwright_arrow INTERFACE ${arrow_libraries})
 shardwright_part(data
   SOURCES
     dataset.cpp encoder.cpp entries.cpp feed.cpp id_stats.cpp learned.cpp learning.cpp metrics.cpp tally.cpp value.cpp
-    formats/arrays.cpp formats/files.cpp formats/npy.cpp formats/parquet.cpp formats/text.cpp formats/text_header.cpp
+    formats/arrays.cpp formats/files.cpp formats/parquet.cpp formats/text.cpp formats/text_header.cpp
     formats/writer.cpp
   USES runtime
   PRIVATE shardwright_arrow TBB::tbb)

@@ -58,15 +58,10 @@ Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape
       batch_rows_(shape.rows()),
       allow_out_of_range_(allow_out_of_range),
       followers_(model_.inputs.size()) {
+  learned.require(model_, shape.inputs());
   for (const int64_t input : shape.inputs()) {
     const Source& source = model_.sources->inputs[input];
     if (source.follows()) followers_[source.other].push_back(input);
-    if (learned.lacks(model_, input)) {
-      bad_input("--init",
-                "the input {} needs what training learns from the data, and these weights do not have it; use a file "
-                "that train --save wrote, or give its values in the model",
-                quote(model_.inputs[input].name));
-    }
     if (source.kind != Kind::Vocabulary || vocabularies_.contains(source.other)) continue;
     const Vocabulary& vocabulary = model_.sources->vocabularies[source.other];
     const Names& values = vocabulary.values ? *vocabulary.values : learned.vocabularies.at(vocabulary.name);

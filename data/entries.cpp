@@ -1,5 +1,7 @@
 #include "data/entries.h"
 
+#include <cfloat>
+
 namespace shardwright {
 namespace {
 
@@ -117,7 +119,8 @@ void Entries::add_cell(int64_t row, int64_t cell) {
         mark != std::string::npos) {
       entry.weight = as_number(
           {Value::Kind::Text, trimmed(entry.value.text.substr(mark + source_.weight_separator.size()))}, decimal_);
-      entry.value = text_value(trimmed(entry.value.text.substr(0, mark)));
+      const std::string_view text = trimmed(entry.value.text.substr(0, mark));
+      entry.value = std::ranges::count(data_.wanted().text.missing, text) > 0 ? Value{} : text_value(text);
     }
     if (is_numeric_ && entry.value.kind == Value::Kind::Text && says_no_number(entry.value.text)) entry.value = {};
   }
@@ -129,7 +132,11 @@ void Entries::add_cell(int64_t row, int64_t cell) {
     add_weights(*weights, row * weights->cells + own, added);
     at_ = &source_.columns[number];
   }
-  for (Entry& entry : added) fill_in(entry, values->is_array);
+  for (Entry& entry : added) {
+    fill_in(entry, values->is_array);
+    if (!(std::abs(entry.weight) <= FLT_MAX) && !entry.value.is_missing())
+      bad_input("", "the weight {} is no finite float32; correct it", entry.weight);
+  }
 }
 
 void Entries::add_values(const Column& column, int64_t cell, std::vector<Entry>& to) const {
@@ -148,7 +155,10 @@ void Entries::add_split(std::string_view text, std::vector<Entry>& to) const {
   if (is_printed) text = trimmed(text.substr(1, text.size() - 2));
   const Names& missing = data_.wanted().text.missing;
   for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find(source_.split, start), text.size());
+    const size_t first = std::min(text.find_first_not_of(' ', start), text.size() - 1);
+    const size_t closed =
+        is_printed && (text[first] == '\'' || text[first] == '"') ? text.find(text[first], first + 1) : start;
+    const size_t end = std::min(text.find(source_.split, std::max(start, closed)), text.size());
     std::string_view part = trimmed(text.substr(start, end - start));
     start = end + source_.split.size();
     if (is_printed && (is_between(part, '\'', '\'') || is_between(part, '"', '"')))
@@ -231,13 +241,16 @@ void Entries::fit_to_length() {
                    entries_.begin() + (source_.truncate == Source::Truncate::KeepLast ? count - length_ : 0));
     entries_.resize(length_);
   } else if (count < length_ && (must_be_full_ || !is_bag_)) {
-    if (source_.has_fallback() && !must_be_full_) {
+    // With several cells, there is no telling whose places are empty.
+    if (source_.has_fallback() && !must_be_full_ && std::ssize(cells_) <= bags_) {
       defaults_ += length_ - count;
       entries_.resize(length_, {fallback_});
-    } else if (must_be_full_ || !from_arrays()) {
+    } else if (must_be_full_ || !from_arrays() || std::ssize(cells_) > bags_) {
       bad_input("", R"(there {} {}, and the input {} needs {}; correct its shape, or give its source {})",
                 count == 1 ? "is" : "are", counted(count, "value"), quote(name_), length_,
-                must_be_full_ ? "a column for each bag" : R"(a "split" or a "default")");
+                must_be_full_ ? "a column for each bag"
+                              : (std::ssize(cells_) > bags_ ? "columns whose lists are all full"
+                                                            : R"(a "split" or a "default")"));
     }
   }
 }

@@ -16,7 +16,8 @@ class Batcher {
         push_(std::move(push)),
         batch_{encoder.room(encoder.batch_rows())},
         held_(encoder.room(0)),
-        tally_(std::make_shared<Tally>(encoder.data().unused())) {}
+        tally_(std::make_shared<Tally>(encoder.data().unused())),
+        epoch_(options.first_epoch) {}
 
   Tally run() {
     try {
@@ -54,14 +55,14 @@ class Batcher {
     epoch_rows_ = static_cast<double>(rows_in_);
     for (int64_t& left = held_.batch.samples; left > 0 && wanted_; --left) replace_held(draw(left), held_, left - 1);
     held_.origins.clear();
-    if (rows_in_ > 0) send(true);
+    if (batch_.samples.batch.samples > 0) send(true);
     return wanted_ && rows_in_ > 0;
   }
 
   void take(const Samples& samples, const Chunk& chunk) {
     const int64_t rows = samples.batch.samples;
     rows_in_ += rows;
-    if (epoch_ == 0) {
+    if (epoch_ == options_.first_epoch) {
       const auto tally = std::make_shared<Tally>(*tally_);
       tally->merge(chunk.tally);
       tally_ = tally;
@@ -87,6 +88,12 @@ class Batcher {
 
   /// A full batch waits for the next sample, since only that shows that the epoch goes on.
   void add(const Samples& from, int64_t first, int64_t count) {
+    if (const int64_t passed = std::min(count, options_.first_sample - rows_out_);
+        epoch_ == options_.first_epoch && passed > 0) {
+      rows_out_ += passed;
+      first += passed;
+      count -= passed;
+    }
     while (count > 0 && wanted_) {
       if (is_full()) send(false);
       auto& [batch, origins] = batch_.samples;
@@ -104,6 +111,8 @@ class Batcher {
     batch_.epochs_done =
         static_cast<double>(epoch_) + (ends_epoch ? 1 : std::min(static_cast<double>(rows_out_) / epoch_rows_, 0.999));
     batch_.ends_epoch = ends_epoch;
+    batch_.next_epoch = epoch_ + (ends_epoch ? 1 : 0);
+    batch_.next_sample = ends_epoch ? 0 : rows_out_;
     batch_.tally = tally_;
     wanted_ = push_(std::exchange(batch_, {encoder_.room(encoder_.batch_rows())}));
   }
@@ -115,7 +124,7 @@ class Batcher {
   Samples held_;
   std::shared_ptr<const Tally> tally_;
   std::mt19937_64 random_;
-  int64_t epoch_ = 0, rows_in_ = 0, rows_out_ = 0;
+  int64_t epoch_, rows_in_ = 0, rows_out_ = 0;
   double epoch_rows_ = 1;
   bool wanted_ = true;
 };

@@ -15,6 +15,9 @@ struct FeedOptions {
   /// The samples that are held back to draw from. With 0 they keep their order.
   int64_t shuffle_buffer = 0;
   std::uint64_t seed = 0;
+  /// Where to start. The samples before it in its epoch are read, and passed over.
+  int64_t first_epoch = 0;
+  int64_t first_sample = 0;
 };
 
 struct FedBatch {
@@ -22,6 +25,8 @@ struct FedBatch {
   std::vector<Kept> kept = {};  ///< Rows that follow those of earlier batches, and reach at least to this one's end.
   double epochs_done = 0;       ///< With this batch. It is an estimate, except at an epoch's end.
   bool ends_epoch = false;
+  int64_t next_epoch = 0;  ///< Where the batch after it starts.
+  int64_t next_sample = 0;
   std::shared_ptr<const Tally> tally = {};  ///< Of the rows that have been read, each counted once.
 };
 

@@ -57,8 +57,18 @@ bool Learned::lacks(const Model& model, int64_t input) const {
   return !vocabulary.values && !vocabularies.contains(vocabulary.name);
 }
 
-std::string Learned::json() const {
-  if (vocabularies.empty() && inputs.empty()) return "";
+void Learned::require(const Model& model, const Sizes& needed) const {
+  for (const int64_t input : needed) {
+    if (!lacks(model, input)) continue;
+    bad_input("--init",
+              "the input {} needs what training learns from the data, and these weights do not have it; use a file "
+              "that train --save wrote, or give its values in the model",
+              quote(model.inputs[input].name));
+  }
+}
+
+std::string Learned::json(bool always) const {
+  if (!always && vocabularies.empty() && inputs.empty()) return "";
   Json file = {{"format", kFormat}, {"vocabularies", vocabularies}, {"inputs", Json::object()}};
   for (const auto& [name, numbers] : inputs) {
     Json& own = append_member(file["inputs"], name, Json::object());

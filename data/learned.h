@@ -19,8 +19,10 @@ struct Learned {
 
   /// Whether the input's source needs something that is not here.
   bool lacks(const Model& model, int64_t input) const;
-  /// Empty if nothing was learned.
-  std::string json() const;
+  /// Refuses inputs for which something is.
+  void require(const Model& model, const Sizes& needed) const;
+  /// If nothing was learned it is empty, unless `always`.
+  std::string json(bool always = false) const;
 };
 
 /// From `json`, which may be empty. What it has must suit the model.

@@ -1,7 +1,7 @@
 shardwright_part(graph
   SOURCES
     autodiff.cpp declarations.cpp dense_parameters.cpp evaluate.cpp expr.cpp graph.cpp initializer.cpp
-    input_uses.cpp load.cpp model.cpp optimizer.cpp optimizer_choice.cpp pin.cpp rate.cpp reference.cpp source.cpp
+    input_uses.cpp load.cpp model.cpp optimizer.cpp optimizer_choice.cpp pin.cpp prune.cpp rate.cpp reference.cpp source.cpp
     step.cpp ties.cpp type.cpp update.cpp
     layers/attention.cpp layers/attribute.cpp layers/blocks.cpp layers/dense.cpp layers/embeddings.cpp
     layers/indexing.cpp layers/interactions.cpp layers/layer.cpp layers/losses.cpp layers/math.cpp

@@ -1,4 +1,4 @@
 shardwright_part(run
-  SOURCES check.cpp common.cpp evaluation.cpp predict.cpp rates.cpp stats.cpp train.cpp verify.cpp
-  USES data driver runtime
+  SOURCES check.cpp common.cpp evaluation.cpp export.cpp predict.cpp rates.cpp saving.cpp stats.cpp train.cpp verify.cpp
+  USES checkpoint data driver runtime
   PRIVATE TBB::tbb)

@@ -16,6 +16,26 @@ void check_output_file(const Path& path, const std::vector<Path>& inputs) {
   check_writable(path);
 }
 
+Path model_file(const Path& source) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(source, ignored) ? source / "model.json" : source;
+}
+
+std::vector<OutputColumn> output_columns(const Model& model) {
+  if (model.outputs.empty()) bad_input("", "the model has no outputs; name some with --outputs");
+  std::vector<OutputColumn> columns;
+  for (const Output& output : model.outputs) {
+    const TensorType& type = model.graph[output.node].type;
+    if (!type.has_batch_first() || type.batch_axes() > 1) {
+      bad_input("", "the output {} has the shape {}, which is not a row for each sample; choose others with --outputs",
+                quote(output.name), to_string(type.dims));
+    }
+    const Sizes shape = type.shape();
+    columns.push_back({output.name, type.dtype, {shape.begin() + 1, shape.end()}, type.dims[0].per_sample});
+  }
+  return columns;
+}
+
 std::vector<Path> paths_of(const Dataset& data) {
   std::vector<Path> paths;
   for (const DataFile& file : data.files()) {

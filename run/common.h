@@ -3,11 +3,20 @@
 
 #include <string>
 
+#include <chrono>
+
 #include "data/feed.h"
+#include "data/formats/writer.h"
 #include "runtime/backend.h"
 #include "shardwright/run.h"
 
 namespace shardwright {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 inline void tell(const MessageHandler& handler, const std::string& message) {
   if (handler) handler(message);
@@ -18,6 +27,12 @@ std::string describe_devices(const Backend& backend, int64_t devices);
 
 /// Fails before any work is done if `path` cannot be written, or is one of `inputs`.
 void check_output_file(const Path& path, const std::vector<Path>& inputs);
+
+/// That of a compiled folder, or else the path itself.
+Path model_file(const Path& source);
+
+/// Refuses outputs that are not a row for each sample.
+std::vector<OutputColumn> output_columns(const Model& model);
 
 /// Every file that the data is read from.
 std::vector<Path> paths_of(const Dataset& data);

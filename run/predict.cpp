@@ -1,26 +1,10 @@
-#include "data/formats/writer.h"
+#include "checkpoint/weights.h"
 #include "driver/compile.h"
 #include "graph/load.h"
 #include "run/common.h"
-#include "runtime/weights.h"
 
 namespace shardwright {
 namespace {
-
-std::vector<OutputColumn> output_columns(const Model& model) {
-  if (model.outputs.empty()) bad_input("", "the model has no outputs; name some with --outputs");
-  std::vector<OutputColumn> columns;
-  for (const Output& output : model.outputs) {
-    const TensorType& type = model.graph[output.node].type;
-    if (!type.has_batch_first() || type.batch_axes() > 1) {
-      bad_input("", "the output {} has the shape {}, which is not a row for each sample; choose others with --outputs",
-                quote(output.name), to_string(type.dims));
-    }
-    const Sizes shape = type.shape();
-    columns.push_back({output.name, type.dtype, {shape.begin() + 1, shape.end()}, type.dims[0].per_sample});
-  }
-  return columns;
-}
 
 PredictResult predict_outputs(const Compilation& compilation, const PredictOptions& options) {
   const Model& model = compilation.model;

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <tbb/parallel_for_each.h>
 
+#include "checkpoint/weights.h"
 #include "data/id_stats.h"
 #include "graph/load.h"
 #include "run/common.h"
-#include "runtime/weights.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -50,8 +50,7 @@ void add_warnings(const std::string& name, const MeasuredIds& measured, Names& w
 }  // namespace
 
 StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
-  std::error_code ignored;
-  const Path file = std::filesystem::is_directory(model_path, ignored) ? model_path / "model.json" : model_path;
+  const Path file = model_file(model_path);
   const Model model = load_model(read_text(file), file.string(), {.batch = options.batch});
   const std::vector<InputUse> uses = find_input_uses(model);
   Sizes inputs = first_integers(std::ssize(model.inputs));

@@ -1,17 +1,14 @@
-#include <chrono>
 #include <cmath>
 #include <fstream>
 
 #include "run/evaluation.h"
 #include "run/rates.h"
+#include "run/saving.h"
 #include "runtime/random_data.h"
-#include "runtime/weights.h"
 #include "support/json.h"
 
 namespace shardwright {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kDefaultRandomSteps = 20;
 /// Random batches repeat, so that there is something to learn.
@@ -19,8 +16,6 @@ constexpr int64_t kRandomBatches = 8;
 constexpr int64_t kShuffledSamples = 1 << 18;
 constexpr int64_t kShuffledBytes = 64 << 20;
 constexpr int64_t kMetricsFormat = 1;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 double median(std::vector<double> values) {
   if (values.empty()) return 0;
@@ -55,53 +50,44 @@ class Trainer {
     if (options.shuffle_buffer.value_or(1) < 1)
       bad_input("--shuffle-buffer", "it is {}; give a number of samples above 0", *options.shuffle_buffer);
     check_rate_names(model_, options, steps_ != 0);
-    if (options.init) {
-      weights_.emplace(*options.init, model_, Mode::Train);
-      learned_ = read_learned(weights_->transforms(), weights_->place(), model_);
-    }
-    check_outputs();
+    std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
+    if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
+    if (options.metrics) check_metrics_file(read);
+    step_ = state_.emplace(model_, options, read).steps_before();
+    done_ = steps_ ? (step_ >= *steps_ ? 1 : 0) : (state_->position.epoch >= options.epochs.value_or(1) ? 1 : 0);
   }
 
   TrainResult run() && {
     const Backend backend = find_backend(options_.backend, compilation_.plan().cluster);
     result_.ran_on = describe_devices(backend, compilation_.devices());
     Session session(compilation_, backend);
-    if (data_) start_feed();
-    if (evaluator_) evaluator_->prepare(learned_);
-    if (steps_ != 0) session.prepare("train");
-    if (weights_) {
-      weights_->load_into(session);
-      tell(options_.on_message, weights_->describe());
-    } else {
-      session.initialize();
-    }
-    if (steps_ != 0 && !data_)
+    start_feed();
+    if (evaluator_) evaluator_->prepare(state_->learned);
+    if (done_ < 1) session.prepare("train");
+    state_->start(session, result_);
+    if (done_ < 1 && !data_)
       tell(options_.on_message,
            fmt::format("No data was given, so training repeats {} seeded random batches.", kRandomBatches));
-    if (options_.metrics) metrics_.open(*options_.metrics);
+    if (options_.metrics) metrics_.open(*options_.metrics, state_->is_resumed() ? std::ios::app : std::ios::out);
     log({{"format", kMetricsFormat}, {"model", model_.name}, {"batch", model_.batch}, {"ran_on", result_.ran_on}});
 
     start_ = Clock::now();
-    for (bool goes_on = steps_ != 0; goes_on;) goes_on = step(session);
+    while (done_ < 1 && !result_.stopped) {
+      result_.stopped = options_.should_stop && options_.should_stop();
+      if (!result_.stopped) step(session);
+    }
+    // A bad row among the held-out ones must not cost the weights.
+    state_->save(session, result_);
     feed_.reset();
+    result_.step = session.steps_done;
     result_.step_seconds = median(std::move(step_seconds_));
     if (tally_) result_.data = tally_->report();
-    // A bad row among the held-out ones must not cost the weights.
-    if (options_.save) save_weights(session, *options_.save, learned_.json());
-    if (evaluator_) evaluate(session);
+    if (evaluator_ && !result_.stopped) evaluate(session);
     return std::move(result_);
   }
 
  private:
-  void check_outputs() const {
-    std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
-    if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
-    if (options_.save) {
-      if (lower_case(options_.save->extension().string()) != ".safetensors")
-        bad_input(options_.save->string(), "this release writes safetensors files only; end the name in .safetensors");
-      check_output_file(*options_.save, read);
-    }
-    if (!options_.metrics) return;
+  void check_metrics_file(const std::vector<Path>& read) const {
     if (lower_case(options_.metrics->extension().string()) != ".jsonl")
       bad_input(options_.metrics->string(), "it gets lines of JSON; end the name in .jsonl");
     check_output_file(*options_.metrics, read);
@@ -109,24 +95,45 @@ class Trainer {
       std::filesystem::create_directories(options_.metrics->parent_path(), ignored);
   }
 
+  std::string describe_order(const FeedOptions& feeding) const {
+    if (!data_) return "random batches";
+    int64_t bytes = 0;
+    for (const DataFile& file : data_->files()) bytes += file.bytes;
+    return fmt::format("{} of {}, {}", counted(std::ssize(data_->files()), "file"), counted(bytes, "byte"),
+                       options_.shuffle ? fmt::format("shuffled with the seed {} and a buffer of {}", feeding.seed,
+                                                      feeding.shuffle_buffer)
+                                        : "in order");
+  }
+
   void start_feed() {
-    const Sizes& inputs = shape_.inputs();
-    if (weights_ && std::ranges::any_of(inputs, [&](int64_t input) { return learned_.lacks(model_, input); }))
-      tell(options_.on_message, fmt::format("{} lacks vocabularies, buckets or moments that the model needs. They are "
-                                            "learned anew, and may not suit its weights.",
-                                            weights_->place()));
-    learn(model_, options_.data, options_.text, options_.on_message, learned_);
-    FeedOptions feeding{.epochs = options_.steps ? kInt64Max : options_.epochs.value_or(1), .seed = model_.seed};
+    RunPosition& position = state_->position;
+    FeedOptions feeding{options_.steps ? kInt64Max : options_.epochs.value_or(1), 0, model_.seed, position.epoch,
+                        position.sample};
     if (options_.shuffle)
       feeding.shuffle_buffer = options_.shuffle_buffer.value_or(
           std::clamp<int64_t>(kShuffledBytes / shape_.row_bytes(), 2, kShuffledSamples));
-    if (steps_ != 0 &&
-        !feed_.emplace(encoder_.emplace(*data_, learned_, shape_, options_.allow_out_of_range), feeding).has_next())
-      bad_input(options_.data[0].string(), "there are no samples; give data that has some");
+    if (const std::string before = std::exchange(position.order, describe_order(feeding));
+        !before.empty() && before != position.order) {
+      tell(options_.on_message, fmt::format("This run read {}, and now reads {}. It goes on after {} of its epoch all "
+                                            "the same; --init would start the data anew.",
+                                            before, position.order, counted(position.sample, "sample")));
+    }
+    if (!data_) return;
+
+    Learned& learned = state_->learned;
+    if (state_->origin() &&
+        std::ranges::any_of(shape_.inputs(), [&](int64_t input) { return learned.lacks(model_, input); }))
+      tell(options_.on_message, fmt::format("{} lacks vocabularies, buckets or moments that the model needs. They are "
+                                            "learned anew, and may not suit its weights.",
+                                            *state_->origin()));
+    learn(model_, options_.data, options_.text, options_.on_message, learned);
+    if (done_ < 1 &&
+        !feed_.emplace(encoder_.emplace(*data_, learned, shape_, options_.allow_out_of_range), feeding).has_next())
+      bad_input(options_.data[0].string(), "there are no samples{}; give data that has some",
+                position.sample > 0 ? " after those that the run has had" : "");
   }
 
-  /// Tells whether another follows.
-  bool step(Session& session) {
+  void step(Session& session) {
     if (!data_)
       fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
                     shape_);
@@ -140,27 +147,39 @@ class Trainer {
     const auto [loss, counters] = session.train(batch);
     result_.seconds += step_seconds_.emplace_back(seconds_since(start));
 
-    const int64_t step = std::ssize(step_seconds_);
+    ++step_;
     if (fed && counters.out_of_range > 0 && !options_.allow_out_of_range)
       refuse_out_of_range(model_.forward_nodes(), *data_, fed->samples, counters.out_of_range);
     if (!std::isfinite(loss)) {
-      fail(ErrorKind::Diverged, fmt::format("step {}", step),
-           "the loss is {}, so training stopped and nothing was saved; lower the learning rate{}",
+      fail(ErrorKind::Diverged, fmt::format("step {}", step_),
+           "the loss is {}, so training stopped and {}; lower the learning rate{}",
            std::isnan(loss) ? "NaN" : "infinite",
+           result_.saved ? result_.saved->string() + " is the last checkpoint" : "nothing was saved",
            fed ? ", or look for NaN and very large values " + describe_span(*data_, fed->samples) : "");
     }
     record(loss, counters, batch.samples);
-    if (fed) tally_ = fed->tally;
+    if (fed) {
+      tally_ = fed->tally;
+      state_->position.epoch = fed->next_epoch;
+      state_->position.sample = fed->next_sample;
+    }
+    done_ = steps_ ? static_cast<double>(step_) / static_cast<double>(*steps_)
+                   : fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
+    report_progress(session.steps_done);
 
-    const double done = steps_ ? static_cast<double>(step) / static_cast<double>(*steps_)
-                               : fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
-    const Progress progress{step, steps_, result_.samples, loss, seconds_since(start_), done};
-    log({{"step", session.steps_done}, {"samples", progress.samples}, {"loss", loss}, {"seconds", progress.seconds}});
-    if (options_.on_step) options_.on_step(progress);
+    if (options_.save_every && step_ % *options_.save_every == 0) state_->save(session, result_);
     const bool is_due =
-        options_.eval_every ? step % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch;
-    if (evaluator_ && is_due && done < 1) evaluate(session);
-    return done < 1;
+        options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch;
+    if (evaluator_ && is_due && done_ < 1) evaluate(session);
+  }
+
+  void report_progress(int64_t steps_done) {
+    const double seconds = seconds_since(start_), steps = static_cast<double>(result_.losses.size());
+    const double steps_left = static_cast<double>(step_) * (1 - done_) / done_;
+    const Progress progress{
+        step_, steps_, result_.samples, result_.losses.back(), seconds, steps_left * seconds / steps, done_};
+    log({{"step", steps_done}, {"samples", progress.samples}, {"loss", progress.loss}, {"seconds", seconds}});
+    if (options_.on_step) options_.on_step(progress);
   }
 
   void record(double loss, const Counters& counters, int64_t samples) {
@@ -177,7 +196,7 @@ class Trainer {
     Json metrics = Json::object();
     for (const auto& [name, value] : result_.metrics) metrics[name] = value;
     log({{"step", session.steps_done}, {"metrics", metrics}});
-    if (options_.on_eval) options_.on_eval(std::ssize(result_.losses), result_.metrics);
+    if (options_.on_eval) options_.on_eval(step_, result_.metrics);
   }
 
   void log(const Json& line) {
@@ -190,8 +209,9 @@ class Trainer {
   const TrainOptions& options_;
   std::optional<int64_t> steps_;
   Batch shape_;  ///< It also holds the random batches.
-  std::optional<WeightFile> weights_;
-  Learned learned_;
+  std::optional<RunState> state_;
+  int64_t step_ = 0;  ///< From the run's start.
+  double done_ = 0;
   std::optional<Dataset> data_;
   std::optional<Encoder> encoder_;
   std::optional<Evaluator> evaluator_;

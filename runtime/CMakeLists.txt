@@ -7,8 +7,8 @@ endif()
 
 shardwright_part(runtime
   SOURCES
-    backend.cpp batch.cpp client.cpp plugin.cpp random_data.cpp safetensors.cpp session.cpp
-    state_map.cpp tpu_compiler.cpp verifier.cpp weights.cpp
+    backend.cpp batch.cpp client.cpp npy.cpp plugin.cpp random_data.cpp safetensors.cpp session.cpp
+    state_map.cpp tpu_compiler.cpp verifier.cpp
   USES codegen
   PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
 target_include_directories(shardwright_runtime SYSTEM PUBLIC "${SHARDWRIGHT_PJRT_DIR}/include")

@@ -1,5 +1,7 @@
 #include "runtime/client.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <exception>
@@ -56,6 +58,7 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
   if (std::string_view(platform.platform_name, platform.platform_name_size) == "cpu") {
     if (backend.kind != Backend::Kind::Cpu) create(1);
+    is_on_host_ = true;
     // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
     // nothing moves again. The matmuls that XLA uses instead are as fast.
     turned_off_ = {"xla_cpu_use_xnnpack"};
@@ -105,6 +108,25 @@ Buffer Client::upload(const void* data, const ArrayType& type, int64_t device) c
   Buffer buffer = own(made.buffer);
   plugin_.await(made.done_with_host_buffer);
   return buffer;
+}
+
+Buffer Client::allocate(const ArrayType& type, int64_t device) const {
+  Buffer buffer = own(SHARDWRIGHT_PJRT(plugin_, Client_CreateUninitializedBuffer, .client = client_.get(),
+                                       .shape_dims = type.shape.data(), .shape_num_dims = type.shape.size(),
+                                       .shape_element_type = buffer_type(type.dtype), .device = devices_[device])
+                          .buffer);
+  // With small pages, most of the time of filling it would go on page faults.
+  constexpr size_t kLargePage = 2 << 20;
+  void* start = address_of(buffer);
+  if (auto size = static_cast<size_t>(type.elements() * byte_width(type.dtype));
+      std::align(kLargePage, kLargePage, start, size) != nullptr)
+    madvise(start, size - size % kLargePage, MADV_HUGEPAGE);
+  return buffer;
+}
+
+void* Client::address_of(const Buffer& buffer) const {
+  await(buffer);
+  return SHARDWRIGHT_PJRT(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = buffer.get()).device_memory_ptr;
 }
 
 void Client::download(const Buffer& buffer, const ArrayType& type, void* data) const {

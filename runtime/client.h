@@ -25,6 +25,13 @@ class Client {
 
   /// The data has been copied when this returns.
   Buffer upload(const void* data, const ArrayType& type, int64_t device) const;
+  /// Whether the devices' memory is this process's. Only then may the next two be called.
+  bool is_on_host() const { return is_on_host_; }
+  /// Its elements have no values yet.
+  Buffer allocate(const ArrayType& type, int64_t device) const;
+  /// Its elements, in row-major order. No program may be running on it.
+  void* address_of(const Buffer& buffer) const;
+
   /// In row-major order.
   void download(const Buffer& buffer, const ArrayType& type, void* data) const;
 
@@ -44,6 +51,7 @@ class Client {
   std::shared_ptr<PJRT_Client> client_;
   std::vector<PJRT_Device*> devices_;
   Names turned_off_;
+  bool is_on_host_ = false;
 };
 
 }  // namespace shardwright

@@ -98,6 +98,13 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
   }
 }
 
+int64_t stored_width(const std::string& dtype) { return element_of(dtype).second; }
+
+SafetensorsWriter::Entry::Entry(std::string name, DType dtype, Sizes shape)
+    : Entry(std::move(name),
+            dtype == DType::Float32 ? "F32" : (dtype == DType::Bool ? "BOOL" : (dtype == DType::Int64 ? "I64" : "I32")),
+            std::move(shape)) {}
+
 double StoredArray::real(int64_t index) const {
   if (kind == Kind::Float && width == 8) return load<double>(data, index);
   float value = 0;
@@ -152,14 +159,13 @@ std::pair<std::string, std::map<std::string, int64_t>> SafetensorsWriter::header
   std::map<std::string, int64_t> offsets;
   int64_t size = 0;
   // The widest types go first, so that every array is aligned.
-  for (const int64_t width : {8, 4, 1}) {
+  for (const int64_t width : {8, 4, 2, 1}) {
     for (const Entry& entry : entries) {
-      if (byte_width(entry.dtype) != width) continue;
+      if (stored_width(entry.dtype) != width) continue;
       const int64_t start = offsets[entry.name] = size;
       size += product(entry.shape) * width;
-      const char* dtype = entry.dtype == DType::Float32 ? "F32" : (width == 1 ? "BOOL" : (width == 8 ? "I64" : "I32"));
       append_member(header, entry.name,
-                    {{"dtype", entry.is_text ? "U8" : dtype}, {"shape", entry.shape}, {"data_offsets", {start, size}}});
+                    {{"dtype", entry.dtype}, {"shape", entry.shape}, {"data_offsets", {start, size}}});
     }
   }
   std::string text = one_line(header);
@@ -174,7 +180,7 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Entry>&
   std::string start;
   std::tie(start, offsets_) = header(entries, std::move(metadata));
   int64_t size = std::ssize(start);
-  for (const Entry& entry : entries) size += product(entry.shape) * byte_width(entry.dtype);
+  for (const Entry& entry : entries) size += product(entry.shape) * stored_width(entry.dtype);
   start.copy(file_.emplace(path, size).bytes().data(), start.size());
 }
 

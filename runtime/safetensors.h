@@ -33,12 +33,16 @@ struct StoredArray {
   double real(int64_t index) const;
 };
 
+/// Of an element of such a type as "F32", or 0 for one that is not known.
+int64_t stored_width(const std::string& dtype);
+
 class SafetensorsFile {
  public:
   /// Checks that the header is sound, and that every array lies within the file.
   explicit SafetensorsFile(const Path& path);
 
   const std::string& place() const { return place_; }
+  std::string_view bytes() const { return file_->bytes(); }
   const StoredArray* find(const std::string& name) const;
   Names names() const;
   std::optional<std::string> metadata(const std::string& key) const;
@@ -57,13 +61,16 @@ inline constexpr int64_t kArrayFileFormat = 1;
 class SafetensorsWriter {
  public:
   struct Entry {
+    Entry(std::string name, DType dtype, Sizes shape);
+    Entry(std::string name, std::string dtype, Sizes shape)
+        : name(std::move(name)), dtype(std::move(dtype)), shape(std::move(shape)) {}
+
     std::string name;
-    DType dtype;
+    std::string dtype;  ///< As the file spells it.
     Sizes shape;
-    bool is_text = false;  ///< Bytes, stored as U8. Its dtype is `Bool`.
   };
 
-  /// The start of a file, and where in the file each array is.
+  /// The start of a file, and where in the file each array is: the widest types first, and otherwise in order.
   static std::pair<std::string, std::map<std::string, int64_t>> header(const std::vector<Entry>& entries,
                                                                        std::map<std::string, std::string> metadata);
 

@@ -146,6 +146,13 @@ std::vector<float> Session::download(int64_t buffer, int64_t device) const {
   return values;
 }
 
+float* Session::state_on_host(int64_t buffer, int64_t device) {
+  if (!is_on_host()) return nullptr;
+  Buffer& own = state_[buffer][device];
+  if (!own) own = client_.allocate({DType::Float32, compilation_.layout().buffers[buffer].shape}, device);
+  return static_cast<float*>(client_.address_of(own));
+}
+
 void Session::upload(int64_t buffer, int64_t device, std::span<const float> values) {
   state_[buffer][device] = nullptr;
   state_[buffer][device] =

@@ -47,7 +47,11 @@ class Session {
   /// One device's part of `Layout::buffers[buffer]`.
   std::vector<float> download(int64_t buffer, int64_t device) const;
   void upload(int64_t buffer, int64_t device, std::span<const float> values);
+  /// The same part in place, or null where the devices' memory is not the host's. One that is new has no values yet.
+  float* state_on_host(int64_t buffer, int64_t device);
+  bool is_on_host() const { return client_.is_on_host() && !copies_state; }
 
+  bool copies_state = false;  ///< Treats CPU devices' memory as an accelerator's.
   int64_t steps_done = 0;
   std::vector<float> rates;  ///< For `Model::rates`, in the next step.
 

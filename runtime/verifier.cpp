@@ -69,7 +69,7 @@ Difference Verifier::adopt_state() {
         std::vector<double>& whole = state_.at(piece.tensor);
         const std::string what = fmt::format("the copy of {} on device {}", quote(piece.tensor), device);
         piece.for_each_row([&](int64_t in_tensor, int64_t in_buffer) {
-          for (int64_t i = 0; i < piece.columns.size(); ++i) {
+          for (int64_t i = 0; i < piece.width; ++i) {
             if (originals) whole[in_tensor + i] = values[in_buffer + i];
             compare(values[in_buffer + i], whole[in_tensor + i], 0, what, in_tensor + i, copies);
           }

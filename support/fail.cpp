@@ -16,6 +16,8 @@ std::string_view to_string(ErrorKind kind) {
       return "write_failed";
     case ErrorKind::Backend:
       return "backend";
+    case ErrorKind::NotFound:
+      return "not_found";
     case ErrorKind::Internal:
       break;
   }

@@ -1,6 +1,7 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,11 +38,21 @@ Path staging_name(Path folder) {
   return folder / fmt::format(".shardwright-{}-{:08x}.partial", getpid(), std::random_device()());
 }
 
+/// Makes the folder's names survive a loss of power, where the file system can.
+void sync_folder(const Path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  const int code = fsync(descriptor) == 0 ? 0 : errno;
+  close(descriptor);
+  if (code != 0 && code != EINVAL) cannot_write(folder, code);
+}
+
 void move_into_place(const Path& staging, const Path& target) {
   std::error_code error;
   fs::create_directories(folder_of(target), error);
   if (!error) fs::rename(staging, target, error);
   if (error) cannot_write(target, error.value());
+  sync_folder(folder_of(target));
 }
 
 /// Where a write to `path` lands: a link is followed, not replaced.
@@ -134,9 +145,9 @@ void StagedFile::commit() {
 
 void check_writable(const Path& target) { const StagedFile trial(target, 1); }
 
-StagedFolder::StagedFolder(const Path& target) : target_(resolved(target)) {
+StagedFolder::StagedFolder(const Path& target, const Path& within) : target_(resolved(target)) {
   std::error_code error;
-  staging_ = staging_name(target_);
+  staging_ = staging_name(resolved(within));
   fs::create_directory(staging_, error);
   if (error) cannot_write(target_, error.value());
 }
@@ -173,5 +184,44 @@ void StagedFolder::commit() const {
     cannot_write(target_, error.code().value());
   }
 }
+
+void StagedFolder::replace() const {
+  sync_folder(staging_);
+  if (std::error_code ignored; !fs::exists(target_, ignored)) return move_into_place(staging_, target_);
+  if (renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0)
+    cannot_write(target_, errno);
+  sync_folder(folder_of(target_));
+}
+
+void discard_folder(const Path& folder) {
+  const Path hidden = staging_name(folder_of(folder));
+  move_into_place(folder, hidden);
+  std::error_code ignored;
+  fs::remove_all(hidden, ignored);
+}
+
+void remove_leftovers(const Path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(".shardwright-") && entry.path().extension() == ".partial")
+      fs::remove_all(entry, ignored);
+  }
+}
+
+FileLock::FileLock(const Path& file, Kind kind) {
+  std::error_code ignored;  // It shows as a failure to open.
+  fs::create_directories(folder_of(file), ignored);
+  descriptor_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) cannot_write(folder_of(file), errno);
+  if (flock(descriptor_, kind == Kind::Shared ? LOCK_SH : LOCK_EX | (kind == Kind::ExclusiveOrFail ? LOCK_NB : 0)) == 0)
+    return;
+  const int code = errno;
+  close(descriptor_);
+  if (code != EWOULDBLOCK) cannot_write(file, code);
+  fail(ErrorKind::WriteFailed, folder_of(file).string(),
+       "another run is writing to it; wait for that to end, or choose another folder");
+}
+
+FileLock::~FileLock() { close(descriptor_); }
 
 }  // namespace shardwright

@@ -48,6 +48,11 @@ class StagedFile {
   const Path& path() const { return staging_; }
   void append(std::string_view bytes);
   void commit();
+  /// Under another name in the same folder.
+  void commit_as(const Path& target) {
+    target_ = target;
+    commit();
+  }
 
  private:
   void release();
@@ -64,21 +69,47 @@ void check_writable(const Path& target);
 /// A set of files that appears in a folder only at `commit`. Whatever else the folder holds is kept.
 class StagedFolder {
  public:
-  explicit StagedFolder(const Path& target);
+  explicit StagedFolder(const Path& target) : StagedFolder(target, target) {}
+  /// Its files wait in the folder `within`, which is on the same disk.
+  StagedFolder(const Path& target, const Path& within);
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
   ~StagedFolder();
 
+  const Path& path() const { return staging_; }
   void write(const Path& name, std::string_view text);
   /// Takes away the file of that name, unless it is written anew.
   void drop(const Path& name) { entries_.push_back(name); }
   /// In a folder that exists, entries are replaced one by one, in the order in which they were first named.
   void commit() const;
+  /// Instead: the folder at `path` takes the place of whatever is there, in one step.
+  void replace() const;
 
  private:
   std::vector<Path> entries_;
   Path target_;
   Path staging_;
+};
+
+/// It is gone from its name at once, and whole until then. A crash may leave it under a hidden name.
+void discard_folder(const Path& folder);
+
+/// Removes what writers that crashed left in the folder. Nobody may be writing there.
+void remove_leftovers(const Path& folder);
+
+/// Held until it is destroyed, or the process ends.
+class FileLock {
+ public:
+  enum class Kind { Shared, Exclusive, ExclusiveOrFail };
+
+  /// It makes the file and its folder.
+  FileLock(const Path& file, Kind kind);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+ private:
+  int descriptor_;
 };
 
 }  // namespace shardwright

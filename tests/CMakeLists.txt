@@ -3,7 +3,7 @@ include(GoogleTest)
 
 add_executable(shardwright_tests
   api/library_test.cpp
-  data/stream_test.cpp
+  checkpoint/checkpoint_test.cpp data/stream_test.cpp
   eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
   graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp

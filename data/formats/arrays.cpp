@@ -9,8 +9,8 @@
 #include <numeric>
 
 #include "data/formats/arrow.h"
-#include "data/formats/npy.h"
 #include "data/formats/reader.h"
+#include "runtime/npy.h"
 
 namespace shardwright {
 namespace {

@@ -213,7 +213,7 @@ class PieceParser {
 
 class TextReader {
  public:
-  TextReader(const DataFile& file, const Wanted& wanted) : check_{file.path.string()} {
+  TextReader(const DataFile& file, const Wanted& wanted) : check_{file.path.string()}, columns_(wanted.columns.size()) {
     arrow::util::InitializeUTF8();
     stream_ = raw_ = check_(arrow::io::ReadableFile::Open(file.path.string(), pool()));
     if (!file.codec.empty()) {
@@ -226,6 +226,8 @@ class TextReader {
       bad_input(check_.place,
                 "it starts with zero bytes or a mark that make it UTF-16, or no text; save it as CSV in UTF-8, or "
                 "convert it, as with iconv -f utf-16 -t utf-8");
+    if (pending_.starts_with("{\"") || pending_.starts_with("[{"))
+      bad_input(check_.place, "it is JSON; save it as CSV or Parquet");
     if (pending_.find_first_not_of(" \t\r\n") == std::string::npos) {
       pending_.clear();
       return;
@@ -234,6 +236,11 @@ class TextReader {
   }
 
   std::optional<Piece> next() {
+    if (!layout_ && !std::exchange(is_counted_, true)) {
+      Chunk nothing{.columns = std::vector<Column>(columns_)};
+      nothing.tally.add(Note::UnusedFiles, check_.place, 1);
+      return Piece{[nothing] { return nothing; }, 1};
+    }
     if (!layout_ || (ended_ && pending_.empty())) return std::nullopt;
     size_t size = 0;
     for (int64_t wanted = piece_bytes_; size == 0; wanted *= 2) {
@@ -298,6 +305,8 @@ class TextReader {
   }
 
   ArrowChecker check_;
+  size_t columns_;
+  bool is_counted_ = false;  ///< As unused, if it is empty.
   std::unique_ptr<arrow::util::Codec> codec_;
   std::shared_ptr<arrow::io::InputStream> raw_, stream_;
   std::unique_ptr<arrow::Chunker> chunker_;

@@ -47,7 +47,7 @@ class ArrayWriter : public PredictionWriter {
   void commit(Tally& /*tally*/) override {
     std::vector<SafetensorsWriter::Entry> entries;
     for (const OutputColumn& column : columns_) {
-      Sizes& shape = entries.emplace_back(SafetensorsWriter::Entry{column.name, column.dtype, column.shape}).shape;
+      Sizes& shape = entries.emplace_back(column.name, column.dtype, column.shape).shape;
       shape.insert(shape.begin(), samples_ * column.rows_per_sample);
     }
     const auto header = SafetensorsWriter::header(entries, {});

@@ -15,6 +15,7 @@ enum class ErrorKind {
   WriteFailed,     ///< A result could not be stored. What was there before is intact.
   Backend,         ///< The PJRT plugin refused a program or failed to run it.
   Internal,        ///< A fault in Shardwright itself.
+  NotFound,        ///< There is no checkpoint of that name.
 };
 
 /// The kind as scripts see it, such as "bad_input".

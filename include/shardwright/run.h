@@ -16,12 +16,23 @@
 
 namespace shardwright {
 
-/// Where starting values come from: a safetensors file of whole tensors.
+/// Where starting values come from.
 struct WeightOptions {
+  /// A safetensors file of whole tensors, a checkpoint, or the folder of a run, for its newest checkpoint.
   std::filesystem::path file;
   bool weights_only = false;    ///< Skip the optimizer's slots and the step.
   bool torch_layout = false;    ///< Dense weights are [out, in].
   bool ignore_unknown = false;  ///< Skip arrays that the model does not have, instead of failing.
+  /// .npy files by parameter, such as pretrained tables. They come before those of `file`, which may then be empty.
+  std::map<std::string, std::filesystem::path> arrays = {};
+};
+
+/// Parameters and slots, by name.
+struct LoadReport {
+  std::vector<std::string> loaded;
+  std::vector<std::string> grown;  ///< Loaded into the first rows of a larger table.
+  std::vector<std::string> initialised;
+  std::vector<std::string> ignored;
 };
 
 /// For CSV and TSV. They replace those of the model's `data`.
@@ -48,12 +59,13 @@ struct DataReport {
 using Metrics = std::vector<std::pair<std::string, double>>;
 
 struct Progress {
-  std::int64_t step = 0;              ///< Counted from 1.
+  std::int64_t step = 0;              ///< Counted from 1, and on through a resumed run.
   std::optional<std::int64_t> steps;  ///< In all, where that is known.
   std::int64_t samples = 0;
   double loss = 0;
-  double seconds = 0;  ///< Since the first step began.
-  double done = 0;     ///< The share of the run. In the first epoch it is an estimate, and it is 1 only at the end.
+  double seconds = 0;       ///< Since the first step began.
+  double seconds_left = 0;  ///< An estimate.
+  double done = 0;  ///< The share of the run. In the first epoch it is an estimate, and it is 1 only at the end.
 };
 
 struct TrainOptions {
@@ -76,8 +88,15 @@ struct TrainOptions {
   /// For each learning rate that the model names as an input: its value after that many finished updates.
   std::map<std::string, std::function<double(std::int64_t steps_done)>> rates;
   std::optional<WeightOptions> init;
-  /// A .safetensors file for the weights, slots and step.
+  /// For the weights, slots, step and learned transforms: a .safetensors file, or else a folder of checkpoints.
   std::optional<std::filesystem::path> save;
+  /// These three are for a folder. It is saved to at the end, and after every so many steps.
+  std::optional<std::int64_t> save_every;
+  std::optional<std::int64_t> keep;  ///< Of this run's checkpoints. By default all.
+  /// Goes on from its newest checkpoint, if it has one, instead of `init`. Steps and epochs count from the run's start.
+  bool resume = false;
+  /// Asked before each step. Once it says so, the run saves and returns.
+  std::function<bool()> should_stop;
   std::string backend;
   /// Count ids that are out of range as padding, instead of stopping.
   bool allow_out_of_range = false;
@@ -96,8 +115,14 @@ struct TrainResult {
   double input_wait_seconds = 0;  ///< this much went on waiting for batches.
   DataReport data;
   DataReport eval_data;
-  Metrics metrics;     ///< Of the last evaluation.
-  std::string ran_on;  ///< Such as "8 CPU devices".
+  Metrics metrics;        ///< Of the last evaluation.
+  std::int64_t step = 0;  ///< The finished updates, with those that were loaded.
+  bool stopped = false;   ///< By `should_stop`.
+  LoadReport init;
+  std::optional<std::filesystem::path> saved;  ///< The file, or the last checkpoint.
+  double load_seconds = 0;
+  double save_seconds = 0;  ///< Of the last save.
+  std::string ran_on;       ///< Such as "8 CPU devices".
 };
 
 TrainResult train(const Compiled& compiled, const TrainOptions& options = {});
@@ -126,6 +151,24 @@ struct PredictResult {
 };
 
 PredictResult predict(const Compiled& compiled, const PredictOptions& options);
+
+struct ExportOptions {
+  WeightOptions init;
+  std::filesystem::path output;  ///< A folder.
+  /// Nodes to compute instead of the model's outputs.
+  std::vector<std::string> outputs;
+  std::optional<std::int64_t> batch;
+  MessageHandler on_message;
+};
+
+struct ExportResult {
+  std::vector<std::string> outputs;
+  std::vector<std::string> parameters;
+};
+
+/// Writes a compiled folder that predicts on one device, with only what the outputs need, and beside it their whole
+/// weights and the learned transforms. `model` is a model file or a compiled folder. It needs no device.
+ExportResult export_model(const std::filesystem::path& model, const ExportOptions& options);
 
 struct StatsOptions {
   std::vector<std::filesystem::path> data;

@@ -36,7 +36,7 @@ Harness::Harness(Compilation compilation)
     std::vector<float> poisoned(values.size(), NAN);
     for (const StatePiece& piece : pieces) {
       piece.for_each_row(
-          [&](int64_t, int64_t offset) { std::copy_n(&values[offset], piece.columns.size(), &poisoned[offset]); });
+          [&](int64_t, int64_t offset) { std::copy_n(&values[offset], piece.width, &poisoned[offset]); });
     }
     session_.upload(buffer, device, poisoned);
   });

@@ -1,4 +1,4 @@
-#include "data/formats/npy.h"
+#include "runtime/npy.h"
 
 #include <cstring>
 #include <regex>
@@ -27,6 +27,7 @@ NpyArray read_npy(std::string_view bytes, const std::string& place) {
   const std::string dtype = type[1], sizes = shape[1];
   StoredArray array{place, dtype, dtype[0] == 'f' ? Kind::Float : (dtype[0] == 'i' ? Kind::Signed : Kind::Unsigned),
                     dtype[1] - '0'};
+  array.dtype = dtype == "b1" ? "BOOL" : static_cast<char>(std::toupper(dtype[0])) + std::to_string(8 * array.width);
   const std::regex number(R"(\d+)");
   for (std::sregex_iterator next(sizes.begin(), sizes.end(), number), end; next != end; ++next)
     array.shape.push_back(std::stoll(next->str()));

@@ -1,0 +1,175 @@
+#include "checkpoint/index.h"
+
+#include <tbb/parallel_for.h>
+
+#include "support/json.h"
+#include "support/json_field.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kFormat = 1;
+constexpr int64_t kLargestIndex = int64_t{1} << 30;
+constexpr const char* kRestore = "copy the checkpoint again, or remove its folder to go back to an earlier one";
+
+using Slices = std::vector<std::pair<const Part*, const PartEntry*>>;
+
+std::map<std::string, Slices> by_tensor(const std::vector<Part>& parts) {
+  std::map<std::string, Slices> tensors;
+  for (const Part& part : parts) {
+    for (const PartEntry& entry : part.entries) tensors[entry.tensor].emplace_back(&part, &entry);
+  }
+  for (auto& tensor : tensors) {
+    std::ranges::sort(tensor.second, {}, [](const auto& slice) {
+      return std::pair(slice.second->slice.empty() ? 0 : slice.second->slice[0].start, to_string(slice.second->slice));
+    });
+  }
+  return tensors;
+}
+
+void check_disjoint(const Slices& slices, const std::string& place) {
+  for (auto one = slices.begin(); one != slices.end(); ++one) {
+    const Box& box = one->second->slice;
+    for (auto other = one + 1; other != slices.end() && (box.empty() || other->second->slice[0].start < box[0].stop);
+         ++other) {
+      if (!intersect(box, other->second->slice)) continue;
+      bad_input(place, "{}, in {} and {}; remove one of those files, and append what is missing",
+                box == other->second->slice
+                    ? fmt::format("{} is given twice", to_string(box))
+                    : fmt::format("the slices {} and {} overlap", to_string(box), to_string(other->second->slice)),
+                one->first->file, other->first->file);
+    }
+  }
+}
+
+void check_tensors(const std::vector<Part>& parts, const std::string& where, bool may_overlap) {
+  for (const auto& [name, slices] : by_tensor(parts)) {
+    const std::string place = fmt::format("{}: the tensor {}", where, quote(name));
+    const PartEntry& first = *slices[0].second;
+    int64_t covered = 0;
+    for (const auto& [part, entry] : slices) {
+      if (entry->shape != first.shape || entry->dtype != first.dtype) {
+        bad_input(place,
+                  "it has the type and shape {} {} in {}, and {} {} in {}; remove the wrong file, and append it again",
+                  first.dtype, format_shape(first.shape), slices[0].first->file, entry->dtype,
+                  format_shape(entry->shape), part->file);
+      }
+      covered = std::min(covered + product(sizes_of(entry->slice)), 2 * kMostElements);
+    }
+    if (may_overlap || covered > product(first.shape)) check_disjoint(slices, place);
+    if (covered < product(first.shape)) {
+      bad_input(place, "there is a gap: its {} {} of its {} elements, of the shape {}; append the rest",
+                slices.size() == 1 ? fmt::format("slice {} has", to_string(first.slice))
+                                   : fmt::format("{} slices have", slices.size()),
+                format_count(covered), format_count(product(first.shape)), format_shape(first.shape));
+    }
+  }
+}
+
+void check_file(const Path& path, const Part& part) {
+  std::error_code error;
+  if (!fs::is_regular_file(fs::symlink_status(path, error)))
+    bad_input(path.string(), "it is missing, or is not a plain file; {}", kRestore);
+  if (const auto size = static_cast<int64_t>(fs::file_size(path, error)); size != part.bytes)
+    bad_input(path.string(), "it is truncated or damaged: it has {} bytes, and had {}; {}", format_count(size),
+              format_count(part.bytes), kRestore);
+  if (checksum_of_file(path) != part.checksum)
+    bad_input(path.string(), "it is damaged: its checksum is not the one that was saved; {}", kRestore);
+}
+
+void read_tensors(const Field& root, Index& index) {
+  std::map<std::string, size_t> numbers;
+  for (const auto& [name, field] : root.required("files").members()) {
+    if (name.find_first_of(std::string("/\\\0", 3)) != std::string::npos || !name.ends_with(".safetensors"))
+      bad_input(root.place(), "it lists the file {}, and a checkpoint has only safetensors files in its own folder; {}",
+                quote(name), kRestore);
+    numbers[name] = index.parts.size();
+    index.parts.push_back({name, field.required("bytes").integer(0, kInt64Max), field.required("xxh3").text()});
+  }
+  for (const auto& [name, field] : root.required("tensors").members()) {
+    PartEntry entry{name, field.required("dtype").text(), field.required("shape").integers(0, kMostElements)};
+    if (field.required("slices").items().empty()) field.required("slices").refuse("a tensor has at least one");
+    for (const Field& slice : field.required("slices").items()) {
+      entry.slice.clear();
+      for (const Field& range : slice.required("slice").items()) {
+        const Sizes three = range.integers(0, kMostElements);
+        if (three.size() != 3) range.refuse("it must be [start, stop, step]");
+        entry.slice.push_back({three[0], three[1], three[2]});
+      }
+      at_place(fmt::format("{}: the tensor {}", root.place(), quote(name)),
+               [&] { check_box(entry.slice, entry.shape); });
+      const auto number = numbers.find(slice.required("file").text());
+      if (number == numbers.end()) slice.required("file").refuse(R"(that is not one of "files")");
+      index.parts[number->second].entries.push_back(entry);
+    }
+  }
+}
+
+}  // namespace
+
+void check_complete(const std::vector<Part>& parts, const std::string& place) { check_tensors(parts, place, true); }
+
+void write_index(const Path& folder, const Index& index) {
+  Json json = {{"format", kFormat}, {"step", index.step}};
+  if (index.run)
+    json["run"] = {{"first_step", index.run->first_step},
+                   {"epoch", index.run->epoch},
+                   {"sample", index.run->sample},
+                   {"order", index.run->order}};
+  Json files = Json::object(), tensors = Json::object();
+  for (const Part& part : index.parts)
+    append_member(files, part.file, {{"bytes", part.bytes}, {"xxh3", part.checksum}});
+  for (const auto& [name, slices] : by_tensor(index.parts)) {
+    Json& tensor = append_member(
+        tensors, name,
+        {{"dtype", slices[0].second->dtype}, {"shape", slices[0].second->shape}, {"slices", Json::array()}});
+    for (const auto& [part, entry] : slices) {
+      Json ranges = Json::array();
+      for (const Range& range : entry->slice) ranges.push_back({range.start, range.stop, range.step});
+      tensor["slices"].push_back({{"file", part->file}, {"slice", ranges}});
+    }
+  }
+  json["files"] = std::move(files);
+  json["tensors"] = std::move(tensors);
+  const std::string checksum = checksum_of(one_line(json));
+  json["xxh3"] = checksum;
+  StagedFile file(folder / kIndexName);
+  file.append(pretty(json));
+  file.commit();
+}
+
+Index read_index(const Path& folder) {
+  const Path path = folder / kIndexName;
+  const std::shared_ptr<Json> json = parse_json(read_text(path, kLargestIndex), path.string(), kLargestIndex);
+  const Field root(*json, path.string());
+  root.check_format(kFormat);
+  const std::string checksum = root.required("xxh3").text();
+  json->erase("xxh3");
+  if (checksum != checksum_of(one_line(*json)))
+    bad_input(path.string(), "it is damaged or was edited: its checksum is not the one that was saved; {}", kRestore);
+
+  Index index{root.required("step").integer(0, kInt32Max)};
+  if (const auto run = root.optional("run")) {
+    index.run = {run->required("first_step").integer(0, index.step), run->required("epoch").integer(0, kInt32Max),
+                 run->required("sample").integer(0, kInt64Max), run->required("order").text()};
+  }
+  read_tensors(root, index);
+  check_tensors(index.parts, path.string(), false);
+  // Of several faults, the first is reported.
+  std::vector<std::exception_ptr> faults(index.parts.size());
+  tbb::parallel_for(size_t{0}, faults.size(), [&](size_t i) {
+    try {
+      check_file(folder / index.parts[i].file, index.parts[i]);
+    } catch (const Error&) {
+      faults[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& fault : faults) {
+    if (fault) std::rethrow_exception(fault);
+  }
+  return index;
+}
+
+}  // namespace shardwright

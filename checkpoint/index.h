@@ -1,0 +1,32 @@
+// A checkpoint's index.json: its files with their checksums, and each tensor's slices.
+#pragma once
+
+#include "checkpoint/part.h"
+
+namespace shardwright {
+
+inline constexpr const char* kIndexName = "index.json";
+
+/// How far a run has come, whatever its batch and devices.
+struct RunPosition {
+  int64_t first_step = 0;  ///< The finished updates when it began.
+  int64_t epoch = 0;       ///< Those that are finished,
+  int64_t sample = 0;      ///< and the samples of the next.
+  std::string order = {};  ///< In words: what decides which sample that is.
+};
+
+struct Index {
+  int64_t step = 0;
+  std::optional<RunPosition> run;
+  std::vector<Part> parts;
+};
+
+/// Every element of every tensor must be in exactly one slice. Errors name the tensor.
+void check_complete(const std::vector<Part>& parts, const std::string& place);
+
+/// It comes last, and makes the folder a checkpoint.
+void write_index(const Path& folder, const Index& index);
+/// Checks the index itself, and that each file is in the folder, with its size and checksum.
+Index read_index(const Path& folder);
+
+}  // namespace shardwright

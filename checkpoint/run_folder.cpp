@@ -1,0 +1,67 @@
+#include "checkpoint/run_folder.h"
+
+#include <regex>
+
+#include "checkpoint/index.h"
+
+namespace shardwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// By run and step.
+std::map<std::pair<int64_t, int64_t>, Path> list_checkpoints(const Path& folder) {
+  static const std::regex kName(R"(run-(\d{1,9})-step-(\d{1,10}))");
+  std::map<std::pair<int64_t, int64_t>, Path> all;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (std::smatch found; std::regex_match(name, found, kName) && entry.is_directory(ignored))
+      all[{std::stoll(found[1]), std::stoll(found[2])}] = entry;
+  }
+  return all;
+}
+
+Path lock_file(const Path& folder) {
+  std::error_code ignored;
+  if (folder.empty() || (fs::exists(folder, ignored) && !fs::is_directory(folder, ignored)))
+    bad_input(folder.string(), "it is not a folder; choose another name, or end it in .safetensors for one file");
+  if (fs::exists(folder / kIndexName, ignored))
+    bad_input(folder.string(),
+              "it is itself one checkpoint, or has another {}; save to a folder of its own, and start from this one "
+              "with --init",
+              kIndexName);
+  return folder / ".lock";
+}
+
+}  // namespace
+
+std::optional<Path> newest_checkpoint(const Path& folder) {
+  const auto all = list_checkpoints(folder);
+  return all.empty() ? std::nullopt : std::optional(all.rbegin()->second);
+}
+
+RunFolder::RunFolder(const Path& folder, bool resumes)
+    : folder_(folder), lock_(lock_file(folder), FileLock::Kind::ExclusiveOrFail) {
+  remove_leftovers(folder);
+  if (const auto all = list_checkpoints(folder); !all.empty()) run_ = all.rbegin()->first.first + (resumes ? 0 : 1);
+}
+
+std::optional<Path> RunFolder::last() const {
+  const auto all = list_checkpoints(folder_);
+  return all.empty() || all.rbegin()->first.first != run_ ? std::nullopt : std::optional(all.rbegin()->second);
+}
+
+Path RunFolder::save(int64_t step, std::optional<int64_t> keep, const std::function<void(const Path&)>& write) const {
+  Path target = folder_ / fmt::format("run-{}-step-{:08}", run_, step);
+  const StagedFolder staged(target, folder_);
+  write(staged.path());
+  staged.replace();
+
+  auto own = list_checkpoints(folder_);
+  std::erase_if(own, [&](const auto& entry) { return entry.first.first != run_; });
+  for (; keep && std::ssize(own) > *keep; own.erase(own.begin())) discard_folder(own.begin()->second);
+  return target;
+}
+
+}  // namespace shardwright

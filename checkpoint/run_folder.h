@@ -1,0 +1,31 @@
+// The folder that `train --save` writes: a checkpoint `run-R-step-N` for each save.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "support/files.h"
+
+namespace shardwright {
+
+/// The last of the last run.
+std::optional<Path> newest_checkpoint(const Path& folder);
+
+/// Only one may exist for a folder, in any process.
+class RunFolder {
+ public:
+  /// Without `resumes` it starts a new run, and leaves the checkpoints of earlier ones alone.
+  RunFolder(const Path& folder, bool resumes);
+
+  /// This run's last checkpoint.
+  std::optional<Path> last() const;
+  /// `write` fills a hidden folder, which then becomes the checkpoint. Only after that are all but `keep` removed.
+  Path save(int64_t step, std::optional<int64_t> keep, const std::function<void(const Path&)>& write) const;
+
+ private:
+  Path folder_;
+  FileLock lock_;
+  int64_t run_ = 1;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,122 @@
+#include "checkpoint/save.h"
+
+#include <tbb/parallel_for.h>
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/state_map.h"
+
+namespace shardwright {
+namespace {
+
+/// Reads one device's buffers: in place on CPU devices, and otherwise through one copy at a time.
+class DeviceReader {
+ public:
+  DeviceReader(Session& session, int64_t device) : session_(session), device_(device) {}
+
+  const float* values(int64_t buffer) {
+    if (session_.is_on_host()) return session_.state_on_host(buffer, device_);
+    if (std::exchange(buffer_, buffer) != buffer) {
+      copy_ = {};
+      copy_ = session_.download(buffer, device_);
+    }
+    return copy_.data();
+  }
+
+ private:
+  Session& session_;
+  int64_t device_;
+  int64_t buffer_ = -1;
+  std::vector<float> copy_;
+};
+
+void check_finite(std::span<const float> values, const std::string& tensor, int64_t step) {
+  constexpr std::uint32_t kExponent = 0x7f800000;
+  std::uint32_t faults = 0;
+  for (const float value : values) faults |= (std::bit_cast<std::uint32_t>(value) & kExponent) == kExponent ? 1 : 0;
+  if (faults == 0) return;
+  fail(ErrorKind::Diverged, "",
+       "{} holds NaN or infinite values after step {}, so nothing was saved; lower the learning rate, or look for a "
+       "division by zero",
+       quote(tensor), step);
+}
+
+void write_piece(const StatePiece& piece, const float* values, int64_t step, const Append& append) {
+  const int64_t rows = piece.rows(), at_once = std::max<int64_t>(kWindowBytes / 16 / piece.width, 1);
+  std::vector<float> window;
+  for (int64_t first = 0; first < rows; first += at_once) {
+    const int64_t count = std::min(at_once, rows - first);
+    window.resize(count * piece.width);
+    for (int64_t row = 0; row < count; ++row)
+      std::copy_n(values + piece.row_offset(first + row), piece.width, &window[row * piece.width]);
+    check_finite(window, piece.tensor, step);
+    append({reinterpret_cast<const char*>(window.data()), window.size() * sizeof(float)});
+  }
+}
+
+Part write_device(Session& session, const Path& folder, int64_t device) {
+  std::vector<PartEntry> entries;
+  std::vector<std::pair<int64_t, const StatePiece*>> sources;
+  const std::vector<std::vector<StatePiece>> buffers = pieces_on(session.compilation(), device);
+  for (size_t buffer = 0; buffer < buffers.size(); ++buffer) {
+    for (const StatePiece& piece : buffers[buffer]) {
+      if (!piece.original || piece.rows() == 0) continue;
+      entries.push_back({piece.tensor, "F32", piece.shape, piece.slice});
+      sources.emplace_back(buffer, &piece);
+    }
+  }
+  if (entries.empty()) return {};
+  DeviceReader reader(session, device);
+  return write_part(
+      folder, entries, std::nullopt,
+      [&](size_t i, const Append& append) {
+        write_piece(*sources[i].second, reader.values(sources[i].first), session.steps_done, append);
+      },
+      [&](const std::string& /*checksum*/) { return fmt::format("part-{:05}.safetensors", device); });
+}
+
+}  // namespace
+
+void save_whole(Session& session, const Path& path, std::string_view transforms) {
+  const Compilation& compilation = session.compilation();
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const Parameter* parameter : compilation.model.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter))
+      entries.emplace_back(tensor.name, DType::Float32, tensor.shape);
+  }
+  if (!transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(transforms)});
+  SafetensorsWriter writer(path, entries, {{"step", std::to_string(session.steps_done)}});
+  if (!transforms.empty()) transforms.copy(writer.data(kTransforms), transforms.size());
+  for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
+    DeviceReader reader(session, device);
+    for (const StatePiece& piece : pieces) {
+      if (!piece.original) continue;
+      const float* values = reader.values(buffer);
+      char* tensor = writer.data(piece.tensor);
+      piece.for_each_row([&](int64_t to, int64_t from) {
+        check_finite({values + from, static_cast<size_t>(piece.width)}, piece.tensor, session.steps_done);
+        std::memcpy(tensor + to * sizeof(float), values + from, piece.width * sizeof(float));
+      });
+    }
+  });
+  writer.commit();
+}
+
+void save_slices(Session& session, const Path& folder, std::string_view transforms, const RunPosition& run) {
+  const int64_t devices = session.compilation().devices();
+  Index index{session.steps_done, run, std::vector<Part>(devices)};
+  const auto write = [&](int64_t device) { index.parts[device] = write_device(session, folder, device); };
+  if (session.is_on_host()) tbb::parallel_for(int64_t{0}, devices, write);
+  for (int64_t device = 0; device < devices && !session.is_on_host(); ++device) write(device);
+  std::erase_if(index.parts, [](const Part& part) { return part.entries.empty(); });
+  if (const Sizes shape = {std::ssize(transforms)}; !transforms.empty()) {
+    index.parts.push_back(write_part(
+        folder, {{kTransforms, "U8", shape, whole_box(shape)}}, std::nullopt,
+        [&](size_t /*i*/, const Append& append) { append(transforms); },
+        [](const std::string& /*checksum*/) { return "transforms.safetensors"; }));
+  }
+  write_index(folder, index);
+}
+
+}  // namespace shardwright

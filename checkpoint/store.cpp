@@ -1,0 +1,112 @@
+#include "checkpoint/store.h"
+
+#include <cstring>
+
+#include "checkpoint/run_folder.h"
+#include "runtime/npy.h"
+
+namespace shardwright {
+
+int64_t StoredSlice::stored_at(int64_t element) const {
+  std::array<int64_t, kMostAxes> index{};
+  for (size_t axis = box.size(); axis-- > 0; element /= box[axis].size()) index[axis] = element % box[axis].size();
+  int64_t offset = 0;
+  for (const int64_t axis : axes) offset = offset * box[axis].size() + index[axis];
+  return offset;
+}
+
+int64_t StoredSlice::start_of(const Box& window) const {
+  return box.empty() ? 0 : (window[0].start - box[0].start) / box[0].step * (product(array.shape) / box[0].size());
+}
+
+void StoredSlice::release(const Box& part) const {
+  if (box.empty() || !axes.empty()) return;
+  const int64_t rows = ceil_div(part[0].stop - part[0].start, box[0].step);
+  release_pages({array.data + start_of(part) * array.width,
+                 static_cast<size_t>(rows * (product(array.shape) / box[0].size()) * array.width)});
+}
+
+void StoredTensor::read(const Append& append) const {
+  const int64_t width = sample().width;
+  if (width == 0) bad_input(place, "its type, {}, is not known; save it as F32", sample().dtype);
+  std::string bytes;
+  for (const Box& window : windows_of(whole_box(shape), kWindowBytes / width)) {
+    bytes.resize(product(sizes_of(window)) * width);
+    for (const StoredSlice& slice : slices) {
+      for_each_run(slice.box, window, [&](int64_t from, int64_t to, int64_t count) {
+        if (slice.axes.empty()) std::memcpy(&bytes[to * width], slice.array.data + from * width, count * width);
+        for (int64_t i = 0; i < count && !slice.axes.empty(); ++i)
+          std::memcpy(&bytes[(to + i) * width], slice.array.data + slice.stored_at(from + i) * width, width);
+      });
+      if (const std::optional<Box> part = intersect(slice.box, window)) slice.release(*part);
+    }
+    append(bytes);
+  }
+}
+
+Store::Store(const Path& path) : place(path.string()) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    const std::optional<Path> folder =
+        std::filesystem::exists(path / kIndexName, ignored) ? path : newest_checkpoint(path);
+    if (!folder)
+      fail(ErrorKind::NotFound, place, "it has no {}, and no checkpoint that train --save wrote; check the path",
+           kIndexName);
+    add_parts(*folder, read_index(*folder));
+    return;
+  }
+  const SafetensorsFile& file = files_.emplace_back(path);
+  check_format(file);
+  for (const std::string& name : file.names()) {
+    const StoredArray& array = *file.find(name);
+    tensors[name] = {array.place, array.shape, {{array, whole_box(array.shape)}}};
+  }
+}
+
+void Store::add_parts(const Path& folder, const Index& index) {
+  place = folder.string();
+  step_ = index.step;
+  run_ = index.run;
+  for (const Part& part : index.parts) {
+    const SafetensorsFile& file = files_.emplace_back(folder / part.file);
+    check_format(file);
+    for (const PartEntry& entry : part.entries) {
+      const StoredArray* array = file.find(entry.key());
+      if (array == nullptr || array->shape != sizes_of(entry.slice) || array->dtype != entry.dtype)
+        bad_input(file.place(), "it has no {} array {} of the shape {}; copy the checkpoint again", entry.dtype,
+                  quote(entry.key()), format_shape(sizes_of(entry.slice)));
+      tensors.try_emplace(entry.tensor, StoredTensor{place + ": " + quote(entry.tensor), entry.shape})
+          .first->second.slices.push_back({*array, entry.slice});
+    }
+  }
+}
+
+void Store::add_npy(const std::string& name, const Path& path) {
+  const auto [array, is_column_major] = read_npy(mapped_.emplace_back(path).bytes(), path.string());
+  Sizes axes = is_column_major ? first_integers(std::ssize(array.shape)) : Sizes{};
+  std::ranges::reverse(axes);
+  tensors[name] = {array.place, array.shape, {{array, whole_box(array.shape), axes}}};
+  place += (place.empty() ? "" : " and ") + path.string();
+}
+
+int64_t Store::step() const { return step_ ? *step_ : (files_.empty() ? 0 : read_step(files_[0]).value_or(0)); }
+
+Names Store::names() const {
+  Names all;
+  for (const auto& tensor : tensors) all.push_back(tensor.first);
+  return all;
+}
+
+void Store::write_whole(const Path& path, const Names& names) const {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const std::string& name : names)
+    entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
+  StagedFile file(path);
+  write_arrays(file, entries, {{"step", std::to_string(step())}},
+               [&](size_t i, const Append& append) { tensors.at(names[i]).read(append); });
+  file.commit();
+}
+
+bool is_safetensors_name(const Path& path) { return lower_case(path.extension().string()) == ".safetensors"; }
+
+}  // namespace shardwright

@@ -1,0 +1,47 @@
+// Loading stored tensors into any plan.
+#pragma once
+
+#include <set>
+
+#include "checkpoint/store.h"
+#include "runtime/session.h"
+#include "shardwright/run.h"
+
+namespace shardwright {
+
+/// Weights that have been checked against a model. That needs no device, so faults show early.
+class WeightFile {
+ public:
+  /// With `Mode::Predict`, slots and the step are skipped, and every parameter that the outputs need must be present.
+  WeightFile(const WeightOptions& options, const Model& model, Mode mode);
+
+  /// Refuses weights that lack a parameter or a slot.
+  void require_all() const;
+
+  const Store& store() const { return store_; }
+  const std::string& place() const { return store_.place; }
+  int64_t steps_done() const { return steps_done_; }
+  const LoadReport& report() const { return report_; }
+  /// "Loaded 3 parameters and 6 slots from ... Left as initialised: ..."
+  std::string describe() const;
+  /// What was learned from the training data, as JSON. Empty if nothing was.
+  std::string transforms() const;
+
+  /// Gives the session all the state that its mode needs: the stored, and initial values for the rest.
+  void load_into(Session& session) const;
+
+ private:
+  void match(const Parameter& parameter, bool is_table, bool torch_layout, bool with_slots,
+             std::set<std::string>& unknown);
+  /// It also turns a tensor in PyTorch's layout into ours.
+  static void check_shape(StoredTensor& stored, const Sizes& shape, const Sizes& torch_axes, bool torch_layout);
+
+  Store store_;
+  Mode mode_;
+  std::set<std::string> used_;
+  int64_t steps_done_ = 0;
+  int64_t parameters_ = 0;
+  LoadReport report_;
+};
+
+}  // namespace shardwright

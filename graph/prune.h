@@ -1,0 +1,13 @@
+// Cutting a model down to what some outputs need.
+#pragma once
+
+#include "graph/model.h"
+
+namespace shardwright {
+
+/// The text of a model that only predicts the outputs of `model`, for one device: without the loss, the optimizers and
+/// the pins, and without the inputs, tables and nodes that those do not need. An entry with `count` stays or goes as a
+/// whole.
+std::string prune_model(const Model& model);
+
+}  // namespace shardwright

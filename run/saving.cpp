@@ -1,0 +1,71 @@
+#include "run/saving.h"
+
+#include "checkpoint/save.h"
+#include "run/common.h"
+
+namespace shardwright {
+
+RunState::RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read) : options_(options) {
+  const bool to_folder = options.save && !is_safetensors_name(*options.save);
+  for (const auto& [flag, value] : {std::pair("--save-every", options.save_every),
+                                    {"--keep", options.keep},
+                                    {"--resume", options.resume ? std::optional<int64_t>(1) : std::nullopt}}) {
+    if (value && !to_folder)
+      bad_input(flag, "it is for a folder of checkpoints; give --save a name that does not end in .safetensors");
+    if (value.value_or(1) < 1) bad_input(flag, "it is {}; give a number above 0", *value);
+  }
+  if (to_folder) {
+    const std::string ending = lower_case(options.save->extension().string());
+    if (ending == ".npy" || ending == ".npz" || ending == ".pt" || ending == ".pth" || ending == ".h5")
+      bad_input(options.save->string(), "that format is not written; end the name in .safetensors, or name a folder");
+    folder_.emplace(*options.save, options.resume);
+  } else if (options.save) {
+    check_output_file(*options.save, read);
+  }
+
+  const Clock::time_point start = Clock::now();
+  const std::optional<Path> last = folder_ ? folder_->last() : std::nullopt;
+  is_resumed_ = last.has_value();
+  if (options.resume && !last)
+    tell(options.on_message,
+         fmt::format("{} has no checkpoint yet, so the run starts afresh.", options.save->string()));
+  if (!last && !options.init) return;
+  weights_.emplace(last ? WeightOptions{*last} : *options.init, model, Mode::Train);
+  learned = read_learned(weights_->transforms(), weights_->place(), model);
+  position.first_step = weights_->steps_done();
+  if (last) {
+    weights_->require_all();
+    position = weights_->store().run().value_or(RunPosition{});
+    saved_step_ = weights_->steps_done();
+  }
+  open_seconds_ = seconds_since(start);
+}
+
+void RunState::start(Session& session, TrainResult& result) {
+  if (!weights_) return session.initialize();
+  const Clock::time_point start = Clock::now();
+  weights_->load_into(session);
+  result.load_seconds = open_seconds_ + seconds_since(start);
+  result.init = weights_->report();
+  if (is_resumed_) result.saved = weights_->place();
+  tell(options_.on_message, weights_->describe());
+  // Its files may now be removed, and their space given back.
+  weights_.reset();
+}
+
+void RunState::save(Session& session, TrainResult& result) {
+  if (!options_.save || saved_step_ == session.steps_done) return;
+  const Clock::time_point start = Clock::now();
+  const std::string transforms = learned.json();
+  at_place(options_.save->string(), [&] {
+    if (!folder_) save_whole(session, *options_.save, transforms);
+    result.saved =
+        !folder_ ? *options_.save : folder_->save(session.steps_done, options_.keep, [&](const Path& folder) {
+          save_slices(session, folder, transforms, position);
+        });
+  });
+  saved_step_ = session.steps_done;
+  result.save_seconds = seconds_since(start);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,38 @@
+// Where a training run's state comes from, and where it goes.
+#pragma once
+
+#include "checkpoint/run_folder.h"
+#include "checkpoint/weights.h"
+#include "data/learned.h"
+
+namespace shardwright {
+
+class RunState {
+ public:
+  /// Takes the folder for itself, and opens the checkpoint to resume or else the starting weights. `read` are the run's
+  /// data files.
+  RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read);
+
+  bool is_resumed() const { return is_resumed_; }
+  /// Of this run, before it was resumed.
+  int64_t steps_before() const { return weights_ ? weights_->steps_done() - position.first_step : 0; }
+  /// Where the weights that are to be loaded are, if there are any.
+  std::optional<std::string> origin() const { return weights_ ? std::optional(weights_->place()) : std::nullopt; }
+
+  void start(Session& session, TrainResult& result);
+  /// Does nothing if this step is saved already, or nothing is to be saved.
+  void save(Session& session, TrainResult& result);
+
+  Learned learned;
+  RunPosition position;
+
+ private:
+  const TrainOptions& options_;
+  std::optional<RunFolder> folder_;
+  std::optional<WeightFile> weights_;
+  bool is_resumed_ = false;
+  std::optional<int64_t> saved_step_;
+  double open_seconds_ = 0;
+};
+
+}  // namespace shardwright
