@@ -26,8 +26,11 @@ Expr weighted_mean(const LayerContext& context, Expr losses, std::string_view ro
 
 Expr bce_with_logits(const LayerContext& context) {
   const Expr logits = to_float(context.inputs[0]);
-  const Expr on_labels = shaped_like(context.inputs[1], "labels", logits, "logits") * logits;
-  return weighted_mean(context, unary(Op::Softplus, logits) - on_labels, "logits");
+  const Expr labels = to_float(shaped_like(context.inputs[1], "labels", logits, "logits"));
+  // The gradient of softplus(x) - label·x is sigmoid(x) - 1 for a label of 1, which loses all its digits as x grows.
+  const Expr losses =
+      labels * unary(Op::Softplus, -logits) + (filled(labels, 1) - labels) * unary(Op::Softplus, logits);
+  return weighted_mean(context, losses, "logits");
 }
 
 Expr mse(const LayerContext& context) {

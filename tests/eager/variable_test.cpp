@@ -132,6 +132,11 @@ TEST(EagerOptimizer, LeavesAloneWhatIsFrozenOrWasNotLookedUp) {
   EXPECT_THAT(refusal([&] { norm.variable("wieght"); }), HasSubstr(R"(did you mean "weight")"));
 }
 
+TEST(Grad, OfAConfidentRightAnswerKeepsItsDigits) {
+  const auto loss = [](const Tensors& in) { return op("bce_with_logits", {in[0], Tensor({1, 0}, {2})}); };
+  expect_close(grad(loss, {Tensor({20, -20}, {2})})[0] * (2 * std::exp(20)), {-1, 1});
+}
+
 TEST(Grad, RefusesWhatHasNone) {
   const auto same = [](const Tensors& in) { return in[0]; };
   EXPECT_THAT(refusal([&] { grad(same, {ones({2})}); }), HasSubstr("output gradient"));

@@ -37,7 +37,7 @@ TEST(Layout, EveryElementHasOneOriginalAndNoPlaceHoldsTwo) {
       for (const StatePiece& piece : pieces) {
         std::vector<int>& counts = originals.at(piece.tensor);
         piece.for_each_row([&](int64_t in_tensor, int64_t in_buffer) {
-          for (int64_t i = 0; i < piece.columns.size(); ++i) {
+          for (int64_t i = 0; i < piece.width; ++i) {
             ++uses.at(in_buffer + i);
             counts.at(in_tensor + i) += piece.original ? 1 : 0;
           }
