@@ -32,38 +32,18 @@ std::map<std::string, Slices> by_tensor(const std::vector<Part>& parts) {
 void check_disjoint(const Slices& slices, const std::string& place) {
   for (auto one = slices.begin(); one != slices.end(); ++one) {
     const Box& box = one->second->slice;
-    for (auto other = one + 1; other != slices.end() && (box.empty() || other->second->slice[0].start < box[0].stop);
-         ++other) {
-      if (!intersect(box, other->second->slice)) continue;
-      bad_input(place, "{}, in {} and {}; remove one of those files, and append what is missing",
-                box == other->second->slice
-                    ? fmt::format("{} is given twice", to_string(box))
-                    : fmt::format("the slices {} and {} overlap", to_string(box), to_string(other->second->slice)),
-                one->first->file, other->first->file);
-    }
-  }
-}
-
-void check_tensors(const std::vector<Part>& parts, const std::string& where, bool may_overlap) {
-  for (const auto& [name, slices] : by_tensor(parts)) {
-    const std::string place = fmt::format("{}: the tensor {}", where, quote(name));
-    const PartEntry& first = *slices[0].second;
-    int64_t covered = 0;
-    for (const auto& [part, entry] : slices) {
-      if (entry->shape != first.shape || entry->dtype != first.dtype) {
-        bad_input(place,
-                  "it has the type and shape {} {} in {}, and {} {} in {}; remove the wrong file, and append it again",
-                  first.dtype, format_shape(first.shape), slices[0].first->file, entry->dtype,
-                  format_shape(entry->shape), part->file);
+    for (auto other = one + 1; other != slices.end(); ++other) {
+      const Box& next = other->second->slice;
+      if (box != next) {
+        if (next[0].start >= box[0].stop) break;
+        // Row parts of one table, of which there may be thousands.
+        if (box[0].step == next[0].step && (next[0].start - box[0].start) % box[0].step != 0) continue;
+        if (!intersect(box, next)) continue;
       }
-      covered = std::min(covered + product(sizes_of(entry->slice)), 2 * kMostElements);
-    }
-    if (may_overlap || covered > product(first.shape)) check_disjoint(slices, place);
-    if (covered < product(first.shape)) {
-      bad_input(place, "there is a gap: its {} {} of its {} elements, of the shape {}; append the rest",
-                slices.size() == 1 ? fmt::format("slice {} has", to_string(first.slice))
-                                   : fmt::format("{} slices have", slices.size()),
-                format_count(covered), format_count(product(first.shape)), format_shape(first.shape));
+      bad_input(place, "{}, in {} and {}; remove one of those files, and append what is missing",
+                box == next ? fmt::format("{} is given twice", to_string(box))
+                            : fmt::format("the slices {} and {} overlap", to_string(box), to_string(next)),
+                one->first->file, other->first->file);
     }
   }
 }
@@ -109,7 +89,29 @@ void read_tensors(const Field& root, Index& index) {
 
 }  // namespace
 
-void check_complete(const std::vector<Part>& parts, const std::string& place) { check_tensors(parts, place, true); }
+void check_complete(const std::vector<Part>& parts, const std::string& place) {
+  for (const auto& [name, slices] : by_tensor(parts)) {
+    const std::string own = fmt::format("{}: the tensor {}", place, quote(name));
+    const PartEntry& first = *slices[0].second;
+    int64_t covered = 0;
+    for (const auto& [part, entry] : slices) {
+      if (entry->shape != first.shape || entry->dtype != first.dtype) {
+        bad_input(own,
+                  "it has the type and shape {} {} in {}, and {} {} in {}; remove the wrong file, and append it again",
+                  first.dtype, format_shape(first.shape), slices[0].first->file, entry->dtype,
+                  format_shape(entry->shape), part->file);
+      }
+      covered = std::min(covered + product(sizes_of(entry->slice)), 2 * kMostElements);
+    }
+    check_disjoint(slices, own);
+    if (covered < product(first.shape)) {
+      bad_input(own, "there is a gap: its {} {} of its {} elements, of the shape {}; append the rest",
+                slices.size() == 1 ? fmt::format("slice {} has", to_string(first.slice))
+                                   : fmt::format("{} slices have", slices.size()),
+                format_count(covered), format_count(product(first.shape)), format_shape(first.shape));
+    }
+  }
+}
 
 void write_index(const Path& folder, const Index& index) {
   Json json = {{"format", kFormat}, {"step", index.step}};
@@ -156,7 +158,7 @@ Index read_index(const Path& folder) {
                  run->required("sample").integer(0, kInt64Max), run->required("order").text()};
   }
   read_tensors(root, index);
-  check_tensors(index.parts, path.string(), false);
+  check_complete(index.parts, path.string());
   // Of several faults, the first is reported.
   std::vector<std::exception_ptr> faults(index.parts.size());
   tbb::parallel_for(size_t{0}, faults.size(), [&](size_t i) {

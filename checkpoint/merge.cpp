@@ -52,8 +52,7 @@ void append_entries(const Path& given, const std::vector<PartEntry>& entries, st
                 format_shape(entry.shape));
   }
   const FileLock lock(lock_file(name), FileLock::Kind::Shared);
-  std::error_code ignored;  // It shows as a failure to write.
-  fs::create_directories(waiting_folder(name), ignored);
+  make_folder(waiting_folder(name));
   // The same tensor twice is an error that a merge must see, so equal files get different names.
   std::random_device random;
   write_part(waiting_folder(name), entries, step, fill, [&](const std::string& checksum) {
@@ -167,14 +166,20 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
   if (also_as && !is_safetensors_name(*also_as))
     bad_input(also_as->string(), "it gets one file of whole tensors; end the name in .safetensors");
   std::error_code ignored;
+  for (const Path& own : {name, waiting}) {
+    if (also_as && fs::equivalent(fs::absolute(*also_as).parent_path(), own, ignored))
+      bad_input(also_as->string(), "a merge replaces that folder, so it would be lost; choose another place");
+  }
   std::optional<FileLock> lock;
-  if (fs::exists(waiting, ignored)) lock.emplace(lock_file(name), FileLock::Kind::Exclusive);
+  if (fs::exists(lock_file(name), ignored) || fs::exists(waiting, ignored))
+    lock.emplace(lock_file(name), FileLock::Kind::Exclusive);
   Index index{.parts = lock ? waiting_parts(name) : std::vector<Part>{}};
   if (index.parts.empty()) {
     if (!fs::exists(name, ignored))
       fail(ErrorKind::NotFound, name.string(),
            "it was not found: nothing was appended to that name; check it, or append first");
     const Store merged(name);
+    if (lock && !fs::exists(waiting, ignored)) discard_folder(waiting);  // What a crash may have left of it.
     if (also_as) merged.write_whole(*also_as, merged.names());
     return;
   }
@@ -185,7 +190,7 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
   const Store store(waiting, index);
   if (also_as) store.write_whole(*also_as, store.names());
   if (is_safetensors_name(name)) {
-    store.write_whole(name, store.names());
+    store.write_whole(name, store.names(), waiting);
   } else {
     write_folder(name, std::move(index));
   }

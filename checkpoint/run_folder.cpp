@@ -52,16 +52,18 @@ std::optional<Path> RunFolder::last() const {
   return all.empty() || all.rbegin()->first.first != run_ ? std::nullopt : std::optional(all.rbegin()->second);
 }
 
-Path RunFolder::save(int64_t step, std::optional<int64_t> keep, const std::function<void(const Path&)>& write) const {
+Path RunFolder::save(int64_t step, const std::function<void(const Path&)>& write) const {
   Path target = folder_ / fmt::format("run-{}-step-{:08}", run_, step);
   const StagedFolder staged(target, folder_);
   write(staged.path());
   staged.replace();
+  return target;
+}
 
+void RunFolder::keep_last(int64_t keep) const {
   auto own = list_checkpoints(folder_);
   std::erase_if(own, [&](const auto& entry) { return entry.first.first != run_; });
-  for (; keep && std::ssize(own) > *keep; own.erase(own.begin())) discard_folder(own.begin()->second);
-  return target;
+  for (; std::ssize(own) > keep; own.erase(own.begin())) discard_folder(own.begin()->second);
 }
 
 }  // namespace shardwright

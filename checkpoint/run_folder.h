@@ -19,8 +19,10 @@ class RunFolder {
 
   /// This run's last checkpoint.
   std::optional<Path> last() const;
-  /// `write` fills a hidden folder, which then becomes the checkpoint. Only after that are all but `keep` removed.
-  Path save(int64_t step, std::optional<int64_t> keep, const std::function<void(const Path&)>& write) const;
+  /// `write` fills a hidden folder, which then becomes the checkpoint.
+  Path save(int64_t step, const std::function<void(const Path&)>& write) const;
+  /// Removes this run's earlier checkpoints.
+  void keep_last(int64_t keep) const;
 
  private:
   Path folder_;

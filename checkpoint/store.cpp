@@ -97,14 +97,14 @@ Names Store::names() const {
   return all;
 }
 
-void Store::write_whole(const Path& path, const Names& names) const {
+void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within) const {
   std::vector<SafetensorsWriter::Entry> entries;
   for (const std::string& name : names)
     entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
-  StagedFile file(path);
+  StagedFile file(within ? *within / path.filename() : path);
   write_arrays(file, entries, {{"step", std::to_string(step())}},
                [&](size_t i, const Append& append) { tensors.at(names[i]).read(append); });
-  file.commit();
+  within ? file.commit_as(path) : file.commit();
 }
 
 bool is_safetensors_name(const Path& path) { return lower_case(path.extension().string()) == ".safetensors"; }

@@ -45,8 +45,9 @@ class Store {
   const std::optional<RunPosition>& run() const { return run_; }
   int64_t files() const { return std::ssize(files_); }
 
-  /// One ordinary safetensors file of the tensors with these names.
-  void write_whole(const Path& path, const Names& names) const;
+  /// One ordinary safetensors file of the tensors with these names. Until it is whole it lies in `within`, or else
+  /// beside its place.
+  void write_whole(const Path& path, const Names& names, const std::optional<Path>& within = {}) const;
   Names names() const;
 
   std::string place;

@@ -18,26 +18,27 @@ RunState::RunState(const Model& model, const TrainOptions& options, const std::v
     const std::string ending = lower_case(options.save->extension().string());
     if (ending == ".npy" || ending == ".npz" || ending == ".pt" || ending == ".pth" || ending == ".h5")
       bad_input(options.save->string(), "that format is not written; end the name in .safetensors, or name a folder");
-    folder_.emplace(*options.save, options.resume);
   } else if (options.save) {
     check_output_file(*options.save, read);
   }
 
+  // Starting weights are checked before the folder is made.
   const Clock::time_point start = Clock::now();
-  const std::optional<Path> last = folder_ ? folder_->last() : std::nullopt;
-  is_resumed_ = last.has_value();
-  if (options.resume && !last)
-    tell(options.on_message,
-         fmt::format("{} has no checkpoint yet, so the run starts afresh.", options.save->string()));
-  if (!last && !options.init) return;
-  weights_.emplace(last ? WeightOptions{*last} : *options.init, model, Mode::Train);
-  learned = read_learned(weights_->transforms(), weights_->place(), model);
-  position.first_step = weights_->steps_done();
-  if (last) {
-    weights_->require_all();
+  if (options.init && !(options.resume && newest_checkpoint(*options.save)))
+    weights_.emplace(*options.init, model, Mode::Train);
+  if (to_folder) folder_.emplace(*options.save, options.resume);
+  if (const std::optional<Path> last = folder_ ? folder_->last() : std::nullopt) {
+    weights_.emplace(WeightOptions{*last}, model, Mode::Train).require_all();
     position = weights_->store().run().value_or(RunPosition{});
     saved_step_ = weights_->steps_done();
+    is_resumed_ = true;
+  } else {
+    position.first_step = weights_ ? weights_->steps_done() : 0;
+    if (options.resume)
+      tell(options.on_message,
+           fmt::format("{} has no checkpoint yet, so the run starts afresh.", options.save->string()));
   }
+  if (weights_) learned = read_learned(weights_->transforms(), weights_->place(), model);
   open_seconds_ = seconds_since(start);
 }
 
@@ -54,18 +55,19 @@ void RunState::start(Session& session, TrainResult& result) {
 }
 
 void RunState::save(Session& session, TrainResult& result) {
-  if (!options_.save || saved_step_ == session.steps_done) return;
-  const Clock::time_point start = Clock::now();
-  const std::string transforms = learned.json();
-  at_place(options_.save->string(), [&] {
-    if (!folder_) save_whole(session, *options_.save, transforms);
-    result.saved =
-        !folder_ ? *options_.save : folder_->save(session.steps_done, options_.keep, [&](const Path& folder) {
-          save_slices(session, folder, transforms, position);
-        });
-  });
-  saved_step_ = session.steps_done;
-  result.save_seconds = seconds_since(start);
+  if (options_.save && saved_step_ != session.steps_done) {
+    const Clock::time_point start = Clock::now();
+    result.saved = at_place(options_.save->string(), [&] {
+      if (folder_)
+        return folder_->save(session.steps_done,
+                             [&](const Path& folder) { save_slices(session, folder, learned.json(), position); });
+      save_whole(session, *options_.save, learned.json());
+      return *options_.save;
+    });
+    saved_step_ = session.steps_done;
+    result.save_seconds = seconds_since(start);
+  }
+  if (options_.keep) folder_->keep_last(*options_.keep);
 }
 
 }  // namespace shardwright

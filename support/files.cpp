@@ -193,10 +193,18 @@ void StagedFolder::replace() const {
   sync_folder(folder_of(target_));
 }
 
-void discard_folder(const Path& folder) {
-  const Path hidden = staging_name(folder_of(folder));
-  move_into_place(folder, hidden);
+void make_folder(const Path& folder) {
   std::error_code ignored;
+  if (fs::exists(folder, ignored) || folder == folder_of(folder)) return;
+  make_folder(folder_of(folder));
+  if (fs::create_directory(folder, ignored)) sync_folder(folder_of(folder));
+}
+
+void discard_folder(const Path& folder) {
+  const Path hidden = folder_of(folder) / (".shardwright-" + folder.filename().string() + ".partial");
+  std::error_code ignored;
+  fs::remove_all(hidden, ignored);
+  if (fs::exists(folder, ignored)) move_into_place(folder, hidden);
   fs::remove_all(hidden, ignored);
 }
 
@@ -209,8 +217,7 @@ void remove_leftovers(const Path& folder) {
 }
 
 FileLock::FileLock(const Path& file, Kind kind) {
-  std::error_code ignored;  // It shows as a failure to open.
-  fs::create_directories(folder_of(file), ignored);
+  make_folder(folder_of(file));
   descriptor_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) cannot_write(folder_of(file), errno);
   if (flock(descriptor_, kind == Kind::Shared ? LOCK_SH : LOCK_EX | (kind == Kind::ExclusiveOrFail ? LOCK_NB : 0)) == 0)

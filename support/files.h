@@ -91,7 +91,11 @@ class StagedFolder {
   Path staging_;
 };
 
-/// It is gone from its name at once, and whole until then. A crash may leave it under a hidden name.
+/// With the folders above it, and synced. A failure shows when something is written there.
+void make_folder(const Path& folder);
+
+/// It is gone from its name at once, and whole until then. A crash may leave it under a hidden name, which the next
+/// call removes, whether or not the folder exists.
 void discard_folder(const Path& folder);
 
 /// Removes what writers that crashed left in the folder. Nobody may be writing there.

@@ -14,7 +14,15 @@ PROGRAM = Path(os.environ.get("SHARDWRIGHT", ROOT / "build/bin/shardwright")).re
 WITHOUT_NETWORK = ROOT / "scripts/without-network"
 NO_NAMESPACE = 77
 TIMEOUT_SECONDS = 3600
-EXIT_STATUS = {"bad_input": 2, "not_found": 2, "missing_backend": 2, "no_fit": 1, "diverged": 1, "write_failed": 1, "check_failed": 1}
+EXIT_STATUS = {
+    "bad_input": 2,
+    "not_found": 2,
+    "missing_backend": 2,
+    "no_fit": 1,
+    "diverged": 1,
+    "write_failed": 1,
+    "check_failed": 1,
+}
 
 
 @dataclass
