@@ -53,6 +53,7 @@ def write_every_optimizer(pins):
     write_json("model.json", edited(CLICKS, {"batch": 24, "tables": tables, "nodes": nodes}))
 
 
+@pytest.mark.full
 def test_a_run_moves_between_device_counts_and_pins_with_every_optimizer():
     data = click_data(60)
     write_arrays("data.safetensors", data | {"ids": np.random.default_rng(3).integers(-1, 29, (60, 3), np.int32)})
