@@ -71,6 +71,13 @@ int64_t agreed_step(const std::vector<Part>& parts, const Path& folder) {
   return first == nullptr ? 0 : *first->step;
 }
 
+bool is_inside(const Path& path, const Path& folder) {
+  std::error_code ignored;
+  const Path inner = fs::weakly_canonical(fs::absolute(path), ignored),
+             outer = fs::weakly_canonical(fs::absolute(folder), ignored);
+  return inner != outer && std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
 void check_replaceable(const Path& name) {
   std::error_code ignored;
   if (!fs::exists(name, ignored)) return;
@@ -167,7 +174,7 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
     bad_input(also_as->string(), "it gets one file of whole tensors; end the name in .safetensors");
   std::error_code ignored;
   for (const Path& own : {name, waiting}) {
-    if (also_as && fs::equivalent(fs::absolute(*also_as).parent_path(), own, ignored))
+    if (also_as && is_inside(*also_as, own))
       bad_input(also_as->string(), "a merge replaces that folder, so it would be lost; choose another place");
   }
   std::optional<FileLock> lock;

@@ -50,7 +50,9 @@ Store::Store(const Path& path) : place(path.string()) {
     const std::optional<Path> folder =
         std::filesystem::exists(path / kIndexName, ignored) ? path : newest_checkpoint(path);
     if (!folder)
-      fail(ErrorKind::NotFound, place, "it has no {}, and no checkpoint that train --save wrote; check the path",
+      fail(ErrorKind::NotFound, place,
+           "it has no {}, and no checkpoint that train --save wrote; check the path, or if it is a damaged checkpoint, "
+           "remove its folder to go back to an earlier one",
            kIndexName);
     add_parts(*folder, read_index(*folder));
     return;

@@ -5,6 +5,21 @@
 #include "run/common.h"
 
 namespace shardwright {
+namespace {
+
+void write_weights(const Path& path, const Store& store, const Names& names, const std::string& transforms) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const std::string& name : names)
+    entries.emplace_back(name, store.tensors.at(name).sample().dtype, store.tensors.at(name).shape);
+  if (!transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(transforms)});
+  StagedFile file(path);
+  write_arrays(file, entries, {{"step", std::to_string(store.step())}}, [&](size_t i, const Append& append) {
+    i < names.size() ? store.tensors.at(names[i]).read(append) : append(transforms);
+  });
+  file.commit();
+}
+
+}  // namespace
 
 ExportResult export_model(const Path& source, const ExportOptions& options) {
   const Path file = model_file(source);
@@ -14,11 +29,15 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
     bad_input(options.output.string(),
               "it holds the model that is exported, which would be lost; choose another folder");
   const WeightFile weights(options.init, whole, Mode::Predict);
-  const std::string transforms = weights.transforms();
 
   Model model = load_model(prune_model(whole), file.string());
   output_columns(model);
-  const Learned learned = read_learned(transforms, weights.place(), model);
+  Learned learned = read_learned(weights.transforms(), weights.place(), model);
+  std::erase_if(learned.vocabularies, [&](const auto& own) {
+    return std::ranges::count(model.sources->vocabularies, own.first, &Vocabulary::name) == 0;
+  });
+  std::erase_if(learned.inputs,
+                [&](const auto& own) { return std::ranges::count(model.inputs, own.first, &Input::name) == 0; });
   ExportResult result;
   for (const Output& output : model.outputs) result.outputs.push_back(output.name);
   for (const Parameter* parameter : model.parameters()) {
@@ -38,9 +57,7 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   const Path weight_file = options.output / "weights.safetensors";
   check_output_file(weight_file, {options.init.file});
   compiled.write(options.output);
-  Names names = result.parameters;
-  if (!transforms.empty()) names.emplace_back(kTransforms);
-  weights.store().write_whole(weight_file, names);
+  write_weights(weight_file, weights.store(), result.parameters, learned.json());
   StagedFile text(options.output / "transforms.json");
   text.append(learned.json(true) + "\n");
   text.commit();

@@ -161,6 +161,8 @@ StepComparison Verifier::check_step(const Batch& batch) {
   worst.merge(compare_counts(comparison.result.counters.out_of_range, expected.out_of_range));
   // A kink moves gradients, and cannot excuse any of the above.
   if (worst.error > tolerance_) comparison.on_a_kink = false;
+  comparison.overflows =
+      worst.error <= tolerance_ && expected.largest_term * expected.largest_term > std::numeric_limits<float>::max();
 
   const std::vector<const Parameter*> parameters = model_.parameters();
   for (size_t i = 0; i < parameters.size(); ++i)

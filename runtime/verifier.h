@@ -23,6 +23,8 @@ struct StepComparison {
   StepResult result;
   /// A value was so near a point where the gradient jumps that rounding may have carried it across.
   bool on_a_kink = false;
+  /// A gradient's square is past what float32 holds, so the evaluator's double precision is no standard for the update.
+  bool overflows = false;
 };
 
 /// Each step of the reference starts from the devices' own state, so rounding does not pile up.

@@ -140,7 +140,7 @@ Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, 
   result.tight = result.tight || !result.contest.seconds();
   if (!can_list_packings(space)) {
     if (result.contest.seconds()) leave_room(model, step, space, result.contest);
-  } else if (result.tight) {
+  } else {
     probe(model, step, space, {cluster, dense.mesh, {}, dense.strategies}, result.contest);
   }
   if (result.contest.seconds()) result.tables = result.contest.best()->plan.tables;

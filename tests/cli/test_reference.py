@@ -31,19 +31,24 @@ class Plan:
 
 
 QUICK = [(8, "row"), (3, "column"), (8, "table"), (3, "replicated")]
-every_plan = pytest.mark.parametrize(
-    "plan",
-    [
+
+
+def for_plans(quick):
+    """Every plan. Those whose devices and pin are not in `quick` are for the full suite."""
+    plans = [
         pytest.param(
             Plan(devices, pin, exchange),
-            marks=[] if (devices, pin) in QUICK else pytest.mark.full,
+            marks=[] if (devices, pin) in quick else pytest.mark.full,
             id="-".join(filter(None, [str(devices), pin, exchange])),
         )
         for devices in (1, 3, 8)
         for pin in PINS
         for exchange in ([None] if pin == "replicated" else ["fetch", "pool"])
-    ],
-)
+    ]
+    return pytest.mark.parametrize("plan", plans)
+
+
+every_plan = for_plans(QUICK)
 START = "out --init start.safetensors --data data.safetensors"
 DTYPES = {"ids": np.int32, "weights": np.float32, "field_ids": np.int32, "output_grad": np.float32}
 
@@ -140,7 +145,7 @@ def as_lookup(case):
     }
 
 
-@every_plan
+@for_plans([(3, "column")])
 def test_optimizers(plan):
     optimizers = [as_lookup(case) for case in cases("optimizers")]
     assert len(optimizers) == 13

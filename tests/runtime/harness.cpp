@@ -45,7 +45,8 @@ Harness::Harness(Compilation compilation)
 StepResult Harness::step(Batch batch) {
   poison_filler(batch);
   const StepComparison comparison = verifier_.check_step(batch);
-  expect_small(comparison.difference);
+  has_overflowed_ = comparison.overflows;
+  if (!has_overflowed_) expect_small(comparison.difference);
   return comparison.result;
 }
 

@@ -22,11 +22,14 @@ class Harness {
   /// Both first put NaN and wild ids in the batch's filler samples, and expect the reference's results.
   StepResult step(Batch batch);
   void predict(Batch batch);
+  /// In the last step, whose update was therefore not compared.
+  bool has_overflowed() const { return has_overflowed_; }
 
  private:
   Compilation compilation_;
   Session session_;
   Verifier verifier_;
+  bool has_overflowed_ = false;
 };
 
 }  // namespace shardwright
