@@ -1,5 +1,7 @@
 #include "eager/device.h"
 
+#include <algorithm>
+
 #include "codegen/stablehlo.h"
 #include "parallel/fusion.h"
 #include "parallel/lowering/whole.h"
@@ -51,6 +53,24 @@ Program lower(const Graph& graph, const KernelSpec& spec) {
   return std::move(builder).finish();
 }
 
+std::optional<std::vector<IdArgument>> find_id_arguments(const Graph& graph, const KernelSpec& spec) {
+  std::vector<IdArgument> found;
+  const auto add = [&](NodeId id, int64_t least, int64_t limit) {
+    const size_t argument = std::ranges::find(spec.arguments, id) - spec.arguments.begin();
+    found.push_back({argument, stored_type(graph[id].type), least, limit});
+    return argument < spec.arguments.size();
+  };
+  for (const NodeId id : graph.needed_for(spec.results)) {
+    const Node& node = graph[id];
+    if (node.op != Op::Lookup) continue;
+    const auto& lookup = node.get<attributes::Lookup>();
+    if (!add(node.inputs[1], -1, graph[node.inputs[0]].type.dims[0].size) ||
+        (lookup.pooling == Pooling::Fields && !add(node.inputs[3], 0, lookup.places)))
+      return std::nullopt;
+  }
+  return found;
+}
+
 }  // namespace
 
 ArrayType stored_type(const TensorType& type) {
@@ -100,16 +120,30 @@ std::shared_ptr<const Kernel> Device::compile(const Graph& graph, const KernelSp
   const Kernel kernel{executable,
                       program.results.size(),
                       program.results.back().role == Role::OutOfRange,
-                      {memory.arguments, memory.outputs, memory.aliased, memory.temporaries}};
+                      {memory.arguments, memory.outputs, memory.aliased, memory.temporaries},
+                      find_id_arguments(graph, spec)};
   return kernels_[std::move(text)] = std::make_shared<const Kernel>(kernel);
 }
 
+bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const {
+  return client_.is_on_host() && kernel.ids && std::ranges::all_of(*kernel.ids, [&](const IdArgument& ids) {
+           const void* data = client_.address_of(Buffer(Buffer(), arguments[ids.argument]));
+           const auto all_within = [&](const auto* first) {
+             return std::all_of(first, first + ids.type.elements(),
+                                [&](int64_t id) { return id >= ids.least && id < ids.limit; });
+           };
+           return ids.type.dtype == DType::Int32 ? all_within(static_cast<const std::int32_t*>(data))
+                                                 : all_within(static_cast<const int64_t*>(data));
+         });
+}
+
 Launched Device::launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const {
+  const bool waits = kernel.counts_ids && checks_ids_ && !sees_ids_in_range(kernel, arguments);
   Launched launched{client_.launch(kernel.executable, arguments, kernel.results)};
   last_memory() = kernel.memory;
   if (kernel.counts_ids) {
     std::int32_t count = 0;
-    if (checks_ids_) client_.download(launched.results.back(), {DType::Int32, {}}, &count);
+    if (waits) client_.download(launched.results.back(), {DType::Int32, {}}, &count);
     launched.out_of_range = count;
     launched.results.pop_back();
   }

@@ -20,11 +20,20 @@ struct KernelSpec {
   std::vector<std::pair<size_t, size_t>> in_place = {};  ///< Arguments that are used up, each with its result.
 };
 
+/// An argument whose elements must lie from `least` to below `limit`.
+struct IdArgument {
+  size_t argument;
+  ArrayType type;
+  int64_t least;
+  int64_t limit;
+};
+
 struct Kernel {
   Executable executable;
   size_t results;
   bool counts_ids;  ///< A last result has the number that are out of range.
   ProgramMemory memory;
+  std::optional<std::vector<IdArgument>> ids;  ///< Absent if the program computes some of its ids.
 };
 
 struct Launched {
@@ -41,13 +50,15 @@ class Device {
 
   /// Programs with the same text are compiled once.
   std::shared_ptr<const Kernel> compile(const Graph& graph, const KernelSpec& spec);
-  /// It waits only for a program whose ids must be in range.
+  /// It waits only for a program whose ids must be in range, and cannot be seen to be from the host.
   Launched launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const;
 
   const Client& client() const { return client_; }
 
  private:
   explicit Device(const DeviceOptions& options);
+
+  bool sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const;
 
   Client client_;
   bool checks_ids_;
