@@ -17,6 +17,12 @@ bool is_minus_one(const Value& value, char decimal) {
   return value.real == -1 || (value.text.starts_with("-1") && as_text(value, decimal, room) == "-1");
 }
 
+double as_weight(const Value& value, char decimal) {
+  const double weight = as_number(value, decimal);
+  if (!(std::abs(weight) <= FLT_MAX)) bad_input("", "the weight {} is no finite float32; correct it", weight);
+  return weight;
+}
+
 bool is_between(std::string_view text, char open, char close) {
   return text.size() > 1 && text.front() == open && text.back() == close;
 }
@@ -117,7 +123,7 @@ void Entries::add_cell(int64_t row, int64_t cell) {
     if (const size_t mark =
             source_.weight_separator.empty() ? std::string::npos : entry.value.text.rfind(source_.weight_separator);
         mark != std::string::npos) {
-      entry.weight = as_number(
+      entry.weight = as_weight(
           {Value::Kind::Text, trimmed(entry.value.text.substr(mark + source_.weight_separator.size()))}, decimal_);
       const std::string_view text = trimmed(entry.value.text.substr(0, mark));
       entry.value = std::ranges::count(data_.wanted().text.missing, text) > 0 ? Value{} : text_value(text);
@@ -132,11 +138,7 @@ void Entries::add_cell(int64_t row, int64_t cell) {
     add_weights(*weights, row * weights->cells + own, added);
     at_ = &source_.columns[number];
   }
-  for (Entry& entry : added) {
-    fill_in(entry, values->is_array);
-    if (!(std::abs(entry.weight) <= FLT_MAX) && !entry.value.is_missing())
-      bad_input("", "the weight {} is no finite float32; correct it", entry.weight);
-  }
+  for (Entry& entry : added) fill_in(entry, values->is_array);
 }
 
 void Entries::add_values(const Column& column, int64_t cell, std::vector<Entry>& to) const {
@@ -177,7 +179,9 @@ void Entries::add_weights(const Column& column, int64_t cell, std::span<Entry> e
               counted(std::ssize(entries), "id"));
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (!weights_[i].value.is_missing()) {
-      entries[i].weight = as_number(weights_[i].value, decimal_);
+      // Beside an array's padding there may be anything.
+      const bool is_padding = column.is_array && is_minus_one(entries[i].value, decimal_);
+      if (!is_padding) entries[i].weight = as_weight(weights_[i].value, decimal_);
     } else if (!entries[i].value.is_missing()) {
       bad_input("", "an id has no weight; give it one");
     }

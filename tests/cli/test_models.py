@@ -7,7 +7,9 @@ from models import RECOMMENDERS
 
 
 @pytest.mark.parametrize("devices", [3, *(pytest.param(count, marks=pytest.mark.full) for count in (1, 8))])
-@pytest.mark.parametrize("name", RECOMMENDERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.full] if name == "wide_and_deep" else []) for name in RECOMMENDERS]
+)
 def test_verifies(name, devices):
     report = succeed(f"verify '{EXAMPLES / name}.json' --cluster cpu:{devices}")
     assert report["steps"] == 3

@@ -30,7 +30,7 @@ class Plan:
         return {"row_parts": row_parts, "column_parts": column_parts, "exchange": "fetch" if inexact else self.exchange}
 
 
-QUICK = [(8, "row"), (3, "column"), (8, "table"), (3, "replicated")]
+QUICK = [(8, "row"), (3, "column"), (3, "replicated")]
 
 
 def for_plans(quick):

@@ -16,7 +16,9 @@
 namespace shardwright {
 namespace {
 
-constexpr int kUsualCases = 80;
+constexpr int kUsualCases = 32;
+/// `make test-full` runs these, and more.
+constexpr int kCoveringCases = 80;
 
 enum class Ids { Mixed, OnOneOwner, AllTheSame, AtTheEdges, SomeOutOfRange, AllPadding };
 
@@ -120,7 +122,7 @@ void count_dense_cases(const Compilation& compilation, std::map<std::string, int
 /// The cases above prove only as much as they cover.
 TEST(RandomCases, CoverTheAwkwardShapes) {
   std::map<std::string, int> seen;
-  for (int seed = 0; seed < kUsualCases; ++seed) {
+  for (int seed = 0; seed < kCoveringCases; ++seed) {
     const Compilation compilation = random_compilation(seed);
     count_dense_cases(compilation, seen);
     const Model& model = compilation.model;
