@@ -12,7 +12,7 @@ PYTEST := .deps/venv/bin/python -m pytest tests/cli
 QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
 .PHONY: all demo test test-full lint format docs libtpu build-tests clean
-.PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning
+.PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-viewer screenshot
 .NOTPARALLEL:
 
 all:
@@ -53,6 +53,14 @@ docs: build-tests
 benchmark-eager: build-tests
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.eager_ops $(BENCHMARK_FLAGS)
+
+screenshot: all
+	@scripts/setup test
+	.deps/venv/bin/python -m benchmarks.screenshot docs/viewer.png
+
+benchmark-viewer: all
+	@scripts/setup test
+	.deps/venv/bin/python -m benchmarks.viewer $(BENCHMARK_FLAGS)
 
 benchmark-checkpoints: all
 	python3 -m benchmarks.checkpoints $(BENCHMARK_FLAGS)

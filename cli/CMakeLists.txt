@@ -1,5 +1,5 @@
 # The command sees the public headers only.
-add_executable(shardwright_cli arguments.cpp commands.cpp main.cpp progress.cpp signals.cpp)
+add_executable(shardwright_cli arguments.cpp browser.cpp commands.cpp main.cpp progress.cpp signals.cpp view.cpp)
 set_target_properties(shardwright_cli PROPERTIES OUTPUT_NAME shardwright)
 shardwright_own_headers(shardwright_cli cli PRIVATE)
 shardwright_warnings(shardwright_cli)

@@ -90,6 +90,20 @@ void add_reports(CLI::App& app, Arguments& arguments) {
   for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
 }
 
+void add_view(CLI::App& app, Arguments& arguments) {
+  CLI::App& view = add_command(app, arguments, Command::View, "view", "Show a plan, or compare two, in a browser");
+  view.get_option("DIR")->description("A compiled folder, a plan.json, or a model file");
+  CLI::Option* other = add_path(view, "OTHER", arguments.other, "A second one, to see what changed")->type_name("");
+  CLI::Option* output =
+      add_path(view, "-o,--output", arguments.view.output, "Write the page there, and do not open it");
+  CLI::Option* serve = view.add_flag("--serve", arguments.view.serve,
+                                     "Serve a page that plans again when you change pins, batch or cluster")
+                           ->excludes(other)
+                           ->excludes(output);
+  add_number<int>(view, "--port", arguments.view.port, "On 127.0.0.1 (default: a free one)")->needs(serve);
+  view.add_flag("--no-open", arguments.view.no_open, "Only say where the page is");
+}
+
 void add_backend(CLI::App& app, std::string& backend, const std::string& usual) {
   app.add_option("--backend", backend, "cpu, tpu or the path of a PJRT plugin (default: " + usual + ")")
       ->type_name("B");
@@ -307,6 +321,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_checkpoint(app, arguments);
   add_export(app, arguments);
   add_reports(app, arguments);
+  add_view(app, arguments);
 
   const auto help = [&] {
     return "see: shardwright " + (app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ") +
@@ -323,7 +338,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   if (app.get_subcommands().empty())
     throw Error(
         ErrorKind::BadInput, "",
-        "choose a command: compile, verify, check, train, predict, stats, checkpoint, export, explain, diff or fit; " +
+        "choose a command: compile, view, verify, check, train, predict, stats, checkpoint, export, explain, diff "
+        "or fit; " +
             help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;

@@ -23,14 +23,22 @@ enum class Command {
   Inspect,
   Explain,
   Diff,
-  Fit
+  Fit,
+  View
+};
+
+struct ViewArguments {
+  std::optional<std::filesystem::path> output;
+  bool serve = false;
+  int port = 0;
+  bool no_open = false;
 };
 
 struct Arguments {
   Command command = Command::Compile;
   /// A model file, a compiled folder, or a checkpoint's name.
   std::filesystem::path source;
-  /// For `diff`, the second one; or the file that is appended, or also merged to.
+  /// For `diff` and `view`, the second one; or the file that is appended, or also merged to.
   std::filesystem::path other;
   /// What `explain` is asked about.
   std::string name;
@@ -48,6 +56,7 @@ struct Arguments {
   StatsOptions stats;
   ExportOptions exporting;
   AppendOptions append;
+  ViewArguments view;
 };
 
 /// Gives nullopt after printing the help or the version. Wrong usage is a `BadInput` error.

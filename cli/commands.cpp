@@ -15,8 +15,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-void remark(const std::string& message) { fmt::print(stderr, "{}\n", message); }
-
 std::string plural(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
 }
@@ -30,19 +28,6 @@ void refuse_folder(const std::filesystem::path& source) {
   if (!std::filesystem::is_directory(source, ignored)) return;
   throw Error(ErrorKind::BadInput, source.string(),
               "it is a folder; give a model file, such as " + (source / "model.json").string());
-}
-
-Compiled open_source(const std::filesystem::path& source, const Arguments& arguments) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(source, ignored)) return compile_file(source, arguments.compile);
-  // In a comparison, the flags may be for the other side.
-  if (!arguments.compile_flags.empty() && !std::filesystem::is_regular_file(arguments.source, ignored) &&
-      !std::filesystem::is_regular_file(arguments.other, ignored)) {
-    throw Error(ErrorKind::BadInput, arguments.compile_flags[0],
-                fmt::format("{} is already compiled; leave the flag out, or give {} instead", source.string(),
-                            (source / "model.json").string()));
-  }
-  return open_compiled(source, remark);
 }
 
 Outcome from_report(const Report& report) { return {report.text, Json::parse(report.json)}; }
@@ -235,7 +220,23 @@ Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path
 
 }  // namespace
 
+void remark(const std::string& message) { fmt::print(stderr, "{}\n", message); }
+
+Compiled open_source(const std::filesystem::path& source, const Arguments& arguments) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(source, ignored)) return compile_file(source, arguments.compile);
+  // In a comparison, the flags may be for the other side.
+  if (!arguments.compile_flags.empty() && !std::filesystem::is_regular_file(arguments.source, ignored) &&
+      !std::filesystem::is_regular_file(arguments.other, ignored)) {
+    throw Error(ErrorKind::BadInput, arguments.compile_flags[0],
+                fmt::format("{} is already compiled; leave the flag out, or give {} instead", source.string(),
+                            (source / "model.json").string()));
+  }
+  return open_compiled(source, remark);
+}
+
 Outcome run_command(Arguments arguments) {
+  if (arguments.command == Command::View) return run_view(arguments);
   if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
   if (arguments.command == Command::Export) return run_export(arguments.source, std::move(arguments.exporting));
   if (arguments.command == Command::Append) return run_append(arguments);

@@ -18,4 +18,12 @@ struct Outcome {
 /// Progress and remarks go to standard error as it runs.
 Outcome run_command(Arguments arguments);
 
+Outcome run_view(const Arguments& arguments);
+
+/// On standard error.
+void remark(const std::string& message);
+
+/// Opens a compiled folder, or compiles a model file with the flags that were given.
+Compiled open_source(const std::filesystem::path& source, const Arguments& arguments);
+
 }  // namespace shardwright::cli

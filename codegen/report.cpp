@@ -74,7 +74,7 @@ Json report_json(const Compilation& compilation) {
   return report;
 }
 
-std::string plan_document(const Compilation& compilation) {
+Json plan_json(const Compilation& compilation) {
   Json file = decisions_json(compilation);
   Json& report = file["report"] = report_json(compilation);
   if (!compilation.provenance.hints.empty()) report["hints"] = Json::parse(compilation.provenance.hints);
@@ -87,7 +87,7 @@ std::string plan_document(const Compilation& compilation) {
                     {"seconds", rounded(prices.seconds(item.resource, item.amount))}});
   }
   report["collectives"] = collectives_json(compilation);
-  return pretty(file);
+  return file;
 }
 
 }  // namespace shardwright

@@ -18,7 +18,7 @@ Json collectives_json(const Compilation& compilation);
 /// The headline figures.
 Json report_json(const Compilation& compilation);
 
-/// plan.json: the decisions, and then the whole report.
-std::string plan_document(const Compilation& compilation);
+/// plan.json: the decisions, and then all of the report that follows from them without a search.
+Json plan_json(const Compilation& compilation);
 
 }  // namespace shardwright

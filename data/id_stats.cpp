@@ -61,9 +61,9 @@ void IdMeter::add(const Batch& batch) {
   batches_ += counts ? 1 : 0;
 }
 
-std::optional<OwnerLoad> IdMeter::find_overload() const {
+std::optional<BusiestOwner> IdMeter::find_overload() const {
   const double distinct = ratio(batch_distinct_, batches_);
-  std::optional<OwnerLoad> worst;
+  std::optional<BusiestOwner> worst;
   for (const int64_t parts : {2, 3, 4, 5, 6, 8, 10, 12, 16, 32, 64}) {
     Sizes loads(parts);
     for (int64_t remainder = 0; remainder < kCycle; ++remainder) loads[remainder % parts] += by_remainder_[remainder];

@@ -6,7 +6,7 @@
 
 namespace shardwright {
 
-struct OwnerLoad {
+struct BusiestOwner {
   int64_t parts;  ///< With rows split that many ways,
   int64_t part;   ///< this one
   double share;   ///< gets this share of a batch's distinct ids.
@@ -20,7 +20,7 @@ struct MeasuredIds {
   double zipf = 0;                                  ///< The exponent that would give as many distinct ids.
   std::vector<std::pair<int64_t, double>> hottest;  ///< Each with its share of all ids.
   int64_t out_of_range = 0;
-  std::optional<OwnerLoad> overloaded;
+  std::optional<BusiestOwner> overloaded;
 };
 
 class IdMeter {
@@ -33,7 +33,7 @@ class IdMeter {
   MeasuredIds finish() const;
 
  private:
-  std::optional<OwnerLoad> find_overload() const;
+  std::optional<BusiestOwner> find_overload() const;
 
   int64_t input_, rows_, batch_, length_;
   Frequent<int64_t> frequent_;

@@ -20,15 +20,14 @@ Compilation compile_by_search(std::string_view text, const std::string& source, 
   }
   Model model = load_with(text, source, options);
   Step step = make_step(model);
-  const Hints hints =
-      options.hints ? read_hints(Document(*options.hints).root, model, step, cluster) : model_hints(model);
+  const Hints hints = hints_with(options, model, step, cluster);
   return compile_model(std::move(model), std::move(step), cluster, hints, only);
 }
 
 Compilation compile_by_plan(std::string_view text, const std::string& source, const CompileOptions& options) {
-  if (options.hints || options.strategy)
+  if (options.hints || options.hints_json || options.strategy)
     bad_input("--plan", "a plan leaves nothing to choose; leave out either it or {}",
-              options.hints ? "--hints" : "--strategy");
+              options.strategy ? "--strategy" : "--hints");
   const Document file(*options.plan, kLargestStoredBytes);
   Model model = load_with(text, source, options, read_plan_mode(file.root));
   Step step = make_step(model);

@@ -7,6 +7,7 @@
 #include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/compile.h"
+#include "driver/reasons.h"
 #include "driver/wording.h"
 #include "shardwright/reports.h"
 #include "strategies/alternatives.h"
@@ -61,7 +62,7 @@ class Explainer {
 
   Report one(const std::string& name) && {
     const Subject subject = find_subject(name);
-    const std::string chosen = chosen_by(subject.pinned_at);
+    const std::string chosen = chosen_by(compilation_.provenance, subject.pinned_at);
     text_ = fmt::format("{} {}: {}\n  {}{}\n", shown(name), subject.shape, subject.words, chosen,
                         subject.pinned_at.empty() ? "" : " at " + subject.pinned_at);
     json_ = {{"name", name},
@@ -82,27 +83,6 @@ class Explainer {
   }
 
  private:
-  std::string chosen_by(const std::string& pinned_at) const {
-    const std::string& origin = compilation_.provenance.origin;
-    if (!pinned_at.empty()) return "pinned";
-    if (origin == Provenance::kSearched) return "searched";
-    return origin == Provenance::kGiven ? "given" : shown(origin);
-  }
-
-  std::string table_pin(int64_t table) const {
-    const auto names_it = [&](const Relation& relation) { return std::ranges::count(relation.tables, table) > 0; };
-    if (hints_.tables[table].pin.kind != PinKind::Auto) return hints_.tables[table].place;
-    for (const std::vector<Relation>* relations : {&hints_.together, &hints_.apart}) {
-      if (const auto found = std::ranges::find_if(*relations, names_it); found != relations->end()) return found->place;
-    }
-    return "";
-  }
-
-  std::string tensor_pin(NodeId tensor) const {
-    const auto found = std::ranges::find(hints_.tensors, tensor, &TensorHint::node);
-    return found == hints_.tensors.end() ? "" : found->place;
-  }
-
   void list_tables() {
     json_["tables"] = Json::object();
     if (model_.tables.empty()) return;
@@ -111,7 +91,8 @@ class Explainer {
     std::vector<Names> rows = {{"table", "chosen", "placement", "runner-up", "its step"}};
     for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
       const std::string& name = model_.tables[t].name;
-      Names& row = rows.emplace_back(Names{shown(name), chosen_by(table_pin(t)), describe(plan_.tables[t], devices)});
+      Names& row = rows.emplace_back(Names{shown(name), chosen_by(compilation_.provenance, table_pin(hints_, t)),
+                                           describe(plan_.tables[t], devices)});
       Json& entry = append_member(
           json_["tables"], name,
           {{"sharding", placement_json(plan_.tables[t], devices)}, {"chosen_by", row[1]}, {"runner_up", nullptr}});
@@ -130,7 +111,7 @@ class Explainer {
     std::vector<Names> rows = {{"dense parameter", "chosen", "shape", "sharding on " + describe(plan_.mesh)}};
     for (const Parameter& parameter : model_.dense) {
       const Sharding sharding = sharding_in(step_, plan_, parameter.node);
-      const std::string chosen = chosen_by(tensor_pin(parameter.node));
+      const std::string chosen = chosen_by(compilation_.provenance, tensor_pin(hints_, parameter.node));
       rows.push_back({shown(parameter.name), chosen, format_shape(parameter.shape), describe(sharding, plan_.mesh)});
       append_member(tensors, parameter.name,
                     {{"sharding", sharding_json(sharding, plan_.mesh)}, {"chosen_by", chosen}});
@@ -179,7 +160,7 @@ class Explainer {
                     .shape = format_shape(model_.tables[t].shape),
                     .words = describe(plan_.tables[t], devices),
                     .sharding = placement_json(plan_.tables[t], devices),
-                    .pinned_at = table_pin(t),
+                    .pinned_at = table_pin(hints_, t),
                     .illegal = alternatives.illegal(t),
                     .causes = {group_name(model_, layout.groups[layout.tables[t].group])}};
     for (const OtherPlacement& other : alternatives.others(t)) {
@@ -199,7 +180,7 @@ class Explainer {
                     .shape = format_shape(type.shape()),
                     .words = fmt::format("{} on {}", describe(sharding, plan_.mesh), describe(plan_.mesh)),
                     .sharding = sharding_json(sharding, plan_.mesh),
-                    .pinned_at = tensor_pin(tensor.node),
+                    .pinned_at = tensor_pin(hints_, tensor.node),
                     .illegal = illegal_shardings(type, plan_.mesh),
                     .causes = {scope, "the gradient of " + scope, "the update of " + scope}};
     for (OtherSharding& other : other_shardings(model_, step_, plan_, hints_, tensor)) {

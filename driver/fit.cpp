@@ -124,12 +124,12 @@ Report fit(const std::filesystem::path& path, const FitOptions& options) {
   const std::vector<Chip> chips = choose_chips(options);
   const Model model = load_with(read_text(path), path.string(), compile);
   const Step step = make_step(model);
-  const auto hints = compile.hints ? std::make_unique<Document>(*compile.hints) : nullptr;
+  const std::optional<Document> hints = hints_document(compile);
   std::vector<Sizing> sizings;
   with_threads(compile.threads, [&] {
     for (const Chip& chip : chips) {
       if (options.on_message) options.on_message(fmt::format("Planning for {}.", shown(chip.name)));
-      sizings.push_back(size_up(chip, model, step, hints.get(), options));
+      sizings.push_back(size_up(chip, model, step, hints ? &*hints : nullptr, options));
     }
   });
   return describe_sizings(model, sizings);

@@ -6,12 +6,12 @@
 
 #include "codegen/device_files.h"
 #include "codegen/manifest.h"
-#include "codegen/report.h"
 #include "driver/options.h"
 #include "graph/load.h"
 #include "shardwright/compiler.h"
 #include "strategies/stored_plan.h"
 #include "support/files.h"
+#include "viewer/page.h"
 
 namespace shardwright {
 namespace {
@@ -26,8 +26,8 @@ void check_replaceable(const Path& folder) {
   if (present(folder) && !std::filesystem::is_directory(folder))
     bad_input(folder.string(), "it exists and is not a folder; choose another name");
   if (present(folder / "plan.json") && present(folder / "manifest.json")) return;
-  for (const char* name :
-       {"model.json", "plan.json", "manifest.json", "devices", "init.mlir", "train.mlir", "predict.mlir"}) {
+  for (const char* name : {"model.json", "plan.json", "plan.html", "manifest.json", "devices", "init.mlir",
+                           "train.mlir", "predict.mlir"}) {
     if (present(folder / name)) {
       bad_input(folder.string(),
                 "it is not a compiled folder, and its {} would be overwritten; choose a new or empty folder", name);
@@ -50,7 +50,9 @@ void Compiled::write(const Path& folder) const {
   check_replaceable(folder);
   StagedFolder staged(folder);
   staged.write("model.json", compilation.model.text);
-  staged.write("plan.json", plan_document(compilation));
+  const std::string plan_text = plan();
+  staged.write("plan.json", plan_text);
+  staged.write("plan.html", make_page({plan_text}, false));
   for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
   if (!compilation.model.loss) staged.drop("train.mlir");
   const DeviceFiles files(compilation);

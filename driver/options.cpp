@@ -23,6 +23,17 @@ Model load_with(std::string_view text, const std::string& source, const CompileO
   return load_model(text, source, changes);
 }
 
+std::optional<Document> hints_document(const CompileOptions& options) {
+  if (options.hints && options.hints_json) bad_input("hints", "they are given as a file and as text; leave one out");
+  if (options.hints_json) return Document(*options.hints_json, "hints");
+  return options.hints ? std::optional(Document(*options.hints)) : std::nullopt;
+}
+
+Hints hints_with(const CompileOptions& options, const Model& model, const Step& step, const Cluster& cluster) {
+  const std::optional<Document> file = hints_document(options);
+  return file ? read_hints(file->root, model, step, cluster) : model_hints(model);
+}
+
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
   Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
   if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");

@@ -17,7 +17,9 @@ inline constexpr int64_t kLargestStoredBytes = int64_t{1} << 30;
 /// A JSON file, parsed.
 struct Document {
   explicit Document(const Path& path, int64_t most_bytes = kLargestJsonBytes)
-      : json(parse_json(read_text(path, most_bytes), path.string(), most_bytes)), root(*json, path.string()) {}
+      : Document(read_text(path, most_bytes), path.string(), most_bytes) {}
+  Document(std::string_view text, const std::string& source, int64_t most_bytes = kLargestJsonBytes)
+      : json(parse_json(text, source, most_bytes)), root(*json, source) {}
 
   std::shared_ptr<Json> json;
   Field root;
@@ -26,6 +28,11 @@ struct Document {
 /// The model as the options change it. `mode` replaces theirs.
 Model load_with(std::string_view text, const std::string& source, const CompileOptions& options,
                 std::optional<Mode> mode = {});
+
+std::optional<Document> hints_document(const CompileOptions& options);
+
+/// Those of the options, or else the model's pins.
+Hints hints_with(const CompileOptions& options, const Model& model, const Step& step, const Cluster& cluster);
 
 /// `usual` is the one that holds unless the options name another.
 Cluster choose_cluster(const CompileOptions& options, Cluster usual);

@@ -279,6 +279,7 @@ class Loader {
     }
 
     model_.graph.set_scope(name);
+    model_.ops[name] = layer.name;
     built_[index] = layer.apply(context_for(index, owner, node));
     const Results& results = built_[index];
     for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include <memory>
 
 #include "graph/graph.h"
@@ -99,8 +100,9 @@ struct Model {
   std::vector<Table> tables;
   std::vector<Parameter> dense;
   std::vector<Output> outputs;
-  std::vector<Output> named;   ///< Every node of the model file.
-  std::optional<NodeId> loss;  ///< Absent where the model only predicts.
+  std::vector<Output> named;               ///< Every node of the model file.
+  std::map<std::string, std::string> ops;  ///< By the name of such a node.
+  std::optional<NodeId> loss;              ///< Absent where the model only predicts.
   std::vector<LossNode> loss_nodes;
   std::shared_ptr<const Sources> sources;
   Names rates;       ///< The learning rates that are given at run time, by number.

@@ -10,6 +10,13 @@ namespace {
 
 using Ledger = std::map<std::string, Usage>;
 
+GroupMeters measure(const Group& group, const Plan& plan, const TableCost& tables) {
+  GroupMeters meters(group.exchange, tables.devices());
+  for (const int64_t t : group.tables) meters.add(tables.share(t, plan.tables[t]), plan.tables[t], 1);
+  meters.settle({});
+  return meters;
+}
+
 void price_tables(const Model& model, const Plan& plan, const Layout& layout, const TableCost& tables, Ledger& ledger,
                   StepCost& cost) {
   const auto charge = [&](const std::string& cause, const Usage& usage) {
@@ -18,14 +25,9 @@ void price_tables(const Model& model, const Plan& plan, const Layout& layout, co
   };
   std::vector<Meter> arenas(layout.arenas.size(), Meter(tables.devices()));
   for (const Group& group : layout.groups) {
-    GroupMeters meters(group.exchange, tables.devices());
-    for (const int64_t t : group.tables) {
-      const Placement& placement = plan.tables[t];
-      meters.add(tables.share(t, placement), placement, 1);
-      if (!group.kind.lazy)
-        arenas[group.arena].add(placement, {cell_bytes(model.tables[t], placement, layout.lanes)}, 1);
-    }
-    meters.settle({});
+    for (const int64_t t : group.kind.lazy ? Sizes{} : group.tables)
+      arenas[group.arena].add(plan.tables[t], {cell_bytes(model.tables[t], plan.tables[t], layout.lanes)}, 1);
+    const GroupMeters meters = measure(group, plan, tables);
     const GroupShape shape = tables.shape(group);
     GroupTraffic& traffic = cost.traffic.emplace_back(meters.asked().amounts(), tables.rounds(shape, meters.load()));
     if (plan.tables[group.tables[0]].replicated) traffic.rows_per_owner.resize(1);
@@ -67,6 +69,28 @@ StepCost price_step(const Model& model, const Step& step, const Plan& plan, cons
     }
   }
   return cost;
+}
+
+std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const Plan& plan, const Layout& layout) {
+  const TableCost tables(model, step, plan.cluster, layer_at_owners(step, plan.dense));
+  std::vector<OwnerLoad> loads(tables.devices());
+  for (const Group& group : layout.groups) {
+    if (plan.tables[group.tables[0]].replicated) continue;
+    const GroupMeters meters = measure(group, plan, tables);
+    const GroupShape shape = tables.shape(group);
+    const auto seconds = [&](const GroupLoad& load) {
+      return tables.prices().seconds(tables.least_usage(shape, load));
+    };
+    const double busiest = seconds(meters.load());
+    for (int64_t device = 0; device < tables.devices(); ++device) {
+      const GroupLoad own = meters.load_on(device);
+      const auto [received, sent] = tables.owner_bytes(shape, own);
+      loads[device].idle_seconds += busiest - seconds(own);
+      loads[device].bytes_from_each += received;
+      loads[device].bytes_to_each += sent;
+    }
+  }
+  return loads;
 }
 
 }  // namespace shardwright

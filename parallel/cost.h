@@ -35,4 +35,14 @@ struct StepCost {
 
 StepCost price_step(const Model& model, const Step& step, const Plan& plan, const Layout& layout);
 
+/// What the tables' exchanges ask of one device as an owner. All devices run one program, which is sized for the
+/// busiest, so the others spend the difference on padding.
+struct OwnerLoad {
+  double idle_seconds = 0;
+  double bytes_from_each = 0;  ///< Ids and gradients that it is expected to receive from each device,
+  double bytes_to_each = 0;    ///< and the rows or pooled results that it sends back.
+};
+
+std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const Plan& plan, const Layout& layout);
+
 }  // namespace shardwright

@@ -72,6 +72,14 @@ GroupLoad GroupMeters::load() const {
   return load;
 }
 
+GroupLoad GroupMeters::load_on(int64_t device) const {
+  GroupLoad load{even_, asked_.amounts()[device]};
+  const int64_t at = pools_ ? device : 0;
+  for (const auto& [number, wave] : waves_)
+    load.waves.push_back({number, wave.entries.amounts()[at], wave.results.amounts()[at]});
+  return load;
+}
+
 GroupLoad GroupMeters::load_with(const Share& share, const Placement& placement) const {
   GroupLoad result = load();
   result.even.add(share.even, 1);

@@ -56,6 +56,8 @@ class GroupMeters {
   void settle(Sharpness sharpness);
 
   GroupLoad load() const;
+  /// As if every device had the load of this one.
+  GroupLoad load_on(int64_t device) const;
   GroupLoad load_with(const Share& share, const Placement& placement) const;
 
   const Meter& asked() const { return asked_; }

@@ -166,9 +166,9 @@ double cell_bytes(const Table& table, const Placement& placement, int64_t lanes)
 
 std::string group_name(const Model& model, const Group& group) {
   const std::string& first = model.tables[group.tables[0]].name;
-  return group.tables.size() == 1
-             ? first
-             : fmt::format("{} and {}", first, counted(std::ssize(group.tables) - 1, "more table"));
+  if (group.tables.size() > 1)
+    return fmt::format("{} and {}", first, counted(std::ssize(group.tables) - 1, "more table"));
+  return model.ops.contains(first) ? "the table " + first : first;
 }
 
 Sizes ids_per_sample(const Model& model) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 #include <utility>
 
@@ -18,6 +19,24 @@ constexpr double kMostBytes = 0x1p60;
 
 int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, kMostBytes)); }
 
+/// Memory that the instruction `first` takes, and that is free again at `end`.
+struct Life {
+  size_t first;
+  size_t end;
+  double bytes;
+};
+
+std::vector<double> bytes_alive(const std::vector<Life>& lives, size_t instructions) {
+  std::vector<double> alive(instructions + 2);
+  for (const Life& life : lives) {
+    alive[life.first] += life.bytes;
+    alive[life.end] -= life.bytes;
+  }
+  std::partial_sum(alive.begin(), alive.end(), alive.begin());
+  alive.resize(instructions);
+  return alive;
+}
+
 /// Follows the stored values through a program, in its order, and finds the most that are alive at once.
 class Liveness {
  public:
@@ -33,6 +52,11 @@ class Liveness {
   }
 
   double peak(const Region& region) const {
+    const std::vector<double> alive = bytes_alive(lives(region), region.instructions.size());
+    return alive.empty() ? 0 : std::ranges::max(alive);
+  }
+
+  std::vector<Life> lives(const Region& region) const {
     // A value that is not stored keeps its own operands alive instead.
     const auto count = region.instructions.size();
     std::unordered_map<ValueId, size_t> last_use;
@@ -43,26 +67,22 @@ class Liveness {
       for (const ValueId used : values_used(instruction)) last_use[used] = std::max(last_use[used], until);
     }
 
-    std::vector<double> freed(count + 1);
-    std::unordered_map<ValueId, double> held;
-    double alive = 0;
-    double most = 0;
+    std::vector<Life> all;
+    std::unordered_map<ValueId, size_t> life_of;
     for (size_t i = 0; i < count; ++i) {
       const Instruction& instruction = region.instructions[i];
       for (size_t r = 0; r < instruction.results.size(); ++r) {
         const ValueId result = instruction.results[r];
         if (!stored_[result] || in_place_[result]) continue;
-        if (const auto reused = overwritten(instruction, r); reused && last_use[*reused] == i) {
-          alive -= held[*reused];
-          freed[i] -= std::exchange(held[*reused], 0);
-        }
-        alive += held[result] = bytes(result);
-        freed[std::max(last_use[result], i)] += held[result];
+        if (const auto reused = overwritten(instruction, r);
+            reused && last_use[*reused] == i && life_of.contains(*reused))
+          all[life_of[*reused]].end = i;
+        life_of[result] = all.size();
+        all.push_back({i, std::max(last_use[result], i) + 1, bytes(result)});
       }
-      most = std::max(most, alive + scratch(instruction));
-      alive -= freed[i];
+      if (const double bytes = scratch(instruction); bytes > 0) all.push_back({i, i + 1, bytes});
     }
-    return most;
+    return all;
   }
 
  private:
@@ -143,6 +163,22 @@ class Liveness {
 };
 
 }  // namespace
+
+MemoryTrace trace_memory(const Program& program, const Chip& chip, const std::set<std::string>& table_causes) {
+  const std::vector<Instruction>& instructions = program.body.instructions;
+  const std::vector<Life> lives = Liveness(program, chip).lives(program.body);
+  std::vector<Life> of_tables = lives;
+  std::erase_if(of_tables, [&](const Life& life) { return !table_causes.contains(instructions[life.first].cause); });
+  const std::vector<double> all = bytes_alive(lives, instructions.size());
+  const std::vector<double> buffers = bytes_alive(of_tables, instructions.size());
+
+  MemoryTrace trace{.peak = static_cast<size_t>(std::ranges::max_element(all) - all.begin())};
+  for (size_t i = 0; i < all.size(); ++i) trace.alive.push_back({all[i] - buffers[i], buffers[i]});
+  for (const Life& life : lives) {
+    if (life.first <= trace.peak && trace.peak < life.end) trace.at_peak[instructions[life.first].cause] += life.bytes;
+  }
+  return trace;
+}
 
 MemoryUse predict_memory(const Program& program, const Layout& layout, const Chip& chip) {
   double tables = 0;

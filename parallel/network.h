@@ -25,4 +25,18 @@ class Collective {
   double link_share_ = 0;  ///< The bytes on the busiest link, for each byte of an operand.
 };
 
+/// The bytes that links carry, in one direction.
+struct LinkLoads {
+  explicit LinkLoads(const Cluster& cluster);
+
+  /// Adds a collective whose operands on one device have `bytes` in all.
+  void add(Opcode opcode, const Sizes& mesh_axes, const Mesh& mesh, const Cluster& cluster, double bytes);
+
+  /// On a torus, for each axis of the slice: entry p is for every link from a chip at position p to the next one. The
+  /// last entry is for the link that closes the ring, and is absent where there is none.
+  std::vector<std::vector<double>> along;
+  double local = 0;          ///< From a device to its switch, or to another device of its chip.
+  double between_hosts = 0;  ///< For each device.
+};
+
 }  // namespace shardwright

@@ -122,6 +122,29 @@ Usage TableCost::least_usage(const GroupShape& group, const GroupLoad& load) con
   return usage_for(group, load, load.asked, 0);
 }
 
+std::pair<double, double> TableCost::owner_bytes(const GroupShape& group, const GroupLoad& load) const {
+  const auto width = static_cast<double>(group.key.width);
+  if (group.key.exchange == Exchange::Fetch) {
+    const double update = group.learns ? 1 + (group.settings_differ ? 1 : 0) + group.gradient_width : 0;
+    return {kWord * load.asked * (1 + update), kWord * load.asked * width};
+  }
+  double received = 0;
+  double sent = 0;
+  for (const WaveDemand& room : load.waves) {
+    const Wave& wave = waves_.waves[room.wave];
+    received += room.entries * arrays_of_an_entry(group, wave);
+    if (wave.learner) sent += room.entries;
+    if (wave.units > 0) continue;
+    sent += room.results * width;
+    if (group.learns || wave.learner) received += room.results * group.gradient_width;
+  }
+  return {kWord * static_cast<double>(local_batch_) * received, kWord * static_cast<double>(local_batch_) * sent};
+}
+
+double TableCost::arrays_of_an_entry(const GroupShape& group, const Wave& wave) {
+  return 2.0 + wave.weighted + wave.clips + (group.learns && group.settings_differ);
+}
+
 Usage TableCost::sweep_usage(const Optimizer& optimizer, double bytes) const {
   // Two passes: the first reads and writes the slots, and the second reads all and writes the weights.
   // One pass with a dense gradient moves about as much.
@@ -220,7 +243,7 @@ void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, d
   const double entries = batch * room.entries;
   const double results = batch * room.results;
   const auto width = static_cast<double>(group.key.width);
-  const double arrays = 2.0 + wave.weighted + wave.clips + (group.learns && group.settings_differ);
+  const double arrays = arrays_of_an_entry(group, wave);
   all_to_all_.charge(times * (arrays + (wave.learner ? 1 : 0)), entries * kWord * (arrays + (wave.learner ? 1 : 0)),
                      usage);
   usage[SortedKeys] += entries;

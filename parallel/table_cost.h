@@ -45,6 +45,9 @@ class TableCost {
 
   /// Without latency, and with no chunk part empty. It is linear in the load, and never more than `usage`.
   Usage least_usage(const GroupShape& group, const GroupLoad& load) const;
+  /// What an owner of a sharded group with that load needs from each device, and sends to each: without padding.
+  std::pair<double, double> owner_bytes(const GroupShape& group, const GroupLoad& load) const;
+
   /// An optimizer that is not lazy passes over all of its arena: `bytes` with the slots.
   Usage sweep_usage(const Optimizer& optimizer, double bytes) const;
   /// Roughly. Only the lowered programs tell whether a plan fits.
@@ -54,6 +57,7 @@ class TableCost {
   /// The chunk and the count, which are whole numbers unless `smooth`.
   std::pair<double, double> balance_rounds(const GroupShape& group, const GroupLoad& load, bool smooth) const;
   Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
+  static double arrays_of_an_entry(const GroupShape& group, const Wave& wave);
   void add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const;
   void add_fetch(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
   void add_pool(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;

@@ -37,7 +37,7 @@ std::string line_of(const std::string& name, size_t width, const MeasuredIds& me
 }
 
 void add_warnings(const std::string& name, const MeasuredIds& measured, Names& warnings) {
-  if (const std::optional<OwnerLoad> load = measured.overloaded) {
+  if (const std::optional<BusiestOwner> load = measured.overloaded) {
     warnings.push_back(fmt::format(
         R"({0}: {1:.0f}% of its distinct ids leave {2} when divided by {3}, so with rows split {3} ways one device would serve them. Give its source a "hash" or a "vocabulary", or pin the table to "table" or "column".)",
         quote(name), 100 * load->share, load->part, load->parts));

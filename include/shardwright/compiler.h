@@ -29,9 +29,11 @@ struct CompileOptions {
   int threads = 0;
   /// A hints file, which narrows the search.
   std::optional<std::filesystem::path> hints;
+  /// The text of such a file, instead.
+  std::optional<std::string> hints_json;
   /// A baseline to take instead of the search's plan, such as "row_wise".
   std::optional<std::string> strategy;
-  /// A plan.json, which is checked and priced without a search. It excludes the two above.
+  /// A plan.json, which is checked and priced without a search. It excludes hints and a strategy.
   std::optional<std::filesystem::path> plan;
   /// What `measure_ids` wrote. It replaces the `stats` of the inputs that it has.
   std::optional<std::filesystem::path> stats;
@@ -48,6 +50,9 @@ class Compiled {
   std::string summary() const;
   /// A JSON object with `fits`, `origin`, `predicted`, `baselines`, `devices` and `programs`.
   std::string report() const;
+  /// The text of plan.json: the decisions, and the whole report.
+  std::string plan() const;
+
   /// Writes a compiled folder, or replaces an earlier one. Other files in the folder are kept.
   void write(const std::filesystem::path& folder) const;
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "codegen/report.h"
+#include "driver/report/sections.h"
 #include "graph/load.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"

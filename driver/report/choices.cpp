@@ -1,0 +1,105 @@
+// How each table and dense parameter came to its place, and what else it might have had.
+
+#include <algorithm>
+
+#include "codegen/decisions.h"
+#include "codegen/report.h"
+#include "driver/compile.h"
+#include "driver/reasons.h"
+#include "driver/report/sections.h"
+#include "strategies/alternatives.h"
+#include "strategies/dense_choices.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kRunnersUp = 3;
+
+/// Each other sharding of a parameter takes a solution of the dense part. So the largest parameters get runners-up
+/// until that many nodes have been solved for, and `explain` has the rest.
+constexpr int64_t kMostNodesSolved = 6000;
+
+/// A pin that leaves the devices to the search.
+Json form_json(const Placement& placement) {
+  if (placement.replicated) return "replicated";
+  return {{"row_parts", placement.row_parts},
+          {"column_parts", placement.column_parts},
+          {"exchange", to_string(placement.pools ? Exchange::Pool : Exchange::Fetch)}};
+}
+
+Json tables_json(const Compilation& compilation, const Hints& hints) {
+  const Model& model = compilation.model;
+  Json list = Json::array();
+  if (model.tables.empty()) return list;
+  TableAlternatives alternatives(model, compilation.step, compilation.partitioned, hints, {});
+  for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
+    const Table& table = model.tables[t];
+    int64_t slots = 0;
+    for (const Slot& slot : slots_of(table.optimizer)) slots += slot.per_row ? table.rows() : product(table.shape);
+    Json& entry = list.emplace_back(Json{{"name", table.name},
+                                         {"rows", table.rows()},
+                                         {"dim", table.width()},
+                                         {"state_bytes", 4 * slots},
+                                         {"group", compilation.layout().tables[t].group},
+                                         {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});
+    Json others = Json::array();
+    for (const OtherPlacement& other : alternatives.others(t)) {
+      if (others.size() == kRunnersUp) break;
+      Json& runner = others.emplace_back(Json{{"sharding", form_json(other.placement)},
+                                              {"step_seconds", rounded(other.seconds)},
+                                              {"fits", other.seems_to_fit}});
+      if (!other.ruled_out_by.empty()) runner["ruled_out"] = true;
+    }
+    entry["runners_up"] = std::move(others);
+  }
+  return list;
+}
+
+Json parameters_json(const Compilation& compilation, const Hints& hints) {
+  const Model& model = compilation.model;
+  const Step& step = compilation.step;
+  const Plan& plan = compilation.plan();
+  Json list = Json::array();
+  for (const Parameter& parameter : model.dense) {
+    list.push_back({{"name", parameter.name},
+                    {"shape", parameter.shape},
+                    {"chosen_by", chosen_by(compilation.provenance, tensor_pin(hints, parameter.node))}});
+  }
+
+  Sizes largest_first = first_integers(std::ssize(model.dense));
+  std::stable_sort(largest_first.begin(), largest_first.end(),
+                   [&](int64_t a, int64_t b) { return product(model.dense[a].shape) > product(model.dense[b].shape); });
+  int64_t solved = 0;
+  for (const int64_t p : largest_first) {
+    const Parameter& parameter = model.dense[p];
+    solved += std::ssize(step.nodes) * (std::ssize(list_shardings(step.graph[parameter.node].type, plan.mesh)) - 1);
+    if (solved > kMostNodesSolved) break;
+    std::multimap<double, Json> ranked;
+    for (const OtherSharding& other :
+         other_shardings(model, step, plan, hints, {parameter.name, parameter.node, TensorKind::Parameter})) {
+      const double seconds = price_step(model, step, other.plan, compilation.layout()).seconds();
+      Json runner = {{"sharding", sharding_json(other.sharding, plan.mesh)}, {"step_seconds", rounded(seconds)}};
+      if (!other.ruled_out_by.empty()) runner["ruled_out"] = true;
+      ranked.emplace(seconds, std::move(runner));
+    }
+    Json& others = list[p]["runners_up"] = Json::array();
+    for (auto& [seconds, runner] : ranked) {
+      if (others.size() < kRunnersUp) others.push_back(std::move(runner));
+    }
+  }
+  return list;
+}
+
+}  // namespace
+
+void add_choices(const Compilation& compilation, Json& report) {
+  Json& groups = report["groups"] = Json::array();
+  for (const Group& group : compilation.layout().groups)
+    groups.push_back({{"cause", group_name(compilation.model, group)}, {"exchange", to_string(group.exchange)}});
+  const Hints hints = hints_of(compilation);
+  report["tables"] = tables_json(compilation, hints);
+  report["parameters"] = parameters_json(compilation, hints);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,106 @@
+// What fills each device, and how that changes over a step.
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "codegen/report.h"
+#include "driver/report/sections.h"
+#include "parallel/timeline.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+constexpr size_t kMostCausesAtPeak = 12;
+
+int64_t whole(double bytes) { return std::llround(std::min(bytes, 0x1p60)); }
+
+/// The elements of tables, and of all slots, that a device has.
+std::pair<int64_t, int64_t> elements_held(const Compilation& compilation, int64_t device) {
+  int64_t weights = 0;
+  int64_t slots = 0;
+  for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device)) {
+    const int64_t elements = shard.cell.rows.size() * shard.cell.columns.size();
+    weights += elements;
+    for (const Slot& slot : slots_of(compilation.model.tables[shard.table].optimizer))
+      slots += slot.per_row ? shard.cell.rows.size() : elements;
+  }
+  for (const StateBuffer& buffer : compilation.layout().buffers) {
+    if (!buffer.arena && buffer.tensor > 0) slots += product(buffer.shape);
+  }
+  return {weights, slots};
+}
+
+/// The parts add up to the program's memory on every device.
+Json devices_json(const Compilation& compilation, const MemoryUse& memory, const MemoryTrace::Alive& peak) {
+  const int64_t activations = whole(peak.activations);
+  const int64_t buffers = whole(peak.exchange_buffers);
+  Json devices = Json::array();
+  for (int64_t device = 0; device < compilation.devices(); ++device) {
+    const auto [weights, slots] = elements_held(compilation, device);
+    // A program that predicts takes no slots, and only the arenas that it reads.
+    const int64_t tables = std::min(4 * weights, memory.tables);
+    const int64_t state = std::min(4 * slots, memory.optimizer_state);
+    devices.push_back({{"tables", tables},
+                       {"optimizer_state", state},
+                       {"dense_weights", memory.dense_weights},
+                       {"activations", activations},
+                       {"exchange_buffers", buffers},
+                       {"inputs_and_outputs", memory.inputs_and_outputs},
+                       {"padding", memory.tables - tables + memory.optimizer_state - state},
+                       {"margin", memory.temporaries - activations - buffers}});
+  }
+  return devices;
+}
+
+Json peak_json(const MemoryTrace& trace, const std::set<std::string>& of_tables) {
+  std::vector<std::pair<std::string, double>> causes(trace.at_peak.begin(), trace.at_peak.end());
+  std::stable_sort(causes.begin(), causes.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+  causes.resize(std::min(causes.size(), kMostCausesAtPeak));
+  Json list = Json::array();
+  for (const auto& [cause, bytes] : causes) {
+    list.push_back({{"cause", cause.empty() ? "bookkeeping" : cause},
+                    {"part", of_tables.contains(cause) ? "exchange_buffers" : "activations"},
+                    {"bytes", whole(bytes)}});
+  }
+  return list;
+}
+
+Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace, const std::set<std::string>& of_tables) {
+  const auto total = [](const MemoryTrace::Alive& alive) { return alive.activations + alive.exchange_buffers; };
+  const size_t backward = start_of_backward(partitioned.step().program, of_tables);
+  Json list = Json::array();
+  for (const Span& span : make_timeline(partitioned)) {
+    const auto most =
+        std::ranges::max(std::span(trace.alive).subspan(span.first, span.last + 1 - span.first), {}, total);
+    list.push_back({{"cause", span.cause},
+                    {"backward", span.last >= backward},
+                    {"lane", span.network ? "network" : "compute"},
+                    {"seconds", rounded(span.seconds)},
+                    {"activations", whole(most.activations)},
+                    {"exchange_buffers", whole(most.exchange_buffers)}});
+  }
+  return list;
+}
+
+}  // namespace
+
+void add_memory_and_time(const Compilation& compilation, Json& report) {
+  const Partitioned& partitioned = compilation.partitioned;
+  const std::set<std::string> of_tables = table_causes(compilation.model, compilation.layout());
+  const auto trace_of = [&](const SizedProgram& sized) {
+    return trace_memory(sized.program, compilation.plan().cluster.chip, of_tables);
+  };
+  const SizedProgram& largest =
+      std::ranges::max_element(partitioned.programs, {}, [](const auto& sized) { return sized.memory.total(); })[0];
+  const MemoryTrace of_step = trace_of(partitioned.step());
+  const MemoryTrace of_largest = &largest == &partitioned.step() ? of_step : trace_of(largest);
+  const MemoryTrace::Alive peak = of_largest.alive.empty() ? MemoryTrace::Alive{} : of_largest.alive[of_largest.peak];
+  report["memory"] = {{"program", largest.program.name},
+                      {"devices", devices_json(compilation, largest.memory, peak)},
+                      {"live_at_peak", peak_json(of_step, of_tables)}};
+  report["timeline"] = timeline_json(partitioned, of_step, of_tables);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,63 @@
+// What the devices send to each other, and what that puts on the links.
+
+#include <cmath>
+
+#include "codegen/report.h"
+#include "driver/report/sections.h"
+#include "parallel/network.h"
+#include "parallel/timeline.h"
+#include "support/json.h"
+
+namespace shardwright {
+
+namespace {
+
+/// Says for each of `collectives` what it carries, and in which half of the step.
+void describe_operands(const Compilation& compilation, Json& collectives) {
+  const Program& program = compilation.partitioned.step().program;
+  const size_t backward = start_of_backward(program, table_causes(compilation.model, compilation.layout()));
+  auto entry = collectives.begin();
+  for (size_t i = 0; i < program.body.instructions.size(); ++i) {
+    const auto describe = [&](const Instruction& instruction, double /*times*/) {
+      if (!is_collective(instruction.opcode)) return;
+      const ArrayType& type = program.types[instruction.operands[0]];
+      (entry++)->update({{"backward", i >= backward}, {"dtype", to_string(type.dtype)}, {"shape", type.shape}});
+    };
+    describe(program.body.instructions[i], 1);
+    for (const Region& inner : program.body.instructions[i].regions) for_each_instruction(inner, describe);
+  }
+}
+
+}  // namespace
+
+void add_traffic(const Compilation& compilation, Json& report) {
+  describe_operands(compilation, report["collectives"]);
+  const Plan& plan = compilation.plan();
+  const double step = compilation.partitioned.cost.seconds();
+  Json& owners = report["owners"] = Json::array();
+  for (const OwnerLoad& load : owner_loads(compilation.model, compilation.step, plan, compilation.layout())) {
+    owners.push_back({{"busy_seconds", rounded(step - load.idle_seconds)},
+                      {"bytes_from_each", std::llround(load.bytes_from_each)},
+                      {"bytes_to_each", std::llround(load.bytes_to_each)}});
+  }
+
+  LinkLoads loads(plan.cluster);
+  for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program))
+    loads.add(use.opcode, use.mesh_axes, plan.mesh, plan.cluster, use.bytes * use.times);
+  Json along = Json::array();
+  for (const std::vector<double>& axis : loads.along) {
+    Json& links = along.emplace_back(Json::array());
+    for (const double bytes : axis) links.push_back(std::llround(bytes));
+  }
+  const Chip& chip = plan.cluster.chip;
+  report["links"] = {{"network", chip.network == Network::Torus ? "torus" : "switch"},
+                     {"shape", plan.cluster.shape},
+                     {"devices_per_chip", chip.devices_per_chip},
+                     {"bandwidth", chip.link_bandwidth},
+                     {"host_bandwidth", chip.host_bandwidth},
+                     {"along", along},
+                     {"local", std::llround(loads.local)},
+                     {"between_hosts", std::llround(loads.between_hosts)}};
+}
+
+}  // namespace shardwright

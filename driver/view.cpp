@@ -1,0 +1,54 @@
+// Pages for plans that are stored.
+
+#include "driver/options.h"
+#include "shardwright/viewer.h"
+#include "support/json.h"
+#include "viewer/page.h"
+
+namespace shardwright {
+namespace {
+
+void check_viewable(const std::string& plan, const std::string& source) {
+  const Document file(plan, source, kLargestStoredBytes);
+  file.root.check_format(kPlanFormat);
+  const std::optional<Field> report = file.root.optional("report");
+  if (!report || !report->optional("graph")) {
+    bad_input(source,
+              "it lacks the report that the viewer shows; give its folder, with model.json in it, or write "
+              "it anew with: shardwright compile MODEL --plan FILE -o DIR");
+  }
+}
+
+}  // namespace
+
+bool is_plan_file(const Path& path) {
+  const Document file(path, kLargestStoredBytes);
+  return file.json->contains("mesh") && !file.json->contains("nodes");
+}
+
+std::string read_plan_file(const Path& path, const MessageHandler& on_message) {
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  const Path file = is_folder ? path / "plan.json" : path;
+  if (is_folder && (std::filesystem::exists(path / "model.json", ignored) || !std::filesystem::exists(file, ignored)))
+    return open_compiled(path, on_message).plan();
+  const std::string text = read_text(file, kLargestStoredBytes);
+  check_viewable(text, file.string());
+  // Without a byte order mark, which a browser would not take for JSON.
+  return text.substr(text.find('{'));
+}
+
+std::string plan_page(const std::string& plan, const std::optional<std::string>& after) {
+  check_viewable(plan, "the plan");
+  if (!after) return make_page({plan}, false);
+  check_viewable(*after, "the second plan");
+  return make_page({plan, *after}, false);
+}
+
+void write_plan_page(const Path& file, const std::string& plan, const std::optional<std::string>& after) {
+  StagedFile staged(file);
+  staged.append(plan_page(plan, after));
+  staged.commit();
+}
+
+}  // namespace shardwright

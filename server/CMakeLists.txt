@@ -1,0 +1,1 @@
+shardwright_part(server SOURCES server.cpp what_if.cpp USES driver PRIVATE PkgConfig::httplib)

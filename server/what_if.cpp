@@ -1,0 +1,51 @@
+#include "server/what_if.h"
+
+#include <charconv>
+
+#include "driver/compile.h"
+#include "driver/options.h"
+#include "driver/report/sections.h"
+#include "support/json.h"
+
+namespace shardwright {
+namespace {
+
+Cluster read_cluster(const std::string& text, const Cluster& original) {
+  if (text == original.name()) return original;
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos) bad_input("cluster", "it is {}; write it as in v5e:2x4", quote(text));
+  const std::string chip = text.substr(0, colon);
+  return make_cluster(chip == original.chip.name ? original.chip : built_in_chip(chip, "cluster"),
+                      text.substr(colon + 1), "cluster");
+}
+
+int64_t read_batch(const std::string& text) {
+  int64_t batch = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), batch);
+  if (error != std::errc() || end != text.data() + text.size())
+    bad_input("batch", "it is {}; give a whole number", quote(text));
+  return batch;
+}
+
+}  // namespace
+
+std::string plan_again(const Compilation& original, std::string_view changes) {
+  const Document document(changes, "the request");
+  const Field& request = document.root;
+  request.allow_keys({"cluster", "memory", "batch", "hints"});
+  const auto given = [&](const char* key) -> std::optional<std::string> {
+    const std::optional<Field> field = request.optional(key);
+    return field && field->json() != "" ? std::optional(field->text()) : std::nullopt;
+  };
+
+  Cluster cluster = read_cluster(given("cluster").value_or(original.plan().cluster.name()), original.plan().cluster);
+  cluster.memory_override = given("memory") ? std::optional(parse_bytes(*given("memory"), "memory")) : std::nullopt;
+  CompileOptions options{.hints_json = given("hints")};
+  if (given("batch")) options.batch = read_batch(*given("batch"));
+  Model model = load_with(original.model.text, "model", options, original.model.mode());
+  Step step = make_step(model);
+  const Hints hints = hints_with(options, model, step, cluster);
+  return plan_document(compile_model(std::move(model), std::move(step), cluster, hints));
+}
+
+}  // namespace shardwright

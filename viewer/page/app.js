@@ -1,0 +1,142 @@
+// The page's state, and drawing again what a change of it touches.
+
+import { readAddress, writeAddress } from "./address.js";
+import { h, redraw } from "./dom.js";
+import { title, toolbar } from "./header.js";
+import { prepare } from "./plan.js";
+import { makePlanner } from "./planner.js";
+import { EDITED, settingsOf } from "./sections/what_if.js";
+
+/**
+ * @param {Plan[]} plans One, or two that are compared.
+ * @param {boolean} served
+ * @param {Section[]} sections
+ */
+export function start(plans, served, sections) {
+  let views = plans.map(prepare);
+  let state = readAddress();
+  /** @type {View | null} */
+  let drawn = null;
+
+  const head = h("header");
+  const bar = h("div", { class: "toolbar" });
+  const status = h("p", { class: "status", role: "status" });
+  const parts = sections.map((section) => {
+    const body = h("div", { class: "body" });
+    const heading = h("h2", { tabindex: -1 }, section.question);
+    return {
+      section,
+      body,
+      heading,
+      element: h("section", { id: section.id }, heading, body, section.id === "what-if" && status),
+    };
+  });
+  document.body.append(
+    head,
+    h("div", { class: "sticky" }, bar),
+    h(
+      "main",
+      {},
+      parts.map((part) => part.element),
+    ),
+  );
+
+  /** @returns {Context} */
+  function context() {
+    const view = views[state.side === "before" ? 0 : views.length - 1];
+    const device =
+      /^\d+$/.test(state.device ?? "") && Number(state.device) < view.devices ? Number(state.device) : null;
+    const table = (state.table !== undefined && view.tableNamed.get(state.table)) || null;
+    const cause = table && view.report.groups[table.group].cause;
+    return { view, pair: views.length > 1 ? [views[0], views[1]] : null, served, state, device, table, cause, set };
+  }
+
+  /** @param {(key: StateKey) => boolean} changed */
+  function draw(changed) {
+    const now = context();
+    document.title = `${now.view.report.model.name} on ${now.view.plan.cluster}: Shardwright plan`;
+    document.documentElement.dataset.theme = state.theme ?? "auto";
+    redraw(head, title(now));
+    redraw(bar, toolbar(now, sections));
+    for (const { section, body } of parts) {
+      if (section.keys.some(changed) || (now.view !== drawn && section.id !== "what-if"))
+        redraw(body, section.draw(now));
+    }
+    drawn = now.view;
+  }
+
+  /**
+   * @param {string} text
+   * @param {string} kind
+   */
+  function say(text, kind = "") {
+    status.textContent = text;
+    status.className = `status ${kind}`;
+  }
+
+  const planAgain = makePlanner((answer) => {
+    if (typeof answer === "string") return say(`${answer}\nThe page still shows the last plan that worked.`, "failed");
+    views = [views[0], prepare(answer)];
+    drawn = null;
+    draw(() => false);
+    say("Planned again. The whole page now shows the new plan.");
+  });
+
+  function followEdits() {
+    const edited = EDITED.filter((key) => state[key] !== undefined);
+    say(edited.length > 0 ? "Planning…" : "", "busy");
+    planAgain(
+      edited.length > 0
+        ? { ...settingsOf(views[0]), ...Object.fromEntries(edited.map((key) => [key, state[key]])) }
+        : null,
+    );
+    if (edited.length > 0 || views.length === 1) return;
+    views = [views[0]];
+    drawn = null;
+  }
+
+  function goToSection() {
+    const part = parts.find(({ section }) => section.id === state.at);
+    part?.element.scrollIntoView();
+    part?.heading.focus({ preventScroll: true });
+  }
+
+  /** @param {State} next */
+  function become(next) {
+    const former = state;
+    const changed = (/** @type {StateKey} */ key) => former[key] !== next[key];
+    state = next;
+    if (served && EDITED.some(changed)) followEdits();
+    draw(changed);
+  }
+
+  /** @param {State} changes */
+  function set(changes) {
+    become({ ...state, ...changes });
+    writeAddress(state);
+    if (changes.at) goToSection();
+  }
+
+  /** Keeps the section that is being read in the address. */
+  function followScrolling() {
+    const atEnd = scrollY > 0 && scrollY + innerHeight >= document.documentElement.scrollHeight - 2;
+    const reached = parts.filter(({ element }) => element.getBoundingClientRect().top < innerHeight / 3);
+    const stillInView = atEnd && parts.slice(reached.length).some(({ section }) => section.id === state.at);
+    const at = scrollY === 0 ? undefined : reached.at(-1)?.section.id;
+    if (at === state.at || stillInView) return;
+    state = { ...state, at };
+    writeAddress(state);
+    for (const link of bar.querySelectorAll("a"))
+      link.setAttribute("aria-current", String(link.dataset.section === (at ?? sections[0].id)));
+  }
+
+  if (served) followEdits();
+  draw(() => true);
+  goToSection();
+  addEventListener("hashchange", () => (become(readAddress()), goToSection()));
+  addEventListener("scroll", followScrolling, { passive: true });
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !(event.target instanceof HTMLInputElement))
+      set({ device: undefined, table: undefined, tensor: undefined });
+  });
+}

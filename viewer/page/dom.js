@@ -1,0 +1,81 @@
+// Making elements. Text only ever becomes a text node or an attribute, so a name cannot turn into markup.
+
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), /** @type {EventListener} */ (value));
+    else if (value !== null && value !== undefined && (value !== false || name.startsWith("aria-")))
+      element.setAttribute(name, String(value));
+  }
+  append(element, children);
+  return element;
+}
+
+/**
+ * @param {Element} element
+ * @param {Child} child
+ */
+export function append(element, child) {
+  if (Array.isArray(child)) for (const each of child) append(element, each);
+  else if (child) element.append(child);
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * Draws an element's content anew. The keyboard's place and the scrolling are kept, by `data-key`.
+ * What scrolls under a new key starts in its middle.
+ * @param {Element} element
+ * @param {Child} content
+ */
+export function redraw(element, content) {
+  const keyOf = (/** @type {Element} */ each) => each.getAttribute("data-key");
+  const active = document.activeElement;
+  const focus = active && element.contains(active) ? keyOf(active) : null;
+  const caret = active instanceof HTMLInputElement ? active.selectionStart : null;
+  const scrolled = new Map(
+    [...element.querySelectorAll(".scroll[data-key]")].map((each) => [keyOf(each), [each.scrollLeft, each.scrollTop]]),
+  );
+  element.replaceChildren();
+  append(element, content);
+  for (const each of element.querySelectorAll("[data-key]")) {
+    const [left, top] =
+      scrolled.get(keyOf(each)) ?? (each.matches(".scroll") ? [(each.scrollWidth - each.clientWidth) / 2, 0] : [0, 0]);
+    if (left || top) each.scrollTo(left, top);
+    if (keyOf(each) !== focus || !(each instanceof HTMLElement || each instanceof SVGElement)) continue;
+    each.focus({ preventScroll: true });
+    if (each instanceof HTMLInputElement && caret !== null) each.setSelectionRange(caret, caret);
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {string} text
+ */
+export function download(name, text) {
+  const address = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  h("a", { href: address, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(address), 10000);
+}

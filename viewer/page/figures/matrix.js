@@ -1,0 +1,127 @@
+// The bytes that each device sends to each other one in a step.
+
+import { h } from "../dom.js";
+import { bytes, most, share } from "../format.js";
+import { isOn } from "../plan.js";
+import { choosesDevices } from "../widgets.js";
+
+/** Of more devices, the block with the chosen one is shown. */
+const MOST_SHOWN = 128;
+const MOST_LABELLED = 8;
+/** The more is sent, the less of the page shows through it. */
+const BLUE = [0, 98, 184];
+
+/**
+ * A collective counts as direct messages between its members. An all-reduce is a reduce-scatter and an all-gather.
+ * @param {View} view
+ * @param {boolean} padded Whether the tables' exchanges count as their whole buffers, or as what is expected in them.
+ * @returns {(from: number, to: number) => number}
+ */
+export function trafficBetween({ plan, report }, padded) {
+  const exchanged = new Set(
+    report.groups.filter(({ exchange }) => exchange === "fetch" || exchange === "pool").map((group) => group.cause),
+  );
+  /** @type {Map<string, { fixed: [number, number][], each: number }>} */
+  const byAxes = new Map();
+  for (const use of report.collectives) {
+    if (!padded && use.op === "all_to_all" && exchanged.has(use.cause)) continue;
+    /** @type {[number, number][]} The stride and size of each axis along which the members agree. */
+    const fixed = [];
+    let [stride, members] = [1, 1];
+    for (const [axis, size] of [...plan.mesh].reverse()) {
+      if (use.axes.includes(axis)) members *= size;
+      else fixed.push([stride, size]);
+      stride *= size;
+    }
+    const part = use.op === "all_gather" ? 1 : (use.op === "all_reduce" ? 2 : 1) / members;
+    const key = JSON.stringify(fixed);
+    byAxes.set(key, { fixed, each: (byAxes.get(key)?.each ?? 0) + part * use.bytes * use.predicted_times });
+  }
+  const kinds = [...byAxes.values()];
+  return (from, to) => {
+    if (from === to) return 0;
+    let total = padded ? 0 : report.owners[to].bytes_from_each + report.owners[from].bytes_to_each;
+    for (const { fixed, each } of kinds) {
+      if (fixed.every(([stride, size]) => Math.floor(from / stride) % size === Math.floor(to / stride) % size))
+        total += each;
+    }
+    return total;
+  };
+}
+
+/**
+ * @param {Context} context
+ * @param {(from: number, to: number) => number} between
+ */
+export function matrix(context, between) {
+  const { view, device, table } = context;
+  const first = Math.floor((device ?? 0) / MOST_SHOWN) * MOST_SHOWN;
+  const size = Math.min(view.devices - first, MOST_SHOWN);
+  const values = Array.from({ length: size * size }, (_, i) =>
+    between(first + Math.floor(i / size), first + (i % size)),
+  );
+  const largest = most(values);
+
+  const image = new ImageData(size, size);
+  values.forEach((value, i) => value > 0 && image.data.set([...BLUE, 20 + (235 * value) / largest], 4 * i));
+  const canvas = h("canvas", { width: size, height: size });
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+  const cells =
+    size <= MOST_LABELLED &&
+    values.map((value) =>
+      h("span", { class: value > 0.65 * largest ? "on-dark" : "" }, value > 0 && bytes(value).replace(" ", "\n")),
+    );
+  const band = (/** @type {string} */ style) => h("span", { class: "band", style });
+  const [at, thick] = [share((device ?? 0) - first, size), share(1, size)];
+  const ticks = (/** @type {string} */ side) =>
+    h(
+      "div",
+      { class: `ticks ${side}` },
+      Array.from({ length: size }, (_, i) =>
+        h(
+          "span",
+          { class: table && isOn(table, first + i) ? "owner" : null },
+          i % Math.ceil(size / 8) === 0 && String(first + i),
+        ),
+      ),
+    );
+  const onmousemove = (/** @type {MouseEvent & { currentTarget: HTMLElement }} */ event) => {
+    const box = event.currentTarget.getBoundingClientRect();
+    const [from, to] = [(event.clientY - box.top) / box.height, (event.clientX - box.left) / box.width].map(
+      (part) => first + Math.min(Math.max(Math.floor(part * size), 0), size - 1),
+    );
+    event.currentTarget.title = `Device ${from} to ${to}: ${bytes(between(from, to))}`;
+  };
+  return [
+    h(
+      "div",
+      { class: "matrix" },
+      h("span", { class: "note corner" }, "to →"),
+      ticks("across"),
+      ticks("down"),
+      h(
+        "div",
+        {
+          class: "cells",
+          style: `--size:${size}`,
+          onmousemove,
+          ...choosesDevices(context, "Traffic between devices", (_, y) => first + y * size),
+        },
+        canvas,
+        cells,
+        device !== null && [
+          band(`top:${at};height:${thick};left:0;right:0`),
+          band(`left:${at};width:${thick};top:0;bottom:0`),
+        ],
+      ),
+    ),
+    h(
+      "p",
+      { class: "legend tight" },
+      "0",
+      h("span", { class: "ramp", style: `background:linear-gradient(90deg, var(--well), rgb(${BLUE.join(" ")}))` }),
+      bytes(largest),
+      size < view.devices && ` · devices ${first} to ${first + size - 1}; choose a device to see its block`,
+    ),
+  ];
+}

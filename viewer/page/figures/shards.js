@@ -1,0 +1,104 @@
+// A table as a rectangle that is cut into its shards, with the rows going down.
+
+import { deviceColour, deviceInk } from "../colours.js";
+import { h, svg } from "../dom.js";
+import { bytes, count } from "../format.js";
+import { cellsOf } from "../plan.js";
+import { toggleDevice } from "../widgets.js";
+import { placementWords } from "../words.js";
+
+/**
+ * Small, for a list.
+ * @param {Table} table
+ * @param {Context} context
+ */
+export function thumbnail(table, { view, device }) {
+  const { placement } = table;
+  if (placement === "replicated")
+    return h(
+      "span",
+      { class: "thumbnail copies", role: "img", "aria-label": "a copy on every device" },
+      `× ${count(view.devices)}`,
+    );
+  const [width, height] = [192, 64];
+  const canvas = h("canvas", {
+    class: "thumbnail",
+    width,
+    height,
+    role: "img",
+    "aria-label": placementWords(placement),
+  });
+  const pen = canvas.getContext("2d");
+  if (!pen) return canvas;
+  const gap = (/** @type {number} */ size) => (size >= 8 ? 1.5 : 0);
+  const tall = height / placement.row_parts;
+  for (const chosen of [false, true]) {
+    for (const cell of cellsOf(table)) {
+      if ((cell.device === device) !== chosen) continue;
+      const wide = (width * cell.columns) / table.dim;
+      pen.globalAlpha = device === null || chosen ? 1 : 0.3;
+      pen.fillStyle = deviceColour(cell.device, view.devices);
+      const least = chosen ? 4 : 1;
+      pen.fillRect(
+        (width * cell.firstColumn) / table.dim,
+        Math.min(cell.row * tall, height - least),
+        Math.max(wide - gap(wide), least),
+        Math.max(tall - gap(tall), least),
+      );
+    }
+  }
+  if (placement.devices.length === 1 && (device === null || device === placement.devices[0])) {
+    pen.fillStyle = deviceInk(placement.devices[0], view.devices);
+    pen.font = "600 24px system-ui, sans-serif";
+    pen.textAlign = "center";
+    pen.fillText(String(placement.devices[0]), width / 2, height / 2 + 8);
+  }
+  return canvas;
+}
+
+/**
+ * Large, with each shard's device and slices.
+ * @param {Table} table
+ * @param {Context} context
+ */
+export function shardPicture(table, context) {
+  const { placement } = table;
+  const { devices } = context.view;
+  if (placement === "replicated")
+    return h("div", { class: "shards copies" }, `A whole copy on each of the ${count(devices)} devices`);
+  const [width, height] = [320, 208];
+  const tall = height / placement.row_parts;
+  const holds = context.device !== null && placement.devices.includes(context.device);
+  const cells = cellsOf(table).map((cell) => {
+    const [x, y, wide] = [(width * cell.firstColumn) / table.dim, cell.row * tall, (width * cell.columns) / table.dim];
+    const slices = `rows ${cell.row}::${placement.row_parts}, columns ${cell.firstColumn}:${cell.firstColumn + cell.columns}`;
+    const roomy = tall >= 12 && wide >= 18;
+    return svg(
+      "g",
+      {
+        class: !holds || context.device === cell.device ? "shard" : "shard dimmed",
+        onclick: () => toggleDevice(context, cell.device),
+      },
+      svg("title", {}, `Device ${cell.device}: ${slices}; ${bytes(4 * cell.rows * cell.columns)}`),
+      svg("rect", {
+        x,
+        y,
+        width: wide,
+        height: tall,
+        fill: deviceColour(cell.device, devices),
+        "stroke-width": tall >= 6 && wide >= 6 ? 1.5 : 0,
+      }),
+      roomy &&
+        svg(
+          "text",
+          { x: x + wide / 2, y: y + tall / 2 + 4, fill: deviceInk(cell.device, devices) },
+          wide === width ? `device ${cell.device}: rows ${cell.row}::${placement.row_parts}` : String(cell.device),
+        ),
+    );
+  });
+  return svg(
+    "svg",
+    { class: "shards", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": placementWords(placement) },
+    cells,
+  );
+}

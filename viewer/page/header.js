@@ -1,0 +1,89 @@
+// The title, and the bar that stays in view: the sections, and what is chosen.
+
+import { h } from "./dom.js";
+import { change, count, counted, seconds } from "./format.js";
+import { deviceBadge, switcher } from "./widgets.js";
+
+/** @param {Context} context */
+export function title(context) {
+  const { view, pair, set } = context;
+  const { plan, report, devices, tables } = view;
+  const origin =
+    report.origin === "search"
+      ? "searched"
+      : report.origin === "plan"
+        ? "a given plan"
+        : `the baseline ${report.origin}`;
+  const facts = [
+    counted(devices, "device"),
+    counted(tables.length, "table"),
+    `global batch ${count(report.model.batch)}`,
+    plan.mode === "train" ? "training" : "prediction",
+    origin,
+  ];
+  const steps = pair?.map((each) => each.report.predicted.step_seconds);
+  return [
+    h(
+      "div",
+      {},
+      h("p", { class: "brand" }, "Shardwright plan"),
+      h("h1", {}, h("span", { class: "name" }, report.model.name), h("span", { class: "on" }, ` on ${plan.cluster}`)),
+      h("p", { class: "note" }, facts.join(" · ")),
+      steps &&
+        h(
+          "p",
+          {},
+          `Two plans: the step goes from ${seconds(steps[0])} to ${seconds(steps[1])}, ${change(steps[0], steps[1], seconds)}, predicted. `,
+          h("button", { class: "link", onclick: () => set({ at: "changes" }) }, "See what changed"),
+        ),
+    ),
+    switcher(context, "theme", "Theme", [
+      ["auto", "Auto"],
+      ["light", "Light"],
+      ["dark", "Dark"],
+    ]),
+  ];
+}
+
+/**
+ * @param {Context} context
+ * @param {Section[]} sections
+ */
+export function toolbar(context, sections) {
+  const { view, pair, device, table, state, set } = context;
+  const links = sections.map(({ id, label }) => {
+    const onclick = (/** @type {MouseEvent} */ event) => (event.preventDefault(), set({ at: id }));
+    return h(
+      "a",
+      {
+        href: `#at=${id}`,
+        "data-section": id,
+        "aria-current": (state.at ?? sections[0].id) === id,
+        "data-key": `to ${id}`,
+        onclick,
+      },
+      label,
+    );
+  });
+  const chip = (/** @type {StateKey} */ key, /** @type {Child} */ content) =>
+    h(
+      "button",
+      { class: "choice", title: `Clear the chosen ${key}`, onclick: () => set({ [key]: undefined }) },
+      h("span", {}, content),
+      h("span", { "aria-hidden": true }, "×"),
+    );
+  return [
+    h("nav", { "aria-label": "Sections" }, links),
+    h(
+      "div",
+      { class: "chosen-things" },
+      device !== null && chip("device", ["Device ", deviceBadge(device, view.devices)]),
+      table && chip("table", table.name),
+      pair &&
+        switcher(context, "side", "Which plan is shown", [
+          ["after", "After"],
+          ["before", "Before"],
+        ]),
+    ),
+  ];
+}

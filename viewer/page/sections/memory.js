@@ -1,0 +1,154 @@
+// What fills each device?
+
+import { h, svg } from "../dom.js";
+import { timeAxis } from "../figures/axis.js";
+import { deviceBars, deviceTags, memoryScale } from "../figures/device_bars.js";
+import { bytes, most, percent, seconds, share, sum } from "../format.js";
+import { bytesByDevice } from "../plan.js";
+import { card, deviceBadge, grid, swatch } from "../widgets.js";
+import { PARTS } from "../words.js";
+
+/** @param {Context} context */
+function breakdown({ view, device: chosen, table }) {
+  const device = chosen ?? view.fullest ?? 0;
+  const parts = view.report.memory.devices[device];
+  const total = view.report.predicted.memory_bytes;
+  const rows = PARTS.map(([part, label, meaning]) => ({
+    cells: [
+      h("span", { title: meaning }, swatch(`var(--${part})`), label),
+      bytes(parts[part]),
+      percent(parts[part] / total),
+    ],
+    chosen: false,
+  }));
+  if (table) {
+    const held = bytesByDevice(table, view.devices)[device];
+    rows.splice(1, 0, {
+      cells: [
+        h("span", { class: "name" }, swatch("var(--ink)"), `of them ${table.name}`),
+        bytes(held),
+        percent(held / total),
+      ],
+      chosen: true,
+    });
+  }
+  return h(
+    "div",
+    { class: "card" },
+    h("h3", {}, "Device ", deviceBadge(device, view.devices), " ", deviceTags(view, device)),
+    grid(
+      "Memory of one device",
+      ["Part", ">Size", ">Share"],
+      [...rows, { cells: [h("b", {}, "Peak"), h("b", {}, bytes(total)), ""] }],
+    ),
+    h(
+      "p",
+      { class: "note" },
+      `Its own ids and rows keep it busy for ${seconds(view.report.owners[device].busy_seconds)} of the step, predicted.`,
+    ),
+  );
+}
+
+/** @param {Context} context */
+function overTheStep({ view: { report }, cause }) {
+  const spans = report.timeline;
+  const step = sum(spans.map((span) => span.seconds));
+  const totals = spans.map((span) => span.activations + span.exchange_buffers);
+  const peak = most(totals);
+  if (peak === 0) return h("p", { class: "note" }, "The step stores nothing but its results.");
+  let now = 0;
+  const starts = spans.map((span) => (now += span.seconds) - span.seconds);
+  const area = (/** @type {number[]} */ heights) =>
+    `M0 1${heights.map((height, i) => `V${1 - height / peak}H${(starts[i] + spans[i].seconds) / step}`).join("")}V1z`;
+  const at = totals.indexOf(peak);
+  const middle = starts[at] + spans[at].seconds / 2;
+  return [
+    h(
+      "div",
+      { class: "pointers one" },
+      h(
+        "span",
+        { class: `pointer low ${middle > step / 2 ? "flipped" : ""}`, style: `left:${share(middle, step)}` },
+        h("span", { "data-figure": "peak" }, `peak ${bytes(peak)}`),
+      ),
+    ),
+    h(
+      "div",
+      { class: "plot" },
+      svg(
+        "svg",
+        {
+          viewBox: "0 0 1 1",
+          preserveAspectRatio: "none",
+          role: "img",
+          "aria-label": `Temporaries over the step, with a peak of ${bytes(peak)}`,
+        },
+        svg("path", { d: area(totals), style: "fill:var(--exchange_buffers)" }),
+        svg("path", { d: area(spans.map((span) => span.activations)), style: "fill:var(--activations)" }),
+        cause !== null &&
+          svg("path", { class: "held", d: area(spans.map((span) => (span.cause === cause ? peak / 30 : 0))) }),
+      ),
+    ),
+    timeAxis(step),
+    h(
+      "p",
+      { class: "legend" },
+      h("span", {}, swatch("var(--activations)"), "Activations"),
+      h("span", {}, swatch("var(--exchange_buffers)"), "Exchange buffers"),
+    ),
+  ];
+}
+
+/** @param {Context} context */
+function liveAtPeak({ view: { report }, cause }) {
+  const live = report.memory.live_at_peak.slice(0, 6);
+  const rest =
+    most(report.timeline.map((span) => span.activations + span.exchange_buffers)) - sum(live.map((each) => each.bytes));
+  const rows = live.map((each) => ({
+    cells: [h("span", { class: "name" }, swatch(`var(--${each.part})`), each.cause), bytes(each.bytes)],
+    chosen: each.cause === cause,
+  }));
+  return grid(
+    "Live at the peak",
+    ["For", ">Size"],
+    rest > live.length ? [...rows, { cells: ["all others", bytes(rest)], faint: true }] : rows,
+  );
+}
+
+/** @param {PlanReport} report */
+function note(report) {
+  const { memory_bytes: used, capacity_bytes: capacity } = report.predicted;
+  return [
+    "All devices run one program, so all have the same peak: what one holds less, it has as padding. ",
+    memoryScale(report) < capacity
+      ? `The capacity of ${bytes(capacity)} is off the scale: this is ${percent(used / capacity)} of it.`
+      : "The dashed line is the capacity.",
+    report.memory.program === "init" && " The peak is that of making the initial values, which takes more than a step.",
+  ];
+}
+
+/** @type {Section} */
+export const memory = {
+  id: "memory",
+  label: "Memory",
+  question: "What fills each device?",
+  keys: ["device", "table"],
+  draw: (context) => [
+    h(
+      "div",
+      { class: "two" },
+      card("Peak memory, predicted", note(context.view.report), deviceBars(context)),
+      breakdown(context),
+    ),
+    h(
+      "div",
+      { class: "two" },
+      card(
+        "Over the step, predicted",
+        "What comes and goes, on top of the weights and their state.",
+        overTheStep(context),
+      ),
+      card("Live at the peak", null, liveAtPeak(context)),
+    ),
+  ],
+};

@@ -1,0 +1,120 @@
+// Does it fit, and how fast is a step?
+
+import { h } from "../dom.js";
+import { bytes, count, most, percent, seconds, share } from "../format.js";
+import { bar, card, grid, tag } from "../widgets.js";
+
+/** Longer bars are cut off, so that one hopeless baseline does not flatten the rest. */
+const LONGEST_BAR = 4;
+
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {string} figure
+ * @param {Child[]} rest
+ */
+function headline(label, name, figure, ...rest) {
+  return h(
+    "div",
+    { class: "card headline" },
+    h("h3", {}, label),
+    h("p", { class: "big", "data-figure": name }, figure),
+    rest,
+  );
+}
+
+/** @param {PlanReport} report */
+function headlines({ fits, predicted, model }) {
+  const { memory_bytes: used, capacity_bytes: capacity, step_seconds: step, lower_bound_seconds: bound } = predicted;
+  const note = (/** @type {Child[]} */ ...text) => h("p", { class: "note" }, text);
+  const fit = headline(
+    "Memory, predicted",
+    "fits",
+    fits ? "Fits" : "Does not fit",
+    bar(Math.min(used, capacity), capacity, fits ? "var(--good)" : "var(--bad)"),
+    note(
+      h("b", { "data-figure": "memory" }, bytes(used)),
+      " of ",
+      h("span", { "data-figure": "capacity" }, bytes(capacity)),
+      " on each device, for full bags and any ids",
+    ),
+  );
+  fit.classList.add(fits ? "good" : "bad");
+  return [
+    fit,
+    headline(
+      "A step, predicted",
+      "step",
+      seconds(step),
+      bar(predicted.table_seconds, step, "var(--tables)"),
+      step > 0 &&
+        note(
+          `${count(Number((model.batch / step).toPrecision(3)))} samples a second; ${percent(predicted.table_seconds / step)} of the time is for the tables`,
+        ),
+    ),
+    bound
+      ? headline(
+          "Above the lower bound",
+          "gap",
+          percent(Math.max(step / bound - 1, 0)),
+          bar(Math.min(bound, step), step, "var(--muted)"),
+          note("No plan that the search knows can beat ", h("b", { "data-figure": "bound" }, seconds(bound))),
+        )
+      : headline("Above the lower bound", "gap", "Unknown", note("The plan has changed since it was searched.")),
+  ];
+}
+
+/** @param {PlanReport} report */
+function baselines({ predicted, baselines: all }) {
+  const { step_seconds: step, lower_bound_seconds: bound } = predicted;
+  const others = Object.entries(all).sort(
+    (a, b) => (a[1].step_seconds ?? Number.MAX_VALUE) - (b[1].step_seconds ?? Number.MAX_VALUE),
+  );
+  if (others.length === 0)
+    return h("p", { class: "note" }, "This plan was not searched, so no baseline was priced beside it.");
+  const longest = Math.min(most([step, ...others.map(([, other]) => other.step_seconds ?? 0)]), LONGEST_BAR * step);
+  const row = (/** @type {Child} */ name, /** @type {number | null} */ time, /** @type {string} */ colour) => {
+    if (time === null) return [name, tag("does not fit"), "", ""];
+    const marks = [
+      bound ? h("span", { class: "mark", style: `left:${share(bound, longest)}` }) : null,
+      time > longest && h("span", { class: "cut" }),
+    ];
+    return [
+      name,
+      bar(Math.min(time, longest), longest, colour, marks),
+      seconds(time),
+      step > 0 ? `${(time / step).toFixed(2)}×` : "",
+    ];
+  };
+  return card(
+    "Beside the baselines",
+    "Each is priced by the same cost model. Nothing here was run. The dashed line is the lower bound.",
+    h(
+      "div",
+      { class: "with-bars" },
+      grid(
+        "Baselines",
+        ["Plan", "", ">Step, predicted", ">To this plan"],
+        [
+          { cells: row(h("b", {}, "This plan"), step, "var(--accent)") },
+          ...others.map(([name, other]) => ({
+            cells: row(
+              name.split(/(?<=_)/).map((word) => [word, h("wbr")]),
+              other.step_seconds,
+              "var(--faint)",
+            ),
+          })),
+        ],
+      ),
+    ),
+  );
+}
+
+/** @type {Section} */
+export const summary = {
+  id: "summary",
+  label: "Summary",
+  question: "Does it fit, and how fast is a step?",
+  keys: [],
+  draw: ({ view }) => [h("div", { class: "three" }, headlines(view.report)), baselines(view.report)],
+};

@@ -1,0 +1,146 @@
+// Where does the time go?
+
+import { download, h, svg } from "../dom.js";
+import { timeAxis } from "../figures/axis.js";
+import { percent, seconds, share, sum } from "../format.js";
+import { secondsBy } from "../plan.js";
+import { chromeTrace } from "../trace.js";
+import { bar, card, grid, some, swatch } from "../widgets.js";
+import { causeWords, resourceWords } from "../words.js";
+
+/** Of the step. Shorter spans are drawn, but have no label. */
+const LEAST_LABELLED = 0.004;
+
+/**
+ * @param {Context} context
+ * @param {string} lane
+ * @param {(cause: string) => string} colourOf
+ */
+function drawLane({ view: { report }, cause }, lane, colourOf) {
+  const step = sum(report.timeline.map((span) => span.seconds));
+  let now = 0;
+  const spans = report.timeline
+    .map((span) => ({ ...span, start: (now += span.seconds) - span.seconds }))
+    .filter((span) => span.lane === lane);
+  /** @type {Map<string, string>} */
+  const paths = new Map();
+  for (const span of spans) {
+    const colour = cause === null || span.cause === cause ? colourOf(span.cause) : "var(--line)";
+    paths.set(
+      colour,
+      `${paths.get(colour) ?? ""}M${span.start / step} 0h${span.seconds / step}v1h${-span.seconds / step}z`,
+    );
+  }
+  const labels = spans
+    .filter((span) => span.seconds >= LEAST_LABELLED * step)
+    .map((span) =>
+      h(
+        "span",
+        {
+          class: cause === null || span.cause === cause ? "span" : "span faint",
+          style: `left:${share(span.start, step)};width:${share(span.seconds, step)}`,
+          title: `${causeWords(report, span)}: ${seconds(span.seconds)}`,
+        },
+        h("span", {}, causeWords(report, span)),
+      ),
+    );
+  return [
+    h(
+      "div",
+      { class: "lane-name" },
+      h("b", {}, lane === "compute" ? "Compute" : "Network"),
+      " ",
+      h("span", { "data-figure": lane }, seconds(sum(spans.map((span) => span.seconds)))),
+    ),
+    h(
+      "div",
+      { class: "lane" },
+      svg(
+        "svg",
+        { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
+        [...paths].map(([colour, d]) => svg("path", { d, style: `fill:${colour}` })),
+      ),
+      labels,
+    ),
+  ];
+}
+
+/** @param {Context} context */
+function idleNote({ view: { report }, device }) {
+  if (device === null) return null;
+  const idle = report.predicted.step_seconds - report.owners[device].busy_seconds;
+  return h(
+    "span",
+    {},
+    idle > 0
+      ? `Device ${device} spends ${seconds(idle)} of this on padding, since others have more ids to serve.`
+      : `No device has more ids to serve than device ${device}.`,
+  );
+}
+
+/** @type {Section} */
+export const time = {
+  id: "time",
+  label: "Time",
+  question: "Where does the time go?",
+  keys: ["device", "table", "more"],
+  draw(context) {
+    const { report } = context.view;
+    const step = report.predicted.step_seconds;
+    if (report.timeline.length === 0) return h("p", { class: "card empty" }, "A step has no work that takes time.");
+    const ofTables = new Set(report.groups.map((group) => group.cause));
+    const colourOf = (/** @type {string} */ cause) => (ofTables.has(cause) ? "var(--tables)" : "var(--dense_weights)");
+    const row = (/** @type {string} */ name, /** @type {number} */ spent, /** @type {string} */ colour) => [
+      h("span", { class: "name" }, name),
+      bar(spent, step, colour),
+      seconds(spent),
+      percent(spent / step),
+    ];
+    const [causes, more] = some(context, "causes", [...secondsBy(report, "cause")], 7);
+    const exportTrace = () => download("trace.json", chromeTrace(context.view));
+    return [
+      card(
+        "One step on each device, predicted",
+        "In the order of the program. The cost model takes nothing to overlap.",
+        ["compute", "network"].map((lane) => drawLane(context, lane, colourOf)),
+        timeAxis(step),
+        h(
+          "p",
+          { class: "legend" },
+          h("span", {}, swatch("var(--tables)"), "Tables"),
+          h("span", {}, swatch("var(--dense_weights)"), "Dense layers and the rest"),
+          idleNote(context),
+          h("button", { class: "push", onclick: exportTrace }, "Export for Perfetto"),
+        ),
+      ),
+      h(
+        "div",
+        { class: "two even" },
+        card(
+          "By cause",
+          null,
+          grid(
+            "Time by cause",
+            ["For", "~", ">Predicted", ">Share"],
+            causes.map(([cause, spent]) => ({
+              cells: row(cause, spent, colourOf(cause)),
+              chosen: cause === context.cause,
+            })),
+          ),
+          more,
+        ),
+        card(
+          "By kind of work",
+          null,
+          grid(
+            "Time by kind",
+            ["Work", "~", ">Predicted", ">Share"],
+            [...secondsBy(report, "resource")].map(([resource, spent]) => ({
+              cells: row(resourceWords(resource), spent, "var(--faint)"),
+            })),
+          ),
+        ),
+      ),
+    ];
+  },
+};

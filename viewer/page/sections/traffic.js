@@ -1,0 +1,94 @@
+// What is sent?
+
+import { h } from "../dom.js";
+import { links } from "../figures/links.js";
+import { matrix, trafficBetween } from "../figures/matrix.js";
+import { bytes, count, counted, sum } from "../format.js";
+import { collectiveBytes } from "../plan.js";
+import { bar, card, grid, some, switcher } from "../widgets.js";
+import { causeWords, opWords, shapeWords } from "../words.js";
+
+/** @param {Context} context */
+function betweenDevices(context) {
+  const { view, state } = context;
+  const padded = state.traffic === "buffers";
+  const between = trafficBetween(view, padded);
+  const device = context.device ?? view.slowest ?? 0;
+  const all = Array.from({ length: view.devices }, (_, other) => other);
+  const [sent, received] = [sum(all.map((to) => between(device, to))), sum(all.map((from) => between(from, device)))];
+  return card(
+    "Device to device, predicted",
+    padded
+      ? "Whole buffers, as they travel: they are sized for the busiest owner."
+      : "What each row's device has for each column's, without the padding of the buffers.",
+    h(
+      "div",
+      { class: "controls" },
+      switcher(context, "traffic", "What to count", [
+        ["payload", "Payload"],
+        ["buffers", "With padding"],
+      ]),
+    ),
+    matrix(context, between),
+    h(
+      "p",
+      { class: "note" },
+      `Device ${device} sends `,
+      h("b", { "data-figure": "sent" }, bytes(sent)),
+      " and receives ",
+      h("b", { "data-figure": "received" }, bytes(received)),
+      ".",
+    ),
+  );
+}
+
+/** @param {Context} context */
+function collectives(context) {
+  const { report } = context.view;
+  const total = (/** @type {Collective} */ use) => use.bytes * use.predicted_times;
+  const sorted = [...report.collectives].sort((a, b) => total(b) - total(a));
+  const largest = total(sorted[0]);
+  sorted.sort((a, b) => Number(b.cause === context.cause) - Number(a.cause === context.cause));
+  const [shown, more] = some(context, "collectives", sorted, 8);
+  const rows = shown.map((use) => ({
+    cells: [
+      opWords(use.op),
+      use.axes.join(", "),
+      h("span", { class: "name" }, causeWords(report, use)),
+      h("span", { class: "note" }, `${use.dtype} ${shapeWords(use.shape)}`),
+      bytes(use.bytes),
+      count(use.predicted_times),
+      bar(total(use), largest, "var(--network)"),
+      bytes(total(use)),
+    ],
+    chosen: use.cause === context.cause,
+  }));
+  return card(
+    "Each collective",
+    `A step has ${counted(sorted.length, "collective")}, to which a device hands ${bytes(collectiveBytes(report))}. How often one in a loop runs is predicted.`,
+    grid(
+      "Collectives",
+      ["Collective", "~Over", "Because of", "~A device's tensor", ">~Its size", ">~Times", "~", ">In a step"],
+      rows,
+    ),
+    more,
+  );
+}
+
+/** @type {Section} */
+export const traffic = {
+  id: "traffic",
+  label: "Traffic",
+  question: "What is sent?",
+  keys: ["device", "table", "traffic", "more"],
+  draw(context) {
+    if (context.view.report.collectives.length === 0)
+      return h("p", { class: "card empty" }, "Nothing: a step has no collective.");
+    const onLinks = card(
+      "On the links, predicted",
+      "Whole buffers in a step. A thicker link carries more.",
+      links(context),
+    );
+    return [h("div", { class: "two even" }, betweenDevices(context), onLinks), collectives(context)];
+  },
+};

@@ -1,0 +1,175 @@
+// The pieces that sections are put together from.
+
+import { deviceColour, deviceInk } from "./colours.js";
+import { h } from "./dom.js";
+import { count, share } from "./format.js";
+
+/**
+ * @param {string} title
+ * @param {Child} note
+ * @param {Child[]} content
+ */
+export function card(title, note, ...content) {
+  return h("div", { class: "card" }, h("h3", {}, title), note && h("p", { class: "note" }, note), content);
+}
+
+/**
+ * @param {string} text
+ * @param {string} kind
+ */
+export function tag(text, kind = "") {
+  return h("span", { class: `tag ${kind}` }, text);
+}
+
+/** @param {string} colour */
+export function swatch(colour) {
+  return h("span", { class: "swatch", style: `background:${colour}` });
+}
+
+/**
+ * @param {number} device
+ * @param {number} devices
+ */
+export function deviceBadge(device, devices) {
+  const style = `background:${deviceColour(device, devices)};color:${deviceInk(device, devices)}`;
+  return h("span", { class: "device", style }, String(device));
+}
+
+/**
+ * @param {number} value
+ * @param {number} whole
+ * @param {string} colour
+ * @param {Child[]} marks
+ */
+export function bar(value, whole, colour, ...marks) {
+  return h(
+    "span",
+    { class: "bar" },
+    value > 0 && h("span", { class: "fill", style: `width:${share(value, whole)};background:${colour}` }),
+    marks,
+  );
+}
+
+/**
+ * A heading that starts with ">" is for figures, and one that starts with "~" is left out on a narrow screen.
+ * @param {string} name
+ * @param {(string | [string, Child])[]} headings A pair has such a mark, and the heading itself.
+ * @param {{ cells: Child[], chosen?: boolean, faint?: boolean }[]} rows
+ */
+export function grid(name, headings, rows) {
+  const columns = headings.map((heading) => {
+    const [marks, content] =
+      typeof heading === "string" ? [heading.match(/^[>~]*/)?.[0] ?? "", heading.replace(/^[>~]*/, "")] : heading;
+    return { content, class: `${marks.includes(">") ? "figure" : ""} ${marks.includes("~") ? "wide-only" : ""}` };
+  });
+  const head = h(
+    "tr",
+    {},
+    columns.map((column) => h("th", { scope: "col", class: column.class }, column.content)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      { class: row.chosen ? "chosen" : row.faint ? "faint" : null },
+      row.cells.map((cell, i) => h("td", { class: columns[i].class }, cell)),
+    ),
+  );
+  return h("div", { class: "scroll" }, h("table", { "aria-label": name }, h("thead", {}, head), h("tbody", {}, body)));
+}
+
+/**
+ * The first few of a list, and a button that shows more or fewer.
+ * @template T
+ * @param {Context} context
+ * @param {string} name
+ * @param {T[]} items
+ * @param {number} few
+ * @returns {[T[], Child]}
+ */
+export function some({ state, set }, name, items, few) {
+  const [open, pages] = state.more?.split(":") ?? [];
+  const shown = few + (open === name ? 200 * (Number(pages) || 1) : 0);
+  if (items.length <= few + 2) return [items, null];
+  const left = items.length - shown;
+  const onclick = () => set({ more: left > 0 ? `${name}:${(shown - few) / 200 + 1}` : undefined });
+  const label = left > 200 ? `Show 200 more of ${count(left)}` : left > 0 ? `Show ${count(left)} more` : "Show fewer";
+  return [items.slice(0, shown), h("button", { class: "link more", "data-key": `more ${name}`, onclick }, label)];
+}
+
+/**
+ * Buttons of which one is pressed. The first is the default, which the address leaves out.
+ * @param {Context} context
+ * @param {StateKey} key
+ * @param {string} name
+ * @param {[string, string][]} choices Values and their labels.
+ */
+export function switcher({ state, set }, key, name, choices) {
+  const current = Math.max(
+    choices.findIndex(([value]) => value === state[key]),
+    0,
+  );
+  const buttons = choices.map(([value, label], i) =>
+    h(
+      "button",
+      {
+        "aria-pressed": i === current,
+        "data-key": `${key} ${value}`,
+        onclick: () => set({ [key]: i === 0 ? undefined : value }),
+      },
+      label,
+    ),
+  );
+  return h("span", { class: "switcher", role: "group", "aria-label": name }, buttons);
+}
+
+/**
+ * @param {Context} context
+ * @param {number} device
+ */
+export function toggleDevice(context, device) {
+  context.set({ device: context.device === device ? undefined : String(device) });
+}
+
+/**
+ * Makes a figure choose devices: by a click, and by the arrow keys.
+ * @param {Context} context
+ * @param {string} name
+ * @param {(x: number, y: number) => number} deviceAt For a point, whose coordinates go from 0 to 1.
+ * @returns {Attributes}
+ */
+export function choosesDevices(context, name, deviceAt) {
+  const { device, view } = context;
+  const within = (/** @type {number} */ number) => Math.min(Math.max(Math.floor(number), 0), view.devices - 1);
+  return {
+    tabindex: 0,
+    role: "slider",
+    "aria-label": `${name}. Arrow keys choose a device.`,
+    "aria-valuemin": 0,
+    "aria-valuemax": view.devices - 1,
+    "aria-valuenow": device ?? 0,
+    "data-key": name,
+    onclick: (/** @type {MouseEvent & { currentTarget: Element }} */ event) => {
+      const box = event.currentTarget.getBoundingClientRect();
+      toggleDevice(
+        context,
+        within(deviceAt((event.clientX - box.left) / box.width, (event.clientY - box.top) / box.height)),
+      );
+    },
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+      if (!step) return;
+      event.preventDefault();
+      context.set({ device: String(device === null ? 0 : within(device + step)) });
+    },
+  };
+}
+
+/**
+ * @param {Context} context
+ * @param {string} name
+ */
+export function tableButton({ table, set }, name) {
+  const chosen = table?.name === name;
+  const onclick = () => set({ table: chosen ? undefined : name, tensor: undefined, node: undefined });
+  return h("button", { class: "link name", "aria-pressed": chosen, "data-key": `table ${name}`, onclick }, name);
+}

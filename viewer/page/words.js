@@ -1,0 +1,122 @@
+// Placements, shardings and costs in words.
+
+import { count, counted } from "./format.js";
+
+/** @type {[Part, string, string][]} */
+export const PARTS = [
+  ["tables", "Tables", "the elements of the shards that it holds"],
+  ["optimizer_state", "Optimizer state", "the slots of those shards and of the dense weights"],
+  ["dense_weights", "Dense weights", "its part of the dense parameters"],
+  ["activations", "Activations", "dense results and gradients that are live at the peak"],
+  ["exchange_buffers", "Exchange buffers", "ids, rows and pooled results on their way, at the peak"],
+  ["inputs_and_outputs", "Inputs and outputs", "its part of the batch"],
+  ["padding", "Padding", "unused lanes, and room that only a fuller device needs"],
+  ["margin", "Safety margin", "for the way in which XLA places its buffers"],
+];
+
+const RESOURCES = new Map([
+  ["float32_flops", "Matmuls"],
+  ["bfloat16_flops", "Matmuls in bfloat16"],
+  ["memory_bytes", "Memory traffic"],
+  ["gathered_rows", "Gathering rows"],
+  ["scattered_rows", "Scattering rows"],
+  ["sorted_keys", "Sorting ids"],
+  ["link_bytes", "Bytes on the links"],
+  ["collectives", "Latency of collectives"],
+]);
+
+/** @param {string} resource */
+export function resourceWords(resource) {
+  return RESOURCES.get(resource) ?? resource;
+}
+
+/** @param {string} op */
+export function opWords(op) {
+  return op.replaceAll("_", "-");
+}
+
+/** @param {Reshard[]} steps */
+export function reshardWords(steps) {
+  return steps.map((step) => `${opWords(step.op)} over ${step.axes.join(", ")}`).join(", then ");
+}
+
+/** @param {"replicated" | Form} form */
+export function kindOf(form) {
+  if (form === "replicated") return form;
+  if (form.column_parts === 1) return form.row_parts === 1 ? "whole" : "by row";
+  return form.row_parts === 1 ? "by column" : "grid";
+}
+
+/** @param {"replicated" | (Form & { devices?: number[] })} form */
+export function placementWords(form) {
+  if (form === "replicated") return "replicated";
+  const { row_parts: rows, column_parts: columns, devices } = form;
+  if (rows * columns === 1) return `whole${devices ? ` on device ${devices[0]}` : ""}, ${form.exchange}`;
+  const parts =
+    columns === 1
+      ? `${count(rows)} row`
+      : rows === 1
+        ? `${count(columns)} column`
+        : `${count(rows)} row × ${count(columns)} column`;
+  return `${parts} parts, ${form.exchange}`;
+}
+
+/** @param {string} exchange */
+export function exchangeWords(exchange) {
+  if (exchange === "fetch") return "Each device sends its distinct ids to their owners, and rows come back.";
+  if (exchange === "pool") return "All ids go to the table's owners, and pooled results come back.";
+  if (exchange === "all_reduce") return "Lookups are local. The gradient is made dense, and summed over all devices.";
+  return "Lookups are local. Every copy receives every device's ids and gradient rows.";
+}
+
+/** @param {(number | string)[]} shape */
+export function shapeWords(shape) {
+  return shape.length === 0
+    ? "scalar"
+    : shape.map((size) => (typeof size === "number" ? count(size) : size)).join(" × ");
+}
+
+/** As in a hints file.
+ * @param {Dims} dims
+ */
+export function notation(dims) {
+  return `[${dims.map((axes) => JSON.stringify(axes)).join(", ")}]`;
+}
+
+/**
+ * @param {Tensor} tensor
+ * @param {Plan["mesh"]} mesh
+ */
+export function shardingWords(tensor, mesh) {
+  const sizes = new Map(mesh);
+  const ways = (/** @type {string[]} */ axes) => axes.reduce((total, axis) => total * (sizes.get(axis) ?? 1), 1);
+  const names = tensor.shape.length === 2 ? ["rows", "columns"] : tensor.shape.length === 1 ? ["elements"] : [];
+  const phrases = tensor.sharding.flatMap((axes, i) => {
+    const parts = axes === null ? 1 : ways([axes].flat());
+    const name = tensor.shape[i] === "batch" ? "samples" : (names[i] ?? `axis ${i}`);
+    return parts > 1 ? [`${name} split ${parts} ways`] : [];
+  });
+  const terms = ways(tensor.pending ?? []);
+  if (terms > 1) phrases.push(`a sum of ${counted(terms, "term")}, still to be added`);
+  if (tensor.at_owners) phrases.push("computed at the tables' owners");
+  return phrases.join(", ") || "a copy on every device";
+}
+
+/** @param {string} chosenBy */
+export function chosenWords(chosenBy) {
+  if (chosenBy === "pinned") return "Pinned: the model or a hint narrowed the choice.";
+  if (chosenBy === "searched") return "Searched: no pin applies to it.";
+  return chosenBy === "given"
+    ? "Given: it was read from a plan file, without a search."
+    : `Placed by the baseline ${chosenBy}.`;
+}
+
+/**
+ * A cause, and for a group of tables the half of the step that it is in.
+ * @param {PlanReport} report
+ * @param {{ cause: string, backward: boolean }} work
+ */
+export function causeWords(report, { cause, backward }) {
+  if (!report.groups.some((group) => group.cause === cause)) return cause;
+  return `${backward ? "updating" : "looking up"} ${cause}`;
+}
