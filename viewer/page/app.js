@@ -63,6 +63,12 @@ export function start(plans, served, sections) {
         redraw(body, section.draw(now));
     }
     drawn = now.view;
+    markSection();
+  }
+
+  function markSection() {
+    for (const link of bar.querySelectorAll("a"))
+      link.setAttribute("aria-current", String(link.dataset.section === (state.at ?? sections[0].id)));
   }
 
   /**
@@ -101,18 +107,22 @@ export function start(plans, served, sections) {
     part?.heading.focus({ preventScroll: true });
   }
 
-  /** @param {State} next */
-  function become(next) {
+  /**
+   * @param {State} next
+   * @param {boolean} asked Whether to plan again even with the same edits, which may have failed before.
+   */
+  function become(next, asked = false) {
     const former = state;
     const changed = (/** @type {StateKey} */ key) => former[key] !== next[key];
     state = next;
-    if (served && EDITED.some(changed)) followEdits();
+    if (served && (asked || EDITED.some(changed))) followEdits();
     draw(changed);
   }
 
   /** @param {State} changes */
   function set(changes) {
-    become({ ...state, ...changes });
+    const asked = EDITED.some((key) => key in changes);
+    become({ ...state, ...changes, ...(asked && { side: undefined }) }, asked);
     writeAddress(state);
     if (changes.at) goToSection();
   }
@@ -126,8 +136,7 @@ export function start(plans, served, sections) {
     if (at === state.at || stillInView) return;
     state = { ...state, at };
     writeAddress(state);
-    for (const link of bar.querySelectorAll("a"))
-      link.setAttribute("aria-current", String(link.dataset.section === (at ?? sections[0].id)));
+    markSection();
   }
 
   if (served) followEdits();

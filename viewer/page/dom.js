@@ -45,29 +45,33 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * Draws an element's content anew. The keyboard's place and the scrolling are kept, by `data-key`.
- * What scrolls under a new key starts in its middle.
+ * Draws an element's content anew. The keyboard's place, the scrolling and what is unfolded are kept, by `data-key`.
+ * What scrolls under a new key starts in its middle. A control that is gone leaves the focus to the one in its place.
  * @param {Element} element
  * @param {Child} content
  */
 export function redraw(element, content) {
   const keyOf = (/** @type {Element} */ each) => each.getAttribute("data-key");
+  const controls = () => [...element.querySelectorAll("a, button, input, select, textarea, summary, [tabindex]")];
   const active = document.activeElement;
-  const focus = active && element.contains(active) ? keyOf(active) : null;
+  const place = active ? controls().indexOf(active) : -1;
+  const unfolded = [...element.querySelectorAll("details[open]")].map(keyOf);
   const caret = active instanceof HTMLInputElement ? active.selectionStart : null;
   const scrolled = new Map(
     [...element.querySelectorAll(".scroll[data-key]")].map((each) => [keyOf(each), [each.scrollLeft, each.scrollTop]]),
   );
   element.replaceChildren();
   append(element, content);
-  for (const each of element.querySelectorAll("[data-key]")) {
-    const [left, top] =
-      scrolled.get(keyOf(each)) ?? (each.matches(".scroll") ? [(each.scrollWidth - each.clientWidth) / 2, 0] : [0, 0]);
+  for (const each of element.querySelectorAll("details")) each.open = unfolded.includes(keyOf(each));
+  for (const each of element.querySelectorAll(".scroll[data-key]")) {
+    const [left, top] = scrolled.get(keyOf(each)) ?? [(each.scrollWidth - each.clientWidth) / 2, 0];
     if (left || top) each.scrollTo(left, top);
-    if (keyOf(each) !== focus || !(each instanceof HTMLElement || each instanceof SVGElement)) continue;
-    each.focus({ preventScroll: true });
-    if (each instanceof HTMLInputElement && caret !== null) each.setSelectionRange(caret, caret);
   }
+  if (!active || place < 0) return;
+  const all = controls();
+  const next = all.find((each) => keyOf(each) && keyOf(each) === keyOf(active)) ?? all[place] ?? all.at(-1);
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
+  if (next instanceof HTMLInputElement && caret !== null) next.setSelectionRange(caret, caret);
 }
 
 /**

@@ -50,7 +50,7 @@ export function title(context) {
  * @param {Section[]} sections
  */
 export function toolbar(context, sections) {
-  const { view, pair, device, table, state, set } = context;
+  const { view, pair, device, table, set } = context;
   const links = sections.map(({ id, label }) => {
     const onclick = (/** @type {MouseEvent} */ event) => (event.preventDefault(), set({ at: id }));
     return h(
@@ -58,7 +58,6 @@ export function toolbar(context, sections) {
       {
         href: `#at=${id}`,
         "data-section": id,
-        "aria-current": (state.at ?? sections[0].id) === id,
         "data-key": `to ${id}`,
         onclick,
       },

@@ -6,6 +6,11 @@ import { printHints } from "../hints.js";
 /** @type {("cluster" | "batch" | "memory" | "hints")[]} */
 export const EDITED = ["cluster", "batch", "memory", "hints"];
 
+/** @param {number} size */
+function exactSize(size) {
+  return size % 2 ** 30 === 0 ? `${size / 2 ** 30}GiB` : size % 2 ** 20 === 0 ? `${size / 2 ** 20}MiB` : String(size);
+}
+
 /**
  * What the form holds before any change.
  * @param {View} view
@@ -14,14 +19,21 @@ export function settingsOf({ plan, report }) {
   return {
     cluster: plan.cluster,
     batch: String(report.model.batch),
-    memory: plan.memory_bytes ? String(plan.memory_bytes) : "",
+    memory: plan.memory_bytes ? exactSize(plan.memory_bytes) : "",
     hints: printHints(report.hints ?? { format: 1, tables: {} }),
   };
 }
 
-/** @param {Context} context */
-export function currentHints({ state, pair, view }) {
-  return state.hints ?? settingsOf(pair?.[0] ?? view).hints;
+/**
+ * What the form now holds, where it differs from the first plan's settings.
+ * @param {Context} context
+ * @returns {State}
+ */
+export function typedEdits({ pair, view }) {
+  const original = settingsOf(pair?.[0] ?? view);
+  const form = new FormData(document.forms[0]);
+  const typed = (/** @type {string} */ name) => String(form.get(name)).trim();
+  return Object.fromEntries(EDITED.map((name) => [name, typed(name) === original[name] ? undefined : typed(name)]));
 }
 
 /** @type {Section} */
@@ -30,14 +42,15 @@ export const whatIf = {
   label: "What if",
   question: "What if?",
   keys: EDITED,
-  draw({ view, pair, state, set }) {
+  draw(context) {
+    const { view, pair, state, set } = context;
     const original = settingsOf(pair?.[0] ?? view);
     const input = (/** @type {typeof EDITED[number]} */ name, placeholder = "") =>
       h("input", { name, "data-key": name, value: state[name] ?? original[name], placeholder, spellcheck: "false" });
     const fields = {
       cluster: input("cluster", "such as v5e:4x4"),
       batch: input("batch"),
-      memory: input("memory", "the chip's own"),
+      memory: input("memory", "the chip's own, or as in 40GiB"),
       hints: h(
         "textarea",
         { name: "hints", "data-key": "hints", rows: 8, spellcheck: "false" },
@@ -46,14 +59,7 @@ export const whatIf = {
     };
     const onsubmit = (/** @type {SubmitEvent} */ event) => {
       event.preventDefault();
-      set(
-        Object.fromEntries(
-          EDITED.map((name) => [
-            name,
-            fields[name].value.trim() === original[name] ? undefined : fields[name].value.trim(),
-          ]),
-        ),
-      );
+      set(typedEdits(context));
     };
     const label = (/** @type {string} */ text, /** @type {Child} */ field) => h("label", {}, text, field);
     return h(
@@ -84,7 +90,7 @@ export const whatIf = {
           {
             type: "reset",
             "data-key": "reset",
-            onclick: () => set(Object.fromEntries([...EDITED, "side"].map((name) => [name, undefined]))),
+            onclick: () => set(Object.fromEntries(EDITED.map((name) => [name, undefined]))),
           },
           "Start over",
         ),

@@ -6,7 +6,7 @@ import { withHint } from "../hints.js";
 import { parameterTensor } from "../plan.js";
 import { card, grid, tag } from "../widgets.js";
 import { chosenWords, notation, placementWords, shardingWords } from "../words.js";
-import { currentHints } from "./what_if.js";
+import { settingsOf, typedEdits } from "./what_if.js";
 
 /**
  * A table or a dense parameter, as it is and as it might be.
@@ -36,7 +36,7 @@ function findSubject({ view: { plan, report, tables }, state, table: chosen }) {
       choices: choices.map((each) => ({ ...each, words: placementWords(each.sharding) })),
     };
   }
-  const parameter = named ?? report.parameters[0];
+  const parameter = named ?? report.parameters.find((each) => each.runners_up) ?? report.parameters[0];
   if (!parameter) return null;
   const choices = [
     { sharding: parameterTensor(plan, parameter).sharding, step_seconds: step },
@@ -84,9 +84,11 @@ function copier(label, text) {
 function chooser({ view, set }, subject) {
   const names = new Set(view.report.parameters.map((parameter) => parameter.name));
   const onchange = (/** @type {Event & { target: HTMLInputElement }} */ { target }) => {
-    if (view.tableNamed.has(target.value)) set({ table: target.value, tensor: undefined, page: undefined });
-    else if (names.has(target.value)) set({ tensor: target.value });
-    else target.setCustomValidity("No table or dense parameter has this name.");
+    // Later, so that Tab has moved the focus by then.
+    const choose = (/** @type {State} */ changes) => setTimeout(() => set(changes));
+    if (view.tableNamed.has(target.value)) choose({ table: target.value, tensor: undefined, page: undefined });
+    else if (names.has(target.value)) choose({ tensor: target.value });
+    else if (target.value) target.setCustomValidity("No table or dense parameter has this name.");
     target.reportValidity();
   };
   const choices = h("datalist", { id: "subjects" });
@@ -118,13 +120,14 @@ function chooser({ view, set }, subject) {
  * @param {unknown} sharding
  */
 function pin(context, { section, name }, sharding) {
-  const hints = currentHints(context);
+  const edits = typedEdits(context);
+  const hints = edits.hints ?? settingsOf(context.pair?.[0] ?? context.view).hints;
   try {
-    context.set({ hints: withHint(hints, context.view.plan, section, name, sharding), at: "what-if" });
+    context.set({ ...edits, hints: withHint(hints, context.view.plan, section, name, sharding), at: "what-if" });
   } catch (error) {
-    // The hints that the user typed are not JSON, which the form already says.
+    // The hints that the user typed are not JSON, which the server will say.
     if (!(error instanceof SyntaxError || error instanceof TypeError)) throw error;
-    context.set({ at: "what-if" });
+    context.set({ ...edits, at: "what-if" });
   }
 }
 
@@ -158,7 +161,7 @@ export const why = {
   id: "why",
   label: "Why",
   question: "Why this choice?",
-  keys: ["table", "tensor", "hints"],
+  keys: ["table", "tensor"],
   draw(context) {
     const subject = findSubject(context);
     if (!subject) return h("p", { class: "card empty" }, "This model has no tables and no parameters.");
@@ -186,7 +189,7 @@ export const why = {
     const remark = !subject.priced
       ? "Runners-up are listed for the largest parameters only. "
       : rows.length === 1
-        ? "Nothing else came into question. "
+        ? "There is no other choice. "
         : "Each runner-up is priced with the rest of the plan as it is. ";
     const own = hint(subject.choices[0].sharding);
     return h(
