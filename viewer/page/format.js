@@ -1,8 +1,10 @@
 // Figures in units that people read, as the command prints them.
 
+const GROUPED = new Intl.NumberFormat("en-US");
+
 /** @param {number} value */
 export function count(value) {
-  return value.toLocaleString("en-US");
+  return GROUPED.format(value);
 }
 
 /**

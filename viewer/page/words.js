@@ -61,10 +61,14 @@ export function placementWords(form) {
   return `${parts} parts, ${form.exchange}`;
 }
 
-/** @param {string} exchange */
-export function exchangeWords(exchange) {
+/**
+ * @param {string} exchange
+ * @param {string} mode
+ */
+export function exchangeWords(exchange, mode) {
   if (exchange === "fetch") return "Each device sends its distinct ids to their owners, and rows come back.";
   if (exchange === "pool") return "All ids go to the table's owners, and pooled results come back.";
+  if (mode !== "train") return "Lookups are local.";
   if (exchange === "all_reduce") return "Lookups are local. The gradient is made dense, and summed over all devices.";
   return "Lookups are local. Every copy receives every device's ids and gradient rows.";
 }
@@ -94,7 +98,7 @@ export function shardingWords(tensor, mesh) {
   const phrases = tensor.sharding.flatMap((axes, i) => {
     const parts = axes === null ? 1 : ways([axes].flat());
     const name = tensor.shape[i] === "batch" ? "samples" : (names[i] ?? `axis ${i}`);
-    return parts > 1 ? [`${name} split ${parts} ways`] : [];
+    return parts > 1 ? [`${name} split ${count(parts)} ways`] : [];
   });
   const terms = ways(tensor.pending ?? []);
   if (terms > 1) phrases.push(`a sum of ${counted(terms, "term")}, still to be added`);

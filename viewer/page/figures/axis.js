@@ -9,7 +9,7 @@ import { bytes, seconds, share } from "../format.js";
  * @param {(value: number) => string} format
  */
 function axis(whole, step, format) {
-  const values = Array.from({ length: Math.floor((0.96 * whole) / step) + 1 }, (_, i) => i * step);
+  const values = Array.from({ length: Math.floor((0.9 * whole) / step) + 1 }, (_, i) => i * step);
   const label = (/** @type {number} */ value) => (value === 0 ? "0" : format(value).replace(/\.0+ |(?<=\.\d)0 /, " "));
   return h(
     "div",

@@ -119,8 +119,11 @@ function columns(context, held) {
       ),
       h(
         "span",
-        { class: "level", style: `bottom:${share(Math.min(capacity, scale), scale)}` },
-        capacity <= scale ? `capacity ${bytes(capacity)}` : bytes(scale),
+        {
+          class: capacity <= scale ? "level" : "level own",
+          style: `bottom:${share(Math.min(capacity, scale), scale)}`,
+        },
+        h("span", {}, capacity <= scale ? `capacity ${bytes(capacity)}` : `peak ${bytes(scale)}`),
       ),
     ),
     h("div", { class: "ends" }, h("span", {}, "device 0"), h("span", {}, `device ${view.devices - 1}`)),

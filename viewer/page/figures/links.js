@@ -134,6 +134,7 @@ export function links(context) {
     shape,
     along,
     local,
+    devices_per_chip: perChip,
     between_hosts: hosts,
     bandwidth,
     host_bandwidth: hostBandwidth,
@@ -150,6 +151,13 @@ export function links(context) {
   return [
     network === "torus" ? torus(context) : star(context),
     shape.length > 2 && h("p", { class: "note" }, `One of ${shape[0]} planes, which are loaded alike.`),
+    network === "torus" &&
+      perChip > 1 &&
+      h("p", { class: "note" }, `A circle is a chip of ${perChip} devices, with the first one's number.`),
+    hosts > 0 && h("p", { class: "note" }, "The links between hosts are not drawn."),
+    network !== "torus" &&
+      context.view.devices > MOST_SPOKES &&
+      h("p", { class: "note" }, `It shows ${MOST_SPOKES} devices at a time, which are all loaded alike.`),
     grid("Busiest links", ["Busiest link", ">Each way", ">At full speed"], rows),
   ];
 }

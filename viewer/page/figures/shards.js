@@ -32,11 +32,11 @@ export function thumbnail(table, { view, device }) {
   if (!pen) return canvas;
   const gap = (/** @type {number} */ size) => (size >= 8 ? 1.5 : 0);
   const tall = height / placement.row_parts;
+  const cells = cellsOf(table);
   for (const chosen of [false, true]) {
-    for (const cell of cellsOf(table)) {
+    for (const cell of cells) {
       if ((cell.device === device) !== chosen) continue;
       const wide = (width * cell.columns) / table.dim;
-      pen.globalAlpha = device === null || chosen ? 1 : 0.3;
       pen.fillStyle = deviceColour(cell.device, view.devices);
       const least = chosen ? 4 : 1;
       pen.fillRect(
@@ -45,6 +45,13 @@ export function thumbnail(table, { view, device }) {
         Math.max(wide - gap(wide), least),
         Math.max(tall - gap(tall), least),
       );
+    }
+    // Faded as a whole, since thin shards overlap.
+    if (device !== null && !chosen) {
+      pen.globalCompositeOperation = "destination-out";
+      pen.fillStyle = "rgb(0 0 0 / 70%)";
+      pen.fillRect(0, 0, width, height);
+      pen.globalCompositeOperation = "source-over";
     }
   }
   if (placement.devices.length === 1 && (device === null || device === placement.devices[0])) {
@@ -65,12 +72,22 @@ export function shardPicture(table, context) {
   const { placement } = table;
   const { devices } = context.view;
   if (placement === "replicated")
-    return h("div", { class: "shards copies" }, `A whole copy on each of the ${count(devices)} devices`);
+    return h(
+      "div",
+      { class: "shards copies" },
+      devices > 1 ? `A whole copy on each of the ${count(devices)} devices` : "Whole, on the one device",
+    );
   const [width, height] = [320, 208];
   const tall = height / placement.row_parts;
   const holds = context.device !== null && placement.devices.includes(context.device);
-  const cells = cellsOf(table).map((cell) => {
+  // The chosen shard is drawn last, and large enough to see.
+  const ordered = cellsOf(table).sort(
+    (a, b) => Number(a.device === context.device) - Number(b.device === context.device),
+  );
+  const cells = ordered.map((cell) => {
+    const least = cell.device === context.device ? 3 : 0;
     const [x, y, wide] = [(width * cell.firstColumn) / table.dim, cell.row * tall, (width * cell.columns) / table.dim];
+    const rows = placement.row_parts === 1 ? "all rows" : `rows ${cell.row}::${placement.row_parts}`;
     const slices = `rows ${cell.row}::${placement.row_parts}, columns ${cell.firstColumn}:${cell.firstColumn + cell.columns}`;
     const roomy = tall >= 12 && wide >= 18;
     return svg(
@@ -81,10 +98,10 @@ export function shardPicture(table, context) {
       },
       svg("title", {}, `Device ${cell.device}: ${slices}; ${bytes(4 * cell.rows * cell.columns)}`),
       svg("rect", {
-        x,
-        y,
-        width: wide,
-        height: tall,
+        x: Math.min(x, width - least),
+        y: Math.min(y, height - least),
+        width: Math.max(wide, least),
+        height: Math.max(tall, least),
         fill: deviceColour(cell.device, devices),
         "stroke-width": tall >= 6 && wide >= 6 ? 1.5 : 0,
       }),
@@ -92,7 +109,7 @@ export function shardPicture(table, context) {
         svg(
           "text",
           { x: x + wide / 2, y: y + tall / 2 + 4, fill: deviceInk(cell.device, devices) },
-          wide === width ? `device ${cell.device}: rows ${cell.row}::${placement.row_parts}` : String(cell.device),
+          wide === width ? `device ${cell.device}: ${rows}` : String(cell.device),
         ),
     );
   });

@@ -34,6 +34,7 @@ function totals(pair) {
     ["", ">Before", ">After", ">Change"],
     [
       ...words("Model", (view) => view.report.model.name),
+      ...words("Mode", (view) => view.plan.mode),
       ...words("Cluster", (view) => view.plan.cluster),
       ...words("Mesh", (view) => view.plan.mesh.map(([, size]) => size).join(" × ")),
       ...words("Global batch", (view) => count(view.report.model.batch)),
@@ -44,6 +45,15 @@ function totals(pair) {
         pair.map((view) => view.report.predicted.step_seconds),
         seconds,
       ),
+      ...(pair[0].report.model.batch === pair[1].report.model.batch
+        ? []
+        : [
+            figureRow(
+              h("b", {}, "For each sample"),
+              pair.map(({ report }) => report.predicted.step_seconds / report.model.batch),
+              seconds,
+            ),
+          ]),
       figureRow(
         h("b", {}, "Handed to collectives"),
         pair.map((view) => collectiveBytes(view.report)),
@@ -179,7 +189,7 @@ export const changes = {
       h(
         "div",
         { class: "two even" },
-        card("In all, predicted", null, totals(pair)),
+        card("In all, predicted", "The parts of memory are those of each plan's fullest device.", totals(pair)),
         card("Time by kind of work, predicted", null, timeByKind(pair)),
       ),
       moves.some(Boolean) ? moves : h("p", { class: "card empty" }, "No table, tensor or op moved."),

@@ -58,10 +58,12 @@ function drawBox(context, { box, x, y }, open) {
   if (!box) return null;
   const { view, device } = context;
   const [first, { length }] = [box.members[0], box.members];
-  const tables = box.members.flatMap((scope) => (scope.table === undefined ? [] : [view.tables[scope.table]]));
-  const kind = tables.length ? "lookup" : first.parameters ? "layer" : first.op === "input" ? "input" : "";
-  const elsewhere = device !== null && tables.length > 0 && !tables.some((table) => isOn(table, device));
-  const shapes = new Set(box.members.map((scope) => shapeWords(scope.shape)));
+  const kind = first.table !== undefined ? "lookup" : first.parameters ? "layer" : first.op === "input" ? "input" : "";
+  const elsewhere =
+    device !== null &&
+    kind === "lookup" &&
+    !box.members.some(({ table }) => table !== undefined && isOn(view.tables[table], device));
+  const oneShape = box.members.every((scope) => String(scope.shape) === String(first.shape));
   const words = shardingWords(first, view.plan.mesh);
   return h(
     "button",
@@ -74,7 +76,7 @@ function drawBox(context, { box, x, y }, open) {
       onclick: () => context.set({ node: first.name }),
     },
     h("b", {}, length > 1 ? `${count(length)} × ${first.op}` : first.name),
-    h("span", {}, length > 1 ? `${first.name}, …` : first.op, shapes.size === 1 && ` · ${shapeWords(first.shape)}`),
+    h("span", {}, length > 1 ? `${first.name}, …` : first.op, oneShape && ` · ${shapeWords(first.shape)}`),
     h("span", {}, words),
   );
 }
@@ -128,7 +130,7 @@ function oneNode(context, scope) {
       ),
     ),
     list(
-      "Collectives, with those of its gradients",
+      plan.mode === "train" ? "Collectives, with those of its gradients" : "Collectives",
       report.collectives
         .filter((use) => causes.has(use.cause))
         .map((use) => item(`${reshardWords([use])}: ${bytes(use.bytes)}`, `for ${use.cause}`)),
@@ -136,7 +138,7 @@ function oneNode(context, scope) {
     scope.inside &&
       h(
         "details",
-        {},
+        { "data-key": `inside ${scope.name}` },
         h("summary", {}, `Unfold its ${counted(scope.inside.length, "op")}`),
         h(
           "ul",
@@ -175,7 +177,7 @@ function detail(context, box) {
   }));
   return h(
     "div",
-    { class: "card detail tall" },
+    { class: "card detail tall scroll", "data-key": `detail ${box.members[0].name}` },
     h("h3", { class: "name" }, scope.name),
     h("p", { class: "note" }, scope.op),
     oneNode(context, scope),
@@ -214,7 +216,7 @@ export const graph = {
       places.map((place) => drawBox(context, place, open)),
       edges.map(edgeLabel),
     );
-    const mesh = view.plan.mesh.map(([name, size]) => `"${name}" ${size}`).join(" × ");
+    const mesh = view.plan.mesh.map(([name, size]) => `"${name}" ${count(size)}`).join(" × ");
     const moves = edges.some((edge) => edge.reshards.length > 0)
       ? "A labelled edge reshards its tensor."
       : "No tensor is resharded between these nodes.";
@@ -223,7 +225,7 @@ export const graph = {
       { class: "two" },
       card(
         "The forward pass",
-        `The mesh is ${mesh}. ${moves} Gradients are split as their forward ops are.`,
+        `The mesh is ${mesh}. ${moves}${view.plan.mode === "train" ? " Gradients are split as their forward ops are." : ""}`,
         h("div", { class: "scroll graph-frame", "data-key": "graph" }, canvas),
       ),
       detail(context, open),

@@ -41,11 +41,12 @@ function breakdown({ view, device: chosen, table }) {
       ["Part", ">Size", ">Share"],
       [...rows, { cells: [h("b", {}, "Peak"), h("b", {}, bytes(total)), ""] }],
     ),
-    h(
-      "p",
-      { class: "note" },
-      `Its own ids and rows keep it busy for ${seconds(view.report.owners[device].busy_seconds)} of the step, predicted.`,
-    ),
+    view.slowest !== null &&
+      h(
+        "p",
+        { class: "note" },
+        `It is busy for ${seconds(view.report.owners[device].busy_seconds)} of the step's ${seconds(view.report.predicted.step_seconds)}, predicted.`,
+      ),
   );
 }
 
@@ -95,6 +96,7 @@ function overTheStep({ view: { report }, cause }) {
       { class: "legend" },
       h("span", {}, swatch("var(--activations)"), "Activations"),
       h("span", {}, swatch("var(--exchange_buffers)"), "Exchange buffers"),
+      cause !== null && h("span", { class: "name" }, swatch("var(--ink)"), `Work on ${cause}`),
     ),
   ];
 }
@@ -119,7 +121,8 @@ function liveAtPeak({ view: { report }, cause }) {
 function note(report) {
   const { memory_bytes: used, capacity_bytes: capacity } = report.predicted;
   return [
-    "All devices run one program, so all have the same peak: what one holds less, it has as padding. ",
+    report.memory.devices.length > 1 &&
+      "All devices run one program, so all have the same peak: one that holds less has more padding. ",
     memoryScale(report) < capacity
       ? `The capacity of ${bytes(capacity)} is off the scale: this is ${percent(used / capacity)} of it.`
       : "The dashed line is the capacity.",

@@ -24,7 +24,7 @@ function headline(label, name, figure, ...rest) {
 }
 
 /** @param {PlanReport} report */
-function headlines({ fits, predicted, model }) {
+function headlines({ fits, predicted, model, tables }) {
   const { memory_bytes: used, capacity_bytes: capacity, step_seconds: step, lower_bound_seconds: bound } = predicted;
   const note = (/** @type {Child[]} */ ...text) => h("p", { class: "note" }, text);
   const fit = headline(
@@ -36,7 +36,8 @@ function headlines({ fits, predicted, model }) {
       h("b", { "data-figure": "memory" }, bytes(used)),
       " of ",
       h("span", { "data-figure": "capacity" }, bytes(capacity)),
-      " on each device, for full bags and any ids",
+      " on each device",
+      tables.length > 0 && ", for full bags and any ids",
     ),
   );
   fit.classList.add(fits ? "good" : "bad");
@@ -49,7 +50,8 @@ function headlines({ fits, predicted, model }) {
       bar(predicted.table_seconds, step, "var(--tables)"),
       step > 0 &&
         note(
-          `${count(Number((model.batch / step).toPrecision(3)))} samples a second; ${percent(predicted.table_seconds / step)} of the time is for the tables`,
+          `${count(Number((model.batch / step).toPrecision(3)))} samples a second`,
+          tables.length > 0 && `; ${percent(predicted.table_seconds / step)} of the time is for the tables`,
         ),
     ),
     bound
@@ -58,14 +60,18 @@ function headlines({ fits, predicted, model }) {
           "gap",
           percent(Math.max(step / bound - 1, 0)),
           bar(Math.min(bound, step), step, "var(--muted)"),
-          note("No plan that the search knows can beat ", h("b", { "data-figure": "bound" }, seconds(bound))),
+          note(
+            "No plan that the search knows can beat ",
+            h("b", { "data-figure": "bound" }, seconds(bound)),
+            ". The bound ignores pins, and may be loose.",
+          ),
         )
       : headline("Above the lower bound", "gap", "Unknown", note("The plan has changed since it was searched.")),
   ];
 }
 
 /** @param {PlanReport} report */
-function baselines({ predicted, baselines: all }) {
+function baselines({ predicted, baselines: all, tables }) {
   const { step_seconds: step, lower_bound_seconds: bound } = predicted;
   const others = Object.entries(all).sort(
     (a, b) => (a[1].step_seconds ?? Number.MAX_VALUE) - (b[1].step_seconds ?? Number.MAX_VALUE),
@@ -88,7 +94,12 @@ function baselines({ predicted, baselines: all }) {
   };
   return card(
     "Beside the baselines",
-    "Each is priced by the same cost model. Nothing here was run. The dashed line is the lower bound.",
+    [
+      "Each is priced by the same cost model",
+      tables.some((table) => table.chosen_by === "pinned") && ", and keeps the tables' pins",
+      ". Nothing here was run.",
+      !!bound && " The dashed line is the lower bound.",
+    ],
     h(
       "div",
       { class: "with-bars" },

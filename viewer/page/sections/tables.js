@@ -167,7 +167,7 @@ function legend(devices) {
  * @param {Table} table
  */
 function detail(context, table) {
-  const { report, devices } = context.view;
+  const { plan, report, devices } = context.view;
   const sharers = context.view.tables.filter((other) => other.group === table.group).length - 1;
   return h(
     "div",
@@ -180,12 +180,12 @@ function detail(context, table) {
       table.state_bytes > 0 && `, and ${bytes(table.state_bytes)} of optimizer state`,
     ),
     shardPicture(table, context),
-    legend(devices),
+    table.placement !== "replicated" && legend(devices),
     h(
       "p",
       {},
       h("b", {}, `${placementWords(table.placement)}. `),
-      exchangeWords(report.groups[table.group].exchange),
+      exchangeWords(report.groups[table.group].exchange, plan.mode),
       sharers > 0 && ` It shares that exchange with ${counted(sharers, "other table")}.`,
     ),
     h(

@@ -41,7 +41,7 @@ function drawLane({ view: { report }, cause }, lane, colourOf) {
           style: `left:${share(span.start, step)};width:${share(span.seconds, step)}`,
           title: `${causeWords(report, span)}: ${seconds(span.seconds)}`,
         },
-        h("span", {}, causeWords(report, span)),
+        h("span", {}, causeWords(report, span).replace(/^the (gradient|update) of (.*)/s, "$2, $1")),
       ),
     );
   return [
@@ -67,7 +67,7 @@ function drawLane({ view: { report }, cause }, lane, colourOf) {
 
 /** @param {Context} context */
 function idleNote({ view: { report }, device }) {
-  if (device === null) return null;
+  if (device === null || report.tables.length === 0) return null;
   const idle = report.predicted.step_seconds - report.owners[device].busy_seconds;
   return h(
     "span",
@@ -97,6 +97,16 @@ export const time = {
       percent(spent / step),
     ];
     const [causes, more] = some(context, "causes", [...secondsBy(report, "cause")], 7);
+    const legend =
+      context.cause === null
+        ? [
+            ["tables", "Tables"],
+            ["dense_weights", "Dense layers and the rest"],
+          ]
+        : [
+            ["tables", context.cause],
+            ["line", "All else"],
+          ];
     const exportTrace = () => download("trace.json", chromeTrace(context.view));
     return [
       card(
@@ -107,8 +117,7 @@ export const time = {
         h(
           "p",
           { class: "legend" },
-          h("span", {}, swatch("var(--tables)"), "Tables"),
-          h("span", {}, swatch("var(--dense_weights)"), "Dense layers and the rest"),
+          legend.map(([colour, label]) => h("span", { class: "name" }, swatch(`var(--${colour})`), label)),
           idleNote(context),
           h("button", { class: "push", onclick: exportTrace }, "Export for Perfetto"),
         ),

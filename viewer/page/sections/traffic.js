@@ -19,8 +19,8 @@ function betweenDevices(context) {
   return card(
     "Device to device, predicted",
     padded
-      ? "Whole buffers, as they travel: they are sized for the busiest owner."
-      : "What each row's device has for each column's, without the padding of the buffers.",
+      ? "From each row's device to each column's, in whole buffers, which are sized for the busiest owner."
+      : "From each row's device to each column's, without the padding of the buffers.",
     h(
       "div",
       { class: "controls" },
@@ -38,6 +38,7 @@ function betweenDevices(context) {
       " and receives ",
       h("b", { "data-figure": "received" }, bytes(received)),
       ".",
+      context.table && " The marks on the edges are the devices with the chosen table.",
     ),
   );
 }
