@@ -191,6 +191,7 @@ def test_the_tables_the_collectives_and_the_time(visit, mixed):
     assert_time(tab, plan)
 
 
+@pytest.mark.full
 def test_a_tables_shards_are_those_of_the_devices_files(visit, mixed):
     folder, _ = mixed
     tab = visit(folder, "table=user_id")
@@ -317,6 +318,7 @@ def test_a_chosen_device_is_marked_everywhere(visit, mixed):
     assert tab.rows("Tables", ".faint") == []
 
 
+@pytest.mark.full
 def test_the_graph_fades_a_lookup_of_a_table_that_is_elsewhere(visit):
     compile_into("out", CLICKS, "--cluster cpu:2", {"tables": {"items": grid(1, 1, [1], "fetch")}})
     tab = visit("out")
@@ -354,6 +356,7 @@ def test_the_address_shows_the_same_thing(visit, mixed):
     assert 0 <= other.page.locator("#traffic h2").bounding_box()["y"] < 300
 
 
+@pytest.mark.full
 def test_an_address_that_names_nothing_shows_the_plain_page(visit, mixed):
     folder, plan = mixed
     tab = visit(folder, "device=99&table=__proto__&page=-3&sort=constructor&kind=x&node=x&tensor=x&at=x&more=::&side=x")
@@ -450,6 +453,7 @@ def test_the_graph_has_reshards_on_its_edges(visit, mixed):
     assert 'rows split 2 ways ["model", null]' in tab.text("graph")
 
 
+@pytest.mark.full
 def test_like_nodes_share_a_box(visit, wide):
     tab = visit(wide[0])
     assert tab.page.locator("#graph .box").count() < 10
@@ -478,6 +482,7 @@ def test_plans_that_lack_something(visit, model, flags, words):
     assert re.findall(r"NaN|undefined|Infinity|\[object", "".join(text)) == []
 
 
+@pytest.mark.full
 def test_a_page_of_a_damaged_report_says_what_to_do(chromium, mixed):
     write_json("damaged.json", edited(mixed[1], {"report.timeline": REMOVE}))
     file = Path(succeed("view damaged.json -o page.html")["page"])
@@ -508,6 +513,7 @@ def test_two_plans_differ_as_diff_says(visit, mixed):
     assert_tables(tab, before)
 
 
+@pytest.mark.full
 def test_a_plan_does_not_differ_from_itself(visit, mixed):
     succeed(f"view {mixed[0]} {mixed[0]}/plan.json -o both.html")
     assert "No table, tensor or op moved" in visit("both.html").text("changes")
