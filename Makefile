@@ -4,7 +4,13 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BENCHMARK_FLAGS ?=
 
 SHARDWRIGHT := build/bin/shardwright
-CONFIGURE := CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING
+# With ccache, the wheel that the tests install takes what the build has compiled.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_DIR := $(CURDIR)/.cache/ccache
+export CCACHE_DEPEND := 1
+export CMAKE_GENERATOR := Ninja
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+CONFIGURE := cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest tests/cli
@@ -82,7 +88,7 @@ libtpu:
 
 build-tests:
 	@scripts/setup build test
-	$(CONFIGURE) -DSHARDWRIGHT_BUILD_TESTS=ON
+	$(CONFIGURE) -DSHARDWRIGHT_BUILD_TESTS=ON -DSHARDWRIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.deps/venv/bin/python
 	$(BUILD)
 
 # Downloads stay in .deps.

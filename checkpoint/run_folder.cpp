@@ -52,13 +52,7 @@ std::optional<Path> RunFolder::last() const {
   return all.empty() || all.rbegin()->first.first != run_ ? std::nullopt : std::optional(all.rbegin()->second);
 }
 
-Path RunFolder::save(int64_t step, const std::function<void(const Path&)>& write) const {
-  Path target = folder_ / fmt::format("run-{}-step-{:08}", run_, step);
-  const StagedFolder staged(target, folder_);
-  write(staged.path());
-  staged.replace();
-  return target;
-}
+Path RunFolder::path_of(int64_t step) const { return folder_ / fmt::format("run-{}-step-{:08}", run_, step); }
 
 void RunFolder::keep_last(int64_t keep) const {
   auto own = list_checkpoints(folder_);

@@ -19,8 +19,8 @@ class RunFolder {
 
   /// This run's last checkpoint.
   std::optional<Path> last() const;
-  /// `write` fills a hidden folder, which then becomes the checkpoint.
-  Path save(int64_t step, const std::function<void(const Path&)>& write) const;
+  /// Of this run's checkpoint after that step.
+  Path path_of(int64_t step) const;
   /// Removes this run's earlier checkpoints.
   void keep_last(int64_t keep) const;
 

@@ -1,10 +1,13 @@
 #include "checkpoint/save.h"
 
+#include <fmt/format.h>
 #include <tbb/parallel_for.h>
 
 #include <bit>
 #include <cstring>
+#include <sstream>
 
+#include "runtime/processes.h"
 #include "runtime/state_map.h"
 
 namespace shardwright {
@@ -13,7 +16,7 @@ namespace {
 /// Reads one device's buffers: in place on CPU devices, and otherwise through one copy at a time.
 class DeviceReader {
  public:
-  DeviceReader(Session& session, int64_t device) : session_(session), device_(device) {}
+  DeviceReader(DeviceSession& session, int64_t device) : session_(session), device_(device) {}
 
   const float* values(int64_t buffer) {
     if (session_.is_on_host()) return session_.state_on_host(buffer, device_);
@@ -25,7 +28,7 @@ class DeviceReader {
   }
 
  private:
-  Session& session_;
+  DeviceSession& session_;
   int64_t device_;
   int64_t buffer_ = -1;
   std::vector<float> copy_;
@@ -55,7 +58,8 @@ void write_piece(const StatePiece& piece, const float* values, int64_t step, con
   }
 }
 
-Part write_device(Session& session, const Path& folder, int64_t device) {
+/// For another process's device, it only lists the entries.
+Part write_device(DeviceSession& session, const Path& folder, int64_t device) {
   std::vector<PartEntry> entries;
   std::vector<std::pair<int64_t, const StatePiece*>> sources;
   const std::vector<std::vector<StatePiece>> buffers = pieces_on(session.compilation(), device);
@@ -66,7 +70,7 @@ Part write_device(Session& session, const Path& folder, int64_t device) {
       sources.emplace_back(buffer, &piece);
     }
   }
-  if (entries.empty()) return {};
+  if (entries.empty() || !session.has(device)) return {.entries = entries};
   DeviceReader reader(session, device);
   return write_part(
       folder, entries, std::nullopt,
@@ -78,8 +82,9 @@ Part write_device(Session& session, const Path& folder, int64_t device) {
 
 }  // namespace
 
-void save_whole(Session& session, const Path& path, std::string_view transforms) {
+void save_whole(DeviceSession& session, const Path& path, std::string_view transforms) {
   const Compilation& compilation = session.compilation();
+  check_one_process(session.runtime(), path);
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Parameter* parameter : compilation.model.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter))
@@ -103,12 +108,29 @@ void save_whole(Session& session, const Path& path, std::string_view transforms)
   writer.commit();
 }
 
-void save_slices(Session& session, const Path& folder, std::string_view transforms, const RunPosition& run) {
+void save_slices(DeviceSession& session, const Path& folder, std::string_view transforms, const RunPosition& run) {
   const int64_t devices = session.compilation().devices();
   Index index{session.steps_done, run, std::vector<Part>(devices)};
   const auto write = [&](int64_t device) { index.parts[device] = write_device(session, folder, device); };
-  if (session.is_on_host()) tbb::parallel_for(int64_t{0}, devices, write);
-  for (int64_t device = 0; device < devices && !session.is_on_host(); ++device) write(device);
+  const Names written = in_all_processes(session.runtime(), [&] {
+    if (session.is_on_host()) tbb::parallel_for(int64_t{0}, devices, write);
+    for (int64_t device = 0; device < devices && !session.is_on_host(); ++device) write(device);
+    std::string lines;
+    for (int64_t device = 0; device < devices; ++device) {
+      const Part& part = index.parts[device];
+      if (!part.file.empty()) lines += fmt::format("{} {} {} {}\n", device, part.file, part.bytes, part.checksum);
+    }
+    return lines;
+  });
+  if (session.runtime().process() > 0) return;
+  std::istringstream lines(fmt::format("{}", fmt::join(written, "")));
+  for (int64_t device = 0; lines >> device;) {
+    Part& part = index.parts.at(device);
+    lines >> part.file >> part.bytes >> part.checksum;
+    if (std::error_code ignored; !std::filesystem::exists(folder / part.file, ignored))
+      fail(ErrorKind::WriteFailed, "",
+           "the first process cannot see what another one wrote; save to a shared file system");
+  }
   std::erase_if(index.parts, [](const Part& part) { return part.entries.empty(); });
   if (const Sizes shape = {std::ssize(transforms)}; !transforms.empty()) {
     index.parts.push_back(write_part(
@@ -117,6 +139,28 @@ void save_slices(Session& session, const Path& folder, std::string_view transfor
         [](const std::string& /*checksum*/) { return "transforms.safetensors"; }));
   }
   write_index(folder, index);
+}
+
+Path save_checkpoint(DeviceSession& session, const RunFolder* folder, std::string_view transforms,
+                     const RunPosition& run) {
+  Runtime& runtime = session.runtime();
+  std::optional<StagedFolder> staged;
+  const Path target = folder != nullptr ? folder->path_of(session.steps_done) : Path();
+  const Path staging = in_all_processes(runtime, [&] {
+    return folder != nullptr ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string()
+                             : "";
+  })[0];
+  std::exception_ptr failure;
+  try {
+    save_slices(session, staging, transforms, run);
+    if (staged) staged->replace();
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  return in_all_processes(runtime, [&] {
+    if (failure) std::rethrow_exception(failure);
+    return target.string();
+  })[0];
 }
 
 }  // namespace shardwright

@@ -3,14 +3,20 @@
 #pragma once
 
 #include "checkpoint/index.h"
+#include "checkpoint/run_folder.h"
 #include "runtime/session.h"
 
 namespace shardwright {
 
 /// One file of whole tensors.
-void save_whole(Session& session, const Path& path, std::string_view transforms);
+void save_whole(DeviceSession& session, const Path& path, std::string_view transforms);
 
-/// Fills an empty folder with a file for each device, and an index.
-void save_slices(Session& session, const Path& folder, std::string_view transforms, const RunPosition& run);
+/// Fills an empty folder with a file for each device, and an index. All processes call it.
+void save_slices(DeviceSession& session, const Path& folder, std::string_view transforms, const RunPosition& run);
+
+/// The next checkpoint of a run. All processes call it, and each writes its own devices' files. Only the first has the
+/// `folder`. A failure in one is thrown in all.
+Path save_checkpoint(DeviceSession& session, const RunFolder* folder, std::string_view transforms,
+                     const RunPosition& run);
 
 }  // namespace shardwright

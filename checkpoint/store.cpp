@@ -4,6 +4,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "runtime/npy.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 
@@ -31,6 +32,7 @@ void StoredTensor::read(const Append& append) const {
   if (width == 0) bad_input(place, "its type, {}, is not known; save it as F32", sample().dtype);
   std::string bytes;
   for (const Box& window : windows_of(whole_box(shape), kWindowBytes / width)) {
+    allow_interrupt();
     bytes.resize(product(sizes_of(window)) * width);
     for (const StoredSlice& slice : slices) {
       for_each_run(slice.box, window, [&](int64_t from, int64_t to, int64_t count) {

@@ -2,12 +2,15 @@
 
 #include <tbb/parallel_for_each.h>
 
+#include <array>
 #include "runtime/state_map.h"
 
 namespace shardwright {
 namespace {
 
 constexpr size_t kMostNamed = 3;
+/// Of the slots of any optimizer.
+constexpr std::array kSlotEndings = {"/a", "/m", "/v", "/z"};
 
 /// For each tensor, its pieces, each with the start of its buffer.
 using Targets = std::map<std::string, std::vector<std::pair<StatePiece, float*>>>;
@@ -59,7 +62,7 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
     : store_(options.file.empty() && !options.arrays.empty() ? Store() : Store(options.file)), mode_(mode) {
   for (const auto& [name, path] : options.arrays) {
     // They belonged to the values that it replaces.
-    for (const char* letter : {"/a", "/m", "/v", "/z"}) {
+    for (const char* letter : kSlotEndings) {
       if (!options.arrays.contains(name + letter)) store_.tensors.erase(name + letter);
     }
     store_.add_npy(name, path);
@@ -106,7 +109,7 @@ void WeightFile::require_all() const {
 void WeightFile::match(const Parameter& parameter, bool is_table, bool torch_layout, bool with_slots,
                        std::set<std::string>& unknown) {
   if (!with_slots || parameter.optimizer.is_frozen()) {
-    for (const char* letter : {"/a", "/m", "/v", "/z"}) unknown.erase(parameter.name + letter);
+    for (const char* letter : kSlotEndings) unknown.erase(parameter.name + letter);
   }
   for (const StateTensor& tensor : state_tensors(parameter)) {
     const bool is_slot = tensor.name != parameter.name;
@@ -175,13 +178,14 @@ std::string WeightFile::describe() const {
   return text;
 }
 
-void WeightFile::load_into(Session& session) const {
+void WeightFile::load_into(DeviceSession& session) const {
   const Compilation& compilation = session.compilation();
   const bool partial = !report_.initialised.empty() || !report_.grown.empty();
   if (partial) session.initialize();
   session.steps_done = steps_done_;
   Targets targets;
   for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
+    if (!session.has(device)) return;
     const StateBuffer& layout = compilation.layout().buffers[buffer];
     const auto is_stored = [&](const StatePiece& piece) { return used_.contains(piece.tensor); };
     if ((partial && std::ranges::none_of(pieces, is_stored)) || (mode_ == Mode::Predict && layout.tensor > 0)) return;

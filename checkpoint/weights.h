@@ -28,7 +28,7 @@ class WeightFile {
   std::string transforms() const;
 
   /// Gives the session all the state that its mode needs: the stored, and initial values for the rest.
-  void load_into(Session& session) const;
+  void load_into(DeviceSession& session) const;
 
  private:
   void match(const Parameter& parameter, bool is_table, bool torch_layout, bool with_slots,

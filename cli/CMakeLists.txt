@@ -1,7 +1,15 @@
-# The command sees the public headers only.
-add_executable(shardwright_cli arguments.cpp browser.cpp commands.cpp main.cpp progress.cpp signals.cpp view.cpp)
-set_target_properties(shardwright_cli PROPERTIES OUTPUT_NAME shardwright)
-shardwright_own_headers(shardwright_cli cli PRIVATE)
-shardwright_warnings(shardwright_cli)
-target_compile_definitions(shardwright_cli PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(shardwright_cli PRIVATE Shardwright::shardwright CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+# The command sees the public headers only. The Python package has it too, in its module.
+add_library(shardwright_command STATIC arguments.cpp browser.cpp commands.cpp progress.cpp run.cpp signals.cpp view.cpp)
+shardwright_own_headers(shardwright_command cli PUBLIC)
+shardwright_warnings(shardwright_command)
+target_compile_definitions(shardwright_command PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(shardwright_command
+  PUBLIC Shardwright::shardwright
+  PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
+if(SHARDWRIGHT_BUILD_COMMAND)
+  add_executable(shardwright_cli main.cpp)
+  set_target_properties(shardwright_cli PROPERTIES OUTPUT_NAME shardwright)
+  shardwright_warnings(shardwright_cli)
+  target_link_libraries(shardwright_cli PRIVATE shardwright_command)
+endif()

@@ -174,6 +174,16 @@ void add_training(CLI::App& train, TrainOptions& options) {
   train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
 }
 
+void add_hosts(CLI::App& train, Hosts& hosts) {
+  CLI::Option* coordinator =
+      add_path(train, "--coordinator", hosts.coordinator, "The address of process 0, or auto to let JAX find all three")
+          ->type_name("HOST:PORT");
+  for (CLI::Option* flag : {add_number<int>(train, "--processes", hosts.processes, "How many there are"),
+                            add_number<int>(train, "--process", hosts.process, "The number of this one, from 0")})
+    flag->needs(coordinator)->group("Several hosts");
+  coordinator->group("Several hosts");
+}
+
 /// One that compiles no model file by the user's flags.
 CLI::App& add_plain_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
                             const std::string& help) {
@@ -305,6 +315,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   WeightOptions start;
   const CLI::Option* init = add_inputs(train, arguments.train, start);
   add_training(train, arguments.train);
+  add_hosts(train, arguments.hosts);
 
   CLI::App& predict =
       add_command(app, arguments, Command::Predict, "predict", "Write one row of outputs for each sample");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/run.h"
 #include "shardwright/checkpoint.h"
 #include "shardwright/run.h"
 
@@ -52,6 +53,7 @@ struct Arguments {
   VerifyOptions verify;
   CheckOptions check;
   TrainOptions train;
+  Hosts hosts;
   PredictOptions predict;
   StatsOptions stats;
   ExportOptions exporting;

@@ -29,6 +29,13 @@ Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) 
 
 }  // namespace
 
+std::string signature_document(const Compilation& compilation, const Program& program) {
+  return one_line({{"name", program.name},
+                   {"mesh", mesh_json(program.mesh)},
+                   {"arguments", ports_json(compilation, program.arguments)},
+                   {"results", ports_json(compilation, program.results)}});
+}
+
 std::string manifest_document(const Compilation& compilation) {
   const Layout& layout = compilation.layout();
   Json file = {{"format", kManifestFormat},        {"generator", "shardwright " SHARDWRIGHT_VERSION},

@@ -7,4 +7,7 @@ namespace shardwright {
 
 std::string manifest_document(const Compilation& compilation);
 
+/// One program's part of it: `name`, `mesh`, `arguments` and `results`.
+std::string signature_document(const Compilation& compilation, const Program& program);
+
 }  // namespace shardwright

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <set>
 
+#include "support/interrupt.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -41,12 +42,22 @@ std::function<Result()> or_failure(Work work) {
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
                  Names kept)
+    : Dataset(model, inputs) {
+  if (paths.empty()) bad_input("--data", "no file was given; name at least one");
+  wanted_.kept = std::move(kept);
+  wanted_.text = with_options(wanted_.text, text);
+  wanted_.inner_marks[0] = wanted_.text.decimal;
+  files_ = find_files(paths, wanted_, unused_);
+  for (const DataFile& file : files_) open(file);
+}
+
+Dataset::Dataset(const Model& model, const Sizes& inputs)
     : model_(model),
       uses_(find_input_uses(model)),
-      wanted_{.kept = std::move(kept), .text = with_options(model.sources->text, text)} {
+      wanted_{.text = model.sources->text},
+      files_{{DataFile::Format::Memory, "the batch", 1}} {
   if (inputs.empty())
     bad_input("--data", "the model reads none of its inputs, so there are no samples; check its loss and outputs");
-  if (paths.empty()) bad_input("--data", "no file was given; name at least one");
   const std::vector<Source>& sources = model.sources->inputs;
   std::set<int64_t> leaders;
   for (const int64_t input : inputs)
@@ -71,8 +82,6 @@ Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path
       if (!numbers_.contains(name)) wanted_.labels.push_back(name);
     }
   }
-  files_ = find_files(paths, wanted_, unused_);
-  for (const DataFile& file : files_) open(file);
 }
 
 void Dataset::want(const Source& source, const std::optional<Expected>& expected) {
@@ -88,6 +97,7 @@ void Dataset::want(const Source& source, const std::optional<Expected>& expected
 }
 
 Reader Dataset::open(const DataFile& file) const {
+  if (file.format == DataFile::Format::Memory) return in_memory(file, wanted_);
   if (file.format == DataFile::Format::Text) return open_text(file, wanted_);
   return file.format == DataFile::Format::Parquet ? open_parquet(file, wanted_) : open_arrays(file, wanted_);
 }
@@ -105,7 +115,7 @@ std::string Dataset::place(Origin origin, int64_t input, int64_t position) const
                      position);
 }
 
-void Dataset::scan(const Sizes& order, const std::function<Finish(Chunk)>& work) const {
+void Dataset::scan(const Sizes& order, const std::function<Finish(Chunk)>& work, const RowFilter& is_needed) const {
   using Parse = std::function<Chunk()>;
   double all_bytes = 0, bytes_before = 0;
   for (const DataFile& file : files_) all_bytes += static_cast<double>(file.bytes);
@@ -114,12 +124,17 @@ void Dataset::scan(const Sizes& order, const std::function<Finish(Chunk)>& work)
   std::exception_ptr fault;
   auto file = order.begin();
   Reader reader;
+  std::optional<int64_t> rows_before = 0;
 
   const auto next_piece = [&]() -> Parse {
     for (; file != order.end(); ++file) {
       if (!reader) reader = open(files_[*file]);
       const auto bytes = static_cast<double>(files_[*file].bytes);
       if (std::optional<Piece> piece = reader()) {
+        if (!piece->rows) rows_before.reset();
+        if (is_needed && rows_before &&
+            !is_needed(std::exchange(*rows_before, *rows_before + *piece->rows), *piece->rows))
+          piece->parse = [rows = *piece->rows] { return Chunk{.lines = Sizes(rows)}; };
         return
             [parse = std::move(piece->parse), number = *file, done = (bytes_before + piece->done * bytes) / all_bytes] {
               Chunk chunk = parse();
@@ -147,7 +162,12 @@ void Dataset::scan(const Sizes& order, const std::function<Finish(Chunk)>& work)
     if (!parse) flow.stop();
     return parse;
   };
-  const auto convert = [&](const Parse& parse) { return or_failure<bool>([&] { return work(parse()); }); };
+  const auto convert = [&](const Parse& parse) {
+    return or_failure<bool>([&] {
+      allow_interrupt();
+      return work(parse());
+    });
+  };
   const auto finish = [&](const Finish& rest) {
     try {
       if (!stopped) stopped = !rest();

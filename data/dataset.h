@@ -20,6 +20,8 @@ class Dataset {
   /// Checks that every file has the columns of `inputs`, and the `kept` ones.
   Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
           Names kept = {});
+  /// Without files. Each `scan` reads what `in_memory` opens.
+  Dataset(const Model& model, const Sizes& inputs);
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
 
@@ -38,8 +40,17 @@ class Dataset {
   /// What is left to do with a chunk. It runs in the files' order, and returns whether to go on.
   using Finish = std::function<bool()>;
   /// Reads the files in that order. `work` runs on several chunks at once. Of several faults, the first is thrown.
-  void scan(const Sizes& order, const std::function<Finish(Chunk)>& work) const;
+  ///
+  /// `is_needed` is asked about runs of rows, counted through all files, for as long as their formats tell the rows
+  /// without parsing. A run that is not needed gives a chunk without columns.
+  using RowFilter = std::function<bool(int64_t first, int64_t count)>;
+  void scan(const Sizes& order, const std::function<Finish(Chunk)>& work, const RowFilter& is_needed = {}) const;
   void scan(const std::function<Finish(Chunk)>& work) const { scan(first_integers(std::ssize(files_)), work); }
+
+  /// So that less is read around the rows that are needed.
+  void limit_chunks(int64_t rows) { wanted_.chunk_rows = std::min(wanted_.chunk_rows, rows); }
+
+  std::function<Reader(const DataFile&, const Wanted&)> in_memory;
 
  private:
   void want(const Source& source, const std::optional<Expected>& expected);

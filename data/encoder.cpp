@@ -91,6 +91,7 @@ Samples Encoder::encode(Chunk& chunk) const {
   Samples samples = room(chunk.rows());
   samples.batch.samples = chunk.rows();
   for (const int64_t line : chunk.lines) samples.origins.push_back({chunk.file, line});
+  if (chunk.columns.empty()) return samples;
   Lengths lengths;
   for (const Partners& pair : partners_) lengths[pair.ids] = lengths[pair.other] = {};
   for (const int64_t input : data_.leaders()) encode_input(input, chunk, samples.batch, lengths);

@@ -33,6 +33,15 @@ class Batcher {
   bool is_full() const { return batch_.samples.batch.samples == encoder_.data().model().batch; }
   int64_t draw(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
 
+  /// Whether any of these rows of the epoch is in this process's share of a batch.
+  bool is_needed(int64_t first, int64_t count) const {
+    if (!options_.share || options_.shuffle_buffer > 0) return true;
+    const int64_t batch = encoder_.data().model().batch;
+    const int64_t start = (epoch_ == options_.first_epoch ? options_.first_sample : 0) + options_.share->start;
+    const int64_t past_start = ((first - start) % batch + batch) % batch;
+    return past_start < options_.share->size() || past_start + count > batch;
+  }
+
   bool run_epoch() {
     // The standard fixes what these two give, but not what std::shuffle does.
     std::seed_seq seeds{options_.seed, options_.seed >> 32, static_cast<std::uint64_t>(epoch_)};
@@ -42,15 +51,18 @@ class Batcher {
       std::swap(order[i - 1], order[draw(i)]);
 
     rows_in_ = rows_out_ = 0;
-    encoder_.data().scan(order, [this](Chunk chunk) {
-      Samples samples = encoder_.encode(chunk);
-      chunk.columns.clear();
-      chunk.storage = nullptr;
-      return [this, samples = std::move(samples), chunk = std::move(chunk)] {
-        take(samples, chunk);
-        return wanted_;
-      };
-    });
+    encoder_.data().scan(
+        order,
+        [this](Chunk chunk) {
+          Samples samples = encoder_.encode(chunk);
+          chunk.columns.clear();
+          chunk.storage = nullptr;
+          return [this, samples = std::move(samples), chunk = std::move(chunk)] {
+            take(samples, chunk);
+            return wanted_;
+          };
+        },
+        [this](int64_t first, int64_t count) { return is_needed(first, count); });
     if (!wanted_) return false;
     epoch_rows_ = static_cast<double>(rows_in_);
     for (int64_t& left = held_.batch.samples; left > 0 && wanted_; --left) replace_held(draw(left), held_, left - 1);
@@ -110,7 +122,6 @@ class Batcher {
     rows_out_ += batch_.samples.batch.samples;
     batch_.epochs_done =
         static_cast<double>(epoch_) + (ends_epoch ? 1 : std::min(static_cast<double>(rows_out_) / epoch_rows_, 0.999));
-    batch_.ends_epoch = ends_epoch;
     batch_.next_epoch = epoch_ + (ends_epoch ? 1 : 0);
     batch_.next_sample = ends_epoch ? 0 : rows_out_;
     batch_.tally = tally_;

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "data/encoder.h"
+#include "parallel/placement.h"
 
 namespace shardwright {
 
@@ -18,16 +19,19 @@ struct FeedOptions {
   /// Where to start. The samples before it in its epoch are read, and passed over.
   int64_t first_epoch = 0;
   int64_t first_sample = 0;
+  /// The rows of each batch that this process needs. Where the others need not be read, they are zero.
+  std::optional<Range> share = {};
 };
 
 struct FedBatch {
   Samples samples;
   std::vector<Kept> kept = {};  ///< Rows that follow those of earlier batches, and reach at least to this one's end.
   double epochs_done = 0;       ///< With this batch. It is an estimate, except at an epoch's end.
-  bool ends_epoch = false;
-  int64_t next_epoch = 0;  ///< Where the batch after it starts.
+  int64_t next_epoch = 0;       ///< Where the batch after it starts.
   int64_t next_sample = 0;
   std::shared_ptr<const Tally> tally = {};  ///< Of the rows that have been read, each counted once.
+
+  bool ends_epoch() const { return next_sample == 0; }
 };
 
 /// An epoch ends with its partial batch. The batches depend on the files and the options alone.

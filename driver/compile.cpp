@@ -1,5 +1,6 @@
 #include "driver/compile.h"
 
+#include "codegen/manifest.h"
 #include "codegen/report.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
@@ -13,11 +14,7 @@ namespace {
 
 Compilation compile_by_search(std::string_view text, const std::string& source, const CompileOptions& options) {
   const Cluster cluster = choose_cluster(options, parse_cluster("v5e:2x4", ""));
-  std::optional<Baseline> only;
-  if (options.strategy) {
-    Json flag = {{"strategy", *options.strategy}};
-    only = Field(flag, "--strategy").required("strategy").choice(baselines());
-  }
+  const std::optional<Baseline> only = baseline_of(options);
   Model model = load_with(text, source, options);
   Step step = make_step(model);
   const Hints hints = hints_with(options, model, step, cluster);
@@ -98,6 +95,17 @@ Compiled compile(std::string_view model_json, const CompileOptions& options) {
 
 Compiled compile_file(const Path& model, const CompileOptions& options) {
   return compile_text(read_text(model), model.string(), options);
+}
+
+EmittedProgram Compiled::program(const std::string& name) const {
+  const Compilation& compilation = internals();
+  if (!compilation.stablehlo.contains(name)) {
+    Names known;
+    for (const auto& program : compilation.stablehlo) known.push_back(program.first);
+    bad_input("", "there is no program {}; {}", quote(name), suggest(name, known));
+  }
+  return {compilation.stablehlo.at(name),
+          signature_document(compilation, compilation.partitioned.program(name).program)};
 }
 
 std::string Compiled::report() const { return one_line(report_json(internals())); }

@@ -12,6 +12,8 @@ namespace shardwright {
 namespace {
 
 constexpr size_t kLargestShown = 4;
+/// Of those that could hold the tables. Where all fail, more devices are hardly the way out, and `fit` tries the rest.
+constexpr int64_t kMostLargerSlices = 4;
 
 double state_bytes(const Parameter& parameter) {
   double elements = 0;
@@ -66,10 +68,13 @@ std::optional<int64_t> batch_that_fits(const Model& model, const Cluster& cluste
 }
 
 std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& cluster, const std::string& hints) {
-  for (int64_t devices = cluster.devices() * 2; devices <= cluster.chip.most_devices; devices *= 2) {
+  int64_t searches = 0;
+  for (int64_t devices = cluster.devices() * 2; devices <= cluster.chip.most_devices && searches < kMostLargerSlices;
+       devices *= 2) {
     Cluster larger = make_cluster(cluster.chip, std::to_string(devices), "");
     larger.memory_override = cluster.memory_override;
     if (fits(model, larger, hints)) return larger;
+    if (table_bytes(model) <= capacity(larger)) ++searches;
   }
   return std::nullopt;
 }

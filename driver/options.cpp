@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "support/json.h"
+
 namespace shardwright {
 namespace {
 
@@ -32,6 +34,12 @@ std::optional<Document> hints_document(const CompileOptions& options) {
 Hints hints_with(const CompileOptions& options, const Model& model, const Step& step, const Cluster& cluster) {
   const std::optional<Document> file = hints_document(options);
   return file ? read_hints(file->root, model, step, cluster) : model_hints(model);
+}
+
+std::optional<Baseline> baseline_of(const CompileOptions& options) {
+  if (!options.strategy) return std::nullopt;
+  Json flag = {{"strategy", *options.strategy}};
+  return Field(flag, "--strategy").required("strategy").choice(baselines());
 }
 
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {

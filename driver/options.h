@@ -6,6 +6,7 @@
 #include "graph/load.h"
 #include "parallel/plan.h"
 #include "shardwright/compiler.h"
+#include "strategies/baselines.h"
 #include "strategies/hints.h"
 #include "support/files.h"
 
@@ -33,6 +34,8 @@ std::optional<Document> hints_document(const CompileOptions& options);
 
 /// Those of the options, or else the model's pins.
 Hints hints_with(const CompileOptions& options, const Model& model, const Step& step, const Cluster& cluster);
+
+std::optional<Baseline> baseline_of(const CompileOptions& options);
 
 /// `usual` is the one that holds unless the options name another.
 Cluster choose_cluster(const CompileOptions& options, Cluster usual);

@@ -1,5 +1,8 @@
 // Pages for plans that are stored.
 
+#include <algorithm>
+#include <array>
+
 #include "driver/options.h"
 #include "shardwright/viewer.h"
 #include "support/json.h"
@@ -8,11 +11,16 @@
 namespace shardwright {
 namespace {
 
+constexpr std::array kShownSections = {"model",  "predicted",  "baselines", "work",  "collectives",
+                                       "memory", "timeline",   "owners",    "links", "groups",
+                                       "tables", "parameters", "graph"};
+
 void check_viewable(const std::string& plan, const std::string& source) {
   const Document file(plan, source, kLargestStoredBytes);
   file.root.check_format(kPlanFormat);
   const std::optional<Field> report = file.root.optional("report");
-  if (!report || !report->optional("graph")) {
+  const auto lacks = [&](const char* key) { return !report->optional(key); };
+  if (!report || std::ranges::any_of(kShownSections, lacks)) {
     bad_input(source,
               "it lacks the report that the viewer shows; give its folder, with model.json in it, or write "
               "it anew with: shardwright compile MODEL --plan FILE -o DIR");

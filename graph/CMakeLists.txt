@@ -9,4 +9,4 @@ shardwright_part(graph
     ops/contractions.cpp ops/elementwise.cpp ops/indexing.cpp ops/leaves.cpp ops/lookups.cpp ops/movement.cpp
     ops/plain_lookup.cpp ops/primitive.cpp ops/rows.cpp
   USES support
-  PRIVATE Boost::headers)
+  PRIVATE $<BUILD_INTERFACE:Boost::headers>)

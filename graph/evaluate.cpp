@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "graph/ops/primitive.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 
 void Evaluation::compute(const std::vector<NodeId>& results) {
+  allow_interrupt();
   for (const NodeId id : graph_.needed_for(results)) {
     if (values_[id]) continue;
     const Node& node = graph_[id];

@@ -2,13 +2,13 @@ shardwright_part(parallel
   SOURCES
     builder.cpp choices.cpp cluster.cpp constants.cpp cost.cpp demand.cpp dense_cost.cpp first_layer.cpp fusion.cpp
     group_load.cpp layout.cpp memory.cpp meter.cpp network.cpp partition.cpp placement.cpp program.cpp reshard.cpp
-    sharding.cpp table_cost.cpp timeline.cpp usage.cpp
+    sharding.cpp split.cpp table_cost.cpp timeline.cpp usage.cpp
     lowering/arena.cpp lowering/at_owners.cpp lowering/columns.cpp lowering/context.cpp lowering/exchange.cpp
     lowering/init.cpp lowering/pool_exchange.cpp lowering/pool_seats.cpp lowering/pooling.cpp lowering/primitives.cpp lowering/random.cpp
     lowering/stack.cpp lowering/step.cpp lowering/tables.cpp lowering/tensors.cpp lowering/update.cpp
     lowering/whole.cpp
   USES graph
-  PRIVATE Boost::headers)
+  PRIVATE $<BUILD_INTERFACE:Boost::headers>)
 
 # The chip profiles are built into the library, as a list of raw strings.
 file(GLOB profiles CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/configs/chips/*.json")

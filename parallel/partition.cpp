@@ -4,6 +4,7 @@
 
 #include "parallel/lowering/programs.h"
 #include "support/fail.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 
@@ -20,6 +21,7 @@ const MemoryUse& Partitioned::peak() const {
 }
 
 Partitioned partition(const Model& model, const Step& step, Plan plan) {
+  allow_interrupt();
   Partitioned result{.plan = std::move(plan)};
   result.layout = make_layout(model, step, result.plan);
   if (!result.layout.addressable()) {

@@ -166,6 +166,8 @@ enum class Role {
   Output,      ///< `Model::outputs[index]`.
   OutOfRange,  ///< The entries that this device found out of range.
   Rounds,      ///< For each group, the rounds of its lookups and of its update.
+  Gradient,    ///< Of `Model::outputs[index]`.
+  Route,       ///< What `lookup` passes on to `update`, under one index.
 };
 
 std::string_view to_string(Role role);

@@ -1,4 +1,6 @@
 shardwright_part(run
-  SOURCES check.cpp common.cpp evaluation.cpp export.cpp predict.cpp rates.cpp saving.cpp stats.cpp train.cpp verify.cpp
+  SOURCES
+    check.cpp common.cpp evaluation.cpp export.cpp live.cpp predict.cpp rates.cpp saving.cpp session.cpp stats.cpp
+    train.cpp verify.cpp
   USES checkpoint data driver runtime
   PRIVATE TBB::tbb)

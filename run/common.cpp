@@ -2,9 +2,13 @@
 
 namespace shardwright {
 
-std::string describe_devices(const Backend& backend, int64_t devices) {
-  if (backend.kind == Backend::Kind::Other) return counted(devices, "device") + " of " + backend.plugin.string();
-  return counted(devices, backend.kind == Backend::Kind::Cpu ? "CPU device" : "TPU device");
+void check_trains(const Model& model) {
+  if (!model.loss) {
+    bad_input("",
+              "{} only predicts: it has no \"loss\", or was compiled with --mode predict; give it a loss, and compile "
+              "it for training",
+              quote(model.name));
+  }
 }
 
 void check_output_file(const Path& path, const std::vector<Path>& inputs) {
@@ -52,12 +56,16 @@ std::string describe_span(const Dataset& data, const Samples& samples) {
                      data.files()[last.file].place(last.line, ""));
 }
 
-void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count) {
+Range own_rows(const DeviceSession& session) {
+  const int64_t batch = session.compilation().model.batch;
+  const int64_t each = ceil_div(batch, session.compilation().devices());
+  return {std::min(session.devices().start * each, batch), std::min(session.devices().stop * each, batch)};
+}
+
+Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
+                     const std::string& way_out) {
   const Model& model = data.model();
   const Batch& batch = samples.batch;
-  const std::string way_out = fmt::format(
-      "this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding",
-      counted(count, "id"));
   Names computed;
   for (const NodeId id : nodes) {
     const Node& node = model.graph[id];
@@ -89,6 +97,15 @@ void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, 
       }
     }
   }
+  return computed;
+}
+
+void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count) {
+  const std::string way_out = fmt::format(
+      "this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding",
+      counted(count, "id"));
+  const Names computed = check_in_range(nodes, data, samples, way_out);
+  if (computed.empty()) bad_input("another process's share of the data", "{}", way_out);
   bad_input("the batch " + describe_span(data, samples), "the ids that the model computes for {} go out of range: {}",
             list_words(computed), way_out);
 }

@@ -7,7 +7,7 @@
 
 #include "data/feed.h"
 #include "data/formats/writer.h"
-#include "runtime/backend.h"
+#include "runtime/session.h"
 #include "shardwright/run.h"
 
 namespace shardwright {
@@ -22,8 +22,7 @@ inline void tell(const MessageHandler& handler, const std::string& message) {
   if (handler) handler(message);
 }
 
-/// "8 CPU devices"
-std::string describe_devices(const Backend& backend, int64_t devices);
+void check_trains(const Model& model);
 
 /// Fails before any work is done if `path` cannot be written, or is one of `inputs`.
 void check_output_file(const Path& path, const std::vector<Path>& inputs);
@@ -36,6 +35,14 @@ std::vector<OutputColumn> output_columns(const Model& model);
 
 /// Every file that the data is read from.
 std::vector<Path> paths_of(const Dataset& data);
+
+/// The rows of a batch that are on this process's devices.
+Range own_rows(const DeviceSession& session);
+
+/// Refuses the first entry that is out of range, among the inputs that `nodes` look up as they are. `way_out` ends the
+/// message. It returns the names of the lookups that it cannot judge.
+Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
+                     const std::string& way_out);
 
 /// The devices counted `count` entries out of range in these samples. This names the first.
 [[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,

@@ -5,6 +5,7 @@
 #include "data/metrics.h"
 #include "driver/compile.h"
 #include "graph/load.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 namespace {
@@ -31,6 +32,15 @@ std::vector<double> real_samples(const Model& model, const Prediction& predictio
   if (type.dtype == DType::Bool) return as(bytes);
   return type.dtype == DType::Int32 ? as(reinterpret_cast<const std::int32_t*>(bytes))
                                     : as(reinterpret_cast<const int64_t*>(bytes));
+}
+
+/// Gives each process the rows of all. They are zero where they are another's, so any that is not zero is right.
+void share_outputs(Runtime& runtime, Prediction& prediction) {
+  if (runtime.processes() == 1) return;
+  for (std::vector<char>& output : prediction.outputs) {
+    for (const std::string& theirs : runtime.share({output.begin(), output.end()}))
+      std::ranges::transform(output, theirs, output.begin(), std::bit_or<char>());
+  }
 }
 
 }  // namespace
@@ -66,7 +76,7 @@ void Evaluator::prepare(const Learned& learned) {
     bad_input(options_.eval[0].string(), "there are no samples; give data that has some");
 }
 
-void Evaluator::evaluate(Session& session, TrainResult& result) const {
+void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
   const std::vector<const LossNode*> losses = judged_losses(model_);
   std::vector<std::unique_ptr<Judge>> judges;
   for (const LossNode* loss : losses) judges.push_back(make_judge(model_, *loss, options_.recall_at));
@@ -74,7 +84,9 @@ void Evaluator::evaluate(Session& session, TrainResult& result) const {
   int64_t out_of_range = 0;
   Feed feed(*encoder_, {});
   while (const std::optional<FedBatch> fed = feed.next()) {
-    const Prediction prediction = session.predict(fed->samples.batch);
+    allow_interrupt();
+    Prediction prediction = session.predict(fed->samples.batch);
+    share_outputs(session.runtime(), prediction);
     out_of_range += prediction.counters.out_of_range;
     if (out_of_range > 0 && !options_.allow_out_of_range)
       refuse_out_of_range(model_.graph.needed_for(model_.output_nodes()), data_, fed->samples, out_of_range);

@@ -18,7 +18,7 @@ class Evaluator {
   /// Reads the first batch, so that most faults show before training.
   void prepare(const Learned& learned);
   /// It also gives the result its `eval_data`.
-  void evaluate(Session& session, TrainResult& result) const;
+  void evaluate(DeviceSession& session, TrainResult& result) const;
 
  private:
   const Model& model_;

@@ -2,6 +2,7 @@
 #include "driver/compile.h"
 #include "graph/load.h"
 #include "run/common.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 namespace {
@@ -21,11 +22,12 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
 
   const Backend backend = find_backend(options.backend, compilation.plan().cluster);
   Feed feed(encoder, {});
-  Session session(compilation, backend);
+  DeviceSession session(compilation, backend);
   weights.load_into(session);
 
   PredictResult result{.ran_on = describe_devices(backend, compilation.devices())};
   while (const std::optional<FedBatch> fed = feed.next()) {
+    allow_interrupt();
     const Prediction prediction = session.predict(fed->samples.batch);
     result.out_of_range += prediction.counters.out_of_range;
     if (result.out_of_range > 0 && !options.allow_out_of_range)

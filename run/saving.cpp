@@ -2,10 +2,12 @@
 
 #include "checkpoint/save.h"
 #include "run/common.h"
+#include "runtime/processes.h"
 
 namespace shardwright {
 
-RunState::RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read) : options_(options) {
+RunState::RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read, Runtime& runtime)
+    : options_(options) {
   const bool to_folder = options.save && !is_safetensors_name(*options.save);
   for (const auto& [flag, value] : {std::pair("--save-every", options.save_every),
                                     {"--keep", options.keep},
@@ -19,6 +21,7 @@ RunState::RunState(const Model& model, const TrainOptions& options, const std::v
     if (ending == ".npy" || ending == ".npz" || ending == ".pt" || ending == ".pth" || ending == ".h5")
       bad_input(options.save->string(), "that format is not written; end the name in .safetensors, or name a folder");
   } else if (options.save) {
+    check_one_process(runtime, *options.save);
     check_output_file(*options.save, read);
   }
 
@@ -26,9 +29,12 @@ RunState::RunState(const Model& model, const TrainOptions& options, const std::v
   const Clock::time_point start = Clock::now();
   if (options.init && !(options.resume && newest_checkpoint(*options.save)))
     weights_.emplace(*options.init, model, Mode::Train);
-  if (to_folder) folder_.emplace(*options.save, options.resume);
-  if (const std::optional<Path> last = folder_ ? folder_->last() : std::nullopt) {
-    weights_.emplace(WeightOptions{*last}, model, Mode::Train).require_all();
+  const Path last = in_all_processes(runtime, [&] {
+    if (!to_folder || runtime.process() > 0) return std::string();
+    return folder_.emplace(*options.save, options.resume).last().value_or("").string();
+  })[0];
+  if (!last.empty()) {
+    weights_.emplace(WeightOptions{last}, model, Mode::Train).require_all();
     position = weights_->store().run().value_or(RunPosition{});
     saved_step_ = weights_->steps_done();
     is_resumed_ = true;
@@ -42,7 +48,7 @@ RunState::RunState(const Model& model, const TrainOptions& options, const std::v
   open_seconds_ = seconds_since(start);
 }
 
-void RunState::start(Session& session, TrainResult& result) {
+void RunState::start(DeviceSession& session, TrainResult& result) {
   if (!weights_) return session.initialize();
   const Clock::time_point start = Clock::now();
   weights_->load_into(session);
@@ -54,20 +60,19 @@ void RunState::start(Session& session, TrainResult& result) {
   weights_.reset();
 }
 
-void RunState::save(Session& session, TrainResult& result) {
+void RunState::save(DeviceSession& session, TrainResult& result) {
   if (options_.save && saved_step_ != session.steps_done) {
     const Clock::time_point start = Clock::now();
     result.saved = at_place(options_.save->string(), [&] {
-      if (folder_)
-        return folder_->save(session.steps_done,
-                             [&](const Path& folder) { save_slices(session, folder, learned.json(), position); });
+      if (!is_safetensors_name(*options_.save))
+        return save_checkpoint(session, folder_ ? &*folder_ : nullptr, learned.json(), position);
       save_whole(session, *options_.save, learned.json());
       return *options_.save;
     });
     saved_step_ = session.steps_done;
     result.save_seconds = seconds_since(start);
   }
-  if (options_.keep) folder_->keep_last(*options_.keep);
+  if (options_.keep && folder_) folder_->keep_last(*options_.keep);
 }
 
 }  // namespace shardwright

@@ -11,7 +11,7 @@ class RunState {
  public:
   /// Takes the folder for itself, and opens the checkpoint to resume or else the starting weights. `read` are the run's
   /// data files.
-  RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read);
+  RunState(const Model& model, const TrainOptions& options, const std::vector<Path>& read, Runtime& runtime);
 
   bool is_resumed() const { return is_resumed_; }
   /// Of this run, before it was resumed.
@@ -19,9 +19,9 @@ class RunState {
   /// Where the weights that are to be loaded are, if there are any.
   std::optional<std::string> origin() const { return weights_ ? std::optional(weights_->place()) : std::nullopt; }
 
-  void start(Session& session, TrainResult& result);
+  void start(DeviceSession& session, TrainResult& result);
   /// Does nothing if this step is saved already, or nothing is to be saved.
-  void save(Session& session, TrainResult& result);
+  void save(DeviceSession& session, TrainResult& result);
 
   Learned learned;
   RunPosition position;

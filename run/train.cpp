@@ -15,6 +15,7 @@ constexpr int64_t kDefaultRandomSteps = 20;
 constexpr int64_t kRandomBatches = 8;
 constexpr int64_t kShuffledSamples = 1 << 18;
 constexpr int64_t kShuffledBytes = 64 << 20;
+constexpr int64_t kChunksOfAShare = 4;
 constexpr int64_t kMetricsFormat = 1;
 
 double median(std::vector<double> values) {
@@ -49,31 +50,34 @@ class Trainer {
     if (!options.eval.empty()) evaluator_.emplace(compilation, options);
     if (options.shuffle_buffer.value_or(1) < 1)
       bad_input("--shuffle-buffer", "it is {}; give a number of samples above 0", *options.shuffle_buffer);
-    check_rate_names(model_, options, steps_ != 0);
+    check_rate_names(model_, options.rates, steps_ != 0);
     std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
     if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
     if (options.metrics) check_metrics_file(read);
-    step_ = state_.emplace(model_, options, read).steps_before();
+    runtime_ = choose_runtime(options.runtime, options.backend, compilation.plan().cluster);
+    check_same_run();
+    step_ = state_.emplace(model_, options, read, *runtime_).steps_before();
     done_ = steps_ ? (step_ >= *steps_ ? 1 : 0) : (state_->position.epoch >= options.epochs.value_or(1) ? 1 : 0);
   }
 
   TrainResult run() && {
-    const Backend backend = find_backend(options_.backend, compilation_.plan().cluster);
-    result_.ran_on = describe_devices(backend, compilation_.devices());
-    Session session(compilation_, backend);
-    start_feed();
+    DeviceSession session(compilation_, runtime_);
+    result_.ran_on = session.description();
+    start_feed(session);
     if (evaluator_) evaluator_->prepare(state_->learned);
     if (done_ < 1) session.prepare("train");
     state_->start(session, result_);
     if (done_ < 1 && !data_)
       tell(options_.on_message,
            fmt::format("No data was given, so training repeats {} seeded random batches.", kRandomBatches));
-    if (options_.metrics) metrics_.open(*options_.metrics, state_->is_resumed() ? std::ios::app : std::ios::out);
+    if (options_.metrics && runtime_->process() == 0)
+      metrics_.open(*options_.metrics, state_->is_resumed() ? std::ios::app : std::ios::out);
     log({{"format", kMetricsFormat}, {"model", model_.name}, {"batch", model_.batch}, {"ran_on", result_.ran_on}});
 
     start_ = Clock::now();
     while (done_ < 1 && !result_.stopped) {
-      result_.stopped = options_.should_stop && options_.should_stop();
+      const Names wishes = runtime_->share(options_.should_stop && options_.should_stop() ? "stop" : "");
+      result_.stopped = std::ranges::count(wishes, "stop") > 0;
       if (!result_.stopped) step(session);
     }
     // A bad row among the held-out ones must not cost the weights.
@@ -87,6 +91,22 @@ class Trainer {
   }
 
  private:
+  /// Processes that differ would wait for each other for ever, or train on a mixture.
+  void check_same_run() const {
+    if (runtime_->processes() == 1) return;
+    const std::string own = fmt::format(
+        "the program {:x} on {} with the seed {}, for {} steps or {} epochs, saving every {} and judging every {}",
+        stable_hash(compilation_.stablehlo.at("train")),
+        describe_order({.shuffle_buffer = options_.shuffle_buffer.value_or(0)}), model_.seed, steps_.value_or(0),
+        options_.epochs.value_or(0), options_.save ? options_.save_every.value_or(0) : -1,
+        evaluator_ ? options_.eval_every.value_or(0) : -1);
+    const Names all = runtime_->share(own);
+    const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != own; });
+    if (other == all.end()) return;
+    bad_input("", "this process runs {}, and process {} runs {}; give all the same model, files and options", own,
+              other - all.begin(), *other);
+  }
+
   void check_metrics_file(const std::vector<Path>& read) const {
     if (lower_case(options_.metrics->extension().string()) != ".jsonl")
       bad_input(options_.metrics->string(), "it gets lines of JSON; end the name in .jsonl");
@@ -105,7 +125,7 @@ class Trainer {
                                         : "in order");
   }
 
-  void start_feed() {
+  void start_feed(const DeviceSession& session) {
     RunPosition& position = state_->position;
     FeedOptions feeding{options_.steps ? kInt64Max : options_.epochs.value_or(1), 0, model_.seed, position.epoch,
                         position.sample};
@@ -119,6 +139,10 @@ class Trainer {
                                             before, position.order, counted(position.sample, "sample")));
     }
     if (!data_) return;
+    if (runtime_->processes() > 1) {
+      feeding.share = own_rows(session);
+      data_->limit_chunks(std::max<int64_t>(feeding.share->size() / kChunksOfAShare, 16));
+    }
 
     Learned& learned = state_->learned;
     if (state_->origin() &&
@@ -133,11 +157,11 @@ class Trainer {
                 position.sample > 0 ? " after those that the run has had" : "");
   }
 
-  void step(Session& session) {
+  void step(DeviceSession& session) {
     if (!data_)
       fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
                     shape_);
-    session.rates = rates_at(model_, options_, session.steps_done);
+    session.rates = rates_at(model_, options_.rates, session.steps_done);
     const Clock::time_point start = Clock::now();
     const std::optional<FedBatch> fed = data_ ? feed_->next() : std::nullopt;
     if (data_ && !fed)
@@ -169,7 +193,7 @@ class Trainer {
 
     if (options_.save_every && step_ % *options_.save_every == 0) state_->save(session, result_);
     const bool is_due =
-        options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch;
+        options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch();
     if (evaluator_ && is_due && done_ < 1) evaluate(session);
   }
 
@@ -191,7 +215,7 @@ class Trainer {
     }
   }
 
-  void evaluate(Session& session) {
+  void evaluate(DeviceSession& session) {
     evaluator_->evaluate(session, result_);
     Json metrics = Json::object();
     for (const auto& [name, value] : result_.metrics) metrics[name] = value;
@@ -200,7 +224,7 @@ class Trainer {
   }
 
   void log(const Json& line) {
-    if (options_.metrics && !(metrics_ << one_line(line) << '\n' << std::flush))
+    if (options_.metrics && runtime_->process() == 0 && !(metrics_ << one_line(line) << '\n' << std::flush))
       fail(ErrorKind::WriteFailed, options_.metrics->string(), "cannot write it; choose another place, or make room");
   }
 
@@ -209,6 +233,7 @@ class Trainer {
   const TrainOptions& options_;
   std::optional<int64_t> steps_;
   Batch shape_;  ///< It also holds the random batches.
+  std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
   int64_t step_ = 0;  ///< From the run's start.
   double done_ = 0;
@@ -227,12 +252,7 @@ class Trainer {
 
 TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   const Compilation& compilation = compiled.internals();
-  if (!compilation.model.loss) {
-    bad_input("",
-              "{} only predicts: it has no \"loss\", or was compiled with --mode predict; give it a loss, and compile "
-              "it for training",
-              quote(compilation.model.name));
-  }
+  check_trains(compilation.model);
   if (options.eval.empty()) return Trainer(compilation, options).run();
   const Compilation judged = compile_for_evaluation(compilation);
   return Trainer(judged, options).run();

@@ -126,7 +126,7 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
             list_words(cuts, "and")));
   }
 
-  Session session(compilation, backend);
+  DeviceSession session(compilation, backend);
   Verifier verifier(session, result.tolerance);
   Difference worst = verifier.check_init();
   Batch batch(model, compilation.partitioned.program("predict").program);

@@ -1,11 +1,13 @@
 #include "runtime/backend.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <span>
 
 namespace shardwright {
 namespace {
@@ -29,13 +31,33 @@ std::vector<Path> matching(const std::string& pattern) {
   return paths;
 }
 
-/// Where `variable` says, or else where the build was told, or else where pip puts `in_wheel`.
+/// The folders in which the loader looks for this code's libraries. An installed copy lists its own among them.
+std::vector<Path> loader_folders() {
+  Dl_info info{};
+  void* self = nullptr;  // A `link_map`, which glibc also takes as a handle.
+  Dl_serinfo size{};
+  if (dladdr1(reinterpret_cast<void*>(&loader_folders), &info, &self, RTLD_DL_LINKMAP) == 0 ||
+      dlinfo(self, RTLD_DI_SERINFOSIZE, &size) != 0)
+    return {};
+  std::vector<Dl_serinfo> room(size.dls_size / sizeof size + 1, size);
+  if (dlinfo(self, RTLD_DI_SERINFO, room.data()) != 0) return {};
+  std::vector<Path> folders;
+  for (const Dl_serpath& entry : std::span(&room[0].dls_serpath[0], size.dls_cnt)) {
+    if (entry.dls_name[0] == '/') folders.emplace_back(entry.dls_name);
+  }
+  return folders;
+}
+
+/// Where `variable` says, on the loader's path, where the build was told, or where pip puts `in_wheel`.
 std::optional<Path> find_plugin(const char* variable, const Path& from_build, const std::string& in_wheel) {
   if (const auto chosen = environment(variable)) {
     if (!is_file(*chosen))
       fail(ErrorKind::MissingBackend, variable, "it names {}, which is not a file; correct it or unset it",
            quote(*chosen));
     return *chosen;
+  }
+  for (const Path& folder : loader_folders()) {
+    if (const Path file = folder / Path(in_wheel).filename(); is_file(file)) return file;
   }
   if (is_file(from_build)) return from_build;
   for (const auto& prefix : {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX"), {"~/.local"}, {"/usr/local"}}) {
@@ -77,9 +99,8 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
         find_plugin("SHARDWRIGHT_CPU_PLUGIN", SHARDWRIGHT_CPU_PLUGIN, "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so");
     if (!plugin) {
       fail(ErrorKind::MissingBackend, "",
-           "XLA's CPU plugin is not at {}; run make again, or set SHARDWRIGHT_CPU_PLUGIN to the xla_cpu_pjrt.so "
-           "of the xla-cpu-pjrt wheel",
-           SHARDWRIGHT_CPU_PLUGIN);
+           "XLA's CPU plugin was not found; run make again, install the wheel xla-cpu-pjrt, or set "
+           "SHARDWRIGHT_CPU_PLUGIN to its xla_cpu_pjrt.so");
     }
     return {Backend::Kind::Cpu, *plugin};
   }
@@ -87,7 +108,8 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
     const auto plugin = find_plugin("TPU_LIBRARY_PATH", SHARDWRIGHT_LIBTPU, "libtpu/libtpu.so");
     if (!plugin) {
       fail(ErrorKind::MissingBackend, "",
-           "libtpu was not found; run make libtpu or set TPU_LIBRARY_PATH, or use --backend cpu, which runs the same "
+           "libtpu was not found; run make libtpu, install the Python package's extra [tpu] or set TPU_LIBRARY_PATH, "
+           "or use --backend cpu, which runs the same "
            "programs on CPU devices");
     }
     return {Backend::Kind::Tpu, *plugin};
@@ -101,6 +123,11 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
   };
   return {is_named("libtpu") ? Backend::Kind::Tpu : (is_named("xla_cpu") ? Backend::Kind::Cpu : Backend::Kind::Other),
           plugin};
+}
+
+std::string describe_devices(const Backend& backend, int64_t devices) {
+  if (backend.kind == Backend::Kind::Other) return counted(devices, "device") + " of " + backend.plugin.string();
+  return counted(devices, backend.kind == Backend::Kind::Cpu ? "CPU device" : "TPU device");
 }
 
 void require_hardware(const Backend& backend) {

@@ -18,6 +18,9 @@ struct Backend {
 /// `choice` is "cpu", "tpu" or the path of a plugin. If it is empty, the cluster's own is meant.
 Backend find_backend(const std::string& choice, const Cluster& cluster);
 
+/// "8 CPU devices"
+std::string describe_devices(const Backend& backend, int64_t devices);
+
 /// libtpu is loaded to execute only where there is a TPU: elsewhere it would go looking for one over the network.
 void require_hardware(const Backend& backend);
 

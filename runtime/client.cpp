@@ -130,17 +130,21 @@ void* Client::address_of(const Buffer& buffer) const {
 }
 
 void Client::download(const Buffer& buffer, const ArrayType& type, void* data) const {
+  download(buffer, {static_cast<std::byte*>(data), static_cast<size_t>(type.elements() * byte_width(type.dtype))});
+}
+
+void Client::download(const Buffer& buffer, std::span<std::byte> to) const {
   // Without a layout, a device may hand an array over in its own order of axes.
-  Sizes minor_to_major = first_integers(std::ssize(type.shape));
+  Sizes minor_to_major = first_integers(
+      static_cast<int64_t>(SHARDWRIGHT_PJRT(plugin_, Buffer_Dimensions, .buffer = buffer.get()).num_dims));
   std::reverse(minor_to_major.begin(), minor_to_major.end());
   PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
                                   .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
                                             .minor_to_major = minor_to_major.data(),
                                             .minor_to_major_size = minor_to_major.size()},
                                   .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
-  const auto bytes = static_cast<size_t>(type.elements() * byte_width(type.dtype));
-  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = buffer.get(), .host_layout = &layout, .dst = data,
-                                 .dst_size = bytes)
+  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = buffer.get(), .host_layout = &layout,
+                                 .dst = to.data(), .dst_size = to.size())
                     .event);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,7 @@ class Client {
 
   /// In row-major order.
   void download(const Buffer& buffer, const ArrayType& type, void* data) const;
+  void download(const Buffer& buffer, std::span<std::byte> to) const;
 
   /// On the first device, without waiting. A failure shows when a result is downloaded.
   std::vector<Buffer> launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,

@@ -1,6 +1,7 @@
 #include "runtime/safetensors.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -100,10 +101,25 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
 
 int64_t stored_width(const std::string& dtype) { return element_of(dtype).second; }
 
+std::string stored_name(DType dtype) {
+  constexpr std::array kNames = {"BOOL", "I32", "I64", "F32", "U32", "U64"};
+  return kNames.at(static_cast<size_t>(dtype));
+}
+
+StoredArray stored_array(const ArrayView& view, const std::string& place) {
+  const auto [kind, width] = element_of(view.dtype);
+  if (kind == Kind::Unreadable)
+    bad_input(place, "its type, {}, is not known; give integers or floats", quote(view.dtype));
+  if (std::ranges::any_of(view.shape, [](int64_t size) { return size < 0; }) ||
+      product({product(view.shape), width}) != std::ssize(view.bytes)) {
+    bad_input(place, "it has {}, which do not make the shape {}; correct either",
+              counted(std::ssize(view.bytes) / width, "element"), format_shape(view.shape));
+  }
+  return {place, view.dtype, kind, width, view.shape, reinterpret_cast<const char*>(view.bytes.data())};
+}
+
 SafetensorsWriter::Entry::Entry(std::string name, DType dtype, Sizes shape)
-    : Entry(std::move(name),
-            dtype == DType::Float32 ? "F32" : (dtype == DType::Bool ? "BOOL" : (dtype == DType::Int64 ? "I64" : "I32")),
-            std::move(shape)) {}
+    : Entry(std::move(name), stored_name(dtype), std::move(shape)) {}
 
 double StoredArray::real(int64_t index) const {
   if (kind == Kind::Float && width == 8) return load<double>(data, index);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/type.h"
+#include "shardwright/array.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -32,6 +33,12 @@ struct StoredArray {
   void read_floats(int64_t index, int64_t count, float* out) const;
   double real(int64_t index) const;
 };
+
+/// Refuses a type that is not known, or bytes that do not suit the shape.
+StoredArray stored_array(const ArrayView& view, const std::string& place);
+
+/// Such as "F32".
+std::string stored_name(DType dtype);
 
 /// Of an element of such a type as "F32", or 0 for one that is not known.
 int64_t stored_width(const std::string& dtype);

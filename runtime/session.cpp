@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <array>
 
+#include "codegen/manifest.h"
 #include "parallel/constants.h"
+#include "runtime/processes.h"
+#include "runtime/safetensors.h"
 
 namespace shardwright {
 namespace {
 
 /// CPU devices share this machine's memory. Refusing is kinder than being killed for it.
-Backend with_room(const Backend& backend, const Compilation& compilation) {
+void check_room(const Backend& backend, const Compilation& compilation) {
   const MemoryUse& memory = compilation.partitioned.peak();
   const double need =
       static_cast<double>(memory.total() - memory.temporaries) * static_cast<double>(compilation.devices());
@@ -22,39 +25,68 @@ Backend with_room(const Backend& backend, const Compilation& compilation) {
          "tables down",
          counted(compilation.devices(), "CPU device"), format_bytes(need), format_bytes(have));
   }
-  return backend;
+}
+
+ArrayView view_of(const ArrayType& type, const void* elements) {
+  const auto bytes = static_cast<size_t>(type.elements() * byte_width(type.dtype));
+  return {stored_name(type.dtype), type.shape, {static_cast<const std::byte*>(elements), bytes}};
 }
 
 }  // namespace
 
-Session::Session(const Compilation& compilation, const Backend& backend)
-    : compilation_(compilation),
-      client_(with_room(backend, compilation), compilation.devices()),
-      state_(compilation.layout().buffers.size(), Buffers(compilation.devices())) {
+DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime)
+    : rates(compilation.model.rates.size()),
+      compilation_(&compilation),
+      runtime_(std::move(runtime)),
+      plugin_(dynamic_cast<const PluginRuntime*>(runtime_.get())) {
+  if (plugin_ != nullptr) check_room(plugin_->backend(), compilation);
+  description_ = runtime_->open(compilation.devices());
+  const int64_t count = compilation.devices() / runtime_->processes();
+  devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};
+  state_.assign(compilation.layout().buffers.size(), Handles(count));
+
   const std::vector<ConstantType> types = constant_types(compilation.plan(), compilation.layout());
-  rates.resize(compilation.model.rates.size());
   constants_.resize(types.size());
-  for (int64_t device = 0; device < compilation.devices(); ++device) {
+  for (int64_t device = devices_.start; device < devices_.stop; ++device) {
     const std::vector<Shard> shards = shards_on(compilation.model, compilation.plan(), compilation.layout(), device);
     const std::vector<Sizes> values = device_constants(types, compilation.layout(), shards, device);
     for (size_t i = 0; i < types.size(); ++i) {
       const std::vector<std::int32_t> narrow(values[i].begin(), values[i].end());
-      constants_[i].push_back(client_.upload(narrow.data(), {DType::Int32, types[i].shape}, device));
+      constants_[i].push_back(runtime_->upload({narrow, types[i].shape}, device));
     }
   }
 }
 
-const Executable& Session::executable(const std::string& program) {
-  Executable& executable = executables_[program];
+void DeviceSession::switch_to(const Compilation& compilation) {
+  ensure(std::ranges::equal(compilation.layout().buffers, compilation_->layout().buffers, {}, &StateBuffer::shape,
+                            &StateBuffer::shape),
+         "the layout of the state has changed");
+  compilation_ = &compilation;
+  executables_.clear();
+}
+
+const Runtime::Handle& DeviceSession::executable(const std::string& program) {
+  Runtime::Handle& executable = executables_[program];
   try {
-    if (!executable) executable = client_.compile(compilation_.stablehlo.at(program));
+    if (!executable) {
+      executable =
+          runtime_->compile(compilation_->stablehlo.at(program),
+                            signature_document(*compilation_, compilation_->partitioned.program(program).program));
+    }
   } catch (const Error& error) {
     throw Error(error.kind(), program + ".mlir", error.message());
   }
   return executable;
 }
 
-Buffers Session::argument(const Port& port, const Batch* batch) {
+Handles DeviceSession::upload(const ArrayType& type, const std::function<const void*(int64_t)>& elements) const {
+  Handles handles;
+  for (int64_t device = devices_.start; device < devices_.stop; ++device)
+    handles.push_back(runtime_->upload(view_of(type, elements(device)), device));
+  return handles;
+}
+
+Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
   if (port.role == Role::Constant) return constants_[port.index];
   if (port.role == Role::State) {
     ensure(state_[port.index].back() != nullptr, "the state has no values yet");
@@ -62,101 +94,108 @@ Buffers Session::argument(const Port& port, const Batch* batch) {
   }
   const auto step = static_cast<std::int32_t>(std::min(steps_done, kInt32Max));
   const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
-  Buffers buffers;
-  for (int64_t device = 0; device < compilation_.devices(); ++device) {
-    const void* data = &samples;
-    if (port.role == Role::Step) data = &step;
-    if (port.role == Role::Seed) data = &compilation_.model.seed;  // Little-endian, so the low half is first.
-    if (port.role == Role::Rate) data = rates.data();
-    if (port.role == Role::Input) data = batch->device_rows(port.type.dtype, device);
-    buffers.push_back(client_.upload(data, port.type, device));
-  }
-  return buffers;
+  return upload(port.type, [&](int64_t device) -> const void* {
+    if (port.role == Role::Step) return &step;
+    if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.
+    if (port.role == Role::Rate) return rates.data();
+    return port.role == Role::Input ? batch->device_rows(port.type.dtype, device) : &samples;
+  });
 }
 
-std::vector<Buffers> Session::run(const Program& program, const Batch* batch) {
-  std::vector<Buffers> arguments;
+std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch,
+                                        const std::function<Handles(const Port&)>& other) {
+  std::vector<Handles> arguments;
   arguments.reserve(program.arguments.size());
-  for (const Port& port : program.arguments) arguments.push_back(argument(port, batch));
-  std::vector<Buffers> results = client_.execute(executable(program.name), arguments, program.results.size());
+  for (const Port& port : program.arguments)
+    arguments.push_back(port.role == Role::Gradient || port.role == Role::Route ? other(port) : argument(port, batch));
+  std::vector<Handles> results = runtime_->execute(executable(program.name), arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     if (program.results[i].role == Role::State) state_[program.results[i].index] = std::move(results[i]);
   }
   return results;
 }
 
-Counters Session::read_counters(const Program& program, const std::vector<Buffers>& results) const {
-  const size_t groups = compilation_.layout().groups.size();
-  Counters counters{0, Sizes(groups), Sizes(groups)};
+Counters DeviceSession::read_counters(const Program& program, const std::vector<Handles>& results) const {
+  // The ids out of range, and then two counts of rounds for each group.
+  Sizes own(1 + 2 * compilation_->layout().groups.size());
   for (size_t i = 0; i < results.size(); ++i) {
     const Port& port = program.results[i];
     if (port.role != Role::OutOfRange && port.role != Role::Rounds) continue;
     std::vector<std::int32_t> values(port.type.elements());
-    for (const Buffer& buffer : results[i]) {
-      client_.download(buffer, port.type, values.data());
-      if (port.role == Role::OutOfRange) counters.out_of_range += values[0];
-      for (size_t g = 0; g < groups && port.role == Role::Rounds; ++g) {
-        counters.lookup_rounds[g] = std::max<int64_t>(counters.lookup_rounds[g], values[2 * g]);
-        counters.update_rounds[g] = std::max<int64_t>(counters.update_rounds[g], values[2 * g + 1]);
-      }
+    for (const Runtime::Handle& handle : results[i]) {
+      runtime_->download(handle, std::as_writable_bytes(std::span(values)));
+      if (port.role == Role::OutOfRange) own[0] += values[0];
+      for (size_t k = 0; k < values.size() && port.role == Role::Rounds; ++k)
+        own[1 + k] = std::max<int64_t>(own[1 + k], values[k]);
+    }
+  }
+  Counters counters{0, Sizes(own.size() / 2), Sizes(own.size() / 2)};
+  for (const Sizes& counts : share_numbers(*runtime_, own)) {
+    counters.out_of_range += counts[0];
+    for (size_t g = 0; g < counters.lookup_rounds.size(); ++g) {
+      counters.lookup_rounds[g] = std::max(counters.lookup_rounds[g], counts[1 + 2 * g]);
+      counters.update_rounds[g] = std::max(counters.update_rounds[g], counts[2 + 2 * g]);
     }
   }
   return counters;
 }
 
-void Session::initialize() {
+void DeviceSession::initialize() {
   steps_done = 0;
   if (state_.empty()) return;
   // The old state goes first: there may be no room for two.
-  for (Buffers& buffers : state_) std::fill(buffers.begin(), buffers.end(), nullptr);
-  run(compilation_.partitioned.program("init").program, nullptr);
+  for (Handles& handles : state_) std::fill(handles.begin(), handles.end(), nullptr);
+  run(compilation_->partitioned.program("init").program, nullptr);
 }
 
-StepResult Session::train(const Batch& batch) {
-  const Program& program = compilation_.partitioned.program("train").program;
-  const std::vector<Buffers> results = run(program, &batch);
+StepResult DeviceSession::train(const Batch& batch) {
+  const Program& program = compilation_->partitioned.program("train").program;
+  const std::vector<Handles> results = run(program, &batch);
   ++steps_done;
   float loss = 0;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (program.results[i].role == Role::Loss) client_.download(results[i][0], program.results[i].type, &loss);
+    if (program.results[i].role == Role::Loss)
+      runtime_->download(results[i][0], std::as_writable_bytes(std::span(&loss, 1)));
   }
   return {loss, read_counters(program, results)};
 }
 
-Prediction Session::predict(const Batch& batch) {
-  const Program& program = compilation_.partitioned.program("predict").program;
-  const std::vector<Buffers> results = run(program, &batch);
+Prediction DeviceSession::predict(const Batch& batch) {
+  const Program& program = compilation_->partitioned.program("predict").program;
+  return read_outputs(program, run(program, &batch));
+}
+
+Prediction DeviceSession::read_outputs(const Program& program, const std::vector<Handles>& results) const {
   Prediction prediction{{}, read_counters(program, results)};
   for (size_t i = 0; i < results.size(); ++i) {
     const Port& port = program.results[i];
     if (port.role != Role::Output) continue;
     const int64_t parts = port.sharding.dims.empty() ? 1 : program.mesh.size(port.sharding.dims[0]);
     const int64_t bytes = port.type.elements() * byte_width(port.type.dtype);
-    std::vector<char>& output = prediction.outputs.emplace_back(parts * bytes);
-    for (int64_t device = 0; device < parts && bytes > 0; ++device)
-      client_.download(results[i][device], port.type, output.data() + device * bytes);
+    const auto output = std::as_writable_bytes(std::span(prediction.outputs.emplace_back(parts * bytes)));
+    for (int64_t own = 0; own < std::min(parts, devices_.size()) && bytes > 0; ++own)
+      runtime_->download(results[i][own], output.subspan(parts > 1 ? (devices_.start + own) * bytes : 0, bytes));
   }
   return prediction;
 }
 
-std::vector<float> Session::download(int64_t buffer, int64_t device) const {
-  const ArrayType type{DType::Float32, compilation_.layout().buffers[buffer].shape};
-  std::vector<float> values(type.elements());
-  client_.download(state_[buffer][device], type, values.data());
+std::vector<float> DeviceSession::download(int64_t buffer, int64_t device) const {
+  std::vector<float> values(product(compilation_->layout().buffers[buffer].shape));
+  runtime_->download(state_[buffer][device - devices_.start], std::as_writable_bytes(std::span(values)));
   return values;
 }
 
-float* Session::state_on_host(int64_t buffer, int64_t device) {
+float* DeviceSession::state_on_host(int64_t buffer, int64_t device) {
   if (!is_on_host()) return nullptr;
-  Buffer& own = state_[buffer][device];
-  if (!own) own = client_.allocate({DType::Float32, compilation_.layout().buffers[buffer].shape}, device);
-  return static_cast<float*>(client_.address_of(own));
+  Runtime::Handle& own = state_[buffer][device];
+  if (!own) own = plugin_->client().allocate({DType::Float32, compilation_->layout().buffers[buffer].shape}, device);
+  return static_cast<float*>(plugin_->client().address_of(std::static_pointer_cast<PJRT_Buffer>(own)));
 }
 
-void Session::upload(int64_t buffer, int64_t device, std::span<const float> values) {
-  state_[buffer][device] = nullptr;
-  state_[buffer][device] =
-      client_.upload(values.data(), {DType::Float32, compilation_.layout().buffers[buffer].shape}, device);
+void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float> values) {
+  Runtime::Handle& own = state_[buffer][device - devices_.start];
+  own = nullptr;
+  own = runtime_->upload({values, compilation_->layout().buffers[buffer].shape}, device);
 }
 
 }  // namespace shardwright

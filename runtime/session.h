@@ -1,17 +1,17 @@
 // A compilation on its devices: the state that lives there, and the programs that run on it.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "codegen/compilation.h"
 #include "runtime/batch.h"
-#include "runtime/client.h"
+#include "runtime/plugin_runtime.h"
 
 namespace shardwright {
 
+/// Of all processes.
 struct Counters {
   int64_t out_of_range = 0;
   /// For each group of the layout, the most rounds that a device needed.
@@ -25,17 +25,31 @@ struct StepResult {
 };
 
 struct Prediction {
-  /// The bytes of each output, for all rows of the batch.
+  /// The bytes of each output, for all rows of the batch. Those of other processes' devices are zero.
   std::vector<std::vector<char>> outputs;
   Counters counters;
 };
 
-/// The compilation must outlive it. A program is compiled when it is first needed.
-class Session {
- public:
-  Session(const Compilation& compilation, const Backend& backend);
+using Handles = Runtime::Handles;
 
-  const Compilation& compilation() const { return compilation_; }
+/// The compilation must outlive it. A program is compiled when it is first needed.
+class DeviceSession {
+ public:
+  DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime);
+  DeviceSession(const Compilation& compilation, const Backend& backend)
+      : DeviceSession(compilation, std::make_shared<PluginRuntime>(backend)) {}
+
+  const Compilation& compilation() const { return *compilation_; }
+  Runtime& runtime() const { return *runtime_; }
+  /// Such as "8 CPU devices".
+  const std::string& description() const { return description_; }
+  /// This process's devices.
+  const Range& devices() const { return devices_; }
+  bool has(int64_t device) const { return device >= devices_.start && device < devices_.stop; }
+
+  /// Keeps the state, and goes on with the programs of a compilation that has the same layout.
+  void switch_to(const Compilation& compilation);
+
   /// Compiles a program now, so that its first run is no slower than the others.
   void prepare(const std::string& program) { executable(program); }
 
@@ -44,28 +58,43 @@ class Session {
   StepResult train(const Batch& batch);
   Prediction predict(const Batch& batch);
 
+  /// Any program. `other` gives the arguments that are neither the session's nor the batch's. The state is taken from
+  /// among the results.
+  std::vector<Handles> run(const Program& program, const Batch* batch,
+                           const std::function<Handles(const Port&)>& other = {});
+  Prediction read_outputs(const Program& program, const std::vector<Handles>& results) const;
+  /// An argument, from the elements of each device.
+  Handles upload(const ArrayType& type, const std::function<const void*(int64_t device)>& elements) const;
+
   /// One device's part of `Layout::buffers[buffer]`.
   std::vector<float> download(int64_t buffer, int64_t device) const;
   void upload(int64_t buffer, int64_t device, std::span<const float> values);
+
   /// The same part in place, or null where the devices' memory is not the host's. One that is new has no values yet.
   float* state_on_host(int64_t buffer, int64_t device);
-  bool is_on_host() const { return client_.is_on_host() && !copies_state; }
+  bool is_on_host() const { return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state; }
+
+  /// For a caller that runs the programs itself.
+  std::vector<Handles>& state() { return state_; }
+  const std::vector<Handles>& constants() const { return constants_; }
 
   bool copies_state = false;  ///< Treats CPU devices' memory as an accelerator's.
   int64_t steps_done = 0;
   std::vector<float> rates;  ///< For `Model::rates`, in the next step.
 
  private:
-  const Executable& executable(const std::string& program);
-  Buffers argument(const Port& port, const Batch* batch);
-  std::vector<Buffers> run(const Program& program, const Batch* batch);
-  Counters read_counters(const Program& program, const std::vector<Buffers>& results) const;
+  const Runtime::Handle& executable(const std::string& program);
+  Handles argument(const Port& port, const Batch* batch) const;
+  Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
 
-  const Compilation& compilation_;
-  Client client_;
-  std::map<std::string, Executable> executables_;
-  std::vector<Buffers> constants_;
-  std::vector<Buffers> state_;
+  const Compilation* compilation_;
+  std::shared_ptr<Runtime> runtime_;
+  const PluginRuntime* plugin_;
+  std::string description_;
+  Range devices_;
+  std::map<std::string, Runtime::Handle> executables_;
+  std::vector<Handles> constants_;
+  std::vector<Handles> state_;
 };
 
 }  // namespace shardwright

@@ -35,7 +35,7 @@ struct StepComparison {
 /// is near 0. Rows that were not looked up must not change at all, and copies must be identical.
 class Verifier {
  public:
-  Verifier(Session& session, double tolerance)
+  Verifier(DeviceSession& session, double tolerance)
       : session_(session), model_(session.compilation().model), tolerance_(tolerance) {}
 
   /// Runs `init`. It or `adopt_state` comes first.
@@ -52,7 +52,7 @@ class Verifier {
   Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
                             double largest_gradient) const;
 
-  Session& session_;
+  DeviceSession& session_;
   const Model& model_;
   double tolerance_;
   ReferenceState state_;

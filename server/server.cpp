@@ -81,6 +81,8 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
     } catch (const Error& error) {
       // The request was in order, and this is its answer.
       answer_with(error, 200, response);
+    } catch (const std::exception& error) {
+      answer_with({ErrorKind::Internal, "", error.what()}, 500, response);
     }
   });
 

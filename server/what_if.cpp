@@ -1,5 +1,6 @@
 #include "server/what_if.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "driver/compile.h"
@@ -15,15 +16,24 @@ Cluster read_cluster(const std::string& text, const Cluster& original) {
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos) bad_input("cluster", "it is {}; write it as in v5e:2x4", quote(text));
   const std::string chip = text.substr(0, colon);
-  return make_cluster(chip == original.chip.name ? original.chip : built_in_chip(chip, "cluster"),
-                      text.substr(colon + 1), "cluster");
+  if (chip == original.chip.name) return make_cluster(original.chip, text.substr(colon + 1), "cluster");
+  Names known;
+  for (const Chip& each : built_in_chips()) {
+    if (each.name == lower_case(chip) || std::ranges::count(each.aliases, lower_case(chip)) > 0)
+      return make_cluster(each, text.substr(colon + 1), "cluster");
+    known.push_back(each.name);
+  }
+  bad_input("cluster", "there is no built-in chip {}; choose {}", quote(chip), list_words(known));
 }
 
+/// With or without commas between its thousands.
 int64_t read_batch(const std::string& text) {
+  std::string digits = text;
+  std::erase(digits, ',');
   int64_t batch = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), batch);
-  if (error != std::errc() || end != text.data() + text.size())
-    bad_input("batch", "it is {}; give a whole number", quote(text));
+  std::from_chars(digits.data(), digits.data() + digits.size(), batch);
+  if (batch < 1 || batch > kLargestBatch || (text != std::to_string(batch) && text != format_count(batch)))
+    bad_input("batch", "it is {}; give a whole number from 1 to {}", quote(text), format_count(kLargestBatch));
   return batch;
 }
 

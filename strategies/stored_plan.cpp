@@ -214,6 +214,9 @@ Provenance read_provenance(const Field& file, double seconds) {
     provenance.origin = report.required("origin").text();
     if (const auto bound = predicted.optional("lower_bound_seconds"))
       provenance.bound = {bound->number(), predicted.required("table_lower_bound_seconds").number()};
+    // What fitted then may not fit now.
+    if (predicted.required("capacity_bytes").integer(0, kInt64Max) != read_plan_cluster(file).memory_bytes())
+      return {.hints = provenance.hints};
     for (const auto& [name, entry] : report.required("baselines").members()) {
       const std::optional<Field> step = entry.optional("step_seconds");
       provenance.baselines.emplace_back(name, step ? std::optional(step->number()) : std::nullopt);

@@ -8,6 +8,8 @@
 #include <map>
 #include <random>
 
+#include "support/interrupt.h"
+
 namespace shardwright {
 namespace {
 
@@ -119,6 +121,7 @@ class Climber {
 
   /// Gives a lifted table its best seat. The filter holds unless it leaves none. `former` wins a draw.
   void place(int64_t table, const Filter& filter, Seat former = {}) {
+    allow_interrupt();
     const std::vector<Option>& options = space_.options(table);
     const bool filtered = std::any_of(options.begin(), options.end(), filter);
     Seat best = std::move(former);

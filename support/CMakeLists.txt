@@ -1,3 +1,3 @@
 shardwright_part(support
-  SOURCES fail.cpp files.cpp json.cpp json_field.cpp text.cpp
-  PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
+  SOURCES fail.cpp files.cpp interrupt.cpp json.cpp json_field.cpp text.cpp
+  PUBLIC fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

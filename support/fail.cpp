@@ -18,6 +18,8 @@ std::string_view to_string(ErrorKind kind) {
       return "backend";
     case ErrorKind::NotFound:
       return "not_found";
+    case ErrorKind::OutOfOrder:
+      return "out_of_order";
     case ErrorKind::Internal:
       break;
   }

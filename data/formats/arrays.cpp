@@ -1,5 +1,5 @@
-// Samples from safetensors and .npy files, read in place. A column is an array with the samples along its first axis,
-// or for a bag `NAME.values` and `NAME.lengths`.
+// Samples from safetensors and .npy files, or from arrays in memory, read in place. A column is an array with the
+// samples along its first axis, or for a bag `NAME.values` and `NAME.lengths`.
 #include <arrow/array.h>
 #include <arrow/buffer.h>
 #include <arrow/record_batch.h>
@@ -19,6 +19,7 @@ constexpr int64_t kLengthsAtOnce = 1 << 20;
 
 struct Array : StoredArray {
   bool is_column_major = false;
+  bool is_mapped = true;
 
   /// Where the element with that row-major index is stored.
   int64_t at(int64_t index) const {
@@ -32,6 +33,7 @@ struct Array : StoredArray {
   int64_t length(int64_t index) const { return integer(at(index)).value_or(kInt64Max); }
 
   void release(int64_t first, int64_t count) const {
+    if (!is_mapped) return;
     if (is_column_major) std::tie(first, count) = std::pair(0, product(shape));
     release_pages({data + first * width, static_cast<size_t>(count * width)});
   }
@@ -84,7 +86,9 @@ void check_lengths(const Array& values, const Array& lengths, int64_t longest) {
 
 class ArrayFile {
  public:
-  ArrayFile(const DataFile& file, const Wanted& wanted) : place_(file.path.string()) {
+  ArrayFile(const DataFile& file, const Wanted& wanted, const ArrayViews& views) : place_(file.path.string()) {
+    for (const auto& [name, view] : views)
+      arrays_[name] = {stored_array(view, place_ + ": " + quote(name)), false, false};
     if (file.format == DataFile::Format::Safetensors) {
       safetensors_.emplace(file.path);
       for (const std::string& name : safetensors_->names()) arrays_[name] = {*safetensors_->find(name)};
@@ -225,14 +229,16 @@ Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row,
 
 }  // namespace
 
-Reader open_arrays(const DataFile& file, const Wanted& wanted) {
-  const auto open = std::make_shared<const ArrayFile>(file, wanted);
+Reader open_arrays(const DataFile& file, const Wanted& wanted) { return open_views({}, file, wanted); }
+
+Reader open_views(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
+  const auto open = std::make_shared<const ArrayFile>(file, wanted, views);
   return [open, &wanted, first = int64_t{0},
           first_values = Sizes(open->columns.size())]() mutable -> std::optional<Piece> {
     const int64_t rows = std::min(wanted.chunk_rows, open->samples - first);
     if (rows == 0) return std::nullopt;
     Piece piece{[=, &wanted] { return read_chunk(*open, wanted, first, rows, first_values); },
-                static_cast<double>(first + rows) / static_cast<double>(open->samples)};
+                static_cast<double>(first + rows) / static_cast<double>(open->samples), rows};
     for (size_t i = 0; i < first_values.size(); ++i) {
       const ArrayColumn& column = open->columns[i];
       for (int64_t bag = 0, bags = column.lengths ? column.per_sample() : 0; bag < rows * bags; ++bag)

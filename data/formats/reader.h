@@ -8,7 +8,10 @@
 #include "data/tally.h"
 #include "data/value.h"
 #include "graph/source.h"
+#include "shardwright/array.h"
 #include "support/files.h"
+
+struct ArrowArrayStream;
 
 namespace arrow {
 class RecordBatch;
@@ -71,7 +74,7 @@ struct Wanted {
 };
 
 struct DataFile {
-  enum class Format { Text, Parquet, Safetensors, Npy };
+  enum class Format { Text, Parquet, Safetensors, Npy, Memory };
 
   Format format;
   Path path;
@@ -89,7 +92,8 @@ std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& w
 /// A part of a file that has been read. Any thread can parse it, while its reader lives or later.
 struct Piece {
   std::function<Chunk()> parse;
-  double done;  ///< The share of the file that lies before its end.
+  double done;                       ///< The share of the file that lies before its end.
+  std::optional<int64_t> rows = {};  ///< Where that is known without parsing.
 };
 
 /// Each call reads on, and gives nothing at the end. Opening one checks that the file has what is wanted.
@@ -98,6 +102,10 @@ using Reader = std::function<std::optional<Piece>()>;
 Reader open_text(const DataFile& file, const Wanted& wanted);
 Reader open_parquet(const DataFile& file, const Wanted& wanted);
 Reader open_arrays(const DataFile& file, const Wanted& wanted);
+
+/// What a caller has in memory. It must outlive the reader, which takes a stream over.
+Reader open_views(const ArrayViews& views, const DataFile& file, const Wanted& wanted);
+Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted& wanted);
 
 /// A file's column names, found in any letter case and with spaces around them.
 class ColumnNames {

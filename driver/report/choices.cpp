@@ -18,7 +18,7 @@ constexpr size_t kRunnersUp = 3;
 
 /// Each other sharding of a parameter takes a solution of the dense part. So the largest parameters get runners-up
 /// until that many nodes have been solved for, and `explain` has the rest.
-constexpr int64_t kMostNodesSolved = 6000;
+constexpr int64_t kMostNodesSolved = 12000;
 
 /// A pin that leaves the devices to the search.
 Json form_json(const Placement& placement) {

@@ -39,6 +39,12 @@ struct CompileOptions {
   std::optional<std::filesystem::path> stats;
 };
 
+struct EmittedProgram {
+  std::string stablehlo;
+  /// A JSON object with `name`, `mesh`, `arguments` and `results`, as manifest.json has them.
+  std::string signature;
+};
+
 struct Compilation;
 
 /// A model with its plan and its programs. It never changes, and is cheap to copy.
@@ -52,6 +58,9 @@ class Compiled {
   std::string report() const;
   /// The text of plan.json: the decisions, and the whole report.
   std::string plan() const;
+
+  /// "init", "train" or "predict". An embedding engine also has "lookup" and "update".
+  EmittedProgram program(const std::string& name) const;
 
   /// Writes a compiled folder, or replaces an earlier one. Other files in the folder are kept.
   void write(const std::filesystem::path& folder) const;

@@ -16,6 +16,7 @@ enum class ErrorKind {
   Backend,         ///< The PJRT plugin refused a program or failed to run it.
   Internal,        ///< A fault in Shardwright itself.
   NotFound,        ///< There is no checkpoint of that name.
+  OutOfOrder,      ///< The object is not in a state for this call.
 };
 
 /// The kind as scripts see it, such as "bad_input".

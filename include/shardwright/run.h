@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "shardwright/compiler.h"
+#include "shardwright/runtime.h"
 
 namespace shardwright {
 
@@ -103,6 +104,8 @@ struct TrainOptions {
   MessageHandler on_message;
   std::function<void(const Progress&)> on_step;
   std::function<void(std::int64_t step, const Metrics&)> on_eval;
+  /// Instead of `backend`. Its processes must share the file system, and can save only to a folder.
+  std::shared_ptr<Runtime> runtime;
 };
 
 struct TrainResult {

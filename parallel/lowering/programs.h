@@ -12,4 +12,8 @@ Program lower_train(const LoweringContext& context);
 /// The model's outputs. It takes only the weights and inputs that they need.
 Program lower_predict(const LoweringContext& context);
 
+/// For a model whose outputs are its lookups: those, and the tables' update from gradients that are arguments.
+/// `split_at_gradients` makes it two programs.
+Program lower_lookups_and_update(const LoweringContext& context);
+
 }  // namespace shardwright

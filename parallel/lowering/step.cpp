@@ -58,16 +58,42 @@ class StepLowering {
 
   Program predict() && {
     lower_nodes(builder_.scalar(DType::Int32, 0));  // Only what training alone computes reads the step.
+    return_outputs();
+    return std::move(*this).finish();
+  }
+
+  Program lookups_and_update() && {
+    const Clock clock = take_clock();
+    lower_nodes(clock.steps_done);
+    return_outputs();
+    NodeMap<Value> gradients(graph_);
+    for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
+      const auto& [name, id] = context_.model.outputs[i];
+      const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
+      const ArrayType type{DType::Float32, local_shape(graph_[id].type, sharding, builder_.mesh())};
+      gradients[id] =
+          reshape(builder_.argument({Role::Gradient, name, type, sharding, i}), {context_.local_batch(), -1});
+    }
+    const auto cotangent_of = [&](const std::vector<NodeId>& lookups) {
+      Values parts;
+      for (const NodeId id : lookups) parts.push_back(gradients[id]);
+      return select(real_samples(), concatenate(parts, 1), 0);
+    };
+    const Values state = tables_.update(cotangent_of, clock);
+    for (int64_t i = 0; i < std::ssize(state); ++i) builder_.result(state_port(context_.layout, i), state[i]);
+    return std::move(*this).finish();
+  }
+
+ private:
+  void return_outputs() {
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
       const auto& [name, id] = context_.model.outputs[i];
       const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
       builder_.set_cause(name);
       builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
     }
-    return std::move(*this).finish();
   }
 
- private:
   NodeMap<bool> mark_needed() const {
     NodeMap<bool> needed(graph_);
     for (const NodeId id : order_) needed[id] = true;
@@ -201,6 +227,10 @@ class StepLowering {
 }  // namespace
 
 Program lower_train(const LoweringContext& context) { return StepLowering(context, Mode::Train).train(); }
+
+Program lower_lookups_and_update(const LoweringContext& context) {
+  return StepLowering(context, Mode::Train).lookups_and_update();
+}
 
 Program lower_predict(const LoweringContext& context) { return StepLowering(context, Mode::Predict).predict(); }
 

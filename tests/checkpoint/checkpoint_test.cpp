@@ -77,7 +77,7 @@ TEST_F(Checkpoint, LoadsIntoAnotherPlan) {
     SCOPED_TRACE(random_case(seed).model);
     const Compilation from = random_compilation(seed), to = searched(from.model.text, from.plan().cluster);
     const Backend backend = find_backend("cpu", from.plan().cluster);
-    Session before(from, backend), after(to, backend);
+    DeviceSession before(from, backend), after(to, backend);
     before.copies_state = seed % 2 == 0;
     after.copies_state = seed % 4 < 2;
     Verifier saved(before, 1e-4), loaded(after, 1e-4);

@@ -27,7 +27,7 @@ class Harness {
 
  private:
   Compilation compilation_;
-  Session session_;
+  DeviceSession session_;
   Verifier verifier_;
   bool has_overflowed_ = false;
 };

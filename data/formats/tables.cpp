@@ -1,5 +1,6 @@
-// Parquet, through Arrow. Only the wanted columns are decoded, a few thousand rows at a time.
+// Arrow tables, from Parquet files or from memory. Only the wanted columns are decoded, a few thousand rows at a time.
 #include <arrow/array.h>
+#include <arrow/c/bridge.h>
 #include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
 #include <parquet/arrow/reader.h>
@@ -115,6 +116,16 @@ Chunk convert(const DataFile& file, const Wanted& wanted, const arrow::RecordBat
   return chunk;
 }
 
+/// Of the wanted columns, and then of the kept.
+std::vector<int> places_of(const Names& all, const Wanted& wanted, const std::string& place) {
+  const ColumnNames names(all);
+  std::vector<int> places;
+  for (const Names* list : {&wanted.columns, &wanted.kept}) {
+    for (const std::string& name : *list) places.push_back(at_place(place, [&] { return names.index_of(name); }));
+  }
+  return places;
+}
+
 }  // namespace
 
 Reader open_parquet(const DataFile& file, const Wanted& wanted) {
@@ -132,11 +143,7 @@ Reader open_parquet(const DataFile& file, const Wanted& wanted) {
   const std::vector<parquet::arrow::SchemaField>& fields = reader->manifest().schema_fields;
   Names all;
   for (const parquet::arrow::SchemaField& field : fields) all.push_back(field.field->name());
-  const ColumnNames names(all);
-  std::vector<int> places;
-  for (const Names* list : {&wanted.columns, &wanted.kept}) {
-    for (const std::string& name : *list) places.push_back(at_place(check.place, [&] { return names.index_of(name); }));
-  }
+  std::vector<int> places = places_of(all, wanted, check.place);
   const std::set distinct(places.begin(), places.end());
   const std::vector read(distinct.begin(), distinct.end());
   std::vector<int> leaves, groups(reader->num_row_groups());
@@ -153,7 +160,23 @@ Reader open_parquet(const DataFile& file, const Wanted& wanted) {
     if (!rows) return std::nullopt;
     const int64_t first = std::exchange(done, done + rows->num_rows());
     return Piece{[=, &file, &wanted] { return convert(file, wanted, *rows, places, first); },
-                 static_cast<double>(done) / total};
+                 static_cast<double>(done) / total, rows->num_rows()};
+  };
+}
+
+Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted& wanted) {
+  const ArrowChecker check{file.path.string()};
+  const std::shared_ptr<arrow::RecordBatchReader> reader = check(arrow::ImportRecordBatchReader(stream));
+  const std::vector<int> places = places_of(reader->schema()->field_names(), wanted, check.place);
+  return [=, &file, &wanted, done = int64_t{0},
+          left = std::shared_ptr<arrow::RecordBatch>()]() mutable -> std::optional<Piece> {
+    while (!left || left->num_rows() == 0) {
+      if (!(left = check(reader->Next()))) return std::nullopt;
+    }
+    const std::shared_ptr<arrow::RecordBatch> rows = left->Slice(0, wanted.chunk_rows);
+    left = left->Slice(rows->num_rows());
+    const int64_t first = std::exchange(done, done + rows->num_rows());
+    return Piece{[=, &file, &wanted] { return convert(file, wanted, *rows, places, first); }, 0};
   };
 }
 

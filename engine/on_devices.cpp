@@ -1,0 +1,146 @@
+#include "engine/on_devices.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "engine/programs.h"
+#include "run/common.h"
+#include "run/live.h"
+#include "runtime/processes.h"
+#include "runtime/safetensors.h"
+
+namespace shardwright::embedding {
+namespace {
+
+/// `values` of the bags go to the start of their places in the batch, and the rest is `padding`.
+template <typename T, typename Values>
+void fill_input(Batch& batch, int64_t input, int64_t first_row, const FeatureSpec& feature, const Bags& bags,
+                const Values& values, T padding) {
+  const int64_t per_sample = product(feature.bags);
+  for (int64_t bag = 0; bag < bags.count(); ++bag) {
+    T* place = batch.row<T>(input, first_row + bag / per_sample) + bag % per_sample * feature.max_ids;
+    std::fill(std::copy(values.begin() + bags.starts[bag], values.begin() + bags.starts[bag + 1], place),
+              place + feature.max_ids, padding);
+  }
+}
+
+}  // namespace
+
+OnDevices::OnDevices(Spec spec, Compiled compiled, std::shared_ptr<Runtime> runtime)
+    : spec_(std::move(spec)),
+      compiled_(std::move(compiled)),
+      in_use_(compiled_),
+      session_(in_use_.internals(), std::move(runtime)) {}
+
+void OnDevices::use(const Compiled& compiled) {
+  if (&compiled.internals() == &in_use_.internals()) return;
+  session_.switch_to(compiled.internals());
+  in_use_ = compiled;
+}
+
+void OnDevices::reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights) {
+  std::optional<Spec> wider;
+  for (size_t f = 0; f < spec_.features.size(); ++f) {
+    const auto [ids, weighted] = ids_and_weights[f];
+    FeatureSpec feature = spec_.features[f];
+    // Doubling keeps the compiles few.
+    if (ids > feature.max_ids) feature.max_ids = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(ids)));
+    feature.weighted = feature.weighted || weighted;
+    if (feature != spec_.features[f]) (wider ? *wider : wider.emplace(spec_)).features[f] = feature;
+  }
+  if (!wider) return;
+  compiled_ = widen_engine(*wider, compiled_);
+  spec_ = std::move(*wider);
+}
+
+void OnDevices::admit(const FeatureBags& bags) {
+  count_samples(session_, bags.samples);
+  Sizes own;
+  for (const Bags& feature : bags.all) own.insert(own.end(), {feature.longest, feature.weighted ? 1 : 0});
+  std::vector<std::pair<int64_t, bool>> needs(bags.all.size());
+  for (const Sizes& theirs : share_numbers(session_.runtime(), own)) {
+    for (size_t f = 0; f < needs.size(); ++f)
+      needs[f] = {std::max(needs[f].first, theirs[2 * f]), needs[f].second || theirs[2 * f + 1] > 0};
+  }
+  reserve(needs);
+}
+
+Batch OnDevices::pack(const Program& program, const FeatureBags& bags) {
+  Batch batch(compiled_.internals().model, program);
+  batch.samples = count_samples(session_, bags.samples);
+  const int64_t first = own_rows(session_).start;
+  int64_t input = 0;
+  for (size_t f = 0; f < spec_.features.size(); ++f) {
+    const FeatureSpec& feature = spec_.features[f];
+    const Bags& own = bags.all[f];
+    batch.dtype(input) == DType::Int32 ? fill_input<std::int32_t>(batch, input, first, feature, own, own.ids, -1)
+                                       : fill_input<int64_t>(batch, input, first, feature, own, own.ids, -1);
+    if (feature.weighted) fill_input<float>(batch, ++input, first, feature, own, own.weights, 0);
+    ++input;
+  }
+  return batch;
+}
+
+HostArrays OnDevices::look_up(const FeatureBags& bags, std::optional<Route>* route) {
+  use(compiled_);
+  const Compilation& compilation = compiled_.internals();
+  const Program& program = compilation.partitioned.program(route != nullptr ? "lookup" : "predict").program;
+  const Batch batch = pack(program, bags);
+  const std::vector<Handles> results = session_.run(program, &batch);
+  const Prediction prediction = session_.read_outputs(program, results);
+
+  HostArrays activations;
+  const int64_t first = own_rows(session_).start;
+  for (size_t f = 0; f < spec_.features.size(); ++f)
+    append_rows(compilation.model, compilation.model.outputs[f], prediction.outputs[f], {first, first + bags.samples},
+                activations[spec_.features[f].name]);
+  if (route == nullptr) return activations;
+  *route = {compiled_, {}, bags.samples, batch.samples};
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (program.results[i].role == Role::Route) (*route)->arrays.push_back(results[i]);
+  }
+  return activations;
+}
+
+void OnDevices::update(const Route& route, const ArrayViews& gradients, std::vector<float> rates) {
+  const Compilation& compilation = route.compiled.internals();
+  const Model& model = compilation.model;
+  std::vector<StoredArray> checked;
+  in_all_processes(session_.runtime(), [&] {
+    for (const Output& output : model.outputs) {
+      const auto found = gradients.find(output.name);
+      if (found == gradients.end() || gradients.size() > model.outputs.size()) {
+        for (const auto& given : gradients) check_feature_name(spec_, given.first, "the gradients");
+        bad_input("the gradients",
+                  "that of {} is missing; give one for every activation, with zeros where it is not used",
+                  quote(output.name));
+      }
+      const StoredArray& array =
+          checked.emplace_back(stored_array(found->second, "the gradient of " + quote(output.name)));
+      Sizes shape = model.graph[output.node].type.shape();
+      shape[0] = route.own_samples;
+      if (array.shape != shape)
+        bad_input(array.place, "it has the shape {}; give that of the activation, {}", format_shape(array.shape),
+                  format_shape(shape));
+    }
+    return "";
+  });
+
+  const auto argument = [&](const Port& port) {
+    if (port.role == Role::Route) return route.arrays[port.index];
+    const StoredArray& gradient = checked[port.index];
+    std::vector<float> values(port.type.elements() * session_.devices().size());
+    if (route.own_samples > 0) gradient.read_floats(0, product(gradient.shape), values.data());
+    return session_.upload(
+        port.type, [&](int64_t device) { return &values[(device - session_.devices().start) * port.type.elements()]; });
+  };
+  use(route.compiled);
+  const Program& program = compilation.partitioned.program("update").program;
+  Batch count(model, program);
+  count.samples = route.samples;
+  session_.rates = std::move(rates);
+  session_.run(program, &count, argument);
+  ++session_.steps_done;
+}
+
+}  // namespace shardwright::embedding

@@ -1,0 +1,43 @@
+// An engine's tables on their devices, and the two halves of a step.
+#pragma once
+
+#include "engine/bags.h"
+#include "runtime/session.h"
+
+namespace shardwright::embedding {
+
+class OnDevices {
+ public:
+  /// What `update` needs of the `look_up` before it.
+  struct Route {
+    Compiled compiled;
+    std::vector<Handles> arrays;
+    int64_t own_samples;
+    int64_t samples;
+  };
+
+  OnDevices(Spec spec, Compiled compiled, std::shared_ptr<Runtime> runtime);
+
+  const Compiled& compiled() const { return compiled_; }
+  const Spec& spec() const { return spec_; }
+  DeviceSession& session() { return session_; }
+
+  /// Makes the programs hold at least that much, for each feature.
+  void reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights);
+  /// Refuses what does not fit a batch, and makes room for the rest.
+  void admit(const FeatureBags& bags);
+  /// Of bags that were admitted. With `route`, it prepares an update.
+  HostArrays look_up(const FeatureBags& bags, std::optional<Route>* route);
+  void update(const Route& route, const ArrayViews& gradients, std::vector<float> rates);
+
+ private:
+  void use(const Compiled& compiled);
+  Batch pack(const Program& program, const FeatureBags& bags);
+
+  Spec spec_;
+  Compiled compiled_;
+  Compiled in_use_;  ///< A step ends with the programs that it began with.
+  DeviceSession session_;
+};
+
+}  // namespace shardwright::embedding

@@ -1,0 +1,76 @@
+#include "engine/programs.h"
+
+#include "driver/compile.h"
+#include "driver/no_fit.h"
+#include "driver/options.h"
+#include "parallel/choices.h"
+#include "parallel/lowering/programs.h"
+#include "parallel/split.h"
+
+namespace shardwright::embedding {
+namespace {
+
+constexpr int kMostSearches = 3;
+
+Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placement> tables, Provenance provenance) {
+  Step step = make_step(model);
+  Plan plan = data_parallel_plan(step, cluster);
+  plan.tables = std::move(tables);
+  Partitioned partitioned = partition(model, step, std::move(plan));
+  if (model.loss) {
+    const LoweringContext context{model, step, partitioned.plan, partitioned.layout, partitioned.cost.traffic};
+    auto [lookup, update] = split_at_gradients(lower_lookups_and_update(context));
+    for (Program* program : {&lookup, &update}) {
+      const MemoryUse memory = predict_memory(*program, partitioned.layout, cluster.chip);
+      partitioned.programs.push_back({std::move(*program), memory});
+    }
+  }
+  return emit(std::move(model), std::move(step), std::move(partitioned), std::move(provenance));
+}
+
+}  // namespace
+
+Compiled plan_engine(const Spec& spec, int64_t batch, const Cluster& cluster, const CompileOptions& options) {
+  const Model model = spec.model(batch);
+  const Step step = make_step(model);
+  Hints hints = hints_with(options, model, step, cluster);
+  hints.mesh = data_parallel_plan(step, cluster).mesh;
+
+  // The search counts the memory of one whole step. Its halves may need more, which it must then leave free.
+  Cluster smaller = cluster;
+  for (int searches = 1;; ++searches) {
+    std::optional<Compilation> found;
+    with_threads(options.threads, [&] { found = compile_model(model, step, smaller, hints, baseline_of(options)); });
+    auto engine =
+        std::make_shared<const Compilation>(emit_engine(model, cluster, found->plan().tables, found->provenance));
+    if (engine->partitioned.fits()) return Compiled(std::move(engine));
+    if (searches == kMostSearches) {
+      fail(ErrorKind::NoFit, "", "no plan fits {}: {}; use a smaller batch, or more devices", cluster.name(),
+           describe_shortfall(engine->partitioned));
+    }
+    const int64_t more = engine->partitioned.peak().total() - found->partitioned.peak().total();
+    smaller.memory_override = std::max<int64_t>(std::min(smaller.memory_bytes(), cluster.memory_bytes() - more), 1);
+  }
+}
+
+Compiled widen_engine(const Spec& spec, const Compiled& former) {
+  const Compilation& before = former.internals();
+  std::vector<Placement> tables = before.plan().tables;
+  for (size_t t = 0; t < tables.size(); ++t) {
+    // Left open, it would follow the number of ids, and move the table to another arena.
+    if (tables[t].replicated)
+      tables[t].dense_gradient =
+          before.layout().groups[before.layout().tables[t].group].exchange == Exchange::AllReduce;
+  }
+  auto engine = std::make_shared<const Compilation>(
+      emit_engine(spec.model(before.model.batch), before.plan().cluster, tables, {}));
+  if (!engine->partitioned.fits()) {
+    fail(ErrorKind::NoFit, "",
+         "the plan has no room for bags this long: {}; give the features their max_ids, so that the search plans for "
+         "them",
+         describe_shortfall(engine->partitioned));
+  }
+  return Compiled(std::move(engine));
+}
+
+}  // namespace shardwright::embedding

@@ -1,0 +1,1 @@
+shardwright_part(importers SOURCES import.cpp USES graph)

@@ -1,0 +1,1 @@
+#include "shardwright/import.h"

@@ -1,0 +1,2 @@
+// Models and plans of other systems, in our formats. Failures are `shardwright::Error`s.
+#pragma once

@@ -1,0 +1,37 @@
+// Devices that something else drives, such as JAX's distributed runtime, in place of a PJRT plugin of our own.
+#pragma once
+
+#include <memory>
+
+#include "shardwright/array.h"
+
+namespace shardwright {
+
+/// With several processes, all make the same calls in the same order. Device d of N belongs to process
+/// d · processes / N.
+class Runtime {
+ public:
+  /// A program, or an array on one device. Only the runtime knows what it points to.
+  using Handle = std::shared_ptr<void>;
+  /// An argument or a result: an array for each device of this process.
+  using Handles = std::vector<Handle>;
+
+  virtual ~Runtime() = default;
+
+  virtual std::int64_t processes() const = 0;
+  virtual std::int64_t process() const = 0;
+  /// Comes before all that follows. It makes sure that there are so many devices in all, and returns what they are,
+  /// such as "8 TPU devices of JAX".
+  virtual std::string open(std::int64_t devices) = 0;
+
+  /// `signature` is a JSON object with `name`, `mesh`, `arguments` and `results`, as manifest.json has them.
+  virtual Handle compile(const std::string& stablehlo, const std::string& signature) = 0;
+  virtual Handle upload(const ArrayView& array, std::int64_t device) = 0;
+  virtual void download(const Handle& array, std::span<std::byte> to) = 0;
+  /// State that the program returns is updated in place.
+  virtual std::vector<Handles> execute(const Handle& program, const std::vector<Handles>& arguments) = 0;
+  /// Waits for all processes, and returns the message of each.
+  virtual std::vector<std::string> share(const std::string& message) = 0;
+};
+
+}  // namespace shardwright

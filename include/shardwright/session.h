@@ -1,0 +1,65 @@
+// Training and predicting on the caller's own batches. Failures are `shardwright::Error`s.
+#pragma once
+
+#include "shardwright/array.h"
+#include "shardwright/run.h"
+
+/// Of Arrow's C stream interface.
+struct ArrowArrayStream;
+
+namespace shardwright {
+
+struct SessionOptions {
+  std::string backend;
+  std::optional<WeightOptions> init;
+  /// Files from which to learn the vocabularies, buckets and moments that `init` does not bring.
+  std::vector<std::filesystem::path> learn_from;
+  /// Count ids that are out of range as padding, instead of refusing the batch.
+  bool allow_out_of_range = false;
+  /// Instead of `backend`. With several processes, each gives and gets its own run of a batch's samples.
+  std::shared_ptr<Runtime> runtime;
+  MessageHandler on_message;
+};
+
+/// Columns by name, which the model reads as it would a data file's, through its inputs' sources.
+struct BatchColumns {
+  /// Samples go along the first axis. A bag is padded with -1, or is given as `NAME.values` and `NAME.lengths`.
+  BatchColumns(ArrayViews arrays) : arrays(std::move(arrays)) {}
+  BatchColumns(std::initializer_list<ArrayViews::value_type> arrays) : arrays(arrays) {}
+  /// The call that takes these columns releases the stream.
+  BatchColumns(ArrowArrayStream* table) : table(table) {}
+
+  ArrayViews arrays;
+  ArrowArrayStream* table = nullptr;
+};
+
+/// A model's weights on their devices. It takes one call at a time, from any thread.
+class Session {
+ public:
+  explicit Session(const Compiled& compiled, const SessionOptions& options = {});
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// One update, from at most a batch of samples. Returns the loss before it. `rates` are those that the model names as
+  /// inputs. A batch that is refused changes nothing, unless the ids at fault are computed by the model.
+  double train(const BatchColumns& batch, const std::map<std::string, double>& rates = {});
+  /// The model's outputs, for any number of samples.
+  HostArrays predict(const BatchColumns& samples);
+
+  /// A whole parameter, or a slot such as "items/a".
+  HostArray weights(const std::string& name);
+  void set_weights(const std::string& name, const ArrayView& values);
+  /// To a .safetensors file, or to a new checkpoint in a folder, of which it keeps the last few. Returns its path.
+  std::filesystem::path save(const std::filesystem::path& path, std::optional<std::int64_t> keep = {});
+
+  std::int64_t steps_done() const;
+  /// The ids that have been counted as padding.
+  std::int64_t out_of_range() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,43 @@
+// What a caller does to state that it keeps on the devices from call to call.
+#pragma once
+
+#include <atomic>
+#include <set>
+
+#include "runtime/session.h"
+#include "shardwright/run.h"
+
+namespace shardwright {
+
+/// Refuses a call while another is under way, where a lock would hang on a callback that calls again.
+class OneAtATime {
+ public:
+  explicit OneAtATime(std::atomic<bool>& busy);
+  OneAtATime(const OneAtATime&) = delete;
+  OneAtATime& operator=(const OneAtATime&) = delete;
+  ~OneAtATime() { busy_ = false; }
+
+ private:
+  std::atomic<bool>& busy_;
+};
+
+/// Saves as `train` does. A folder gets a new run when it is first saved to.
+class Saver {
+ public:
+  Path save(DeviceSession& session, const Path& path, std::string_view transforms, std::optional<int64_t> keep);
+
+ private:
+  std::set<Path> begun_;
+};
+
+/// A whole parameter or slot, by its name in weight files.
+HostArray read_tensor(DeviceSession& session, const std::string& name);
+void write_tensor(DeviceSession& session, const std::string& name, const ArrayView& values);
+
+/// Each process has `own` samples for its share of a batch. Returns how many all have, and refuses gaps between them.
+int64_t count_samples(DeviceSession& session, int64_t own);
+
+/// Adds an output's values for these rows of its batch to `to`.
+void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to);
+
+}  // namespace shardwright
