@@ -13,12 +13,12 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 CONFIGURE := cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-PYTEST := .deps/venv/bin/python -m pytest tests/cli
+PYTEST := .deps/venv/bin/python -m pytest
 # Most of a small test is LLVM optimizing XLA's CPU code. XLA's own passes still run, and `test-full` leaves LLVM on.
 QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
-.PHONY: all demo test test-full lint format docs libtpu build-tests clean
-.PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-viewer screenshot
+.PHONY: all demo test test-full lint format docs libtpu build-tests wheel clean
+.PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
 .NOTPARALLEL:
 
 all:
@@ -32,7 +32,7 @@ demo: all
 	$(SHARDWRIGHT) train build/demo --data build/clicks/train.csv --eval build/clicks/test.csv --shuffle
 
 # libtpu is optional here, since not every package index has it. pytest lists the tests that it then skips.
-test: lint
+test: lint wheel
 	@scripts/setup libtpu || echo "setup: libtpu could not be installed, so the tests of the TPU compiler are skipped" >&2
 	$(QUICK_XLA) $(CTEST)
 	$(QUICK_XLA) $(PYTEST) -m "not full" --numprocesses $(JOBS)
@@ -42,6 +42,11 @@ test-full: libtpu test
 	@scripts/setup benchmark
 	$(PYTEST)
 	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp|AnotherPlan'
+
+# The tests install it. Its build tools come from the tests' environment.
+wheel: build-tests
+	.deps/venv/bin/python -m pip wheel . --quiet --disable-pip-version-check --no-deps --no-build-isolation \
+	  --config-settings build-dir=build-wheel --wheel-dir build-wheel/dist
 
 # clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
 lint: build-tests
@@ -68,6 +73,9 @@ benchmark-viewer: all
 	@scripts/setup test
 	.deps/venv/bin/python -m benchmarks.viewer $(BENCHMARK_FLAGS)
 
+benchmark-python: build-tests
+	PYTHONPATH=build/python .deps/venv/bin/python -m benchmarks.from_python $(BENCHMARK_FLAGS)
+
 benchmark-checkpoints: all
 	python3 -m benchmarks.checkpoints $(BENCHMARK_FLAGS)
 
@@ -93,4 +101,4 @@ build-tests:
 
 # Downloads stay in .deps.
 clean:
-	rm -rf build
+	rm -rf build build-wheel

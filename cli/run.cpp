@@ -26,8 +26,24 @@ Json error_json(std::string_view kind, const std::string& message, const std::st
   return {{"kind", kind}, {"message", message}, {"place", place}};
 }
 
-void connect(Arguments& arguments, const JaxOpener& open_jax) {
-  if (arguments.train.backend != "jax" && !arguments.hosts.coordinator) return;
+/// While it lives, what is printed goes to standard error.
+class DivertedOutput {
+ public:
+  DivertedOutput() { dup2(STDERR_FILENO, STDOUT_FILENO); }
+  DivertedOutput(const DivertedOutput&) = delete;
+  DivertedOutput& operator=(const DivertedOutput&) = delete;
+  ~DivertedOutput() {
+    std::fflush(stdout);
+    dup2(kept_, STDOUT_FILENO);
+    close(kept_);
+  }
+
+ private:
+  int kept_ = dup(STDOUT_FILENO);
+};
+
+Outcome run_connected(Arguments arguments, const JaxOpener& open_jax) {
+  if (arguments.train.backend != "jax" && !arguments.hosts.coordinator) return run_command(std::move(arguments));
   if (!arguments.train.backend.empty() && arguments.train.backend != "jax")
     throw Error(ErrorKind::BadInput, "--backend",
                 "several hosts run on JAX; leave it out, and choose by JAX_PLATFORMS");
@@ -36,7 +52,10 @@ void connect(Arguments& arguments, const JaxOpener& open_jax) {
         ErrorKind::MissingBackend, "",
         "JAX and several hosts need the command of the Python package; install it with: pip install \".[jax]\"");
   }
+  // JAX's transport reports on standard output.
+  const DivertedOutput diverted;
   arguments.train.runtime = open_jax(arguments.hosts);
+  return run_command(std::move(arguments));
 }
 
 int report(const Error& error, bool as_json) {
@@ -73,8 +92,7 @@ int run(int argc, const char* const* argv, const JaxOpener& open_jax) {
   const bool as_json = std::any_of(argv, argv + argc, [](std::string_view word) { return word == "--json"; });
   try {
     std::optional<Arguments> arguments = parse_arguments(argc, argv);
-    if (arguments) connect(*arguments, open_jax);
-    return arguments ? report(run_command(std::move(*arguments)), as_json) : Done;
+    return arguments ? report(run_connected(std::move(*arguments), open_jax), as_json) : Done;
   } catch (const Error& error) {
     return report(error, as_json);
   } catch (const std::bad_alloc&) {

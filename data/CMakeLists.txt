@@ -1,6 +1,13 @@
 add_library(shardwright_arrow INTERFACE)
 set_property(GLOBAL APPEND PROPERTY shardwright_targets shardwright_arrow)
 target_include_directories(shardwright_arrow SYSTEM INTERFACE "$<BUILD_INTERFACE:${SHARDWRIGHT_ARROW_DIR}/include>")
+
+# The wheel's libparquet exports its own copy of libcrypto. Found first, that takes over parts of the system's, and
+# whatever uses OpenSSL in the same process crashes, such as Python's hashlib.
+find_library(CRYPTO_LIBRARY crypto)
+if(CRYPTO_LIBRARY)
+  target_link_libraries(shardwright_arrow INTERFACE "-Wl,--push-state,--no-as-needed,${CRYPTO_LIBRARY},--pop-state")
+endif()
 foreach(library IN LISTS arrow_libraries)
   cmake_path(GET library FILENAME name)
   target_link_libraries(shardwright_arrow INTERFACE "$<BUILD_INTERFACE:${library}>"

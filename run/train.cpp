@@ -55,6 +55,7 @@ class Trainer {
     if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
     if (options.metrics) check_metrics_file(read);
     runtime_ = choose_runtime(options.runtime, options.backend, compilation.plan().cluster);
+    if (options.runtime) runtime_->open(compilation.devices());
     check_same_run();
     step_ = state_.emplace(model_, options, read, *runtime_).steps_before();
     done_ = steps_ ? (step_ >= *steps_ ? 1 : 0) : (state_->position.epoch >= options.epochs.value_or(1) ? 1 : 0);

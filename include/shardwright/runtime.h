@@ -18,11 +18,11 @@ class Runtime {
 
   virtual ~Runtime() = default;
 
-  virtual std::int64_t processes() const = 0;
-  virtual std::int64_t process() const = 0;
-  /// Comes before all that follows. It makes sure that there are so many devices in all, and returns what they are,
+  /// Comes first, and may come again. It makes sure that there are so many devices in all, and returns what they are,
   /// such as "8 TPU devices of JAX".
   virtual std::string open(std::int64_t devices) = 0;
+  virtual std::int64_t processes() const = 0;
+  virtual std::int64_t process() const = 0;
 
   /// `signature` is a JSON object with `name`, `mesh`, `arguments` and `results`, as manifest.json has them.
   virtual Handle compile(const std::string& stablehlo, const std::string& signature) = 0;

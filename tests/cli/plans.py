@@ -48,7 +48,7 @@ def step_seconds(plan):
 
 
 def all_but_the_plan(folder):
-    return {name: content for name, content in snapshot(folder).items() if name != "plan.json"}
+    return {name: content for name, content in snapshot(folder).items() if name not in ("plan.json", "plan.html")}
 
 
 def assert_verifies(folder):

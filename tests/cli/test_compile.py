@@ -33,7 +33,7 @@ def test_a_folder_holds_the_plan_the_programs_and_a_file_for_each_device():
     succeed("compile model.json --cluster cpu:3 -o out")
     programs = {"init.mlir", "train.mlir", "predict.mlir"}
     devices = {"devices", "devices/0.json", "devices/1.json", "devices/2.json"}
-    assert set(snapshot("out")) == {"model.json", "plan.json", "manifest.json"} | programs | devices
+    assert set(snapshot("out")) == {"model.json", "plan.json", "plan.html", "manifest.json"} | programs | devices
     plan = read_json("out/plan.json")
     assert (plan["format"], plan["cluster"], plan["mesh"]) == (1, "cpu:3", [["data", 3]])
     assert plan["tensors"] == {"logit.weight": [None, None], "logit.bias": [None]}

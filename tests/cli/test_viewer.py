@@ -484,7 +484,7 @@ def test_plans_that_lack_something(visit, model, flags, words):
 
 @pytest.mark.full
 def test_a_page_of_a_damaged_report_says_what_to_do(chromium, mixed):
-    write_json("damaged.json", edited(mixed[1], {"report.timeline": REMOVE}))
+    write_json("damaged.json", edited(mixed[1], {"report.memory.devices": REMOVE}))
     file = Path(succeed("view damaged.json -o page.html")["page"])
     with chromium.new_page() as page:
         page.goto(file.as_uri())

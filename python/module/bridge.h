@@ -1,0 +1,62 @@
+// Between Python's objects and the library's: options, arrays, errors, long calls and runtimes.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "shardwright/interrupt.h"
+#include "shardwright/run.h"
+
+namespace shardwright::python {
+
+namespace nb = nanobind;
+
+using Path = std::filesystem::path;
+using NumpyInput = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using NumpyInputs = std::map<std::string, NumpyInput>;
+
+/// Sets `target` to the option of that name, unless that is absent or None.
+template <typename T>
+void read(const nb::dict& options, const char* name, T& target) {
+  if (!options.contains(name) || options[name].is_none() || nb::try_cast(options[name], target)) return;
+  throw nb::type_error((std::string(name) + " cannot be " + nb::repr(options[name]).c_str()).c_str());
+}
+
+/// Reads the option that is named like a member.
+#define SHARDWRIGHT_READ(options, target, member) read(options, #member, (target).member)
+
+CompileOptions compile_options(const nb::dict& options);
+WeightOptions weight_options(const nb::dict& options);
+
+ArrayView view_of(const NumpyInput& array);
+ArrayViews views_of(const NumpyInputs& arrays);
+nb::object to_numpy(HostArray array);
+nb::dict to_numpy(HostArrays arrays);
+
+/// Throws what a signal's handler raises, such as KeyboardInterrupt.
+void check_signals();
+
+/// Runs `work` without the GIL, and ends it on Ctrl-C.
+template <typename Work>
+auto long_call(Work work, std::function<void()> check = check_signals) {
+  const InterruptScope interruptible(std::move(check));
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// From an object with the methods of `Runtime`, whose handles are Python objects. None gives null.
+std::shared_ptr<Runtime> runtime_of(nb::handle object);
+std::vector<Runtime::Handles> handles_of(nb::handle lists);
+nb::list objects_of(const std::vector<Runtime::Handles>& lists);
+
+void bind_compiling(nb::module_& module);
+void bind_running(nb::module_& module);
+
+}  // namespace shardwright::python

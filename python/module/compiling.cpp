@@ -1,0 +1,210 @@
+// What needs no devices of the caller's: plans, reports, and runs from file to file.
+
+#include "python/module/bridge.h"
+#include "shardwright/checkpoint.h"
+#include "shardwright/import.h"
+#include "shardwright/viewer.h"
+
+namespace shardwright::python {
+namespace {
+
+using namespace nb::literals;
+
+/// As `nb::dict(a=1)` would be.
+nb::object record(auto&&... members) {
+  return nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<decltype(members)>(members)...);
+}
+
+std::pair<std::string, std::string> pair_of(Report report) { return {std::move(report.text), std::move(report.json)}; }
+
+nb::object data_record(const DataReport& report) {
+  std::map<std::string, std::map<std::string, std::int64_t>> counts;
+  for (const DataCount& count : report.counts) counts[count.kind][count.where] = count.count;
+  return record("rows"_a = report.rows, "counts"_a = counts, "text"_a = report.text);
+}
+
+void read_data(const nb::dict& given, auto& options) {
+  SHARDWRIGHT_READ(given, options, data);
+  SHARDWRIGHT_READ(given, options, on_message);
+  SHARDWRIGHT_READ(given, options.text, separator);
+  SHARDWRIGHT_READ(given, options.text, decimal);
+  SHARDWRIGHT_READ(given, options.text, skip_rows);
+}
+
+TrainOptions train_options(const nb::dict& given) {
+  TrainOptions options{.runtime = runtime_of(given["runtime"])};
+  read_data(given, options);
+  SHARDWRIGHT_READ(given, options, shuffle);
+  SHARDWRIGHT_READ(given, options, shuffle_buffer);
+  SHARDWRIGHT_READ(given, options, eval);
+  SHARDWRIGHT_READ(given, options, eval_every);
+  SHARDWRIGHT_READ(given, options, recall_at);
+  SHARDWRIGHT_READ(given, options, metrics);
+  SHARDWRIGHT_READ(given, options, steps);
+  SHARDWRIGHT_READ(given, options, epochs);
+  SHARDWRIGHT_READ(given, options, rates);
+  SHARDWRIGHT_READ(given, options, save);
+  SHARDWRIGHT_READ(given, options, save_every);
+  SHARDWRIGHT_READ(given, options, keep);
+  SHARDWRIGHT_READ(given, options, resume);
+  SHARDWRIGHT_READ(given, options, backend);
+  SHARDWRIGHT_READ(given, options, allow_out_of_range);
+  SHARDWRIGHT_READ(given, options, on_eval);
+  if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
+  std::function<void(std::int64_t, double)> on_step;
+  read(given, "on_step", on_step);
+  if (on_step) options.on_step = [on_step](const Progress& progress) { on_step(progress.step, progress.loss); };
+  return options;
+}
+
+nb::object run_training(const Compiled& compiled, const nb::dict& given) {
+  TrainOptions options = train_options(given);
+  // Once there is something to lose, Ctrl-C waits for the step and the save.
+  bool has_begun = false;
+  std::exception_ptr interruption;
+  options.should_stop = [&] {
+    has_begun = true;
+    try {
+      check_signals();
+    } catch (const nb::python_error&) {
+      interruption = std::current_exception();
+    }
+    return interruption != nullptr;
+  };
+  const TrainResult result = long_call([&] { return train(compiled, options); },
+                                       [&] {
+                                         if (!has_begun) check_signals();
+                                       });
+  if (interruption) std::rethrow_exception(interruption);
+  return record("losses"_a = result.losses, "samples"_a = result.samples, "step"_a = result.step,
+                "out_of_range"_a = result.out_of_range, "step_seconds"_a = result.step_seconds,
+                "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()),
+                "data"_a = data_record(result.data), "eval_data"_a = data_record(result.eval_data),
+                "saved"_a = result.saved, "stopped"_a = result.stopped, "ran_on"_a = result.ran_on);
+}
+
+nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
+  PredictOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
+  read_data(given, options);
+  SHARDWRIGHT_READ(given, options, output);
+  SHARDWRIGHT_READ(given, options, keep);
+  SHARDWRIGHT_READ(given, options, outputs);
+  SHARDWRIGHT_READ(given, options, backend);
+  SHARDWRIGHT_READ(given, options, allow_out_of_range);
+  const PredictResult result = long_call([&] { return predict(compiled, options); });
+  return record("outputs"_a = result.outputs, "samples"_a = result.samples, "out_of_range"_a = result.out_of_range,
+                "data"_a = data_record(result.data), "ran_on"_a = result.ran_on);
+}
+
+nb::object run_verifier(const Compiled& compiled, std::int64_t steps, const std::string& backend,
+                        const MessageHandler& tell) {
+  const VerifyResult result = long_call([&] { return verify(compiled, {steps, backend, tell}); });
+  return record("ok"_a = result.ok, "max_error"_a = result.max_error, "tolerance"_a = result.tolerance,
+                "worst"_a = result.worst, "rows_cut_to"_a = result.rows_cut_to, "batch_cut_to"_a = result.batch_cut_to,
+                "ran_on"_a = result.ran_on);
+}
+
+nb::object run_check(const Compiled& compiled, const std::string& backend, const MessageHandler& tell) {
+  const CheckResult result = long_call([&] { return check(compiled, {backend, tell}); });
+  nb::dict programs;
+  for (const ProgramCheck& program : result.programs) {
+    programs[program.name.c_str()] = record("predicted_bytes"_a = program.predicted_bytes,
+                                            "compiler_bytes"_a = program.compiler_bytes, "failure"_a = program.failure);
+  }
+  return record("ok"_a = result.ok, "compiler"_a = result.compiler, "programs"_a = programs);
+}
+
+std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict& given) {
+  StatsOptions options;
+  read_data(given, options);
+  SHARDWRIGHT_READ(given, options, batch);
+  SHARDWRIGHT_READ(given, options, output);
+  const StatsResult result = long_call([&] { return measure_ids(model, options); });
+  for (const std::string& warning : result.warnings) options.on_message(warning);
+  return {result.text, result.json};
+}
+
+}  // namespace
+
+CompileOptions compile_options(const nb::dict& given) {
+  CompileOptions options;
+  SHARDWRIGHT_READ(given, options, cluster);
+  SHARDWRIGHT_READ(given, options, batch);
+  SHARDWRIGHT_READ(given, options, memory);
+  SHARDWRIGHT_READ(given, options, predict_only);
+  SHARDWRIGHT_READ(given, options, threads);
+  SHARDWRIGHT_READ(given, options, hints);
+  SHARDWRIGHT_READ(given, options, hints_json);
+  SHARDWRIGHT_READ(given, options, strategy);
+  SHARDWRIGHT_READ(given, options, plan);
+  SHARDWRIGHT_READ(given, options, stats);
+  return options;
+}
+
+WeightOptions weight_options(const nb::dict& given) {
+  WeightOptions options;
+  SHARDWRIGHT_READ(given, options, file);
+  SHARDWRIGHT_READ(given, options, weights_only);
+  SHARDWRIGHT_READ(given, options, torch_layout);
+  SHARDWRIGHT_READ(given, options, ignore_unknown);
+  SHARDWRIGHT_READ(given, options, arrays);
+  return options;
+}
+
+void bind_compiling(nb::module_& module) {
+  using Text = const std::string&;
+  const auto released = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Compiled>(module, "Compiled")
+      .def("summary", &Compiled::summary, released)
+      .def("report", &Compiled::report, released)
+      .def("plan", &Compiled::plan, released)
+      .def("write", &Compiled::write, released)
+      .def("program",
+           [](const Compiled& self, Text name) {
+             EmittedProgram program = self.program(name);
+             return std::pair(std::move(program.stablehlo), std::move(program.signature));
+           })
+      .def("explain",
+           [](const Compiled& self, Text name) { return long_call([&] { return pair_of(explain(self, name)); }); })
+      .def("diff", [](const Compiled& self, const Compiled& after) { return pair_of(diff(self, after)); }, released);
+
+  module.def("compile_text", [](Text model, const nb::dict& given) {
+    return long_call([&, options = compile_options(given)] { return compile(model, options); });
+  });
+  module.def("compile_file", [](const Path& model, const nb::dict& given) {
+    return long_call([&, options = compile_options(given)] { return compile_file(model, options); });
+  });
+  module.def("open_compiled", [](const Path& folder, const MessageHandler& tell) {
+    return long_call([&] { return open_compiled(folder, tell); });
+  });
+  module.def("fit", [](const Path& model, const std::vector<std::string>& chips, const nb::dict& given,
+                       const MessageHandler& tell) {
+    return long_call([&, options = compile_options(given)] { return pair_of(fit(model, {chips, options, tell})); });
+  });
+  module.def("page", plan_page, "plan"_a, "after"_a.none(), released);
+  module.def(
+      "import_json",
+      [](Text text, Text source, std::optional<std::int64_t> batch, const std::optional<std::string>& model) {
+        const Imported imported = long_call([&] { return import_json(text, source, {batch, model}); });
+        return std::pair(imported.json, imported.not_carried_over);
+      },
+      "text"_a, "source"_a, "batch"_a.none(), "model"_a.none());
+
+  module.def("train", run_training);
+  module.def("predict", run_prediction);
+  module.def("verify", run_verifier);
+  module.def("check", run_check);
+  module.def("stats", run_stats);
+  module.def("export", [](const Path& model, const nb::dict& given) {
+    ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
+    SHARDWRIGHT_READ(given, options, output);
+    SHARDWRIGHT_READ(given, options, outputs);
+    SHARDWRIGHT_READ(given, options, batch);
+    SHARDWRIGHT_READ(given, options, on_message);
+    long_call([&] { export_model(model, options); });
+  });
+  module.def("inspect_checkpoint",
+             [](const Path& name) { return long_call([&] { return pair_of(inspect_checkpoint(name)); }); });
+}
+
+}  // namespace shardwright::python

@@ -1,0 +1,54 @@
+"""What sessions and engines share: weights that stay on the devices."""
+
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from numpy.typing import ArrayLike, NDArray
+
+from shardwright import _core
+from shardwright._arrays import numbers
+from shardwright._convert import StrPath
+from shardwright.errors import OutOfOrderError
+
+Core = TypeVar("Core", _core.Session, _core.Engine)
+
+
+class Holder(Generic[Core]):
+    def __init__(self, core: Core) -> None:
+        self._open: Core | None = core
+
+    @property
+    def _core(self) -> Core:
+        if self._open is None:
+            raise OutOfOrderError("it is closed; make a new one")
+        return self._open
+
+    def weights(self, name: str) -> NDArray[Any]:
+        """A copy of a whole parameter, or of a slot such as "items/a"."""
+        return self._core.weights(name)
+
+    def set_weights(self, name: str, values: ArrayLike) -> None:
+        self._core.set_weights(name, numbers(values, f'"{name}"'))
+
+    def save(self, path: StrPath, *, keep: int | None = None) -> Path:
+        """To a .safetensors file, or to a new checkpoint in a folder, of which it keeps the last few."""
+        return self._core.save(path, keep)
+
+    @property
+    def steps_done(self) -> int:
+        return self._core.steps_done()
+
+    @property
+    def out_of_range(self) -> int:
+        """The ids that have been counted as padding."""
+        return self._core.out_of_range()
+
+    def close(self) -> None:
+        """Frees the devices now."""
+        self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,131 @@
+"""Planning a model for a cluster. This needs no devices, and all its figures are predicted."""
+
+import html
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shardwright import _core
+from shardwright._convert import Json, StrPath, as_file, plan_options, tell, to_json
+from shardwright.errors import BadInputError
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a command prints: its `text`, and as `data` what it gives with --json."""
+
+    text: str
+    data: dict[str, Any]
+
+    @classmethod
+    def _of(cls, text_and_json: tuple[str, str]) -> "Report":
+        return cls(text_and_json[0], json.loads(text_and_json[1]))
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Page:
+    """The plan viewer as one file of HTML. A notebook shows it."""
+
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        style = "width:100%;height:80vh;min-height:640px;border:0"
+        allowed = "allow-scripts allow-downloads"
+        return f'<iframe sandbox="{allowed}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+class Compiled:
+    """A model with its plan and its programs. It never changes."""
+
+    def __init__(self, core: _core.Compiled) -> None:
+        self._core = core
+
+    def summary(self) -> str:
+        return self._core.summary()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """`fits`, `predicted`, `baselines`, `devices` and `programs`."""
+        return dict(json.loads(self._core.report()))
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """All of plan.json. Edit it, and `compile(model, plan=...)` prices the result."""
+        return dict(json.loads(self._core.plan()))
+
+    def stablehlo(self, program: str = "train") -> str:
+        return self._core.program(program)[0]
+
+    def write(self, folder: StrPath) -> None:
+        self._core.write(folder)
+
+    def explain(self, name: str = "") -> Report:
+        """Why a table, a parameter or a node is where it is, or without a name an overview."""
+        return Report._of(self._core.explain(name))
+
+    def diff(self, after: "Compiled") -> Report:
+        return Report._of(self._core.diff(after._core))
+
+    def page(self, after: "Compiled | None" = None) -> Page:
+        """With `after`, it compares the two plans."""
+        return Page(_core.page(self._core.plan(), None if after is None else after._core.plan()))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.page()._repr_html_()
+
+
+def compile(
+    model: Json | StrPath,
+    cluster: str | None = None,
+    *,
+    batch: int | None = None,
+    memory: str | int | None = None,
+    mode: Literal["train", "predict"] = "train",
+    hints: Json | StrPath | None = None,
+    strategy: str | None = None,
+    plan: Json | StrPath | None = None,
+    stats: Json | StrPath | None = None,
+    threads: int = 0,
+) -> Compiled:
+    """Searches for a plan, or prices the given one, and emits its programs. The options are the command's flags."""
+    if mode not in ("train", "predict"):
+        raise BadInputError(f"it is {mode!r}; choose train or predict", "mode")
+    with as_file(plan, "plan.json") as plan_file, as_file(stats, "stats.json") as stats_file:
+        options = plan_options(
+            cluster, memory, hints, batch=batch, predict_only=mode == "predict", strategy=strategy, threads=threads
+        )
+        options |= {"plan": plan_file, "stats": stats_file}
+        if isinstance(model, Mapping):
+            return Compiled(_core.compile_text(to_json(model), options))
+        return Compiled(_core.compile_file(model, options))
+
+
+def open_compiled(folder: StrPath) -> Compiled:
+    return Compiled(_core.open_compiled(folder, tell))
+
+
+def fit(
+    model: Json | StrPath,
+    chips: Sequence[str] = (),
+    *,
+    batch: int | None = None,
+    memory: str | int | None = None,
+    hints: Json | StrPath | None = None,
+) -> Report:
+    """The smallest slice of each chip that holds the model."""
+    with as_file(model, "model.json") as file:
+        return Report._of(
+            _core.fit(
+                file or "",
+                [chips] if isinstance(chips, str) else list(chips),
+                plan_options(None, memory, hints, batch=batch),
+                tell,
+            )
+        )

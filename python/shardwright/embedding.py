@@ -1,0 +1,132 @@
+"""Sharded embedding tables for a dense model of the caller's own."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright import _core
+from shardwright._arrays import Ragged, bags, numbers
+from shardwright._convert import Json, StrPath, Weights, device_options, plan_options, weight_options
+from shardwright._holder import Holder
+from shardwright.compiler import Compiled
+from shardwright.embedding_config import (
+    FTRL,
+    SGD,
+    Adagrad,
+    AdagradMomentum,
+    Adam,
+    Config,
+    FeatureConfig,
+    Features,
+    Optimizer,
+    RowwiseAdagrad,
+    TableConfig,
+    serialize,
+)
+from shardwright.errors import BadInputError
+from shardwright.runs import on_host
+
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "AdagradMomentum",
+    "Adam",
+    "Engine",
+    "FeatureConfig",
+    "Optimizer",
+    "Ragged",
+    "RowwiseAdagrad",
+    "TableConfig",
+    "serialize",
+]
+
+_Arrays = dict[str, NDArray[Any]]
+
+
+class Engine(Holder[_core.Engine]):
+    """Ids, weights, activations and gradients all come in the structure of `features`.
+
+    With the back end "none" it has no devices, and can only `load` and `lookup`. Each plan counts on its devices'
+    memory, so a second engine on the same devices is refused until the first is closed or gone.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        optimizer: Optimizer | None = None,
+        *,
+        cluster: str | None = None,
+        backend: str | None = None,
+        memory: str | int | None = None,
+        hints: Json | StrPath | None = None,
+        strategy: str | None = None,
+        seed: int = 0,
+        allow_out_of_range: bool = False,
+    ) -> None:
+        self._config = Config(features, optimizer, seed)
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        options = plan_options(cluster, memory, hints, strategy=strategy, allow_out_of_range=allow_out_of_range)
+        rates = [on_host(rate) for rate in self._config.rates]
+        super().__init__(_core.Engine(self._config.json, rates, options | device_options(backend)))
+
+    def build(self, batch: int | None = None) -> None:
+        """Plans for a global batch, which an `output_shape` tells too, and gives the tables their initial values."""
+        self._core.build(batch)
+        for name, values in self._config.initial_arrays():
+            self.set_weights(name, values)
+
+    @property
+    def compiled(self) -> Compiled:
+        """The plan. A notebook shows its page."""
+        return Compiled(self._core.compiled())
+
+    def serialize(self) -> bytes:
+        return self._config.json.encode()
+
+    def enqueue(self, features: Any, weights: Any = None, training: bool = True) -> None:
+        """Takes each feature's ids: an array padded with -1, a list of lists, an Arrow list array or a `Ragged`."""
+        self._core.enqueue(*self._inputs(features, weights), bool(training))
+
+    def dequeue(self) -> Any:
+        """The activations: for each feature, [samples, ..., dim]."""
+        activations = self._core.dequeue()
+        self._shapes = {name: activation.shape for name, activation in activations.items()}
+        return self._config.unflatten(activations)
+
+    def apply_gradients(self, gradients: Any) -> None:
+        """One update in place. None stands for a gradient of zeros."""
+        given = {
+            name: numbers(each, f'the gradient of "{name}"') for name, each in self._config.flatten(gradients).items()
+        }
+        zeros = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items() if name not in given}
+        self._core.apply_gradients(given | zeros)
+
+    def discard(self) -> None:
+        """Forgets a step that has begun."""
+        self._core.discard()
+
+    def lookup(self, features: Any, weights: Any = None) -> Any:
+        """The activations at once, and without training."""
+        return self._config.unflatten(self._core.lookup(*self._inputs(features, weights)))
+
+    def load(self, weights: StrPath | Weights) -> list[str]:
+        """From any engine or model with these tables. Returns the tables and slots that it lacked, which start anew."""
+        return self._core.load(weight_options(weights))
+
+    def _inputs(self, features: Any, weights: Any) -> tuple[_Arrays, _Arrays, _Arrays]:
+        ids = {name: bags(each, f'the ids of "{name}"') for name, each in self._config.flatten(features).items()}
+        flat_weights = {}
+        for name, each in self._config.flatten(weights).items():
+            place = f'the weights of "{name}"'
+            flat_weights[name], lengths = bags(each, place)
+            values, id_lengths = ids.get(name, (flat_weights[name], lengths))
+            if lengths is not None and id_lengths is None:
+                flat_weights[name] = numbers(each, place)
+            elif lengths is not None and id_lengths is not None and not np.array_equal(lengths.flat, id_lengths.flat):
+                raise BadInputError("their bags are not as long as those of the ids; give one for each id", place)
+            elif id_lengths is not None and flat_weights[name].size == values.size:
+                flat_weights[name] = flat_weights[name].reshape(values.shape)
+        ragged = {name: lengths for name, (_, lengths) in ids.items() if lengths is not None}
+        return {name: values for name, (values, _) in ids.items()}, ragged, flat_weights

@@ -1,0 +1,118 @@
+"""JAX's devices, on one host or several, as the runtime of a session. JAX does all the transport."""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from numpy.typing import NDArray
+
+from shardwright.errors import BackendError, MissingBackendError
+from shardwright.jax.program import Program
+
+# Most messages fit one frame with their length, and so take one collective.
+_FRAME_BYTES = 256
+_LENGTH_BYTES = 8
+
+
+def join(coordinator: str, processes: int | None, process: int | None) -> None:
+    """Starts JAX's distributed runtime. Only "auto" lets it look for a cluster."""
+    try:
+        if coordinator == "auto":
+            jax.distributed.initialize(num_processes=processes, process_id=process)
+            return
+        host, _, port = coordinator.rpartition(":")
+        if not port.isdigit() or processes is None or process is None:
+            raise ValueError("give HOST:PORT with --processes and --process, or auto")
+        is_local = host == "localhost"
+        with contextlib.suppress(ValueError):
+            is_local = ipaddress.ip_address(host.strip("[]")).is_loopback
+        bound = coordinator if is_local else None
+        jax.distributed.initialize(
+            coordinator, processes, process, cluster_detection_method="deactivate", coordinator_bind_address=bound
+        )
+    except (ValueError, RuntimeError) as error:
+        raise MissingBackendError(str(error), "--coordinator") from None
+
+
+def first_devices(count: int) -> list[Any]:
+    """In the order of their processes. If JAX has not started yet, it is told to make that many CPU devices."""
+    if jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+        state = jax._src.distributed.global_state
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", max(count // state.num_processes, 1))
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
+    processes = jax.process_count()
+    if len(devices) < count or (
+        processes > 1 and (len(devices) != count or jax.local_device_count() * processes != count)
+    ):
+        raise MissingBackendError(
+            f"the plan is for {count} devices, and JAX has {len(devices)}, with {jax.local_device_count()} here; "
+            "compile for that many, or for CPU devices set JAX_NUM_CPU_DEVICES to each process's equal share"
+        )
+    return devices[:count]
+
+
+class JaxRuntime:
+    """The methods of `Runtime` in shardwright/runtime.h."""
+
+    def __init__(self) -> None:
+        self.devices: list[Any] = []
+
+    def processes(self) -> int:
+        return int(jax.process_count())
+
+    def process(self) -> int:
+        return jax.process_index()
+
+    def open(self, count: int) -> str:
+        self.devices = first_devices(count)
+        where = f" in {self.processes()} processes" if self.processes() > 1 else ""
+        return f"{count} {self.devices[0].platform.upper()} device{'s' * (count > 1)} of JAX{where}"
+
+    def compile(self, stablehlo: str, signature: str) -> Program:
+        return Program(stablehlo, signature, self.devices)
+
+    def upload(self, array: NDArray[Any], device: int) -> jax.Array:
+        with self._on_devices():
+            return jax.device_put(array, self.devices[device])  # type: ignore[no-any-return]
+
+    def download(self, array: jax.Array) -> NDArray[Any]:
+        with self._on_devices():
+            return np.asarray(array, order="C")
+
+    def execute(self, program: Program, arguments: list[list[jax.Array]]) -> list[list[jax.Array]]:
+        with self._on_devices():
+            joined = [port.join(shards) for port, shards in zip(program.arguments, arguments, strict=True)]
+            results = jax.block_until_ready(program.call_in_place(*joined))
+            return [port.split(result) for port, result in zip(program.results, results, strict=True)]
+
+    def share(self, message: bytes) -> list[bytes]:
+        if self.processes() == 1:
+            return [message]
+        framed = len(message).to_bytes(_LENGTH_BYTES, "little") + message
+        frames = self._gather(framed, _FRAME_BYTES)
+        ends = [_LENGTH_BYTES + int.from_bytes(frame[:_LENGTH_BYTES], "little") for frame in frames]
+        if max(ends) > _FRAME_BYTES:
+            frames = self._gather(framed, 1 << max(ends).bit_length())
+        return [frame[_LENGTH_BYTES:end] for frame, end in zip(frames, ends, strict=True)]
+
+    def _gather(self, message: bytes, size: int) -> list[bytes]:
+        with self._on_devices():
+            frame = np.frombuffer(message[:size].ljust(size, b"\0"), np.uint8)
+            return [row.tobytes() for row in multihost_utils.process_allgather(frame)]
+
+    @contextlib.contextmanager
+    def _on_devices(self) -> Iterator[None]:
+        try:
+            with jax.enable_x64(True):
+                yield
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            said = str(error).split("\n\n")[0][:2000]
+            advice = "\n  If another process has stopped, start all again, and --resume goes on from the last save." * (
+                self.processes() > 1
+            )
+            raise BackendError(f"JAX says: {said}{advice}") from error

@@ -1,0 +1,294 @@
+"""An embedding engine as pure functions of its state."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from shardwright._convert import Json, StrPath, Weights
+from shardwright.compiler import Compiled
+from shardwright.embedding import Engine
+from shardwright.embedding_config import Features, Optimizer
+from shardwright.errors import BadInputError
+from shardwright.jax.program import Port, Program
+from shardwright.jax.runtime import first_devices
+from shardwright.runs import of_the_step
+
+_OUT_OF_RANGE = -2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class State:
+    """The tables and their slots, sharded. Donate it to `jax.jit`, and it is updated in place."""
+
+    buffers: tuple[jax.Array, ...]
+    constants: tuple[jax.Array, ...]
+    step: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Route:
+    """What `update` needs of the lookup before it."""
+
+    out_of_range: jax.Array
+    """The ids that were counted as padding. Nothing can be raised inside `jax.jit`, so look at it."""
+    arrays: tuple[jax.Array, ...]
+    samples: jax.Array
+    update: Program | None = field(metadata={"static": True})
+
+
+class Tables:
+    """Takes what `Engine` does, and builds at once on JAX's devices. On CPU, the default cluster is all of them."""
+
+    def __init__(
+        self,
+        features: Features,
+        optimizer: Optimizer | None = None,
+        *,
+        batch: int | None = None,
+        cluster: str | None = None,
+        memory: str | int | None = None,
+        hints: Json | StrPath | None = None,
+        strategy: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        if cluster is None and jax.default_backend() != "cpu":
+            raise BadInputError("it is needed to plan for accelerators; give one, such as v5e:2x4", "cluster")
+        cluster = cluster or f"cpu:{jax.device_count()}"
+        self._engine = Engine(
+            features,
+            optimizer,
+            cluster=cluster,
+            backend="jax",
+            memory=memory,
+            hints=hints,
+            strategy=strategy,
+            seed=seed,
+        )
+        self._config = self._engine._config
+        self._programs: dict[tuple[str, str], Program] = {}
+        self._seed = seed
+        try:
+            self._engine.build(batch)
+            self._devices = first_devices(len(self.compiled.report["devices"]))
+            self._batch = self.compiled.plan["report"]["model"]["batch"]
+            if self._batch % len(self._devices):
+                raise BadInputError(
+                    f"it is {self._batch}; JAX needs a multiple of the {len(self._devices)} devices", "batch"
+                )
+        except BaseException:
+            self.close()
+            raise
+        self._init = self._program("init")
+        self._fresh: State | None = self._take_state()
+
+    @property
+    def compiled(self) -> Compiled:
+        return self._engine.compiled
+
+    @property
+    def mesh(self) -> Mesh:
+        """One axis, "data", over the devices."""
+        return self._init.mesh
+
+    @property
+    def by_sample(self) -> NamedSharding:
+        """That of ids and activations."""
+        return NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
+
+    def init(self) -> State:
+        fresh, self._fresh = self._fresh, None
+        if fresh is not None:
+            return fresh
+        constants = self._take_state(empty=True).constants
+        given = iter(constants)
+        seed = np.array([self._seed], np.uint64).view(np.uint32)
+        buffers = self._init.call(*(next(given) if port.role == "constant" else seed for port in self._init.arguments))
+        self._engine._core.swap_state(self._shards(buffers), 0)
+        for name, values in self._config.initial_arrays():
+            self._engine.set_weights(name, values)
+        return self._take_state()
+
+    def lookup(
+        self, state: State, ids: Any, weights: Any = None, *, samples: Any = None, training: bool = True
+    ) -> tuple[Any, Route]:
+        """The activations of ids that are padded with -1. Only the first `samples` of the batch are real."""
+        inputs = self._bags(ids, weights)
+        self._engine._core.reserve(
+            {name: inputs[f"{name}/ids"].shape[-1] for name in self._config.features},
+            [name for name in self._config.features if f"{name}/weights" in inputs],
+        )
+        trains = training and "lookup" in self.compiled.report["programs"]
+        program = self._program("lookup" if trains else "predict")
+        count = jnp.asarray(self._batch if samples is None else samples, jnp.int32)
+        results = self._call(
+            program, state, {"sample_count": lambda _: count, "input": lambda port: self._pack(port, inputs)}
+        )
+        activations = {port.entry["name"]: array for port, array in results if port.role == "output"}
+        missed = next(array for port, array in results if port.role == "out_of_range").sum()
+        arrays = tuple(array for port, array in results if port.role == "route")
+        return self._config.unflatten(activations), Route(
+            missed, arrays, count, self._program("update") if trains else None
+        )
+
+    def update(self, state: State, route: Route, gradients: Any, rates: Sequence[Any] | None = None) -> State:
+        """One update of the state that was looked up in. `rates` replace the functions, in order of first use."""
+        if route.update is None:
+            raise BadInputError("its lookup was not for training, or no table has an optimizer", "route")
+        if rates is None:
+            rates = [of_the_step(rate)(state.step) for rate in self._config.rates]
+        if len(rates) != len(self._config.rates):
+            raise BadInputError(
+                f"there are {len(rates)}; give one for each of {len(self._config.rates)} functions", "rates"
+            )
+        given = self._config.flatten(gradients)
+        arrays = iter(route.arrays)
+
+        def gradient(port: Port) -> jax.Array:
+            name = port.entry["name"]
+            array = jnp.asarray(given[name], jnp.float32) if name in given else jnp.zeros(port.shape, jnp.float32)
+            if array.shape != port.shape:
+                raise BadInputError(
+                    f"it has the shape {array.shape}; give that of the activation, {port.shape}",
+                    f'the gradient of "{name}"',
+                )
+            return array
+
+        makers = {
+            "sample_count": lambda _: route.samples,
+            "step": lambda _: state.step,
+            "rate": lambda port: jnp.array([rates[int(number)] for number in port.entry["rates"]], jnp.float32),
+            "route": lambda _: next(arrays),
+            "gradient": gradient,
+        }
+        buffers = tuple(array for _, array in self._call(route.update, state, makers))
+        return replace(state, buffers=buffers, step=state.step + 1)
+
+    def save(self, state: State, path: StrPath, *, keep: int | None = None) -> Path:
+        """As `Engine.save`. With several processes all call it, and each writes its own slices."""
+        with self._lent(state) as engine:
+            return engine.save(path, keep=keep)
+
+    def load(self, weights: StrPath | Weights) -> State:
+        self._fresh = None
+        self._engine.load(weights)
+        return self._take_state()
+
+    def weights(self, state: State, name: str) -> NDArray[Any]:
+        """A whole table or slot, on the host."""
+        with self._lent(state) as engine:
+            return engine.weights(name)
+
+    def close(self) -> None:
+        self._fresh = None
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _program(self, name: str) -> Program:
+        """The same object for the same text, so that `jax.jit` knows it again."""
+        emitted = self.compiled._core.program(name)
+        if emitted not in self._programs:
+            self._programs[emitted] = Program(*emitted, self._devices)
+        return self._programs[emitted]
+
+    def _call(self, program: Program, state: State, makers: dict[str, Any]) -> list[tuple[Port, jax.Array]]:
+        names = [port.entry["name"] for port in self._init.arguments if port.role == "constant"]
+        own = {
+            "state": lambda port: state.buffers[port.entry["buffer"]],
+            "constant": lambda port: state.constants[names.index(port.entry["name"])],
+        }
+        results = program.call(*((own | makers)[port.role](port) for port in program.arguments))
+        return list(zip(program.results, results, strict=True))
+
+    def _bags(self, ids: Any, weights: Any) -> dict[str, jax.Array]:
+        """By the names of the programs' inputs, each with an axis for the bags."""
+        all_ids, all_weights = self._config.flatten(ids), self._config.flatten(weights)
+        inputs = {}
+        for name, feature in self._config.features.items():
+            place = f'the ids of "{name}"'
+            if name not in all_ids:
+                raise BadInputError("they are missing; give every feature", place)
+            given = all_ids[name]
+            if not hasattr(given, "dtype") or not jnp.issubdtype(given.dtype, jnp.integer):
+                raise BadInputError("give an array of integers, padded with -1", place)
+            rows = feature.table.vocabulary_size
+            if rows > np.iinfo(np.int32).max and not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+                raise BadInputError(f"the table has {rows} rows, so they need 64 bits; set jax_enable_x64", place)
+            lead = tuple(feature.output_shape or [self._batch])
+            if given.shape[: len(lead)] != lead or given.ndim > len(lead) + 1:
+                raise BadInputError(
+                    f"they have the shape {given.shape}; give {lead}, or that with an axis for the bags", place
+                )
+            inputs[f"{name}/ids"] = _narrowed(given, rows).reshape(*lead, math.prod(given.shape[len(lead) :]))
+            if name in all_weights:
+                if jnp.shape(all_weights[name]) != given.shape:
+                    raise BadInputError(
+                        f"they have the shape {given.shape}, and their weights another; give one for each id", place
+                    )
+                inputs[f"{name}/weights"] = jnp.reshape(all_weights[name], inputs[f"{name}/ids"].shape)
+        return inputs
+
+    def _pack(self, port: Port, inputs: dict[str, jax.Array]) -> jax.Array:
+        """The inputs of one type side by side, each padded to the bags that the program has."""
+        parts = []
+        for column in port.entry["columns"]:
+            name, _, kind = column["input"].rpartition("/")
+            ids = inputs[f"{name}/ids"]
+            given = inputs.get(column["input"], jnp.ones(ids.shape)).astype(port.dtype)
+            room = (column["stop"] - column["start"]) // math.prod(ids.shape[1:-1])
+            widths = [(0, 0)] * (ids.ndim - 1) + [(0, room - ids.shape[-1])]
+            parts.append(jnp.pad(given, widths, constant_values=-1 if kind == "ids" else 0).reshape(self._batch, -1))
+        return jnp.concatenate(parts, axis=1)
+
+    def _shards(self, buffers: Sequence[jax.Array]) -> list[list[jax.Array]]:
+        return [
+            port.split(jax.device_put(array, port.sharding))
+            for port, array in zip(self._init.results, buffers, strict=True)
+        ]
+
+    def _take_state(self, *, empty: bool = False) -> State:
+        """Out of the engine. The constants are copies, since the caller may donate them."""
+        buffers, constants, step = self._engine._core.swap_state([], 0)
+        ports = [port for port in self._init.arguments if port.role == "constant"]
+        return State(
+            () if empty else tuple(port.join(shards) for port, shards in zip(self._init.results, buffers, strict=True)),
+            tuple(port.join([shard.copy() for shard in shards]) for port, shards in zip(ports, constants, strict=True)),
+            jax.make_array_from_process_local_data(
+                NamedSharding(self.mesh, PartitionSpec()), np.asarray(step, np.int32)
+            ),
+        )
+
+    @contextmanager
+    def _lent(self, state: State) -> Iterator[Engine]:
+        self._engine._core.swap_state(self._shards(state.buffers), int(state.step))
+        try:
+            yield self._engine
+        finally:
+            self._engine._core.swap_state([], 0)
+
+
+def _narrowed(ids: Any, rows: int) -> jax.Array:
+    """As the table's type of ids, in which those that were out of range still are."""
+    xp: Any = np if isinstance(ids, np.ndarray) else jnp
+    dtype = np.int32 if rows <= np.iinfo(np.int32).max else np.int64
+    if np.can_cast(ids.dtype, dtype):
+        return jnp.asarray(ids, dtype)
+    fits = ids <= np.array(np.iinfo(dtype).max, ids.dtype)
+    if np.issubdtype(ids.dtype, np.signedinteger):
+        fits &= ids >= -1
+    return jnp.asarray(xp.where(fits, ids.astype(dtype), _OUT_OF_RANGE))

@@ -1,0 +1,192 @@
+"""What the commands of the same names do, from files to files. The options are their flags."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+from shardwright import _core
+from shardwright._convert import Files, Json, StrPath, Weights, as_file, device_options, file_list, tell, weight_options
+from shardwright.compiler import Compiled, Report
+
+Rate: TypeAlias = float | Callable[[int], float] | Callable[[], float]
+
+
+class TextOptions(TypedDict, total=False):
+    """For CSV and TSV files."""
+
+    separator: str
+    decimal: str
+    skip_rows: int
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    losses: list[float] = field(repr=False)
+    """One for each step, before its update."""
+    samples: int
+    step: int
+    out_of_range: int
+    step_seconds: float
+    metrics: dict[str, float]
+    data: dict[str, Any]
+    """The `rows` that were read, and `counts` of what was skipped, filled in or cut, also as `text`."""
+    eval_data: dict[str, Any]
+    saved: Path | None
+    stopped: bool
+    """Whether another process asked for the run to stop."""
+    ran_on: str
+
+
+@dataclass(frozen=True)
+class PredictResult:
+    outputs: list[str]
+    samples: int
+    out_of_range: int
+    data: dict[str, Any]
+    ran_on: str
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    ok: bool
+    max_error: float
+    tolerance: float
+    worst: str
+    rows_cut_to: int | None
+    batch_cut_to: int | None
+    ran_on: str
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    ok: bool
+    compiler: str
+    programs: dict[str, dict[str, Any]]
+
+
+def of_the_step(rate: Rate) -> Callable[[Any], Any]:
+    """A function of the finished updates, from one of those, of nothing, or a constant."""
+    if not callable(rate):
+        return lambda _: rate
+    function: Callable[..., float] = rate
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return function
+    return lambda _: function()
+
+
+def on_host(rate: Rate) -> Callable[[int], float]:
+    function = of_the_step(rate)
+    return lambda step: float(function(step))
+
+
+def _data_options(data: Files | None, text: TextOptions) -> dict[str, Any]:
+    if unknown := text.keys() - TextOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    return {"data": file_list(data), "on_message": tell, **text}
+
+
+def train(
+    compiled: Compiled,
+    data: Files | None = None,
+    *,
+    steps: int | None = None,
+    epochs: int | None = None,
+    shuffle: bool = False,
+    shuffle_buffer: int | None = None,
+    rates: Mapping[str, Rate] | None = None,
+    eval: Files | None = None,
+    eval_every: int | None = None,
+    recall_at: Sequence[int] | None = None,
+    metrics: StrPath | None = None,
+    init: StrPath | Weights | None = None,
+    save: StrPath | None = None,
+    save_every: int | None = None,
+    keep: int | None = None,
+    resume: bool = False,
+    backend: str | None = None,
+    allow_out_of_range: bool = False,
+    on_step: Callable[[int, float], object] | None = None,
+    on_eval: Callable[[int, dict[str, float]], object] | None = None,
+    **text: Unpack[TextOptions],
+) -> TrainResult:
+    """`on_step` gets each step and its loss. On Ctrl-C the run saves, and then raises KeyboardInterrupt."""
+    options = _data_options(data, text) | device_options(backend)
+    options |= {"steps": steps, "epochs": epochs, "shuffle": shuffle, "shuffle_buffer": shuffle_buffer}
+    options |= {"eval": file_list(eval), "eval_every": eval_every, "recall_at": recall_at, "metrics": metrics}
+    options |= {"save": save, "save_every": save_every, "keep": keep, "resume": resume}
+    options |= {
+        "rates": {name: on_host(rate) for name, rate in (rates or {}).items()},
+        "init": None if init is None else weight_options(init),
+        "allow_out_of_range": allow_out_of_range,
+        "on_step": on_step,
+        "on_eval": on_eval and (lambda step, found: on_eval(step, dict(found))),
+    }
+    return TrainResult(**_core.train(compiled._core, options))
+
+
+def predict(
+    compiled: Compiled,
+    data: Files,
+    output: StrPath,
+    *,
+    init: StrPath | Weights,
+    keep: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    backend: str | None = None,
+    allow_out_of_range: bool = False,
+    **text: Unpack[TextOptions],
+) -> PredictResult:
+    options = _data_options(data, text) | {
+        "output": output,
+        "init": weight_options(init),
+        "keep": keep,
+        "outputs": outputs,
+    }
+    return PredictResult(
+        **_core.predict(compiled._core, options | {"backend": backend, "allow_out_of_range": allow_out_of_range})
+    )
+
+
+def verify(compiled: Compiled, *, steps: int = 3, backend: str = "cpu") -> VerifyResult:
+    """Runs the programs on random batches, and compares them with a plain one-device evaluator."""
+    return VerifyResult(**_core.verify(compiled._core, steps, backend, tell))
+
+
+def check(compiled: Compiled, *, backend: str | None = None) -> CheckResult:
+    """Has the target's own compiler compile the programs. Nothing is run."""
+    return CheckResult(**_core.check(compiled._core, backend or "", tell))
+
+
+def stats(
+    model: Json | StrPath,
+    data: Files,
+    *,
+    batch: int | None = None,
+    output: StrPath | None = None,
+    **text: Unpack[TextOptions],
+) -> Report:
+    """Measures the ids. The report's `data` is for `compile(stats=...)`."""
+    with as_file(model, "model.json") as file:
+        return Report._of(_core.stats(file or "", _data_options(data, text) | {"batch": batch, "output": output}))
+
+
+def export(
+    model: Json | StrPath,
+    output: StrPath,
+    *,
+    init: StrPath | Weights,
+    outputs: Sequence[str] = (),
+    batch: int | None = None,
+) -> None:
+    """Writes whole weights, and a compiled folder that predicts on one device."""
+    options = {"output": output, "init": weight_options(init), "outputs": outputs, "batch": batch, "on_message": tell}
+    with as_file(model, "model.json") as file:
+        _core.export(file or "", options)
+
+
+def inspect_checkpoint(path: StrPath) -> Report:
+    return Report._of(_core.inspect_checkpoint(path))
