@@ -1,1 +1,3 @@
-shardwright_part(importers SOURCES import.cpp USES graph)
+shardwright_part(importers
+  SOURCES hugectr.cpp hugectr_optimizer.cpp import.cpp torchrec.cpp
+  USES graph)
