@@ -250,6 +250,17 @@ void add_outputs(CLI::App& app, std::vector<std::string>& outputs) {
       ->type_name("A,B");
 }
 
+void add_import(CLI::App& app, Arguments& arguments) {
+  CLI::App& sub = add_plain_command(app, arguments, Command::Import, "import",
+                                    "Convert a HugeCTR model, or TorchRec's tables or plan");
+  add_path(sub, "FILE", arguments.source, "The JSON file to convert")->type_name("")->required();
+  add_path(sub, "-o,--output", arguments.importing.output,
+           "The model or hints file to write; without it, it is printed");
+  add_number<std::int64_t>(sub, "--batch", arguments.importing.batch,
+                           "The model's global batch, instead of the file's");
+  add_path(sub, "--model", arguments.importing.model, "For a plan: the model whose tables it places");
+}
+
 void add_export(CLI::App& app, Arguments& arguments) {
   CLI::App& sub = add_plain_command(app, arguments, Command::Export, "export",
                                     "Write whole weights, and a program that predicts on one device");
@@ -330,6 +341,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
 
   add_stats(app, arguments);
   add_checkpoint(app, arguments);
+  add_import(app, arguments);
   add_export(app, arguments);
   add_reports(app, arguments);
   add_view(app, arguments);
@@ -347,11 +359,10 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     throw Error(ErrorKind::BadInput, "", std::string(error.what()) + "; " + help());
   }
   if (app.get_subcommands().empty())
-    throw Error(
-        ErrorKind::BadInput, "",
-        "choose a command: compile, view, verify, check, train, predict, stats, checkpoint, export, explain, diff "
-        "or fit; " +
-            help());
+    throw Error(ErrorKind::BadInput, "",
+                "choose a command: compile, view, verify, check, train, predict, stats, checkpoint, import, export, "
+                "explain, diff or fit; " +
+                    help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

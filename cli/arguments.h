@@ -7,6 +7,7 @@
 
 #include "cli/run.h"
 #include "shardwright/checkpoint.h"
+#include "shardwright/import.h"
 #include "shardwright/run.h"
 
 namespace shardwright::cli {
@@ -18,6 +19,7 @@ enum class Command {
   Train,
   Predict,
   Stats,
+  Import,
   Export,
   Append,
   Merge,
@@ -56,6 +58,7 @@ struct Arguments {
   Hosts hosts;
   PredictOptions predict;
   StatsOptions stats;
+  ImportFileOptions importing;
   ExportOptions exporting;
   AppendOptions append;
   ViewArguments view;

@@ -238,6 +238,7 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 Outcome run_command(Arguments arguments) {
   if (arguments.command == Command::View) return run_view(arguments);
   if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
+  if (arguments.command == Command::Import) return run_import(arguments);
   if (arguments.command == Command::Export) return run_export(arguments.source, std::move(arguments.exporting));
   if (arguments.command == Command::Append) return run_append(arguments);
   if (arguments.command == Command::Merge) return run_merge(arguments.source, arguments.other);

@@ -18,6 +18,7 @@ struct Outcome {
 /// Progress and remarks go to standard error as it runs.
 Outcome run_command(Arguments arguments);
 
+Outcome run_import(const Arguments& arguments);
 Outcome run_view(const Arguments& arguments);
 
 /// On standard error.

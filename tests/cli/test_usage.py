@@ -17,7 +17,7 @@ PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
 def test_help_lists_the_commands():
     result = run("--help")
     assert result.status == 0
-    assert {*COMMANDS, *REPORTS, "stats", "checkpoint", "export"} <= set(result.stdout.split())
+    assert {*COMMANDS, *REPORTS, "stats", "checkpoint", "import", "export"} <= set(result.stdout.split())
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -46,7 +46,7 @@ def test_version():
 
 # The command line, the place, and parts of the message.
 WRONG_USAGE = [
-    ("", "", "compile, verify, check, train, predict, stats, checkpoint, export, explain, diff or fit"),
+    ("", "", "compile, view, verify, check, train, predict, stats, checkpoint, import, export, explain, diff or fit"),
     ("compiel model.json", "", "compiel", "--help"),
     ("compile", "", "MODEL", "shardwright compile --help"),
     ("compile model.json --clustre cpu:2", "", "--clustre", "shardwright compile --help"),
