@@ -108,16 +108,16 @@ using Range = std::pair<int64_t, int64_t>;
 /// The rank of each shard, by its rows and its columns.
 using Shards = std::map<std::pair<Range, Range>, int64_t>;
 
-const Names kShardFields = {"row_offset", "rows", "column_offset", "columns", "rank"};
+Names shard_fields() { return {"row_offset", "rows", "column_offset", "columns", "rank"}; }
 
-/// Where each of `kShardFields` stands in a shard.
+/// Where each of `shard_fields` stands in a shard.
 Sizes field_positions(const Field& root) {
   const std::optional<Field> given = root.optional("shard_fields");
-  if (!given) return first_integers(std::ssize(kShardFields));
+  if (!given) return first_integers(std::ssize(shard_fields()));
   Sizes order;
-  for (const Field& name : given->items()) order.push_back(static_cast<int64_t>(read_enum(name, kShardFields)));
-  if (!std::ranges::is_permutation(order, first_integers(std::ssize(kShardFields))))
-    given->refuse("list each of " + list_words(kShardFields, "and") + " once");
+  for (const Field& name : given->items()) order.push_back(static_cast<int64_t>(read_enum(name, shard_fields())));
+  if (!std::ranges::is_permutation(order, first_integers(std::ssize(shard_fields()))))
+    given->refuse("list each of " + list_words(shard_fields(), "and") + " once");
   return inverse_permutation(order);
 }
 
@@ -126,7 +126,7 @@ Shards read_shards(const Field& list, const Sizes& at, bool copies) {
   Shards shards;
   for (const Field& item : list.items()) {
     const Sizes shard = item.integers(0, kMostElements);
-    if (shard.size() != at.size()) item.refuse("give its " + list_words(kShardFields, "and"));
+    if (shard.size() != at.size()) item.refuse("give its " + list_words(shard_fields(), "and"));
     const Range rows = {shard[at[0]], shard[at[1]]}, columns = {shard[at[2]], shard[at[3]]};
     if (rows.second == 0 || columns.second == 0) continue;
     if (!shards.emplace(std::pair(rows, columns), item.items()[at[4]].integer(0, kMostDevices - 1)).second && !copies)
