@@ -1,12 +1,11 @@
 """Shows what data becomes: `predict` with a model whose outputs are its inputs."""
 
 import csv
-import re
 from pathlib import Path
 
 import numpy as np
 from command import fail, succeed
-from files import ROOT, read_arrays, write_arrays, write_json
+from files import code_blocks, read_arrays, write_arrays, write_json
 from models import SGD, node, sum_of, tensor
 
 MODEL = "model.json --cluster cpu:1"
@@ -22,9 +21,8 @@ def floats(*sizes, **source):
 
 
 def documented_hash():
-    page = (ROOT / "docs/data.md").read_text(encoding="utf-8")
     scope = {}
-    exec(re.search(r"```python\n(def hashed.*?)```", page, re.DOTALL)[1], scope)
+    exec(next(code for code in code_blocks("docs/data.md", "python") if code.startswith("def hashed")), scope)
     return scope["hashed"]
 
 

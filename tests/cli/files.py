@@ -1,6 +1,7 @@
 """Writing the command's inputs, and reading and comparing its outputs."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,12 @@ def read_json(path):
 
 def write_json(path, value):
     Path(path).write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
+
+
+def code_blocks(page, language):
+    """The code in that language on a page such as "docs/data.md", block by block."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def read_arrays(path):

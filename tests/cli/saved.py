@@ -1,15 +1,13 @@
 """Reading and comparing checkpoints, with the code that docs/checkpoints.md gives."""
 
-import re
 from pathlib import Path
 
-from files import ROOT, read_json
+from files import code_blocks, read_json
 
 
 def documented_reader():
-    page = (ROOT / "docs/checkpoints.md").read_text(encoding="utf-8")
     scope = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    exec(code_blocks("docs/checkpoints.md", "python")[0], scope)
     return scope["read_tensor"]
 
 
