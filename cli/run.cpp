@@ -1,6 +1,7 @@
 #include "cli/run.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>

@@ -5,6 +5,7 @@ add_executable(shardwright_tests
   api/library_test.cpp
   checkpoint/checkpoint_test.cpp data/stream_test.cpp
   eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
+  engine/engine_test.cpp
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
   graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
   parallel/cluster_test.cpp parallel/cost_test.cpp parallel/layout_test.cpp parallel/sharding_test.cpp
@@ -16,7 +17,7 @@ shardwright_own_headers(shardwright_tests tests PRIVATE)
 shardwright_warnings(shardwright_tests)
 target_compile_options(shardwright_tests PRIVATE -O0)
 target_compile_definitions(shardwright_tests PRIVATE SHARDWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_run shardwright_tools
+target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_engine shardwright_tools
                                                 GTest::gmock GTest::gtest_main)
 
 # XLA's CPU devices can hang rather than fail, so every test has a limit.

@@ -2,7 +2,8 @@
 
 #include <future>
 
-#include "shardwright/run.h"
+#include "shardwright/interrupt.h"
+#include "shardwright/session.h"
 #include "tests/helpers.h"
 
 namespace shardwright {
@@ -31,6 +32,12 @@ TEST(Library, TwoThreadsCompileAtOnce) {
   const auto report = [] { return compile(small_model()).report(); };
   std::future<std::string> other = std::async(std::launch::async, report);
   EXPECT_EQ(report(), other.get());
+}
+
+TEST(Library, ASearchCanBeInterrupted) {
+  struct Interrupted : std::exception {};
+  const InterruptScope scope([] { throw Interrupted(); });
+  EXPECT_THROW(compile(small_model(), {.threads = 1}), Interrupted);
 }
 
 TEST(Library, ErrorsCarryTheirPlace) {

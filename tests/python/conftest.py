@@ -1,0 +1,17 @@
+"""The package under test is the one in build/, or in the folder that SHARDWRIGHT_PYTHON names."""
+
+import os
+import sys
+
+import pytest
+
+from files import ROOT
+
+PACKAGE = os.environ.get("SHARDWRIGHT_PYTHON", str(ROOT / "build/python"))
+sys.path.insert(0, PACKAGE)
+os.environ.update(PYTHONPATH=PACKAGE, JAX_PLATFORMS="cpu", TPU_LIBRARY_PATH="libtpu-is-withheld")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
