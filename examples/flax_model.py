@@ -64,7 +64,7 @@ def main() -> None:
     random = np.random.default_rng(0)
     for number in range(101):
         state, dense, slots, loss = step(state, dense, slots, *jax.device_put(make_batch(random), tables.by_sample))
-        # On CPU devices, steps that run ahead of each other can take all threads.
+        # On CPU devices, XLA's collectives can deadlock when many steps are queued.
         loss.block_until_ready()
         if number % 25 == 0:
             print(f"step {number}: loss {loss:.4f}")

@@ -1,6 +1,7 @@
 """Batches and ids, as the extension module takes them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,58 +31,87 @@ def numbers(values: object, place: str) -> NDArray[Any]:
     return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
 
 
-def bags(given: Any, place: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """The values, and unless they are padded, the lengths. Lists and Arrow's lists are ragged in their last axis."""
+def bags(
+    given: Any, place: str, per_sample: Sequence[int] = (), padding: int = -1
+) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """The values, and unless they are padded, the lengths. `per_sample` is the shape of a sample's bags."""
     if isinstance(given, Ragged):
-        return numbers(given.values, place), numbers(given.lengths, place)
-    if isinstance(given, list) or getattr(given, "dtype", None) == np.dtype(object):
+        lengths = numbers(given.lengths, place)
+        if lengths.shape[1:] not in ((), tuple(per_sample)):
+            raise BadInputError(f"the lengths have the shape {list(lengths.shape)}; give one for each bag", place)
+        return bags(given.values, place, padding=padding)[0], lengths
+    if isinstance(given, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(given), np.int8(padding), numbers(given, place)), None
+    if isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.dtype(object):
         given = arrow_array(given, place)
     if isinstance(given, pa.ChunkedArray):
         given = given.combine_chunks()
     if not isinstance(given, pa.Array):
         return numbers(given, place), None
-    lengths = None
+    if len(given) == 0:
+        return np.zeros((0, *per_sample), np.int64), None
+    levels = []
     while hasattr(given, "value_lengths"):
-        lengths = given.value_lengths().fill_null(0).to_numpy()
+        levels.append(given.value_lengths().fill_null(0).to_numpy())
         given = given.flatten()
-    if pa.types.is_null(given.type):
+    outer = levels[: len(per_sample)]
+    if len(levels) - len(per_sample) not in (0, 1) or any(map(np.any, map(np.not_equal, outer, per_sample))):
+        wanted = f"bags in the shape {list(per_sample)}" if per_sample else "one bag"
+        raise BadInputError(f"give every sample {wanted}, or change output_shape", place)
+    if pa.types.is_dictionary(given.type):
+        given = given.dictionary_decode()
+    if pa.types.is_null(given.type) or (given.null_count and pa.types.is_integer(given.type)):
         given = given.cast(pa.int64())
-    return numbers(
-        given.fill_null(0 if pa.types.is_floating(given.type) else -1) if given.null_count else given, place
-    ), lengths
+    if given.null_count and (pa.types.is_integer(given.type) or pa.types.is_floating(given.type)):
+        given = given.fill_null(padding)
+    values = numbers(given, place)
+    return (values, levels[-1]) if len(levels) > len(outer) else (values.reshape(-1, *per_sample), None)
 
 
 def arrow_array(column: Any, place: str) -> Any:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if isinstance(column, Ragged):
+        values, lengths = arrow_array(column.values, place), numbers(column.lengths, place)
+        if np.any(lengths < 0) or np.any(lengths % 1) or lengths.sum() != len(values):
+            raise BadInputError(f"its lengths do not count its {len(values)} values; give that of each bag", place)
+        values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        offsets = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+        return _nested(pa.LargeListArray.from_arrays(offsets, values), lengths.shape)
+    if _is_numeric_array(column):
+        column = numbers(column, place)
     try:
-        if isinstance(column, Ragged):
-            lengths = numbers(column.lengths, place)
-            array = pa.LargeListArray.from_arrays(
-                np.concatenate([[0], lengths.cumsum(dtype=np.int64)]), pa.array(column.values)
-            )
-            inner = lengths.shape[1:]
-        elif isinstance(column, np.ndarray):
-            array, inner = pa.array(column.reshape(-1)), column.shape[1:]
-        else:
-            return column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column)
-        for size in reversed(inner):
-            array = pa.FixedSizeListArray.from_arrays(array, size)
-        return array
+        if isinstance(column, np.ndarray):
+            return _nested(pa.array(column.reshape(-1)), column.shape)
+        if isinstance(column, str | bytes | Mapping):
+            raise TypeError(f"it is one {type(column).__name__}")
+        if isinstance(column, list | tuple) and column and getattr(column[0], "ndim", 0) > 1:
+            column = [each.tolist() for each in column]
+        return pa.array(column)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise BadInputError(
             f"it cannot be read as a column ({error}); give numbers, text, or lists of one of them", place
         ) from None
 
 
+def _nested(flat: Any, shape: tuple[int, ...]) -> Any:
+    for axis in range(len(shape) - 1, 0, -1):
+        flat = pa.LargeListArray.from_arrays(np.arange(math.prod(shape[:axis]) + 1) * shape[axis], flat)
+    return flat
+
+
 def _is_numeric_array(column: Any) -> bool:
     if isinstance(column, Ragged):
-        column = np.asarray(column.values)
-    is_array = hasattr(column, "__array__") and not isinstance(column, pa.Array | pa.ChunkedArray)
+        column = column.values
+    is_array = hasattr(column, "__array__") and not isinstance(column, pa.Array | pa.ChunkedArray | np.ma.MaskedArray)
     return is_array and np.asarray(column).dtype.kind in "biufV"
 
 
 def arrow_table(batch: Any) -> Any:
-    if not isinstance(batch, Mapping):
+    if hasattr(batch, "__arrow_c_stream__"):
         return pa.table(batch)
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"a batch is a dict of arrays or an Arrow table, not {type(batch).__name__}")
     columns = {name: arrow_array(column, f'"{name}"') for name, column in batch.items()}
     if len(sizes := {len(column) for column in columns.values()}) > 1:
         raise BadInputError(f"its columns have {sorted(sizes)} samples; give all the same number", "the batch")
@@ -93,9 +123,7 @@ def columns(batch: Any) -> object:
     if isinstance(batch, Mapping) and all(map(_is_numeric_array, batch.values())):
         arrays: dict[str, NDArray[Any]] = {}
         for name, column in batch.items():
-            values, lengths = bags(column, f'"{name}"')
-            arrays |= {name: values} if lengths is None else {f"{name}.values": values, f"{name}.lengths": lengths}
+            parts = column._asdict() if isinstance(column, Ragged) else {"": column}
+            arrays |= {f"{name}.{part}" if part else name: numbers(each, f'"{name}"') for part, each in parts.items()}
         return arrays
-    if not isinstance(batch, Mapping) and not hasattr(batch, "__arrow_c_stream__"):
-        raise TypeError(f"a batch is a dict of arrays or an Arrow table, not {type(batch).__name__}")
     return arrow_table(batch).__arrow_c_stream__()

@@ -1,5 +1,8 @@
 """Sharded embedding tables for a dense model of the caller's own."""
 
+import gc
+import weakref
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -24,7 +27,7 @@ from shardwright.embedding_config import (
     TableConfig,
     serialize,
 )
-from shardwright.errors import BadInputError
+from shardwright.errors import BadInputError, OutOfOrderError
 from shardwright.runs import on_host
 
 __all__ = [
@@ -68,14 +71,31 @@ class Engine(Holder[_core.Engine]):
         self._config = Config(features, optimizer, seed)
         self._shapes: dict[str, tuple[int, ...]] = {}
         options = plan_options(cluster, memory, hints, strategy=strategy, allow_out_of_range=allow_out_of_range)
-        rates = [on_host(rate) for rate in self._config.rates]
-        super().__init__(_core.Engine(self._config.json, rates, options | device_options(backend)))
+        options |= device_options(backend)
+        # A rate may refer to the engine, and the collector cannot see a cycle that passes through C++.
+        self._rates = [on_host(rate) for rate in self._config.rates]
+        rates = [weakref.proxy(rate) for rate in self._rates]
+        self._has_devices = backend != "none"
+        try:
+            core = _core.Engine(self._config.json, rates, options)
+        except OutOfOrderError:
+            gc.collect()  # The engine that has the devices may be garbage.
+            core = _core.Engine(self._config.json, rates, options)
+        super().__init__(core)
 
     def build(self, batch: int | None = None) -> None:
         """Plans for a global batch, which an `output_shape` tells too, and gives the tables their initial values."""
         self._core.build(batch)
-        for name, values in self._config.initial_arrays():
-            self.set_weights(name, values)
+        self._initialize()
+
+    def _initialize(self, tables: Container[str] | None = None) -> None:
+        """If an initializer fails, the engine closes, so that no table goes on with other values than it was given."""
+        try:
+            for name, values in self._config.initial_arrays(tables):
+                self.set_weights(name, values)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def compiled(self) -> Compiled:
@@ -113,20 +133,29 @@ class Engine(Holder[_core.Engine]):
 
     def load(self, weights: StrPath | Weights) -> list[str]:
         """From any engine or model with these tables. Returns the tables and slots that it lacked, which start anew."""
-        return self._core.load(weight_options(weights))
+        lacking = self._core.load(weight_options(weights))
+        self._initialize(lacking if self._has_devices else ())
+        return lacking
 
     def _inputs(self, features: Any, weights: Any) -> tuple[_Arrays, _Arrays, _Arrays]:
-        ids = {name: bags(each, f'the ids of "{name}"') for name, each in self._config.flatten(features).items()}
+        shapes = {
+            name: () if feature.output_shape is None else tuple(feature.output_shape)[1:]
+            for name, feature in self._config.features.items()
+        }
+        ids = {
+            name: bags(each, f'the ids of "{name}"', shapes[name])
+            for name, each in self._config.flatten(features).items()
+        }
         flat_weights = {}
         for name, each in self._config.flatten(weights).items():
             place = f'the weights of "{name}"'
-            flat_weights[name], lengths = bags(each, place)
-            values, id_lengths = ids.get(name, (flat_weights[name], lengths))
-            if lengths is not None and id_lengths is None:
-                flat_weights[name] = numbers(each, place)
-            elif lengths is not None and id_lengths is not None and not np.array_equal(lengths.flat, id_lengths.flat):
-                raise BadInputError("their bags are not as long as those of the ids; give one for each id", place)
-            elif id_lengths is not None and flat_weights[name].size == values.size:
-                flat_weights[name] = flat_weights[name].reshape(values.shape)
+            own, lengths = bags(each, place, shapes[name], padding=0)
+            values, id_lengths = ids.get(name, (own, lengths))
+            if lengths is not None:
+                expected = np.broadcast_to(values.shape[-1:], values.shape[:-1]) if id_lengths is None else id_lengths
+                if not np.array_equal(lengths.flat, expected.flat):
+                    raise BadInputError("their bags are not as long as those of the ids; give one for each id", place)
+            is_ragged = lengths is not None or id_lengths is not None
+            flat_weights[name] = own.reshape(values.shape) if is_ragged and own.size == values.size else own
         ragged = {name: lengths for name, (_, lengths) in ids.items() if lengths is not None}
         return {name: values for name, (values, _) in ids.items()}, ragged, flat_weights

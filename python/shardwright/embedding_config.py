@@ -1,9 +1,11 @@
 """The tables and features of an embedding engine, in the shape of TensorFlow's TPUEmbedding."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from shardwright import _core
@@ -62,6 +64,10 @@ class TableConfig:
     sharding: str | Json = "auto"
     quantization: Json | None = None
 
+    @property
+    def is_made_on_host(self) -> bool:
+        return self.initializer is not None and not isinstance(self.initializer, Mapping)
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureConfig:
@@ -91,7 +97,8 @@ def _walk(features: Features, values: Any, path: str) -> Iterator[tuple[str, Fea
         )
     children = features if isinstance(features, Mapping) else dict(enumerate(features))
     given = {} if values is None else dict(enumerate(values)) if isinstance(values, list | tuple) else values
-    if not isinstance(given, Mapping) or given.keys() - children.keys():
+    is_short = isinstance(values, list | tuple) and len(values) < len(children)
+    if not isinstance(given, Mapping) or given.keys() - children.keys() or is_short:
         found = f"the keys {list(given)}" if isinstance(given, Mapping) else f"one {type(given).__name__}"
         raise BadInputError(f"it has {found}, and the features have {list(children)}; give it their structure", path)
     for key, child in children.items():
@@ -114,9 +121,11 @@ class Config:
         entries: dict[str, Json] = {}
         for table, name in names.items():
             entry = self._table_entry(table, name, optimizer)
-            if to_json(entries.setdefault(name, entry)) != to_json(entry):
+            first = self.tables.setdefault(name, table)
+            starts: Any = first.initializer, table.initializer
+            same_start = starts[0] is starts[1] or np.array_equal(*starts)
+            if json.loads(to_json(entries.setdefault(name, entry))) != json.loads(to_json(entry)) or not same_start:
                 raise BadInputError(f'two tables that differ are named "{name}"; share one, or rename it')
-            self.tables.setdefault(name, table)
         keys = ("max_sequence_length", "output_shape", "max_ids", "weighted")
         listed = [
             {"name": name, "table": names[feature.table]} | {key: getattr(feature, key) for key in keys}
@@ -137,6 +146,12 @@ class Config:
         }
         if isinstance(table.initializer, Mapping):
             entry["initializer"] = table.initializer
+        given: Any = table.initializer
+        if table.is_made_on_host and not callable(given) and np.shape(given) != (table.vocabulary_size, table.dim):
+            raise BadInputError(
+                f"its initializer has the shape {list(np.shape(given))}; give the table's, or a function or a dict",
+                f'the table "{name}"',
+            )
         if optimizer := table.optimizer or usual:
             entry["optimizer"] = {
                 "type": optimizer.type,
@@ -152,11 +167,11 @@ class Config:
             self.rates.append(rate)
         return {"input": str(self.rates.index(rate))}
 
-    def initial_arrays(self) -> Iterator[tuple[str, Any]]:
+    def initial_arrays(self, among: Container[str] | None = None) -> Iterator[tuple[str, Any]]:
         """The tables whose values are made on the host."""
         for name, table in self.tables.items():
-            given = table.initializer
-            if given is not None and not isinstance(given, Mapping):
+            given: Any = table.initializer
+            if table.is_made_on_host and (among is None or name in among):
                 yield name, given((table.vocabulary_size, table.dim)) if callable(given) else given
 
     def flatten(self, values: Any) -> dict[str, Any]:

@@ -68,11 +68,12 @@ _KINDS = {error.kind: error for error in Error.__subclasses__()}
 
 # A flag of the command, outside of quoted names and of whole command lines.
 _FLAG = re.compile(r'"(?:[^"\\]|\\.)*"|shardwright [a-z]+ .*|(?<!\S)--([a-z][a-z-]*)')
+_RENAMED = {"rate": "rates", "chip": "chips", "init-layout": "torch_layout"}
 
 
 def with_keywords(text: str) -> str:
     """The text with each flag, such as --save-every, spelled as the keyword argument of that name."""
-    return _FLAG.sub(lambda found: found[1].replace("-", "_") if found[1] else found[0], text)
+    return _FLAG.sub(lambda found: _RENAMED.get(found[1], found[1].replace("-", "_")) if found[1] else found[0], text)
 
 
 def of_kind(kind: str, place: str, message: str) -> Error:

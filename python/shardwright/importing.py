@@ -5,11 +5,14 @@ import enum
 import json
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardwright import _core
 from shardwright._convert import Json, StrPath, to_json
+from shardwright.errors import BadInputError
 
 
 class Imported(NamedTuple):
@@ -19,7 +22,12 @@ class Imported(NamedTuple):
 
 
 def _text(value: Json | Sequence[Json] | StrPath) -> str:
-    return Path(value).read_text(encoding="utf-8") if isinstance(value, str | os.PathLike) else to_json(value)
+    if not isinstance(value, str | os.PathLike):
+        return to_json(value)
+    try:
+        return Path(value).read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        raise BadInputError(f"it cannot be read ({error}); give a JSON file", os.fspath(value)) from None
 
 
 def import_json(
@@ -31,23 +39,46 @@ def import_json(
     return Imported(json.loads(text), left)
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, enum.Enum):
-        return value.name
-    return "<function>" if callable(value) else value
+def _fields(config: Any) -> dict[str, Any]:
+    """Those of a dataclass that are set. What JSON cannot hold stands as its type, so that it is named all the same."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, enum.Enum):
+            return value.name
+        return value if isinstance(value, str | Real | list | tuple) else f"<{type(value).__name__}>"
+
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return {name: plain(value) for name, value in values.items() if value is not None}
 
 
-def from_torchrec_tables(tables: Any, *, batch: int | None = None) -> Imported:
-    """From EmbeddingBagConfigs or EmbeddingConfigs, or from the collection that has them."""
+def _table_entry(table: Any) -> dict[str, Any]:
+    entry = _fields(table) | {"type": "EmbeddingBagConfig" if hasattr(table, "pooling") else "EmbeddingConfig"}
+    # TorchRec fills in a missing init_fn with partial(uniform_, a=..., b=...).
+    start = getattr(table, "init_fn", None)
+    if isinstance(start, partial) and getattr(start.func, "__name__", "") == "uniform_" and not start.args:
+        del entry["init_fn"]
+        entry |= {"weight_init_min": start.keywords.get("a", 0), "weight_init_max": start.keywords.get("b", 1)}
+    return entry
+
+
+def from_torchrec_tables(
+    tables: Any, *, batch: int | None = None, bag_length: int | Mapping[str, int] | None = None
+) -> Imported:
+    """From EmbeddingBagConfigs or EmbeddingConfigs, or their collection. `bag_length` is a number, or by feature."""
+    weighted = hasattr(tables, "is_weighted") and tables.is_weighted()
     for method in ("embedding_bag_configs", "embedding_configs"):
         if hasattr(tables, method):
             tables = getattr(tables, method)()
-    entries = [
-        {"type": type(table).__name__}
-        | {field.name: _plain(getattr(table, field.name)) for field in dataclasses.fields(table)}
-        for table in tables
-    ]
-    return import_json({"tables": entries}, batch=batch)
+    entries = [_table_entry(table) | {"bag_length": bag_length} for table in tables]
+    if isinstance(bag_length, Mapping):
+        unknown = set(bag_length)
+        for entry in entries:
+            features = entry.get("feature_names") or [entry.get("name")]
+            entry["bag_length"] = {name: bag_length[name] for name in features if name in bag_length}
+            unknown -= set(features)
+        if unknown:
+            raise BadInputError(f'no table has the feature "{min(unknown)}"; correct its name', "bag_length")
+    return import_json({"tables": entries, "is_weighted": weighted}, batch=batch)
 
 
 def from_torchrec_plan(plan: Any, *, model: Json | StrPath | None = None) -> Imported:
@@ -56,23 +87,11 @@ def from_torchrec_plan(plan: Any, *, model: Json | StrPath | None = None) -> Imp
     tables = []
     for name, sharding in (item for module in modules for item in module.items()):
         shards = [
-            [
-                shard.shard_offsets[0],
-                shard.shard_sizes[0],
-                shard.shard_offsets[1],
-                shard.shard_sizes[1],
-                shard.placement.rank(),
-            ]
+            [*shard.shard_offsets, *shard.shard_sizes, shard.placement.rank()]
             for shard in (sharding.sharding_spec.shards if sharding.sharding_spec else [])
         ]
-        tables.append(
-            {
-                "name": name,
-                "sharding": sharding.sharding_type,
-                "compute_kernel": sharding.compute_kernel,
-                "shards": shards,
-            }
-        )
+        entry = _fields(sharding) | {"name": name, "sharding": sharding.sharding_type, "shards": shards}
+        tables.append({key: entry[key] for key in entry if key not in ("sharding_type", "sharding_spec", "ranks")})
     return import_json(
-        {"shard_fields": ["row_offset", "rows", "column_offset", "columns", "rank"], "tables": tables}, model=model
+        {"shard_fields": ["row_offset", "column_offset", "rows", "columns", "rank"], "tables": tables}, model=model
     )

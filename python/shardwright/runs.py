@@ -73,7 +73,7 @@ def of_the_step(rate: Rate) -> Callable[[Any], Any]:
     function: Callable[..., float] = rate
     try:
         inspect.signature(function).bind()
-    except TypeError:
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
         return function
     return lambda _: function()
 

@@ -11,8 +11,10 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
-from jax.interpreters import mlir
+from jax.interpreters import ad, mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from shardwright.errors import BadInputError
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,15 @@ def _lower(context: Any, *arguments: Any, program: Program) -> Any:
     return func.CallOp(types, ir.FlatSymbolRefAttr.get(name), list(arguments)).results
 
 
+def _refuse_gradients(*_: object, program: Program) -> Any:
+    raise BadInputError(
+        "tables cannot be differentiated through; look up first, differentiate with respect to the activations, "
+        "and give update those gradients"
+    )
+
+
 _CALL = Primitive("shardwright")
 _CALL.multiple_results = True
 _CALL.def_abstract_eval(_result_types)
 mlir.register_lowering(_CALL, _lower)
+ad.primitive_jvps[_CALL] = _refuse_gradients

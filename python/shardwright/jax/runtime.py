@@ -20,6 +20,8 @@ _LENGTH_BYTES = 8
 
 def join(coordinator: str, processes: int | None, process: int | None) -> None:
     """Starts JAX's distributed runtime. Only "auto" lets it look for a cluster."""
+    # That service would swallow SIGTERM until the first step. From then on the command handles it.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         if coordinator == "auto":
             jax.distributed.initialize(num_processes=processes, process_id=process)
@@ -41,11 +43,16 @@ def join(coordinator: str, processes: int | None, process: int | None) -> None:
 def first_devices(count: int) -> list[Any]:
     """In the order of their processes. If JAX has not started yet, it is told to make that many CPU devices."""
     if jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+        # jax.process_count() would start it, and nothing else that is public tells the count.
         state = jax._src.distributed.global_state
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", max(count // state.num_processes, 1))
     devices = sorted(jax.devices(), key=lambda device: device.process_index)
     processes = jax.process_count()
+    if count % processes:
+        raise MissingBackendError(
+            f"the plan is for {count} devices, which {processes} processes cannot share equally; compile for a multiple"
+        )
     if len(devices) < count or (
         processes > 1 and (len(devices) != count or jax.local_device_count() * processes != count)
     ):
@@ -108,7 +115,7 @@ class JaxRuntime:
     @contextlib.contextmanager
     def _on_devices(self) -> Iterator[None]:
         try:
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), jax.set_mesh(None):
                 yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             said = str(error).split("\n\n")[0][:2000]

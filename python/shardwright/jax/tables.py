@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from shardwright._convert import Json, StrPath, Weights
@@ -23,6 +23,13 @@ from shardwright.jax.runtime import first_devices
 from shardwright.runs import of_the_step
 
 _OUT_OF_RANGE = -2
+
+
+@contextmanager
+def _without_callers_mesh() -> Iterator[None]:
+    """Under a mesh with explicit axes, JAX refuses to compute with arrays of any other, such as ours."""
+    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+        yield
 
 
 @jax.tree_util.register_dataclass
@@ -113,24 +120,25 @@ class Tables:
         constants = self._take_state(empty=True).constants
         given = iter(constants)
         seed = np.array([self._seed], np.uint64).view(np.uint32)
-        buffers = self._init.call(*(next(given) if port.role == "constant" else seed for port in self._init.arguments))
-        self._engine._core.swap_state(self._shards(buffers), 0)
-        for name, values in self._config.initial_arrays():
-            self._engine.set_weights(name, values)
+        arguments = [next(given) if port.role == "constant" else seed for port in self._init.arguments]
+        with jax.set_mesh(None):
+            self._engine._core.swap_state(self._shards(self._init.call(*arguments)), 0)
+        self._engine._initialize()
         return self._take_state()
 
+    @_without_callers_mesh()
     def lookup(
         self, state: State, ids: Any, weights: Any = None, *, samples: Any = None, training: bool = True
     ) -> tuple[Any, Route]:
         """The activations of ids that are padded with -1. Only the first `samples` of the batch are real."""
         inputs = self._bags(ids, weights)
+        count = self._count(self._batch if samples is None else samples)
         self._engine._core.reserve(
             {name: inputs[f"{name}/ids"].shape[-1] for name in self._config.features},
             [name for name in self._config.features if f"{name}/weights" in inputs],
         )
         trains = training and "lookup" in self.compiled.report["programs"]
         program = self._program("lookup" if trains else "predict")
-        count = jnp.asarray(self._batch if samples is None else samples, jnp.int32)
         results = self._call(
             program, state, {"sample_count": lambda _: count, "input": lambda port: self._pack(port, inputs)}
         )
@@ -141,6 +149,7 @@ class Tables:
             missed, arrays, count, self._program("update") if trains else None
         )
 
+    @_without_callers_mesh()
     def update(self, state: State, route: Route, gradients: Any, rates: Sequence[Any] | None = None) -> State:
         """One update of the state that was looked up in. `rates` replace the functions, in order of first use."""
         if route.update is None:
@@ -207,6 +216,7 @@ class Tables:
         return self._programs[emitted]
 
     def _call(self, program: Program, state: State, makers: dict[str, Any]) -> list[tuple[Port, jax.Array]]:
+        self._check(state)
         names = [port.entry["name"] for port in self._init.arguments if port.role == "constant"]
         own = {
             "state": lambda port: state.buffers[port.entry["buffer"]],
@@ -214,6 +224,17 @@ class Tables:
         }
         results = program.call(*((own | makers)[port.role](port) for port in program.arguments))
         return list(zip(program.results, results, strict=True))
+
+    def _check(self, state: State) -> None:
+        shapes = [port.shape for port in self._init.results]
+        if not isinstance(state, State) or [each.shape for each in state.buffers] != shapes:
+            raise BadInputError("it is not one of these tables; give that from init, load or update", "state")
+
+    def _count(self, samples: Any) -> jax.Array:
+        is_integer = jnp.ndim(samples) == 0 and jnp.issubdtype(jnp.result_type(samples), jnp.integer)
+        if not is_integer or not (isinstance(samples, jax.Array) or 0 <= samples <= self._batch):
+            raise BadInputError(f"it is {samples}; give one integer from 0 to {self._batch}", "samples")
+        return jnp.asarray(samples, jnp.int32)
 
     def _bags(self, ids: Any, weights: Any) -> dict[str, jax.Array]:
         """By the names of the programs' inputs, each with an axis for the bags."""
@@ -265,9 +286,11 @@ class Tables:
         """Out of the engine. The constants are copies, since the caller may donate them."""
         buffers, constants, step = self._engine._core.swap_state([], 0)
         ports = [port for port in self._init.arguments if port.role == "constant"]
+        with jax.set_mesh(None):
+            copies = [[shard.copy() for shard in shards] for shards in constants]
         return State(
             () if empty else tuple(port.join(shards) for port, shards in zip(self._init.results, buffers, strict=True)),
-            tuple(port.join([shard.copy() for shard in shards]) for port, shards in zip(ports, constants, strict=True)),
+            tuple(port.join(shards) for port, shards in zip(ports, copies, strict=True)),
             jax.make_array_from_process_local_data(
                 NamedSharding(self.mesh, PartitionSpec()), np.asarray(step, np.int32)
             ),
@@ -275,6 +298,7 @@ class Tables:
 
     @contextmanager
     def _lent(self, state: State) -> Iterator[Engine]:
+        self._check(state)
         self._engine._core.swap_state(self._shards(state.buffers), int(state.step))
         try:
             yield self._engine
