@@ -1,0 +1,58 @@
+"""Trains a model with TorchRec, and prints each run's `losses` and `step_seconds`.
+
+The ranks meet through a file, and gloo connects them on the loopback interface alone.
+"""
+
+import argparse
+import logging
+import os
+import tempfile
+import warnings
+
+import torch
+import torch.distributed as dist
+
+from benchmarks.model import Model
+from benchmarks.peers import timing
+from benchmarks.peers.arrays import map_arrays
+from benchmarks.peers.in_torch.sharded import Sharded
+
+# The second step still rebuilds the buckets of the gradients' all-reduce.
+WARM_UP_STEPS = 2
+
+
+def mean_over_ranks(value: float) -> float:
+    total = torch.tensor(value, dtype=torch.float64)
+    dist.all_reduce(total)
+    return float(total.item() / dist.get_world_size())
+
+
+def run_rank(rank: int, options: argparse.Namespace, model: Model, folder: str) -> None:
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // options.devices))
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=options.devices)
+    sharded = Sharded(model, map_arrays(options.weights))
+    samples = model.batch // options.devices
+    runs = []
+    for data in options.data:
+        batches = timing.read_batches(data, model.batch, options.steps, slice(rank * samples, (rank + 1) * samples))
+        sharded.reset()
+        dist.barrier()
+        runs.append(timing.time_steps(sharded.step, batches, options.seconds, WARM_UP_STEPS, mean_over_ranks))
+    if rank == 0:
+        timing.print_runs(runs)
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers.in_torch", description=__doc__)
+    options, model = timing.parse_options(parser)
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(run_rank, (options, model, folder), options.devices, start_method="fork")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The targets for the time of a step, and how near the measured times come."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.contenders import FLOOR, GSPMD, MANUAL, ROUTED, SHARDWRIGHT, TITLES, TORCHREC
+from benchmarks.results import Entry, Results
+from benchmarks.workload import CRITEO_KAGGLE
+
+SPEEDUPS = {CRITEO_KAGGLE.name: {GSPMD: 25, MANUAL: 2.5}}
+SPEEDUPS_OVER_BEST = {CRITEO_KAGGLE.name: {TORCHREC: 1.8}}
+MOST_OVER_FLOOR = {CRITEO_KAGGLE.name: 1.2}
+MOST_OF_PROTOTYPE = 0.5
+MOST_OVER_BASELINE = 1.05
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`ratio` is None where it has no meaning. `against` names the baseline that it was taken against."""
+
+    ids: str
+    devices: int
+    measure: str
+    target: str
+    ratio: float | None
+    met: bool
+    against: str | None = None
+
+
+def _verdicts_of(results: Results, ours: Entry) -> Iterator[Verdict]:
+    """Ratios are to a peer on as many devices, unless they say "at its best"."""
+    model, ids, devices, seconds = results.workload.name, ours.ids, ours.devices, results.seconds(ours)
+    beside = {
+        each.contender: results.seconds(each) for each in results.runs if (each.ids, each.devices) == (ids, devices)
+    }
+
+    def at_least(measure: str, ratio: float, bound: float) -> Verdict:
+        return Verdict(ids, devices, measure, f"at least {bound:g}×", ratio, ratio >= bound)
+
+    def at_most(measure: str, ratio: float | None, bound: float, against: str | None = None) -> Verdict:
+        return Verdict(
+            ids, devices, measure, f"at most {bound:g}×", ratio, ratio is not None and ratio <= bound, against
+        )
+
+    for peer in (GSPMD, MANUAL, ROUTED, TORCHREC):
+        if best := results.best_entry(peer, ids):
+            bound = SPEEDUPS_OVER_BEST.get(model, {}).get(peer, 1)
+            yield at_least(f"speed over {TITLES[peer]} at its best", results.seconds(best) / seconds, bound)
+    for peer, bound in SPEEDUPS.get(model, {}).items():
+        if peer in beside:
+            yield at_least(f"speed over {TITLES[peer]}", beside[peer] / seconds, bound)
+    if FLOOR in beside and ROUTED in beside:
+        excess = beside[ROUTED] - beside[FLOOR]
+        share = (seconds - beside[FLOOR]) / excess if excess > 0 else None
+        yield at_most("time above the floor, over the prototype's", share, MOST_OF_PROTOTYPE)
+    if FLOOR in beside and model in MOST_OVER_FLOOR:
+        yield at_most("time over the floor", seconds / beside[FLOOR], MOST_OVER_FLOOR[model])
+    if baselines := [name for name in beside if name not in TITLES]:
+        name = min(baselines, key=beside.__getitem__)
+        yield at_most("time over the best baseline", seconds / beside[name], MOST_OVER_BASELINE, name)
+
+
+def verdicts(results: Results) -> list[Verdict]:
+    """Those that the contenders that ran allow, for each distribution of ids and number of devices."""
+    return [each for entry in results.runs if entry.contender == SHARDWRIGHT for each in _verdicts_of(results, entry)]
