@@ -46,7 +46,12 @@ def to_json(value: object) -> str:
             return dict(item)
         raise BadInputError(f"{item!r} cannot be part of JSON; give numbers, text, lists and dicts")
 
-    return json.dumps(value, default=plain)
+    try:
+        return json.dumps(value, default=plain, allow_nan=False)
+    except BadInputError:
+        raise
+    except ValueError as error:
+        raise BadInputError(f"it cannot be JSON ({error}); give finite numbers, text, lists and dicts") from None
 
 
 def file_list(files: Files | None) -> list[StrPath]:

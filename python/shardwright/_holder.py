@@ -1,5 +1,6 @@
 """What sessions and engines share: weights that stay on the devices."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -8,20 +9,26 @@ from numpy.typing import ArrayLike, NDArray
 from shardwright import _core
 from shardwright._arrays import numbers
 from shardwright._convert import StrPath
+from shardwright._signals import deferred_ctrl_c
 from shardwright.errors import OutOfOrderError
 
 Core = TypeVar("Core", _core.Session, _core.Engine)
 
 
 class Holder(Generic[Core]):
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, backend: str | None) -> None:
         self._open: Core | None = core
+        self._backend = backend
 
     @property
     def _core(self) -> Core:
         if self._open is None:
             raise OutOfOrderError("it is closed; make a new one")
         return self._open
+
+    def _updating(self) -> AbstractContextManager[object]:
+        """JAX's runtime is Python code, where Ctrl-C would lose the new weights after the old ones were donated."""
+        return deferred_ctrl_c() if self._backend == "jax" else nullcontext()
 
     def weights(self, name: str) -> NDArray[Any]:
         """A copy of a whole parameter, or of a slot such as "items/a"."""

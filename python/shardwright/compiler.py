@@ -68,17 +68,23 @@ class Compiled:
         return Report._of(self._core.explain(name))
 
     def diff(self, after: "Compiled") -> Report:
-        return Report._of(self._core.diff(after._core))
+        return Report._of(self._core.diff(core_of(after)))
 
     def page(self, after: "Compiled | None" = None) -> Page:
         """With `after`, it compares the two plans."""
-        return Page(_core.page(self._core.plan(), None if after is None else after._core.plan()))
+        return Page(_core.page(self._core.plan(), None if after is None else core_of(after).plan()))
 
     def __repr__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:
         return self.page()._repr_html_()
+
+
+def core_of(compiled: Compiled) -> _core.Compiled:
+    if not isinstance(compiled, Compiled):
+        raise TypeError(f"give what compile or open_compiled returns, not a {type(compiled).__name__}")
+    return compiled._core
 
 
 def compile(

@@ -75,13 +75,12 @@ class Engine(Holder[_core.Engine]):
         # A rate may refer to the engine, and the collector cannot see a cycle that passes through C++.
         self._rates = [on_host(rate) for rate in self._config.rates]
         rates = [weakref.proxy(rate) for rate in self._rates]
-        self._has_devices = backend != "none"
         try:
             core = _core.Engine(self._config.json, rates, options)
         except OutOfOrderError:
             gc.collect()  # The engine that has the devices may be garbage.
             core = _core.Engine(self._config.json, rates, options)
-        super().__init__(core)
+        super().__init__(core, backend)
 
     def build(self, batch: int | None = None) -> None:
         """Plans for a global batch, which an `output_shape` tells too, and gives the tables their initial values."""
@@ -121,7 +120,8 @@ class Engine(Holder[_core.Engine]):
             name: numbers(each, f'the gradient of "{name}"') for name, each in self._config.flatten(gradients).items()
         }
         zeros = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items() if name not in given}
-        self._core.apply_gradients(given | zeros)
+        with self._updating():
+            self._core.apply_gradients(given | zeros)
 
     def discard(self) -> None:
         """Forgets a step that has begun."""
@@ -134,7 +134,7 @@ class Engine(Holder[_core.Engine]):
     def load(self, weights: StrPath | Weights) -> list[str]:
         """From any engine or model with these tables. Returns the tables and slots that it lacked, which start anew."""
         lacking = self._core.load(weight_options(weights))
-        self._initialize(lacking if self._has_devices else ())
+        self._initialize(() if self._backend == "none" else lacking)
         return lacking
 
     def _inputs(self, features: Any, weights: Any) -> tuple[_Arrays, _Arrays, _Arrays]:

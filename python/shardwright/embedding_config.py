@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from shardwright import _core
@@ -22,6 +23,10 @@ class Optimizer:
     def __init__(self, learning_rate: Rate = 0.01, **settings: object) -> None:
         self.learning_rate = learning_rate
         self.settings = settings
+
+    def __repr__(self) -> str:
+        given = [repr(self.learning_rate), *(f"{key}={value!r}" for key, value in self.settings.items())]
+        return f"{type(self).__name__}({', '.join(given)})"
 
 
 class SGD(Optimizer):
@@ -81,6 +86,10 @@ class FeatureConfig:
     max_ids: int = 1
     """What the search plans for. A longer bag, or weights, only make the programs compile again."""
     weighted: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.table, TableConfig):
+            raise TypeError(f"a feature's table is a TableConfig, not {type(self.table).__name__}")
 
 
 Features: TypeAlias = "FeatureConfig | Mapping[Any, Features] | Sequence[Features]"
@@ -153,6 +162,8 @@ class Config:
                 f'the table "{name}"',
             )
         if optimizer := table.optimizer or usual:
+            if not isinstance(optimizer, Optimizer) or not hasattr(optimizer, "type"):
+                raise TypeError(f"an optimizer is such as SGD(0.1) or Adam(0.001), not {optimizer!r}")
             entry["optimizer"] = {
                 "type": optimizer.type,
                 "learning_rate": self._rate_entry(optimizer.learning_rate),
@@ -176,6 +187,8 @@ class Config:
 
     def flatten(self, values: Any) -> dict[str, Any]:
         """By the features' names, from values in their structure. What is None or absent is left out."""
+        if isinstance(values, pa.Table | pa.RecordBatch) and isinstance(self.structure, Mapping):
+            values = {name: values[name] for name in values.column_names if name in self.structure}
         found = (value for _, _, value in _walk(self.structure, values, ""))
         return {name: value for name, value in zip(self.features, found, strict=True) if value is not None}
 

@@ -67,7 +67,7 @@ class OutOfOrderError(Error, RuntimeError):
 _KINDS = {error.kind: error for error in Error.__subclasses__()}
 
 # A flag of the command, outside of quoted names and of whole command lines.
-_FLAG = re.compile(r'"(?:[^"\\]|\\.)*"|shardwright [a-z]+ .*|(?<!\S)--([a-z][a-z-]*)')
+_FLAG = re.compile(r'"(?:[^"\\]|\\.)*"|shardwright [a-z]+ .*|(?<![^\s(])--([a-z][a-z-]*)')
 _RENAMED = {"rate": "rates", "chip": "chips", "init-layout": "torch_layout"}
 
 

@@ -69,7 +69,7 @@ def from_torchrec_tables(
     for method in ("embedding_bag_configs", "embedding_configs"):
         if hasattr(tables, method):
             tables = getattr(tables, method)()
-    entries = [_table_entry(table) | {"bag_length": bag_length} for table in tables]
+    entries: list[dict[str, Any]] = [_table_entry(table) | {"bag_length": bag_length} for table in tables]
     if isinstance(bag_length, Mapping):
         unknown = set(bag_length)
         for entry in entries:

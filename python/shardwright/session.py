@@ -12,7 +12,7 @@ from shardwright import _core
 from shardwright._arrays import arrow_table, columns
 from shardwright._convert import Files, StrPath, Weights, device_options, file_list, tell, weight_options
 from shardwright._holder import Holder
-from shardwright.compiler import Compiled
+from shardwright.compiler import Compiled, core_of
 
 
 class ArrowTable(Protocol):
@@ -40,21 +40,23 @@ class Session(Holder[_core.Session]):
         learn_from: Files | Batch | None = None,
         allow_out_of_range: bool = False,
     ) -> None:
+        core = core_of(compiled)
         options = device_options(backend) | {"allow_out_of_range": allow_out_of_range, "on_message": tell}
         options["init"] = None if init is None else weight_options(init)
         if learn_from is None or isinstance(learn_from, str | os.PathLike | list | tuple):
-            super().__init__(_core.Session(compiled._core, options | {"learn_from": file_list(learn_from)}))
+            super().__init__(_core.Session(core, options | {"learn_from": file_list(learn_from)}), backend)
             return
         from pyarrow import parquet
 
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "learn_from.parquet")
             parquet.write_table(arrow_table(learn_from), file)
-            super().__init__(_core.Session(compiled._core, options | {"learn_from": [file]}))
+            super().__init__(_core.Session(core, options | {"learn_from": [file]}), backend)
 
     def train(self, batch: Batch, rates: Mapping[str, float] | None = None) -> float:
         """One update, from at most the model's batch of samples. Returns the loss before it."""
-        return self._core.train(columns(batch), {name: float(rate) for name, rate in (rates or {}).items()})
+        with self._updating():
+            return self._core.train(columns(batch), {name: float(rate) for name, rate in (rates or {}).items()})
 
     def predict(self, batch: Batch) -> dict[str, NDArray[Any]]:
         """The model's outputs, for any number of samples."""

@@ -7,9 +7,9 @@ from collections import namedtuple
 import numpy as np
 import pyarrow as pa
 import pytest
+from files import assert_all_close, assert_close
 
 import shardwright as sw
-from files import assert_all_close, assert_close
 from shardwright.embedding import (
     FTRL,
     SGD,
@@ -43,7 +43,7 @@ FIXTURE = {
     ),
 }
 FIXTURE_IDS = ([[0], [0, 1], [0, 1], [1]], [[0, 1], [1], [0], [0, 1]], [[3], [0, 1, 2], [3], [0, 1, 2]])
-DIAGONAL = {"sgd": 1, "adagrad": 2, "adam": 8, "ftrl": 2, "adagrad_momentum": 1}
+QUICK = [("sgd", 1, "auto"), ("adagrad", 2, "auto"), ("adam", 8, "auto")]
 SHARDINGS = {
     **{word: word for word in ["auto", "row", "column", "table", "replicated"]},
     "pool": {"row_parts": 2, "exchange": "pool"},
@@ -65,7 +65,7 @@ def out_of_order(call, *parts):
 @pytest.mark.parametrize(
     ("name", "devices", "sharding"),
     [
-        pytest.param(name, devices, sharding, marks=[] if (devices, sharding) == (DIAGONAL[name], "auto") else full)
+        pytest.param(name, devices, sharding, marks=[] if (name, devices, sharding) in QUICK else full)
         for name in FIXTURE
         for devices in (1, 2, 8)
         for sharding in (SHARDINGS if devices > 1 else ["auto"])
@@ -382,9 +382,14 @@ class TestOneEngine:
     def test_other_spellings_of_ids(self, engine, change, weights):
         assert_all_close(engine.lookup(IDS | change, weights), ACTIVATIONS)
 
+    def test_an_arrow_table_has_a_column_for_each_feature(self, engine):
+        for batch in (pa.table, pa.record_batch):
+            assert_all_close(engine.lookup(batch(IDS | {"label": [0, 1]})), ACTIVATIONS)
+
     def test_a_lookup_of_no_samples(self, engine):
         activations = engine.lookup({"bag": [], "pair": []})
         assert (activations["bag"].shape, activations["pair"].shape) == ((0, 2), (0, 2, 2))
+        refused(lambda: engine.enqueue({"bag": [], "pair": []}), "no samples")
 
     def test_a_refused_update_can_be_made_again(self, engine):
         engine.enqueue(IDS)
@@ -559,6 +564,15 @@ def test_bad_configurations(features, part):
     with pytest.raises(sw.BadInputError) as caught:
         serialize(features)
     assert part in str(caught.value)
+
+
+def test_what_is_no_optimizer_or_no_table_is_a_type_error():
+    for optimizer in ("sgd", SGD):
+        with pytest.raises(TypeError, match=r"such as SGD\(0.1\)"):
+            serialize(FEATURES, optimizer)
+    with pytest.raises(TypeError, match="TableConfig, not str"):
+        FeatureConfig("t")
+    assert repr(Adam(0.1, lazy=False)) == "Adam(0.1, lazy=False)"
 
 
 def thirty_tables(seed=0, optimizer=None, feature=(), **last):

@@ -19,7 +19,7 @@ from models import CLICKS, click_data, edited
 from pyarrow import csv, parquet
 
 full = pytest.mark.full
-TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS = 180
 MODEL = edited(CLICKS, {"batch": 16, "optimizer": {"type": "adagrad", "learning_rate": 0.1}})
 
 
@@ -271,15 +271,16 @@ def test_an_id_out_of_range_in_one_share_stops_both(hosts):
     other, owner = hosts.result(0), hosts.result(1)
     assert owner.status == 2
     assert "77" in json.loads(owner.stdout)["error"]["message"]
-    assert other.status in (1, 2)
-    assert "process" in json.loads(other.stdout)["error"]["message"]
+    assert other.status == 2
+    assert json.loads(other.stdout)["error"]["place"] == "another process's share of the data"
     assert not checkpoints()
     assert hosts.train("--data data.safetensors --allow-out-of-range")["out_of_range"] == 1
 
 
 IN_PYTHON = """
 import sys
-import jax, numpy as np
+from functools import partial
+import jax, numpy as np, pytest
 from safetensors.numpy import load_file, save_file
 import shardwright as sw
 from shardwright.embedding import Adagrad, Engine, FeatureConfig, TableConfig
@@ -296,13 +297,24 @@ data, found = load_file("data.safetensors"), {}
 def own(array, start=0):
     return array[start : start + 16][16 // processes * process : 16 // processes * (process + 1)]
 
+def items(dim, weights, save):
+    # No process has a whole table, so several read theirs from a checkpoint.
+    if processes == 1:
+        return weights("items")
+    with pytest.raises(sw.BadInputError, match="save a checkpoint"):
+        weights("items")
+    checkpoint = sw.Weights(save(f"saved{len(found)}"), ignore_unknown=True)
+    served = Engine(FeatureConfig(TableConfig(11, dim, name="items")), backend="none")
+    served.load(checkpoint)
+    return served.lookup(np.arange(11))
+
 compiled = sw.open_compiled("model")
 found["train"] = sw.train(compiled, "data.safetensors", epochs=2, backend=backend).losses
 
 with sw.Session(compiled, backend=backend) as session:
     found["session"] = [session.train({name: own(each, start) for name, each in data.items()}) for start in (0, 26, 32)]
     found["own predictions"] = session.predict({"ids": own(data["ids"])})["logit"]
-    found["session items"] = session.weights("items")
+    found["session items"] = items(5, session.weights, session.save)
 
 features = FeatureConfig(TableConfig(11, 4, name="items", sharding="row"))
 with Engine(features, Adagrad(0.1), cluster="cpu:4", backend=backend) as engine:
@@ -312,7 +324,7 @@ with Engine(features, Adagrad(0.1), cluster="cpu:4", backend=backend) as engine:
         engine.enqueue(ids)
         found["own activations"] = engine.dequeue()
         engine.apply_gradients(found["own activations"])
-    found["engine items"] = engine.weights("items")
+    found["engine items"] = items(4, engine.weights, engine.save)
 
 with Tables(features, Adagrad(0.1), batch=16, cluster="cpu:4") as tables:
     @jax.jit
@@ -322,8 +334,8 @@ with Tables(features, Adagrad(0.1), batch=16, cluster="cpu:4") as tables:
 
     state = step(tables.init(), jax.make_array_from_process_local_data(tables.by_sample, own(data["ids"])))
     tables.save(state, f"tables{processes}")
-    found["tables items"] = tables.weights(tables.load(f"tables{processes}"), "items")
-    found["tables anew"] = tables.weights(tables.init(), "items")
+    for name, state in {"tables items": tables.load(f"tables{processes}"), "tables anew": tables.init()}.items():
+        found[name] = items(4, partial(tables.weights, state), partial(tables.save, state))
 save_file({name: np.array(each) for name, each in found.items()}, f"{process}-of-{processes}.safetensors")
 """
 

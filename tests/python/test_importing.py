@@ -7,10 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-
-import shardwright as sw
 from command import succeed
 from files import write_json
+
+import shardwright as sw
 
 PoolingType = enum.Enum("PoolingType", {name: name for name in ["SUM", "MEAN", "NONE"]})
 DataType = enum.Enum("DataType", {name: name for name in ["FP32", "FP16", "INT8"]})

@@ -8,7 +8,6 @@ import warnings
 from pathlib import Path
 
 import pytest
-
 from files import ROOT, code_blocks
 
 HIDE_CHECKOUT = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', ROOT]
@@ -74,7 +73,9 @@ def test_the_cmake_package_and_the_manuals_programs():
         for page in ("cpp", "engine"):
             (program,) = code_blocks(f"{page}.md", "cpp")
             Path(f"project/{page}.cpp").write_text(program)
-            project.write(f"add_executable({page} {page}.cpp)\ntarget_link_libraries({page} Shardwright::shardwright)\n")
+            project.write(
+                f"add_executable({page} {page}.cpp)\ntarget_link_libraries({page} Shardwright::shardwright)\n"
+            )
     run_without_checkout("cmake", "-S", "project", "-B", "build", f"-DCMAKE_PREFIX_PATH={Path('moved').resolve()}")
     run_without_checkout("cmake", "--build", "build")
     assert_the_example_runs()

@@ -13,10 +13,13 @@ import numpy as np
 import pytest
 from files import ROOT, assert_all_close, assert_close, code_blocks
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from models import CLICKS, click_data
 
+import shardwright as sw
 from shardwright.embedding import FTRL, SGD, Adagrad, AdagradMomentum, Adam, Engine, FeatureConfig, TableConfig
 from shardwright.errors import BadInputError, MissingBackendError, NotFoundError, OutOfOrderError
 from shardwright.jax import Tables
+from shardwright.jax.runtime import JaxRuntime
 
 # Tests are collected before any of them starts JAX.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -67,7 +70,7 @@ def run_python(*words, **variables):
 @pytest.mark.parametrize(
     ("optimizer", "devices", "video_row_0", "user_row_3"),
     [
-        (SGD(0.1), 1, [-0.8, -0.3, 0.2, 0.7], [5.4, 6.3]),
+        pytest.param(SGD(0.1), 1, [-0.8, -0.3, 0.2, 0.7], [5.4, 6.3], marks=full),
         (Adagrad(0.1), 4, [-0.099922, 0.900030, 1.900015, 2.900009], [5.900139, 6.900102]),
         pytest.param(
             Adam(0.1, epsilon=1e-7, bias_correction=False, sum_inside_sqrt=True),
@@ -109,13 +112,10 @@ def test_tpu_embedding_fixture(optimizer, devices, video_row_0, user_row_3):
         assert_close(tables.weights(state, "user")[3], user_row_3)
 
 
+@full
 @pytest.mark.parametrize(
     "sharding",
-    [
-        {"row_parts": 2, "exchange": "fetch"},
-        *(pytest.param(each, marks=full) for each in ({"row_parts": 2, "exchange": "pool"}, "table", "column")),
-        *(pytest.param(each, marks=full) for each in ("replicated", "auto")),
-    ],
+    [*({"row_parts": 2, "exchange": each} for each in ("fetch", "pool")), "table", "column", "replicated", "auto"],
     ids=str,
 )
 def test_steps_equal_those_of_the_engine(sharding):
@@ -205,7 +205,7 @@ MESHES = {
 @pytest.mark.parametrize(
     ("kind", "is_set"),
     [
-        pytest.param(kind, is_set, marks=[] if kind == "explicit" else full)
+        pytest.param(kind, is_set, marks=[] if kind == "explicit" and is_set else full)
         for kind in MESHES
         for is_set in (False, True)
     ],
@@ -227,6 +227,7 @@ def test_a_mesh_of_the_callers_own(kind, is_set):
         assert_close(tables.weights(tables.load(tables.save(state, "run")), "items"), after(2))
 
 
+@full
 def test_steps_in_a_scan_and_a_second_lookup():
     def steps(tables, state, ids):
         state, _ = jax.lax.scan(partial(descend, tables), state, {"item": jnp.stack([ids] * 3)})
@@ -252,6 +253,7 @@ def test_two_lookups_of_different_widths_and_their_updates_in_one_jit():
         assert_close(tables.weights(state, "items"), after(1) + after(1, wide) - ROWS)
 
 
+@full
 def test_outside_jit_the_old_state_stays_and_init_starts_anew():
     with items() as tables:
         first = tables.init()
@@ -282,7 +284,8 @@ def test_init_gives_the_same_random_values_after_its_state_was_donated():
         np.testing.assert_array_equal(tables.weights(tables.init(), "items"), first)
 
 
-@pytest.mark.parametrize("path", ["run", pytest.param("whole.safetensors", marks=full)])
+@full
+@pytest.mark.parametrize("path", ["run", "whole.safetensors"])
 def test_a_checkpoint_goes_on_with_other_devices(path):
     with items(Adagrad(0.1)) as tables:
         step = jitted(descend, tables)
@@ -376,6 +379,24 @@ def test_tables_that_do_not_suit_the_devices_are_refused():
         Tables(features, batch=8, cluster="cpu:8")
 
 
+def test_ctrl_c_waits_for_an_update_on_the_jax_back_end(ctrl_c, monkeypatch):
+    session = sw.Session(sw.compile(CLICKS, "cpu:1"), backend="jax")
+    feature = FeatureConfig(TableConfig(20, 2, ROWS, combiner="sum", name="items"), max_ids=2)
+    with Engine(feature, SGD(0.25), cluster="cpu:1", backend="jax") as engine:
+        engine.build(4)
+        engine.enqueue(IDS)
+        activations = engine.dequeue()
+        execute = JaxRuntime.execute
+        monkeypatch.setattr(JaxRuntime, "execute", lambda *arguments: (execute(*arguments), ctrl_c())[0])
+        for update in (lambda: engine.apply_gradients(activations), lambda: session.train(click_data(4))):
+            with pytest.raises(KeyboardInterrupt):
+                update()
+        assert engine.steps_done == session.steps_done == 1
+        assert_close(engine.weights("items"), after(1))
+        assert np.isfinite(session.weights("items")).all()
+
+
+@full
 def test_the_flax_example_learns():
     printed = run_python(ROOT / "examples/flax_model.py", JAX_NUM_CPU_DEVICES="2")
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]

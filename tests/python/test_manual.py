@@ -1,7 +1,6 @@
 """The manual's examples in Python run, each page's in order."""
 
 import pytest
-
 from files import code_blocks
 
 

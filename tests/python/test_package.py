@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,17 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-import shardwright as sw
 from browser import Tab, launch
-from command import TIMEOUT_SECONDS, succeed
+from command import succeed
 from echo import write_csv
 from files import EXAMPLES, assert_all_close, assert_close, read_arrays, read_json, snapshot, write_arrays, write_json
 from models import CLICKS, SHOP, click_data, click_outputs, click_training, click_weights, edited
 from saved import checkpoints_in, read_checkpoint
 
+import shardwright as sw
+from shardwright.errors import with_keywords
+
+full = pytest.mark.full
 chromium = pytest.fixture(launch, scope="module", name="chromium")
 
+TIMEOUT_SECONDS = 120
 AT_RUN_TIME = edited(CLICKS, {"optimizer.learning_rate": {"input": "all"}})
 LOSSES, TRAINED = click_training(click_weights(), click_data(), 3)
 
@@ -78,6 +82,7 @@ def test_statistics_are_a_dict_or_a_file(clicks):
     assert plans[0] == plans[1] != plans[2]
 
 
+@full
 def test_fit_gives_what_the_command_does():
     write_json("model.json", SHOP)
     found = sw.fit(SHOP, "v5e", batch=128).data
@@ -93,17 +98,24 @@ def test_fit_gives_what_the_command_does():
         (lambda: sw.compile(SHOP, mode="eval"), sw.BadInputError, "^mode: "),
         (lambda: sw.compile(SHOP, batch="all"), TypeError, "batch cannot be 'all'"),
         (lambda: sw.compile(edited(SHOP, {"nodes.0.op": "a --b-c"})), sw.BadInputError, '"a --b-c"'),
-        (lambda: sw.compile(SHOP, "cpu:2", memory=1000), sw.NoFitError, "no plan fits"),
+        (lambda: sw.compile(SHOP, "cpu:2", memory=600_000), sw.NoFitError, "no plan fits"),
+        (lambda: sw.compile(edited(CLICKS, {"optimizer.learning_rate": np.nan})), sw.BadInputError, "finite numbers"),
+        (lambda: sw.Session(CLICKS), TypeError, "what compile or open_compiled returns"),
         (lambda: sw.fit(SHOP, ["v0"]), sw.BadInputError, "^chips: "),
         (lambda: sw.Session(sw.compile(CLICKS, "v5e:2x2"), backend="tpu"), sw.MissingBackendError, "libtpu"),
         (lambda: sw.inspect_checkpoint("."), sw.NotFoundError, "checkpoint"),
         (lambda: sw.stats(CLICKS, "data.csv", seperator=";"), TypeError, "seperator"),
-        (lambda: sw.train(sw.compile(CLICKS, "cpu:1"), "data.csv", save_every=2), sw.BadInputError, "^save_every: "),
+        (lambda: sw.train(sw.compile(CLICKS, "cpu:1"), save_every=2), sw.BadInputError, "^save_every: "),
     ],
 )
 def test_failures_are_exceptions_that_speak_of_keywords(call, kind, part):
     with pytest.raises(kind, match=part):
         call()
+
+
+def test_flags_are_spelled_as_keywords_but_not_in_a_command_line():
+    text = "give more (--cluster, --memory) or --save-every; run shardwright fit --chip v5e"
+    assert with_keywords(text) == "give more (cluster, memory) or save_every; run shardwright fit --chip v5e"
 
 
 @pytest.mark.parametrize("kind", [sw.Error, *sw.Error.__subclasses__()])
@@ -143,6 +155,7 @@ def test_export_and_predict_from_text(clicks):
     assert_close(read_arrays("out.safetensors")["logit"], expected)
 
 
+@full
 def test_verify_and_check(clicks):
     verified = sw.verify(clicks, steps=1)
     assert verified.ok and verified.max_error <= verified.tolerance
@@ -150,9 +163,7 @@ def test_verify_and_check(clicks):
     assert checked.ok and checked.programs["train"]["predicted_bytes"] > 0
 
 
-@pytest.mark.parametrize(
-    "callback", ["on_step", *(pytest.param(name, marks=pytest.mark.full) for name in ["on_eval", "rates"])]
-)
+@pytest.mark.parametrize("callback", ["on_step", *(pytest.param(name, marks=full) for name in ["on_eval", "rates"])])
 def test_a_callback_that_raises_ends_the_run_with_its_exception(clicks, callback):
     error = LookupError("mine")
 
@@ -170,7 +181,7 @@ def test_two_threads_compile_at_once(shop):
     assert [each.stablehlo() for each in found] == [shop.stablehlo(), sw.compile(SHOP, "cpu:2").stablehlo()] * 2
 
 
-@pytest.mark.full
+@full
 def test_two_threads_train_at_once(clicks):
     with ThreadPoolExecutor(2) as pool:
         assert_close([result.losses for result in pool.map(train, [clicks] * 2)], [LOSSES] * 2)
@@ -229,7 +240,7 @@ LONG_CALLS = {
 }
 
 
-@pytest.mark.parametrize("function", LONG_CALLS)
+@pytest.mark.parametrize("function", [pytest.param("compile_file", marks=full), "stats", "predict"])
 def test_a_long_call_releases_the_gil_and_ends_on_ctrl_c(function):
     write_json("model.json", CLICKS)
     write_arrays("data.safetensors", click_data(200_000))
@@ -263,6 +274,14 @@ try:
 except KeyboardInterrupt:
     print("interrupted")
 """
+IN_JAX = """
+import warnings
+warnings.filterwarnings("ignore", "TPU_LIBRARY_PATH")
+from shardwright.jax.runtime import JaxRuntime
+execute, steps = JaxRuntime.execute, iter(range(1, 10**6))
+JaxRuntime.execute = lambda *arguments: (execute(*arguments), once(next(steps)))[0]
+options.update(backend="jax")
+"""
 
 
 @pytest.mark.parametrize(
@@ -270,12 +289,13 @@ except KeyboardInterrupt:
     [
         pytest.param(CLICKS, "threading.Thread(target=after_a_step, daemon=True).start()", id="between_steps"),
         pytest.param(CLICKS, "options.update(on_step=once)", id="on_step"),
-        pytest.param(AT_RUN_TIME, "options.update(rates={'all': once})", id="rate", marks=pytest.mark.full),
+        pytest.param(AT_RUN_TIME, "options.update(rates={'all': once})", id="rate", marks=full),
+        pytest.param(CLICKS, IN_JAX, id="jax", marks=full),
         pytest.param(
             CLICKS,
             "options.update(eval='data.safetensors', eval_every=1, on_eval=once)",
             id="on_eval",
-            marks=pytest.mark.full,
+            marks=full,
         ),
     ],
 )
@@ -288,6 +308,20 @@ def test_train_saves_on_ctrl_c(clicks, model, change):
         assert_all_close(read_checkpoint("run"), click_training(click_weights(), click_data(), steps)[1])
 
 
+def test_a_second_ctrl_c_ends_a_callback_that_is_stuck(clicks, ctrl_c):
+    sent = []
+
+    def stuck(*_):
+        for number in range(3):
+            sent.append(number)
+            ctrl_c()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(clicks, on_step=stuck)
+    assert sent == [0, 1]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 def test_importing_the_package_leaves_openssl_working_and_loads_no_jax():
     code = """
 import shardwright, hashlib, ssl, sys
@@ -297,8 +331,9 @@ print(hashlib.sha256(b"abc").hexdigest()[:8], "jax" in sys.modules)
     assert python(code) == "ba7816bf False\n"
 
 
+@full
 def test_a_notebook_shows_the_viewer_in_its_sandbox(chromium, shop):
-    other = sw.compile(SHOP | {"name": "\"&amp;</iframe><script>alert(1)</script>"}, "cpu:4", strategy="data_parallel")
+    other = sw.compile(SHOP | {"name": '"&amp;</iframe><script>alert(1)</script>'}, "cpu:4", strategy="data_parallel")
     tab = Tab(chromium.new_page())
     tab.page.set_content(shop._repr_html_() + shop.page(other)._repr_html_())
     one, both = (tab.page.frame_locator("iframe").nth(number) for number in range(2))

@@ -5,12 +5,12 @@ import copy
 import numpy as np
 import pyarrow as pa
 import pytest
-
-import shardwright as sw
 from echo import hashed, write_csv
 from files import assert_all_close, assert_close, read_arrays, write_arrays
 from models import CLICKS, SGD, click_data, click_outputs, click_training, click_weights, edited, node, tensor
 from saved import assert_identical, checkpoints_in, read_checkpoint
+
+import shardwright as sw
 
 DATA = click_data()
 WEIGHTS = click_weights()
@@ -204,9 +204,8 @@ def test_a_second_save_at_one_step_is_the_newest(session):
     assert read_checkpoint("run")["logit.bias"] == 7
 
 
-@pytest.mark.parametrize(
-    ("path", "devices"), [("run", 1), pytest.param("whole.safetensors", 8, marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("path", "devices"), [("run", 1), ("whole.safetensors", 8)])
 def test_training_goes_on_from_a_save_on_other_devices(path, devices):
     model = edited(CLICKS, {"optimizer": {"type": "adam", "learning_rate": 0.1}})
     first = sw.Session(sw.compile(model, "cpu:2"))

@@ -194,7 +194,7 @@ class Tables:
         return self._take_state()
 
     def weights(self, state: State, name: str) -> NDArray[Any]:
-        """A whole table or slot, on the host."""
+        """A whole table or slot, on the host. With several processes, read a checkpoint instead."""
         with self._lent(state) as engine:
             return engine.weights(name)
 
