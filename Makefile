@@ -8,7 +8,12 @@ SHARDWRIGHT := build/bin/shardwright
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_DIR := $(CURDIR)/.cache/ccache
 export CCACHE_DEPEND := 1
+export SHARDWRIGHT_CACHE ?= $(CURDIR)/.cache/executables
 export CMAKE_GENERATOR := Ninja
+# Left alone, CMake and pip would call the compiler by different names.
+ifeq ($(origin CXX),default)
+export CXX := c++
+endif
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 CONFIGURE := cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
@@ -19,6 +24,7 @@ QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
 
 .PHONY: all demo test test-full lint format docs libtpu build-tests wheel clean
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
+.PHONY: benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-start-up
 .NOTPARALLEL:
 
 all:
@@ -83,8 +89,12 @@ benchmark-data: build-tests
 	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
 
 benchmark: all
-	@scripts/setup benchmark
+	@scripts/setup benchmark torchrec
 	.deps/benchmark/bin/python -m benchmarks.step_time $(BENCHMARK_FLAGS)
+
+benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-start-up: benchmark-%: all
+	@scripts/setup benchmark
+	.deps/benchmark/bin/python -m benchmarks.$(subst -,_,$*) $(BENCHMARK_FLAGS)
 
 # The comparison with the TPU compiler takes long, and is asked for with BENCHMARK_FLAGS="--parts memory".
 benchmark-planning: all

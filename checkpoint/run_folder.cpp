@@ -22,7 +22,7 @@ std::map<std::pair<int64_t, int64_t>, Path> list_checkpoints(const Path& folder)
   return all;
 }
 
-Path lock_file(const Path& folder) {
+Path run_lock_file(const Path& folder) {
   std::error_code ignored;
   if (folder.empty() || (fs::exists(folder, ignored) && !fs::is_directory(folder, ignored)))
     bad_input(folder.string(), "it is not a folder; choose another name, or end it in .safetensors for one file");
@@ -42,7 +42,7 @@ std::optional<Path> newest_checkpoint(const Path& folder) {
 }
 
 RunFolder::RunFolder(const Path& folder, bool resumes)
-    : folder_(folder), lock_(lock_file(folder), FileLock::Kind::ExclusiveOrFail) {
+    : folder_(folder), lock_(run_lock_file(folder), FileLock::Kind::ExclusiveOrFail) {
   remove_leftovers(folder);
   if (const auto all = list_checkpoints(folder); !all.empty()) run_ = all.rbegin()->first.first + (resumes ? 0 : 1);
 }

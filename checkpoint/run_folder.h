@@ -17,6 +17,7 @@ class RunFolder {
   /// Without `resumes` it starts a new run, and leaves the checkpoints of earlier ones alone.
   RunFolder(const Path& folder, bool resumes);
 
+  int64_t run() const { return run_; }
   /// This run's last checkpoint.
   std::optional<Path> last() const;
   /// Of this run's checkpoint after that step.

@@ -171,6 +171,7 @@ void add_training(CLI::App& train, TrainOptions& options) {
   add_number<std::int64_t>(train, "--save-every", options.save_every,
                            "Steps between checkpoints (default: only at the end)");
   add_number<std::int64_t>(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
+  train.add_flag("--profile", options.profile, "Time the parts of a step, and keep that in DIR for the viewer");
   train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
 }
 
@@ -248,6 +249,17 @@ void add_outputs(CLI::App& app, std::vector<std::string>& outputs) {
   app.add_option("--outputs", outputs, "Nodes to compute instead of the model's outputs")
       ->delimiter(',')
       ->type_name("A,B");
+}
+
+void add_calibrate(CLI::App& app, Arguments& arguments) {
+  CLI::App& sub = add_plain_command(app, arguments, Command::Calibrate, "calibrate",
+                                    "Measure this machine's devices, for plans that are priced by them");
+  add_path(sub, "--cluster", arguments.calibrate.cluster, "The devices to measure, such as cpu:8 or v5e:2x4")
+      ->type_name("C")
+      ->required();
+  add_backend(sub, arguments.calibrate.backend, "the cluster's own");
+  add_path(sub, "-o,--output", arguments.calibrate.output,
+           "The profile to write, for --cluster; without it, the figures are only printed");
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {
@@ -340,6 +352,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_outputs(predict, arguments.predict.outputs);
 
   add_stats(app, arguments);
+  add_calibrate(app, arguments);
   add_checkpoint(app, arguments);
   add_import(app, arguments);
   add_export(app, arguments);
@@ -359,10 +372,11 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     throw Error(ErrorKind::BadInput, "", std::string(error.what()) + "; " + help());
   }
   if (app.get_subcommands().empty())
-    throw Error(ErrorKind::BadInput, "",
-                "choose a command: compile, view, verify, check, train, predict, stats, checkpoint, import, export, "
-                "explain, diff or fit; " +
-                    help());
+    throw Error(
+        ErrorKind::BadInput, "",
+        "choose a command: compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, "
+        "explain, diff or fit; " +
+            help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;
 }

@@ -16,6 +16,7 @@ enum class Command {
   Compile,
   Verify,
   Check,
+  Calibrate,
   Train,
   Predict,
   Stats,
@@ -54,6 +55,7 @@ struct Arguments {
   CompileOptions compile;
   VerifyOptions verify;
   CheckOptions check;
+  CalibrateOptions calibrate;
   TrainOptions train;
   Hosts hosts;
   PredictOptions predict;

@@ -84,7 +84,9 @@ Outcome run_check(const Compiled& compiled, CheckOptions options) {
     if (program.compiler_bytes) {
       entry.update({{"compiler_bytes", *program.compiler_bytes},
                     {"aliased_bytes", program.aliased_bytes},
-                    {"temporary_bytes", program.temporary_bytes}});
+                    {"temporary_bytes", program.temporary_bytes},
+                    {"arena_copies", program.arena_copies},
+                    {"serial_scatters", program.serial_scatters}});
       outcome.text += row(program.name, size(program.predicted_bytes), size(*program.compiler_bytes),
                           size(program.aliased_bytes), size(program.temporary_bytes));
     } else {
@@ -95,6 +97,14 @@ Outcome run_check(const Compiled& compiled, CheckOptions options) {
           fmt::format("{}{}.mlir: {}", outcome.failure.empty() ? "" : "\n  ", program.name, program.failure);
   }
   if (result.ok) outcome.text += "\nAll programs were accepted, and fit.\n";
+  for (const ProgramCheck& program : result.programs) {
+    if (program.arena_copies > 0)
+      remark(fmt::format("warning: {}.mlir copies or transposes whole tables {}, so its time grows with their size",
+                         program.name, plural(program.arena_copies, "time")));
+    if (program.serial_scatters > 0)
+      remark(fmt::format("warning: {}.mlir has {} that the compiler turned into a loop over single rows", program.name,
+                         plural(program.serial_scatters, "scatter")));
+  }
   return outcome;
 }
 
@@ -116,7 +126,25 @@ std::string text_of(const Metrics& metrics) {
   return text;
 }
 
-Outcome run_train(const Compiled& compiled, TrainOptions options) {
+/// A compiled folder keeps it.
+void add_profile(const Compiled& profiled, const std::filesystem::path& source, Outcome& outcome) {
+  const Json report = Json::parse(profiled.report());
+  const Json& measured = outcome.members["measured"] = report["measured"];
+  const auto row = [](double seconds, double predicted, const std::string& name) {
+    return fmt::format("  {:>9.2f} ms{:>9.2f} ms  {}\n", seconds * 1e3, predicted * 1e3, name);
+  };
+  outcome.text += fmt::format("\n  {:>12}{:>12}  part, run alone\n", "measured", "predicted");
+  for (const Json& part : measured["parts"]) {
+    const std::string name = part["name"].dump(-1, ' ', false, Json::error_handler_t::replace);
+    outcome.text += row(part["seconds"], part["predicted_seconds"], name.substr(1, name.size() - 2));
+  }
+  outcome.text += row(measured["step_seconds"], report["predicted"]["step_seconds"], "a whole step");
+  if (std::error_code ignored; !std::filesystem::is_directory(source, ignored)) return;
+  profiled.write(source);
+  outcome.text += fmt::format("\n{} now shows both.\n", (source / "plan.html").string());
+}
+
+Outcome run_train(const Compiled& compiled, const std::filesystem::path& source, TrainOptions options) {
   ProgressBar bar;
   double done = 1;
   options.on_message = remark;
@@ -164,11 +192,22 @@ Outcome run_train(const Compiled& compiled, TrainOptions options) {
                             {"grown", result.init.grown},
                             {"initialised", result.init.initialised},
                             {"ignored", result.init.ignored}}}});
-  if (result.metrics.empty()) return outcome;
-  outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
-  outcome.members["eval_data"] = json_of(result.eval_data);
-  for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
+  if (!result.metrics.empty()) {
+    outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
+    outcome.members["eval_data"] = json_of(result.eval_data);
+    for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
+  }
+  if (result.profiled) add_profile(*result.profiled, source, outcome);
   return outcome;
+}
+
+Outcome run_calibrate(CalibrateOptions options) {
+  options.on_message = remark;
+  const Report report = calibrate(options);
+  const std::string next =
+      options.output ? fmt::format("Wrote {0}; plan with it by compile --cluster {0}", options.output->string())
+                     : "Nothing was written; -o FILE.json keeps the profile for compile --cluster.";
+  return {fmt::format("{}\n{}\n", report.text, next), {{"profile", Json::parse(report.json)}}};
 }
 
 Outcome run_predict(const Compiled& compiled, PredictOptions options) {
@@ -238,6 +277,7 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 Outcome run_command(Arguments arguments) {
   if (arguments.command == Command::View) return run_view(arguments);
   if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
+  if (arguments.command == Command::Calibrate) return run_calibrate(std::move(arguments.calibrate));
   if (arguments.command == Command::Import) return run_import(arguments);
   if (arguments.command == Command::Export) return run_export(arguments.source, std::move(arguments.exporting));
   if (arguments.command == Command::Append) return run_append(arguments);
@@ -253,7 +293,7 @@ Outcome run_command(Arguments arguments) {
     case Command::Check:
       return run_check(compiled, std::move(arguments.check));
     case Command::Train:
-      return run_train(compiled, std::move(arguments.train));
+      return run_train(compiled, arguments.source, std::move(arguments.train));
     case Command::Predict:
       return run_predict(compiled, std::move(arguments.predict));
     case Command::Explain:

@@ -4,6 +4,7 @@
 
 #include "codegen/decisions.h"
 #include "codegen/stablehlo.h"
+#include "parallel/parts.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -28,6 +29,16 @@ Json predicted_json(const Compilation& compilation) {
           {"capacity_bytes", compilation.plan().cluster.memory_bytes()}};
 }
 
+Json measured_json(const Compilation& compilation, const Measurement& measured) {
+  Json parts = Json::array();
+  for (const auto& [name, predicted] : list_parts(compilation.model, compilation.partitioned)) {
+    if (!measured.parts.contains(name)) continue;
+    parts.push_back(
+        {{"name", name}, {"seconds", rounded(measured.parts.at(name))}, {"predicted_seconds", rounded(predicted)}});
+  }
+  return {{"ran_on", measured.ran_on}, {"step_seconds", rounded(measured.step_seconds)}, {"parts", parts}};
+}
+
 }  // namespace
 
 double rounded(double value) { return std::stod(fmt::format("{:.6g}", value)); }
@@ -36,7 +47,8 @@ Sizes table_bytes_by_device(const Compilation& compilation) {
   Sizes bytes(compilation.devices());
   for (int64_t device = 0; device < compilation.devices(); ++device) {
     for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device))
-      bytes[device] += shard.cell.rows.size() * shard.cell.columns.size() * byte_width(DType::Float32);
+      bytes[device] +=
+          shard.cell.rows.size() * shard.cell.columns.size() * compilation.model.tables[shard.table].element_bytes();
   }
   return bytes;
 }
@@ -62,6 +74,8 @@ Json report_json(const Compilation& compilation) {
                  {"predicted", predicted_json(compilation)},
                  {"baselines", Json::object()},
                  {"devices", Json::array()}};
+  if (const auto& measured = compilation.provenance.measured)
+    report["measured"] = measured_json(compilation, *measured);
   for (const auto& [name, seconds] : compilation.provenance.baselines)
     report["baselines"][name] = {{"step_seconds", seconds ? Json(rounded(*seconds)) : Json()}};
   for (const int64_t bytes : table_bytes_by_device(compilation)) {

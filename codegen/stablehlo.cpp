@@ -15,7 +15,7 @@ namespace shardwright {
 namespace {
 
 std::string_view element_type(DType dtype) {
-  constexpr std::array kNames = {"i1", "i32", "i64", "f32", "ui32", "ui64"};
+  constexpr std::array kNames = {"i1", "i32", "i64", "f32", "ui32", "ui64", "ui16"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
@@ -237,15 +237,31 @@ class Printer {
     }
   }
 
+  /// The names of the operands, and their types. Those of a matmul in bfloat16 are rounded first.
+  std::pair<std::string, std::string> print_operands(const Instruction& instruction) {
+    if (instruction.opcode != Opcode::Dot || !instruction.get<details::Dot>().bfloat16)
+      return {names(instruction.operands), types(instruction.operands)};
+    Names rounded, rounded_types;
+    for (const ValueId id : instruction.operands) {
+      std::string type = types({id});
+      rounded_types.push_back(type.replace(type.rfind("f32"), 3, "bf16"));
+      line("{} = \"stablehlo.convert\"({}) : ({}) -> {}", rounded.emplace_back(fmt::format("%v{}", next_number_++)),
+           names({id}), types({id}), type);
+    }
+    return {joined(rounded), joined(rounded_types)};
+  }
+
   void print_instruction(const Instruction& instruction) {
+    const auto [operands, operand_types] = print_operands(instruction);
     Names results;
     for (const ValueId id : instruction.results) results.push_back(define(id));
-    const std::string head = fmt::format("{} = \"stablehlo.{}\"({})", joined(results),
-                                         stablehlo_name(instruction.opcode), names(instruction.operands));
+    const std::string head =
+        fmt::format("{} = \"stablehlo.{}\"({})", joined(results), stablehlo_name(instruction.opcode), operands);
     const std::string settings = attributes(instruction);
-    const std::string tail =
-        fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",
-                    types(instruction.operands), types(instruction.results), string_literal(instruction.cause));
+    const std::string place =
+        instruction.cause + std::string(instruction.opcode == Opcode::Scatter ? kScatterMark : "");
+    const std::string tail = fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",
+                                         operand_types, types(instruction.results), string_literal(place));
     const std::optional<Reduction> reduction = reduction_of(instruction);
     if (!reduction && instruction.opcode != Opcode::Sort && instruction.regions.empty()) {
       line("{}{}", head, tail);
@@ -283,6 +299,12 @@ class Printer {
   }
 
   std::string gather_attributes(const Instruction& gather) const {
+    if (gather.get<details::Axes>().axes.size() == 2) {
+      const Sizes& result = program_.types[gather.results[0]].shape;
+      return "dimension_numbers = #stablehlo.gather<offset_dims = [1, 2], start_index_map = [0, 1], "
+             "index_vector_dim = 1>, slice_sizes = " +
+             array({result[1], result[2]});
+    }
     const int64_t axis = gather.get<details::Axes>().axes[0];
     const int64_t index_rank = std::ssize(program_.types[gather.operands[1]].shape);
     Sizes window = program_.types[gather.operands[0]].shape;
@@ -337,6 +359,10 @@ class Printer {
                            array(Sizes(rank, 1)));
       }
       case Opcode::Scatter: {
+        if (program_.types[instruction.operands[1]].shape.size() == 2) {
+          return "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1, 2], "
+                 "scatter_dims_to_operand_dims = [0, 1], index_vector_dim = 1>";
+        }
         const auto& how = instruction.get<details::Scatter>();
         Sizes window = first_integers(rank);
         window.erase(window.begin());
@@ -407,6 +433,7 @@ std::string_view stablehlo_name(Opcode opcode) {
                                  "compare",
                                  "compare",
                                  "select",
+                                 "bitcast_convert",
                                  "convert",
                                  "constant",
                                  "iota",

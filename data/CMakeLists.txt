@@ -16,7 +16,7 @@ endforeach()
 
 shardwright_part(data
   SOURCES
-    dataset.cpp encoder.cpp entries.cpp feed.cpp id_stats.cpp learned.cpp learning.cpp metrics.cpp tally.cpp value.cpp
+    dataset.cpp encoder.cpp entries.cpp feed.cpp id_stats.cpp learned.cpp learning.cpp metrics.cpp tally.cpp datum.cpp
     formats/arrays.cpp formats/files.cpp formats/tables.cpp formats/text.cpp formats/text_header.cpp
     formats/writer.cpp
   USES runtime

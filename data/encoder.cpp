@@ -13,7 +13,7 @@ constexpr int64_t kOutOfRange = -2;
 /// A text of the model file, as it would be read from a cell. The result is a part of it.
 std::string_view as_read(std::string_view text) {
   std::string unused;
-  return as_text({Value::Kind::Text, trimmed(text)}, '.', unused);
+  return as_text({Datum::Kind::Text, trimmed(text)}, '.', unused);
 }
 
 double label_of(std::string_view text, const Source& source) {

@@ -9,15 +9,15 @@ using Kind = Source::Kind;
 
 constexpr size_t kMostCrossed = 1 << 20;
 
-Value text_value(std::string_view text) { return text.empty() ? Value{} : Value{Value::Kind::Text, text}; }
+Datum text_value(std::string_view text) { return text.empty() ? Datum{} : Datum{Datum::Kind::Text, text}; }
 
-bool is_minus_one(const Value& value, char decimal) {
-  if (value.kind == Value::Kind::Signed) return static_cast<int64_t>(value.bits) == -1;
+bool is_minus_one(const Datum& value, char decimal) {
+  if (value.kind == Datum::Kind::Signed) return static_cast<int64_t>(value.bits) == -1;
   std::string room;
   return value.real == -1 || (value.text.starts_with("-1") && as_text(value, decimal, room) == "-1");
 }
 
-double as_weight(const Value& value, char decimal) {
+double as_weight(const Datum& value, char decimal) {
   const double weight = as_number(value, decimal);
   if (!(std::abs(weight) <= FLT_MAX)) bad_input("", "the weight {} is no finite float32; correct it", weight);
   return weight;
@@ -64,8 +64,8 @@ Entries::Entries(const Dataset& data, int64_t input, const Source& source, Chunk
   is_ids_ = is_integer && (model.sources->inputs[input].makes_ids() || source.modulo > 0 || data.use(input).limit);
   is_bag_ = is_ids_ || data.use(input).is_weight;
   if (const auto* number = std::get_if<double>(&source.fallback))
-    fallback_ = {.kind = Value::Kind::Real, .real = *number};
-  if (const auto* text = std::get_if<std::string>(&source.fallback)) fallback_ = {Value::Kind::Text, *text};
+    fallback_ = {.kind = Datum::Kind::Real, .real = *number};
+  if (const auto* text = std::get_if<std::string>(&source.fallback)) fallback_ = {Datum::Kind::Text, *text};
   for (size_t i = 0; i < source.columns.size(); ++i) {
     const bool is_weighed = !source.weight_columns.empty() && !source.weight_columns[i].empty();
     columns_.push_back(
@@ -124,11 +124,11 @@ void Entries::add_cell(int64_t row, int64_t cell) {
             source_.weight_separator.empty() ? std::string::npos : entry.value.text.rfind(source_.weight_separator);
         mark != std::string::npos) {
       entry.weight = as_weight(
-          {Value::Kind::Text, trimmed(entry.value.text.substr(mark + source_.weight_separator.size()))}, decimal_);
+          {Datum::Kind::Text, trimmed(entry.value.text.substr(mark + source_.weight_separator.size()))}, decimal_);
       const std::string_view text = trimmed(entry.value.text.substr(0, mark));
-      entry.value = std::ranges::count(data_.wanted().text.missing, text) > 0 ? Value{} : text_value(text);
+      entry.value = std::ranges::count(data_.wanted().text.missing, text) > 0 ? Datum{} : text_value(text);
     }
-    if (is_numeric_ && entry.value.kind == Value::Kind::Text && says_no_number(entry.value.text)) entry.value = {};
+    if (is_numeric_ && entry.value.kind == Datum::Kind::Text && says_no_number(entry.value.text)) entry.value = {};
   }
   if (weights != nullptr) {
     at_ = &source_.weight_columns[number];
@@ -144,9 +144,9 @@ void Entries::add_cell(int64_t row, int64_t cell) {
 void Entries::add_values(const Column& column, int64_t cell, std::vector<Entry>& to) const {
   if (!column.starts.empty()) {
     for (int64_t i = column.starts[cell]; i < column.starts[cell + 1]; ++i) to.push_back({column[i]});
-  } else if (column.kind == Value::Kind::Text && !source_.split.empty()) {
+  } else if (column.kind == Datum::Kind::Text && !source_.split.empty()) {
     add_split(column.texts[cell], to);
-  } else if (const Value value = column[cell]; source_.split.empty() || !value.is_missing()) {
+  } else if (const Datum value = column[cell]; source_.split.empty() || !value.is_missing()) {
     to.push_back({value});
   }
 }
@@ -166,7 +166,7 @@ void Entries::add_split(std::string_view text, std::vector<Entry>& to) const {
     if (is_printed && (is_between(part, '\'', '\'') || is_between(part, '"', '"')))
       part = part.substr(1, part.size() - 2);
     if (part.empty() && (is_bag_ || source_.split == " ")) continue;
-    to.push_back({std::ranges::count(missing, part) > 0 ? Value{} : text_value(part)});
+    to.push_back({std::ranges::count(missing, part) > 0 ? Datum{} : text_value(part)});
   }
 }
 
@@ -189,7 +189,7 @@ void Entries::add_weights(const Column& column, int64_t cell, std::span<Entry> e
 }
 
 void Entries::fill_in(Entry& entry, bool is_array) {
-  Value& value = entry.value;
+  Datum& value = entry.value;
   // In a column, -1 may be a value to hash like any other.
   if (is_ids_ && source_.kind != Kind::Buckets && (is_array || is_numeric_) && is_minus_one(value, decimal_)) {
     value = {};
@@ -226,7 +226,7 @@ void Entries::add_crossed(int64_t row) {
     }
     texts_ = std::move(longer);
   }
-  for (const std::string& text : texts_) entries_.push_back({{Value::Kind::Text, text}});
+  for (const std::string& text : texts_) entries_.push_back({{Datum::Kind::Text, text}});
 }
 
 void Entries::fit_to_length() {

@@ -9,7 +9,7 @@
 namespace shardwright {
 
 struct Entry {
-  Value value;  ///< Missing only among ids, where it is padding.
+  Datum value;  ///< Missing only among ids, where it is padding.
   double weight = 1;
   std::int32_t column = 0;  ///< Among the source's.
   std::int32_t cell = 0;    ///< Counted through all its columns. This is its field.
@@ -53,7 +53,7 @@ class Entries {
 
   Entries(const Dataset& data, int64_t input, const Source& source, Chunk& chunk);
 
-  const Value& blame(const Entry& entry) {
+  const Datum& blame(const Entry& entry) {
     if (!columns_.empty()) at_ = &source_.columns[entry.column];
     return entry.value;
   }
@@ -79,7 +79,7 @@ class Entries {
   bool must_be_full_ = false;
   int64_t bags_ = 1;
   int64_t length_;
-  Value fallback_;
+  Datum fallback_;
   std::vector<Columns> columns_;
   std::vector<std::pair<std::int32_t, int64_t>> cells_;  ///< Each one's column, and its number in that.
   std::vector<Entries> crossed_;

@@ -16,7 +16,7 @@
 namespace shardwright {
 namespace {
 
-constexpr size_t kRunnersUp = 4;
+constexpr size_t kRunnersUpTold = 4;
 
 struct RunnerUp {
   std::string words;
@@ -164,7 +164,7 @@ class Explainer {
                     .illegal = alternatives.illegal(t),
                     .causes = {group_name(model_, layout.groups[layout.tables[t].group])}};
     for (const OtherPlacement& other : alternatives.others(t)) {
-      if (subject.others.size() >= kRunnersUp && !alternatives.is_usual(t, other.placement)) continue;
+      if (subject.others.size() >= kRunnersUpTold && !alternatives.is_usual(t, other.placement)) continue;
       subject.others.push_back(
           {describe(other.placement, devices), placement_json(other.placement, devices), plan_, other.ruled_out_by});
       subject.others.back().plan.tables[t] = other.placement;

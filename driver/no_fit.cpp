@@ -18,7 +18,7 @@ constexpr int64_t kMostLargerSlices = 4;
 double state_bytes(const Parameter& parameter) {
   double elements = 0;
   for (const StateTensor& tensor : state_tensors(parameter)) elements += static_cast<double>(product(tensor.shape));
-  return 4 * elements;
+  return 4 * elements - static_cast<double>((4 - parameter.element_bytes()) * product(parameter.shape));
 }
 
 double capacity(const Cluster& cluster) {

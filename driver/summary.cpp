@@ -67,7 +67,7 @@ std::string table_table(const Compilation& compilation) {
     }
     rows.push_back(
         {shown(tables[t].name), format_count(tables[t].rows()), format_count(tables[t].width()),
-         format_bytes(4.0 * product(tables[t].shape)),
+         format_bytes(tables[t].element_bytes() * product(tables[t].shape)),
          describe(placement, compilation.devices()) + (hints[t].pin.kind == PinKind::Auto ? "" : " (pinned)")});
   }
   std::string text = tabulate(rows, "<>>><");

@@ -138,6 +138,7 @@ void OnDevices::update(const Route& route, const ArrayViews& gradients, std::vec
   const Program& program = compilation.partitioned.program("update").program;
   Batch count(model, program);
   count.samples = route.samples;
+  check_same_rates(session_.runtime(), rates);
   session_.rates = std::move(rates);
   session_.run(program, &count, argument);
   ++session_.steps_done;

@@ -19,6 +19,7 @@ struct Moment {
   int64_t samples = 0;  ///< The real ones, which come first in the batch.
   int64_t steps_done = 0;
   bool training = false;
+  bool bfloat16_matmuls = false;
 };
 
 class Evaluation {

@@ -48,13 +48,17 @@ Initializer read_initializer(const Field& field) {
           kind == Normal ? 1 : within_two_sigma};
 }
 
-double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
+uint32_t random_word(uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
   const uint32_t key0 = mix(low(name_hash) ^ mix(low(seed)));
   const uint32_t key1 = mix(high(name_hash) ^ mix(high(seed) + key0));
   // A row has 64 bits of state: with 32, tables of millions of rows would repeat some.
   const uint32_t row0 = mix(low(row) ^ key0);
   const uint32_t row1 = mix((high(row) ^ key1) + row0);
-  const uint32_t bits = mix(mix(row0 + low(column) * 0x9e3779b9U) ^ row1);
+  return mix(mix(row0 + low(column) * 0x9e3779b9U) ^ row1);
+}
+
+double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
+  const uint32_t bits = random_word(seed, name_hash, row, column);
 
   const double u = ((bits >> 9) + 0.5) * 0x1p-22 - 1;
   const double x = initializer.mass == 0 ? u : std::numbers::sqrt2 * boost::math::erf_inv(initializer.mass * u);

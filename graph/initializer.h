@@ -23,6 +23,9 @@ struct Initializer {
 
 Initializer read_initializer(const Field& field);
 
+/// The counter hash behind every random number.
+std::uint32_t random_word(std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row, int64_t column);
+
 /// The reference's own statement of what the `init` program computes. `name_hash` is the `stable_hash` of the name.
 /// Dropout's node N draws the values of "N/noise", with the finished updates added to the upper half of the row.
 double initial_value(const Initializer& initializer, std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row,

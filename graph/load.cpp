@@ -16,6 +16,8 @@ constexpr int64_t kMostParameterElements = int64_t{1} << 52;
 
 const Layer& layer_of(const Field& node) { return find_layer(node.required("op")); }
 
+bool is_bfloat16(const Field& precision) { return precision.one_of({"float32", "bfloat16"}) == 1; }
+
 /// Those that were `measured` have other keys too, for people.
 IdStats read_stats(const Field& field, const TensorType& type, bool measured = false) {
   if (type.dtype == DType::Float32) field.refuse("only id inputs have statistics, so remove it");
@@ -82,7 +84,9 @@ class Loader {
     if (const auto description = root_.optional("description")) description->text();
     model_.batch = root_.required("batch").integer(1, kLargestBatch);
     model_.seed = root_.or_default("seed", 0).integer(0, kInt64Max);
-    model_.bfloat16_matmuls = root_.or_default("matmul_precision", "float32").one_of({"float32", "bfloat16"}) == 1;
+    model_.bfloat16_matmuls = is_bfloat16(root_.or_default("matmul_precision", "float32"));
+    model_.bfloat16_exchanges = is_bfloat16(root_.or_default("exchange_precision", "float32"));
+    is_bfloat16(root_.or_default("table_precision", "float32"));
     if (options_.mode == Mode::Train && !root_.optional("loss")) {
       bad_input(root_.place(), "the model has no \"loss\", so it cannot train; name a scalar node as the loss");
     }
@@ -202,6 +206,11 @@ class Loader {
         {{name, field.place(), node, {rows, width}, initializer, for_table(optimizers_.choose(name, field))},
          read_pin(field.or_default("sharding", "auto")),
          read_quantization(field)});
+    Table& table = model_.tables.back();
+    const Field precision = field.optional("precision").value_or(root_.required("table_precision"));
+    table.bfloat16 = is_bfloat16(precision);
+    if (table.bfloat16 && !table.optimizer.lazy)
+      precision.refuse(fmt::format("the optimizer of {} is not lazy, so make it lazy or keep float32", quote(name)));
   }
 
   /// The node whose parameters this one uses: itself, unless it has `share`.
@@ -401,9 +410,25 @@ class Loader {
 }  // namespace
 
 const Names& model_keys() {
-  static const Names kKeys = {"$schema",          "format",           "name",   "description",  "batch",   "seed",
-                              "matmul_precision", "inputs",           "tables", "nodes",        "outputs", "loss",
-                              "optimizer",        "parameter_groups", "data",   "vocabularies", "stats"};
+  static const Names kKeys = {"$schema",
+                              "format",
+                              "name",
+                              "description",
+                              "batch",
+                              "seed",
+                              "matmul_precision",
+                              "exchange_precision",
+                              "table_precision",
+                              "inputs",
+                              "tables",
+                              "nodes",
+                              "outputs",
+                              "loss",
+                              "optimizer",
+                              "parameter_groups",
+                              "data",
+                              "vocabularies",
+                              "stats"};
   return kKeys;
 }
 
@@ -413,7 +438,8 @@ const Names& input_keys() {
 }
 
 const Names& table_keys() {
-  static const Names kKeys = {"rows", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization", "count"};
+  static const Names kKeys = {"rows",   "dim",          "sharding",  "optimizer", "initializer",
+                              "frozen", "quantization", "precision", "count"};
   return kKeys;
 }
 

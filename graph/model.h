@@ -61,10 +61,15 @@ struct Parameter {
   Sizes torch_axes = {};  ///< Our axes in PyTorch's order, where that is another.
   /// Of a running statistic, which has no gradient. Its optimizer is SGD at a rate of 1, and is given the change.
   std::vector<Observation> observations = {};
+  /// Only a table's weights may be stored so. An update then rounds by the `random_word` of `rounding_name`, with the
+  /// finished updates added to the upper half of the row.
+  bool bfloat16 = false;
 
   /// As a matrix: the last axis gives the columns.
   int64_t width() const { return shape.empty() ? 1 : shape.back(); }
   int64_t rows() const { return product(shape) / width(); }
+  int64_t element_bytes() const { return bfloat16 ? 2 : 4; }
+  std::string rounding_name() const { return name + "/rounding"; }
   bool learns() const { return !optimizer.is_frozen() && observations.empty(); }
 };
 
@@ -95,6 +100,7 @@ struct Model {
   int64_t batch = 0;  ///< Global.
   std::uint64_t seed = 0;
   bool bfloat16_matmuls = false;
+  bool bfloat16_exchanges = false;
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Table> tables;

@@ -10,6 +10,7 @@ namespace shardwright {
 
 int64_t byte_width(DType dtype) {
   if (dtype == DType::Bool) return 1;
+  if (dtype == DType::UInt16) return 2;
   return dtype == DType::Int64 || dtype == DType::UInt64 ? 8 : 4;
 }
 
@@ -21,6 +22,8 @@ std::string_view to_string(DType dtype) {
       return "int32";
     case DType::Int64:
       return "int64";
+    case DType::UInt16:
+      return "uint16";
     case DType::UInt32:
       return "uint32";
     case DType::UInt64:

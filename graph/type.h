@@ -9,8 +9,8 @@
 
 namespace shardwright {
 
-/// The unsigned types occur only in per-device programs.
-enum class DType { Bool, Int32, Int64, Float32, UInt32, UInt64 };
+/// The unsigned types occur only in per-device programs, where `UInt16` holds the bits of a bfloat16.
+enum class DType { Bool, Int32, Int64, Float32, UInt32, UInt64, UInt16 };
 
 int64_t byte_width(DType dtype);
 std::string_view to_string(DType dtype);

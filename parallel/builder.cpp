@@ -49,7 +49,8 @@ Values with_starts(Values operands, int64_t axis, Value start) {
 
 ArrayType Value::type() const { return builder->type(id); }
 
-Builder::Builder(std::string name, Mesh mesh) : program_{.name = std::move(name), .mesh = std::move(mesh)} {}
+Builder::Builder(std::string name, Mesh mesh, bool for_cpu)
+    : program_{.name = std::move(name), .mesh = std::move(mesh)}, for_cpu_(for_cpu) {}
 
 Value Builder::new_value(const ArrayType& type) {
   program_.types.push_back(type);
@@ -186,6 +187,8 @@ Value convert(Value x, DType dtype) {
   return x.dtype() == dtype ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0];
 }
 
+Value bitcast(Value x, DType dtype) { return x.builder->emit(Opcode::Bitcast, {x}, {{dtype, x.shape()}})[0]; }
+
 Value reshape(Value x, Sizes shape) {
   if (const auto unknown = std::find(shape.begin(), shape.end(), -1); unknown != shape.end()) {
     *unknown = 1;
@@ -246,6 +249,14 @@ Value gather(Value x, Value indices, int64_t axis) {
 Value scatter(Value x, Value indices, Value updates, details::Scatter how) {
   ensure(indices.rank() == 1 && updates.shape() == with_size(x, 0, indices.size(0)), "a scatter's shapes disagree");
   return emit_one(Opcode::Scatter, {x, indices, updates}, x.shape(), how);
+}
+
+Value gather_windows(Value x, Value corners, int64_t height, int64_t width) {
+  return emit_one(Opcode::Gather, {x, corners}, {corners.size(0), height, width}, details::Axes{{0, 1}});
+}
+
+Value replace_windows(Value x, Value corners, Value windows) {
+  return emit_one(Opcode::Scatter, {x, corners, windows}, x.shape(), details::Scatter{Reduction::Replace});
 }
 
 Value identity_of(Builder& builder, Reduction reduction, DType dtype) {

@@ -27,7 +27,8 @@ using Values = std::vector<Value>;
 
 class Builder {
  public:
-  Builder(std::string name, Mesh mesh);
+  /// See `Chip::is_cpu`.
+  Builder(std::string name, Mesh mesh, bool for_cpu = false);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -39,6 +40,7 @@ class Builder {
   /// Names what the instructions from now on serve.
   void set_cause(std::string cause) { cause_ = std::move(cause); }
   const std::string& cause() const { return cause_; }
+  bool for_cpu() const { return for_cpu_; }
   const Mesh& mesh() const { return program_.mesh; }
   const ArrayType& type(ValueId id) const { return program_.types[id]; }
 
@@ -67,6 +69,7 @@ class Builder {
   Program program_;
   Region* region_ = &program_.body;
   std::string cause_;
+  bool for_cpu_;
   std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
 
@@ -108,6 +111,8 @@ inline Value select(Value condition, Operand yes, Operand no) {
   return elementwise(Opcode::Select, {condition, yes, no});
 }
 Value convert(Value x, DType dtype);
+/// The same bits, as a type of the same width.
+Value bitcast(Value x, DType dtype);
 
 /// One size may be -1.
 Value reshape(Value x, Sizes shape);
@@ -138,6 +143,10 @@ inline Value scatter_add(Value x, Value indices, Value updates) {
 inline Value scatter_sorted(Value x, Value indices, Value updates, Reduction reduction) {
   return scatter(x, indices, updates, {.reduction = reduction, .sorted = true});
 }
+
+/// The same for windows of a matrix, [n, height, width], whose corners are [n, 2]. Fast only on CPU devices.
+Value gather_windows(Value x, Value corners, int64_t height, int64_t width);
+Value replace_windows(Value x, Value corners, Value windows);
 
 /// The value that a reduction leaves unchanged.
 Value identity_of(Builder& builder, Reduction reduction, DType dtype);

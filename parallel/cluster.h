@@ -46,6 +46,11 @@ struct Chip {
   int64_t round_bytes = 0;  ///< The most rows, in bytes, that a device sends in one round of an exchange.
 
   std::string own_profile;  ///< The JSON of a user's profile; empty for a built-in one.
+
+  /// Its programs address rows directly instead of by lines, and sort 64-bit integers instead of several arrays.
+  bool is_cpu() const { return backend == "cpu"; }
+  /// The most rows, in bytes, that pooling holds at once.
+  int64_t block_bytes() const { return round_bytes / 16; }
 };
 
 struct Cluster {

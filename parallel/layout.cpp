@@ -14,13 +14,13 @@ Exchange exchange_for(const Table& table, const Placement& placement, int64_t id
 }
 
 void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
-  std::map<std::pair<Optimizer, bool>, int64_t> arenas;
+  std::map<GroupKey::ArenaKey, int64_t> arenas;
   std::map<GroupKey, int64_t> groups;
   const Sizes ids = ids_per_sample(model);
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const GroupKey key = group_key(model.tables[t], plan.tables[t], product({ids[t], model.batch}));
     const auto [arena, new_arena] = arenas.emplace(key.arena_key(), arenas.size());
-    if (new_arena) layout.arenas.push_back({model.tables[t].optimizer});
+    if (new_arena) layout.arenas.push_back({model.tables[t].optimizer, key.bfloat16});
     const auto [group, new_group] = groups.emplace(key, groups.size());
     if (new_group) layout.groups.push_back({key, arena->second});
     layout.groups[group->second].tables.push_back(t);
@@ -69,7 +69,7 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
     arena.first_buffer = std::ssize(layout.buffers);
     const StateBuffer weights{fmt::format("arena{}", a),        a, 0, 0, false, {arena.lines, layout.lanes},
                               Sharding::by_device(2, plan.mesh)};
-    layout.buffers.push_back(weights);
+    layout.buffers.emplace_back(weights).dtype = arena.bfloat16 ? DType::UInt16 : DType::Float32;
     for (const Slot& slot : slots_of(arena.optimizer)) {
       layout.buffers.push_back({weights.name + "/" + slot.letter,
                                 a,
@@ -114,8 +114,12 @@ std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& op
 GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch) {
   const int64_t width = ceil_div(table.width(), placement.column_parts);
   const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
-  return {arena_kind(table.optimizer), exchange_for(table, placement, ids_per_batch), width,
-          row_cells > 1 ? table.width() : width, row_cells};
+  return {arena_kind(table.optimizer),
+          exchange_for(table, placement, ids_per_batch),
+          width,
+          row_cells > 1 ? table.width() : width,
+          row_cells,
+          table.bfloat16};
 }
 
 bool Layout::addressable() const {
@@ -159,9 +163,9 @@ std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int
 double cell_bytes(const Table& table, const Placement& placement, int64_t lanes) {
   const int64_t rows = ceil_div(table.rows(), placement.row_parts);
   const int64_t weights = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows) * lanes;
-  int64_t elements = weights;
-  for (const Slot& slot : slots_of(table.optimizer)) elements += slot.per_row ? rows : weights;
-  return static_cast<double>(elements * byte_width(DType::Float32));
+  int64_t slots = 0;
+  for (const Slot& slot : slots_of(table.optimizer)) slots += slot.per_row ? rows : weights;
+  return static_cast<double>(weights * table.element_bytes() + slots * byte_width(DType::Float32));
 }
 
 std::string group_name(const Model& model, const Group& group) {

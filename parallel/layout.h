@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <tuple>
 #include "graph/model.h"
 #include "parallel/plan.h"
 
@@ -51,9 +52,11 @@ struct GroupKey {
   /// and 1.
   int64_t row_width;
   int64_t row_cells;
+  bool bfloat16;
 
   /// Small replicated tables are read outside any loop, which may cost a copy of their arena, so they are kept apart.
-  std::pair<Optimizer, bool> arena_key() const { return {kind, exchange == Exchange::AllReduce}; }
+  using ArenaKey = std::tuple<Optimizer, bool, bool>;
+  ArenaKey arena_key() const { return {kind, exchange == Exchange::AllReduce, bfloat16}; }
   auto operator<=>(const GroupKey&) const = default;
 };
 
@@ -73,6 +76,7 @@ struct Group : GroupKey {
 /// A buffer for the weights and one for each slot. Its tables have one kind of optimizer.
 struct Arena {
   Optimizer optimizer;  ///< The first table's.
+  bool bfloat16;        ///< Its weights. Slots are always float32.
   int64_t lines = 0;
   int64_t row_lines = 0;     ///< Of a per-row slot.
   int64_t first_buffer = 0;  ///< Among `Layout::buffers`.
@@ -87,6 +91,7 @@ struct StateBuffer {
   bool per_row = false;
   Sizes shape;  ///< On one device.
   Sharding sharding;
+  DType dtype = DType::Float32;
 };
 
 struct TableLayout {

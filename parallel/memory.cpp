@@ -15,9 +15,9 @@ namespace {
 constexpr double kMargin = 1.15;
 /// Of the state, for the program's own code and scratch space, which matter once a device is nearly full.
 constexpr double kReserve = 0.002;
-constexpr double kMostBytes = 0x1p60;
+constexpr double kMostCountedBytes = 0x1p60;
 
-int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, kMostBytes)); }
+int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, kMostCountedBytes)); }
 
 /// Memory that the instruction `first` takes, and that is free again at `end`.
 struct Life {

@@ -49,6 +49,7 @@ enum class Opcode {
   Less,
   LessEqual,
   Select,
+  Bitcast,
   Convert,
   // Making and moving elements.
   Constant,
@@ -89,6 +90,7 @@ struct Literal {
   Sizes elements;
 };
 /// The axis of Iota, Concatenate and Gather; Broadcast's axes; Transpose's permutation; Slice's starts.
+/// A Gather with two axes reads windows, and a Scatter whose indices are pairs writes them.
 struct Axes {
   Sizes axes;
 };

@@ -1,6 +1,7 @@
 // Where a plan came from, and what it is measured against.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,13 @@ struct LowerBound {
   double table_seconds = 0;
 };
 
+/// What `train --profile` found.
+struct Measurement {
+  std::string ran_on;
+  double step_seconds = 0;
+  std::map<std::string, double> parts;  ///< By the name of a `StepPart`.
+};
+
 struct Provenance {
   static constexpr const char* kSearched = "search";
   static constexpr const char* kGiven = "plan";
@@ -21,6 +29,7 @@ struct Provenance {
   std::optional<LowerBound> bound;
   /// The step of each baseline that was tried, if it fits.
   std::vector<std::pair<std::string, std::optional<double>>> baselines;
+  std::optional<Measurement> measured;
 };
 
 }  // namespace shardwright

@@ -59,7 +59,8 @@ GroupShape TableCost::shape(const GroupKey& key) const {
   const auto padded = [&](int64_t width) {
     return kWord * static_cast<double>(chip_.sublanes > 1 ? round_up(width, chip_.lanes) : width);
   };
-  const auto lines = static_cast<double>(ceil_div(key.width, chip_.lanes));
+  const auto lines = static_cast<double>(chip_.is_cpu() ? 1 : ceil_div(key.width, chip_.lanes));
+  const double sum_word = model_.bfloat16_exchanges ? kWord / 2 : kWord;
   double updated = key.kind.lazy ? lines : 0;
   for (const Slot& slot : slots_of(key.kind)) updated += slot.per_row ? 1 : lines;
   if (needs_dense_gradient(key.kind)) updated = lines;
@@ -71,7 +72,9 @@ GroupShape TableCost::shape(const GroupKey& key) const {
           updated,
           padded(key.width),
           static_cast<double>(gradient_width),
-          padded(gradient_width)};
+          padded(gradient_width),
+          key.bfloat16 ? kWord / 2 : sum_word,
+          sum_word};
 }
 
 Share TableCost::share(int64_t table, const Placement& placement) const {
@@ -125,20 +128,20 @@ Usage TableCost::least_usage(const GroupShape& group, const GroupLoad& load) con
 std::pair<double, double> TableCost::owner_bytes(const GroupShape& group, const GroupLoad& load) const {
   const auto width = static_cast<double>(group.key.width);
   if (group.key.exchange == Exchange::Fetch) {
-    const double update = group.learns ? 1 + (group.settings_differ ? 1 : 0) + group.gradient_width : 0;
-    return {kWord * load.asked * (1 + update), kWord * load.asked * width};
+    const double update = kWord * (group.settings_differ ? 2 : 1) + group.sum_word * group.gradient_width;
+    return {load.asked * (kWord + (group.learns ? update : 0)), load.asked * group.row_word * width};
   }
   double received = 0;
   double sent = 0;
   for (const WaveDemand& room : load.waves) {
     const Wave& wave = waves_.waves[room.wave];
-    received += room.entries * arrays_of_an_entry(group, wave);
-    if (wave.learner) sent += room.entries;
+    received += kWord * room.entries * arrays_of_an_entry(group, wave);
+    if (wave.learner) sent += kWord * room.entries;
     if (wave.units > 0) continue;
-    sent += room.results * width;
-    if (group.learns || wave.learner) received += room.results * group.gradient_width;
+    sent += group.sum_word * room.results * width;
+    if (group.learns || wave.learner) received += group.sum_word * room.results * group.gradient_width;
   }
-  return {kWord * static_cast<double>(local_batch_) * received, kWord * static_cast<double>(local_batch_) * sent};
+  return {static_cast<double>(local_batch_) * received, static_cast<double>(local_batch_) * sent};
 }
 
 double TableCost::arrays_of_an_entry(const GroupShape& group, const Wave& wave) {
@@ -169,7 +172,7 @@ Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, doubl
     if (!group.learns) return usage;
     usage[ScatteredRows] += 2 * pieces;
     store(all_rows * group.row_bytes * (3 + 2 * group.updated_lines / group.lines), usage);
-    all_reduce_.charge(std::min(rounds, 1.0), kWord * all_rows * static_cast<double>(group.key.width + 1), usage);
+    all_reduce_.charge(2 * std::min(rounds, 1.0), kWord * all_rows * static_cast<double>(group.key.width + 1), usage);
   } else if (group.learns || group.key.exchange == Exchange::Fetch) {
     add_fetch(group, load, rows, rounds, usage);
   }
@@ -203,7 +206,8 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   if (sharded) {
     const double once = std::min(rounds, 1.0);
     all_reduce_.charge(stages * once, stages * once * kWord, usage);
-    all_to_all_.charge(2 * stages * rounds, stages * slots * kWord * static_cast<double>(1 + group.key.width), usage);
+    all_to_all_.charge(2 * stages * rounds,
+                       stages * slots * (kWord + group.row_word * static_cast<double>(group.key.width)), usage);
   }
   if (!group.learns) return;
 
@@ -214,7 +218,7 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   store(load.even.slots * group.row_bytes + slots * group.gradient_bytes, usage);
   all_reduce_.charge(rounds, rounds * owners * kWord, usage);
   (sharded ? all_to_all_ : all_gather_)
-      .charge((2 + settings) * rounds, slots * kWord * (1 + settings + group.gradient_width), usage);
+      .charge((2 + settings) * rounds, slots * (kWord * (1 + settings) + group.sum_word * group.gradient_width), usage);
   const double received = rows * static_cast<double>(devices_);
   usage[SortedKeys] += received;
   add_update(group, received, usage);
@@ -261,7 +265,7 @@ void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, d
   const double result_bytes = results * kWord * (width + (sends_back ? group.gradient_width : 0));
   store(2 * result_bytes, usage);
   if (wave.units == 0) {
-    all_to_all_.charge(times * (sends_back ? 2 : 1), result_bytes, usage);
+    all_to_all_.charge(times * (sends_back ? 2 : 1), result_bytes * group.sum_word / kWord, usage);
   } else {
     usage[model_.bfloat16_matmuls ? Bfloat16Flops : Float32Flops] +=
         (trains_ ? 6 : 2) * results * width * static_cast<double>(wave.units);

@@ -24,6 +24,8 @@ struct GroupShape {
   double row_bytes;      ///< In a buffer of rows, with padding.
   double gradient_width;
   double gradient_bytes;
+  double row_word;  ///< The bytes of an element on the wire: of a fetched row,
+  double sum_word;  ///< and of a gradient or a pooled result.
 };
 
 class TableCost {

@@ -4,6 +4,7 @@ execute_process(
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(shardwright_python NB_STATIC NB_SUPPRESS_WARNINGS module/bridge.cpp module/compiling.cpp module/running.cpp)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 shardwright_own_headers(shardwright_python python PRIVATE)
 shardwright_warnings(shardwright_python)
 target_compile_definitions(shardwright_python PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -1,9 +1,29 @@
+#include <set>
 #include "codegen/compilation.h"
 #include "run/common.h"
 #include "runtime/client.h"
 #include "runtime/tpu_compiler.h"
 
 namespace shardwright {
+
+namespace {
+
+/// Their shapes. Small replicated tables are read whole on purpose.
+std::vector<Sizes> large_arenas(const Compilation& compilation) {
+  const Layout& layout = compilation.layout();
+  std::set<int64_t> read_whole;
+  for (const Group& group : layout.groups) {
+    if (group.exchange == Exchange::AllReduce) read_whole.insert(group.arena);
+  }
+  std::vector<Sizes> shapes;
+  for (const StateBuffer& buffer : layout.buffers) {
+    const bool is_large = ArrayType{buffer.dtype, buffer.shape}.bytes() > compilation.plan().cluster.chip.block_bytes();
+    if (buffer.arena && !read_whole.contains(*buffer.arena) && is_large) shapes.push_back(buffer.shape);
+  }
+  return shapes;
+}
+
+}  // namespace
 
 CheckResult check(const Compiled& compiled, const CheckOptions& options) {
   const Compilation& compilation = compiled.internals();
@@ -20,13 +40,16 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
   }
 
+  const std::vector<Sizes> arenas = large_arenas(compilation);
   for (const SizedProgram& sized : compilation.partitioned.programs) {
     ProgramCheck& program = result.programs.emplace_back(ProgramCheck{sized.program.name, sized.memory.total()});
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
       const std::string& text = compilation.stablehlo.at(program.name);
-      const CompiledMemory memory =
-          client ? client->memory_of(client->compile(text)) : compile_for_tpu(backend, cluster, text);
+      const auto [memory, copies, scatters] =
+          client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
+      program.arena_copies = copies;
+      program.serial_scatters = scatters;
       program.compiler_bytes = memory.total();
       program.aliased_bytes = memory.aliased;
       program.temporary_bytes = memory.temporaries;

@@ -2,6 +2,12 @@
 
 namespace shardwright {
 
+double median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 void check_trains(const Model& model) {
   if (!model.loss) {
     bad_input("",

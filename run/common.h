@@ -22,6 +22,9 @@ inline void tell(const MessageHandler& handler, const std::string& message) {
   if (handler) handler(message);
 }
 
+/// 0 of none.
+double median(std::vector<double> values);
+
 void check_trains(const Model& model);
 
 /// Fails before any work is done if `path` cannot be written, or is one of `inputs`.

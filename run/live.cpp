@@ -54,11 +54,12 @@ Path Saver::save(DeviceSession& session, const Path& path, std::string_view tran
     const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
     std::optional<RunFolder> folder;
     in_all_processes(session.runtime(), [&] {
-      if (session.runtime().process() == 0) folder.emplace(path, begun_.contains(whole));
+      if (session.runtime().process() == 0 && folder.emplace(path, true).run() != runs_[whole])
+        folder.emplace(path, false);
       return "";
     });
     Path saved = save_checkpoint(session, folder ? &*folder : nullptr, transforms, {});
-    begun_.insert(whole);
+    if (folder) runs_[whole] = folder->run();
     if (keep && folder) folder->keep_last(*keep);
     return saved;
   });
@@ -88,7 +89,7 @@ void write_tensor(DeviceSession& session, const std::string& name, const ArrayVi
   });
 }
 
-int64_t count_samples(DeviceSession& session, int64_t own) {
+int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_none) {
   const std::vector<Sizes> all = share_numbers(session.runtime(), {own, own_rows(session).size()});
   int64_t total = 0;
   int64_t room_before = 0;
@@ -104,7 +105,7 @@ int64_t count_samples(DeviceSession& session, int64_t own) {
     total += samples;
     room_before += room;
   }
-  if (total == 0) bad_input("the batch", "it has no samples; give at least one");
+  if (total == 0 && !may_be_none) bad_input("the batch", "it has no samples; give at least one");
   return total;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <set>
+#include <map>
 
 #include "runtime/session.h"
 #include "shardwright/run.h"
@@ -21,13 +21,13 @@ class OneAtATime {
   std::atomic<bool>& busy_;
 };
 
-/// Saves as `train` does. A folder gets a new run when it is first saved to.
+/// Saves as `train` does. A folder gets a new run unless its last one is this saver's.
 class Saver {
  public:
   Path save(DeviceSession& session, const Path& path, std::string_view transforms, std::optional<int64_t> keep);
 
  private:
-  std::set<Path> begun_;
+  std::map<Path, int64_t> runs_;
 };
 
 /// A whole parameter or slot, by its name in weight files.
@@ -35,7 +35,7 @@ HostArray read_tensor(DeviceSession& session, const std::string& name);
 void write_tensor(DeviceSession& session, const std::string& name, const ArrayView& values);
 
 /// Each process has `own` samples for its share of a batch. Returns how many all have, and refuses gaps between them.
-int64_t count_samples(DeviceSession& session, int64_t own);
+int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_none = false);
 
 /// Adds an output's values for these rows of its batch to `to`.
 void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to);

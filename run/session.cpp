@@ -18,7 +18,8 @@ class BatchReader {
   BatchReader(const Compilation& compilation, const std::string& program, const Learned& learned,
               bool allow_out_of_range)
       : model_(compilation.model),
-        nodes_(program == "train" ? model_.forward_nodes() : model_.graph.needed_for(model_.output_nodes())),
+        trains_(program == "train"),
+        nodes_(trains_ ? model_.forward_nodes() : model_.graph.needed_for(model_.output_nodes())),
         allow_out_of_range_(allow_out_of_range),
         batch_(model_, compilation.partitioned.program(program).program),
         data_(model_, batch_.inputs()),
@@ -45,7 +46,7 @@ class BatchReader {
 
   /// A batch with those of `samples` as this process's share. It lasts until the next call.
   const Batch& cut(DeviceSession& session, const Samples& samples, Range rows) {
-    batch_.samples = count_samples(session, rows.size());
+    batch_.samples = count_samples(session, rows.size(), !trains_);
     if (rows.size() > 0) batch_.copy_rows(samples.batch, rows.start, rows.size(), own_rows(session).start);
     return batch_;
   }
@@ -60,6 +61,7 @@ class BatchReader {
   static constexpr const char* kWayOut = "correct the data, or set allow_out_of_range to treat such entries as padding";
 
   const Model& model_;
+  bool trains_;
   std::vector<NodeId> nodes_;
   bool allow_out_of_range_;
   Batch batch_;
@@ -142,6 +144,7 @@ double Session::train(const BatchColumns& batch, const std::map<std::string, dou
   }
   check_rate_names(state_->model, functions, true);
   devices.rates = rates_at(state_->model, functions, devices.steps_done);
+  check_same_rates(devices.runtime(), devices.rates);
 
   const auto [reader, samples] = state_->read("train", batch);
   const auto [loss, counters] = devices.train(reader.cut(devices, samples, {0, samples.batch.samples}));

@@ -6,6 +6,7 @@
 #include "graph/load.h"
 #include "run/common.h"
 #include "support/json.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 namespace {
@@ -77,6 +78,7 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   StatsResult result;
   Feed feed(encoder, {});
   while (const std::optional<FedBatch> fed = feed.next()) {
+    allow_interrupt();
     tbb::parallel_for_each(meters, [&](IdMeter& meter) { meter.add(fed->samples.batch); });
   }
   result.data = feed.tally().report();

@@ -2,10 +2,12 @@
 #include <fstream>
 
 #include "run/evaluation.h"
+#include "run/profile.h"
 #include "run/rates.h"
 #include "run/saving.h"
 #include "runtime/random_data.h"
 #include "support/json.h"
+#include "runtime/processes.h"
 
 namespace shardwright {
 namespace {
@@ -18,12 +20,6 @@ constexpr int64_t kShuffledBytes = 64 << 20;
 constexpr int64_t kChunksOfAShare = 4;
 constexpr int64_t kMetricsFormat = 1;
 
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 /// Nothing where only the data can tell.
 std::optional<int64_t> count_steps(const TrainOptions& options) {
   if (options.steps && options.epochs) bad_input("--steps", "it cannot be combined with --epochs; give one of them");
@@ -35,6 +31,12 @@ std::optional<int64_t> count_steps(const TrainOptions& options) {
   if (options.steps || steps == 0) return steps;
   if (!options.data.empty()) return std::nullopt;
   return options.epochs ? steps : kDefaultRandomSteps;
+}
+
+std::string describe_files(const Dataset& data) {
+  int64_t bytes = 0;
+  for (const DataFile& file : data.files()) bytes += file.bytes;
+  return fmt::format("{} of {}", counted(std::ssize(data.files()), "file"), counted(bytes, "byte"));
 }
 
 class Trainer {
@@ -56,12 +58,16 @@ class Trainer {
     if (options.metrics) check_metrics_file(read);
     runtime_ = choose_runtime(options.runtime, options.backend, compilation.plan().cluster);
     if (options.runtime) runtime_->open(compilation.devices());
+    if (options.profile && runtime_->processes() > 1)
+      bad_input("--profile", "it times one process; leave it out, or run all devices in one");
     check_same_run();
     step_ = state_.emplace(model_, options, read, *runtime_).steps_before();
     done_ = steps_ ? (step_ >= *steps_ ? 1 : 0) : (state_->position.epoch >= options.epochs.value_or(1) ? 1 : 0);
+    if (options.profile && done_ >= 1) bad_input("--profile", "there is no step left to time; ask for more steps");
   }
 
-  TrainResult run() && {
+  /// `original` is the plan as the user has it, without the outputs that evaluation adds.
+  TrainResult run(const Compilation& original) && {
     DeviceSession session(compilation_, runtime_);
     result_.ran_on = session.description();
     start_feed(session);
@@ -88,24 +94,21 @@ class Trainer {
     result_.step_seconds = median(std::move(step_seconds_));
     if (tally_) result_.data = tally_->report();
     if (evaluator_ && !result_.stopped) evaluate(session);
+    if (options_.profile && !result_.stopped) profile(session, original);
     return std::move(result_);
   }
 
  private:
-  /// Processes that differ would wait for each other for ever, or train on a mixture.
   void check_same_run() const {
     if (runtime_->processes() == 1) return;
-    const std::string own = fmt::format(
-        "the program {:x} on {} with the seed {}, for {} steps or {} epochs, saving every {} and judging every {}",
-        stable_hash(compilation_.stablehlo.at("train")),
-        describe_order({.shuffle_buffer = options_.shuffle_buffer.value_or(0)}), model_.seed, steps_.value_or(0),
-        options_.epochs.value_or(0), options_.save ? options_.save_every.value_or(0) : -1,
-        evaluator_ ? options_.eval_every.value_or(0) : -1);
-    const Names all = runtime_->share(own);
-    const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != own; });
-    if (other == all.end()) return;
-    bad_input("", "this process runs {}, and process {} runs {}; give all the same model, files and options", own,
-              other - all.begin(), *other);
+    check_same(*runtime_,
+               fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
+                           "every {} and judging {} every {}",
+                           stable_hash(compilation_.stablehlo.at("train")),
+                           describe_order({.shuffle_buffer = options_.shuffle_buffer.value_or(0)}), model_.seed,
+                           options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
+                           options_.save ? options_.save_every.value_or(0) : -1,
+                           evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
   }
 
   void check_metrics_file(const std::vector<Path>& read) const {
@@ -118,9 +121,7 @@ class Trainer {
 
   std::string describe_order(const FeedOptions& feeding) const {
     if (!data_) return "random batches";
-    int64_t bytes = 0;
-    for (const DataFile& file : data_->files()) bytes += file.bytes;
-    return fmt::format("{} of {}, {}", counted(std::ssize(data_->files()), "file"), counted(bytes, "byte"),
+    return fmt::format("{}, {}", describe_files(*data_),
                        options_.shuffle ? fmt::format("shuffled with the seed {} and a buffer of {}", feeding.seed,
                                                       feeding.shuffle_buffer)
                                         : "in order");
@@ -163,6 +164,7 @@ class Trainer {
       fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
                     shape_);
     session.rates = rates_at(model_, options_.rates, session.steps_done);
+    check_same_rates(*runtime_, session.rates);
     const Clock::time_point start = Clock::now();
     const std::optional<FedBatch> fed = data_ ? feed_->next() : std::nullopt;
     if (data_ && !fed)
@@ -184,6 +186,7 @@ class Trainer {
     }
     record(loss, counters, batch.samples);
     if (fed) {
+      if (options_.profile && (!timed_ || batch.samples == model_.batch)) timed_ = batch;
       tally_ = fed->tally;
       state_->position.epoch = fed->next_epoch;
       state_->position.sample = fed->next_sample;
@@ -224,6 +227,12 @@ class Trainer {
     if (options_.on_eval) options_.on_eval(step_, result_.metrics);
   }
 
+  void profile(DeviceSession& session, Compilation measured) {
+    tell(options_.on_message, "Timing the parts of a step, one by one.");
+    measured.provenance.measured = {result_.ran_on, result_.step_seconds, time_parts(session, timed_.value_or(shape_))};
+    result_.profiled.emplace(std::make_shared<const Compilation>(std::move(measured)));
+  }
+
   void log(const Json& line) {
     if (options_.metrics && runtime_->process() == 0 && !(metrics_ << one_line(line) << '\n' << std::flush))
       fail(ErrorKind::WriteFailed, options_.metrics->string(), "cannot write it; choose another place, or make room");
@@ -234,6 +243,7 @@ class Trainer {
   const TrainOptions& options_;
   std::optional<int64_t> steps_;
   Batch shape_;  ///< It also holds the random batches.
+  std::optional<Batch> timed_;
   std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
   int64_t step_ = 0;  ///< From the run's start.
@@ -254,9 +264,9 @@ class Trainer {
 TrainResult train(const Compiled& compiled, const TrainOptions& options) {
   const Compilation& compilation = compiled.internals();
   check_trains(compilation.model);
-  if (options.eval.empty()) return Trainer(compilation, options).run();
+  if (options.eval.empty()) return Trainer(compilation, options).run(compilation);
   const Compilation judged = compile_for_evaluation(compilation);
-  return Trainer(judged, options).run();
+  return Trainer(judged, options).run(compilation);
 }
 
 }  // namespace shardwright

@@ -12,7 +12,7 @@ namespace shardwright {
 namespace {
 
 constexpr double kTolerance = 1e-4;
-/// For matmuls in bfloat16, which XLA's CPU devices do not use.
+/// For matmuls in bfloat16, where a last bit of float32 can decide how an operand is rounded.
 constexpr double kBfloat16Tolerance = 3e-2;
 constexpr int64_t kMostSteps = 10'000;
 
@@ -58,7 +58,7 @@ std::optional<int64_t> cut_batch(const Compilation& compilation) {
   return std::max<int64_t>(1, static_cast<int64_t>(static_cast<double>(compilation.model.batch) / excess));
 }
 
-/// The same model under the same placements, at a size that the reference evaluator can follow.
+/// The same model under the same placements, at a size and a precision that the reference evaluator can follow.
 std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult& result) {
   double dense = 0;
   for (const Parameter& parameter : compilation.model.dense) dense += static_cast<double>(product(parameter.shape));
@@ -70,7 +70,7 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   }
   result.rows_cut_to = cut_rows(compilation);
   result.batch_cut_to = cut_batch(compilation);
-  if (!result.rows_cut_to && !result.batch_cut_to) return std::nullopt;
+  if (!result.rows_cut_to && !result.batch_cut_to && !compilation.model.bfloat16_exchanges) return std::nullopt;
   const LoadOptions smaller{
       .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
   std::vector<Placement> placements = compilation.plan().tables;
@@ -78,7 +78,9 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
     for (const int64_t table : group.tables) placements[table].dense_gradient = group.exchange == Exchange::AllReduce;
   }
   try {
-    return compile_like(compilation, load_model(compilation.model.text, "model.json", smaller), placements);
+    Model model = load_model(compilation.model.text, "model.json", smaller);
+    model.bfloat16_exchanges = false;
+    return compile_like(compilation, std::move(model), placements);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::BadInput) throw;
     bad_input(error.place(),
@@ -103,7 +105,7 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
   const std::optional<Compilation> smaller = cut_down(compiled.internals(), result);
   const Compilation& compilation = smaller ? *smaller : compiled.internals();
   const Model& model = compilation.model;
-  result.tolerance = model.bfloat16_matmuls && backend.kind != Backend::Kind::Cpu ? kBfloat16Tolerance : kTolerance;
+  result.tolerance = model.bfloat16_matmuls ? kBfloat16Tolerance : kTolerance;
   result.ran_on = describe_devices(backend, compilation.devices());
   if (smaller) {
     // The full-size programs are not run, so they must at least be the ones that the same lowering gives.
@@ -119,11 +121,13 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
       cuts.push_back(fmt::format("its tables cut down to at most {}", counted(*result.rows_cut_to, "row")));
     if (result.batch_cut_to)
       cuts.push_back(fmt::format("its batch cut down to {}", format_count(*result.batch_cut_to)));
-    tell(
-        options.on_message,
-        fmt::format(
-            "The model is too large for the reference evaluator, so it is verified with {}, under the same placements.",
-            list_words(cuts, "and")));
+    if (compiled.internals().model.bfloat16_exchanges)
+      tell(options.on_message,
+           "What exchanges in bfloat16 round depends on the plan, so they are verified in float32.");
+    if (!cuts.empty())
+      tell(options.on_message, fmt::format("The model is too large for the reference evaluator, so it is verified with "
+                                           "{}, under the same placements.",
+                                           list_words(cuts, "and")));
   }
 
   DeviceSession session(compilation, backend);

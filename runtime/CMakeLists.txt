@@ -2,9 +2,11 @@ shardwright_part(runtime
   SOURCES
     backend.cpp batch.cpp client.cpp npy.cpp plugin.cpp plugin_runtime.cpp processes.cpp random_data.cpp
     safetensors.cpp session.cpp state_map.cpp tpu_compiler.cpp verifier.cpp
+    executable_cache.cpp inspection.cpp protobuf.cpp
   USES codegen
   PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
 target_include_directories(shardwright_runtime SYSTEM PUBLIC "$<BUILD_INTERFACE:${SHARDWRIGHT_PJRT_DIR}/include>")
+target_include_directories(shardwright_runtime SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 
 # A wheel is built in a temporary folder, where anyone might later put a library.
 if(NOT SKBUILD)

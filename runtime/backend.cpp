@@ -12,11 +12,6 @@
 namespace shardwright {
 namespace {
 
-std::optional<std::string> environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
-}
-
 bool is_file(const Path& path) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(path, ignored);
@@ -85,6 +80,11 @@ bool has_tpu() {
 }
 
 }  // namespace
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
+}
 
 Backend find_backend(const std::string& choice, const Cluster& cluster) {
   const std::string name = choice.empty() ? cluster.chip.backend : choice;

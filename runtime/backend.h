@@ -24,4 +24,7 @@ std::string describe_devices(const Backend& backend, int64_t devices);
 /// libtpu is loaded to execute only where there is a TPU: elsewhere it would go looking for one over the network.
 void require_hardware(const Backend& backend);
 
+/// A variable that is set, and not empty.
+std::optional<std::string> environment(const char* name);
+
 }  // namespace shardwright

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <malloc.h>
 #include <algorithm>
 #include <array>
 #include <exception>
@@ -21,13 +22,27 @@ constexpr int64_t kMostCpuDevices = 1024;
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
   constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64,
-                                 PJRT_Buffer_Type_F32,  PJRT_Buffer_Type_U32, PJRT_Buffer_Type_U64};
+                                 PJRT_Buffer_Type_F32,  PJRT_Buffer_Type_U32, PJRT_Buffer_Type_U64,
+                                 PJRT_Buffer_Type_U16};
   return kTypes.at(static_cast<size_t>(dtype));
 }
 
 std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable& executable) {
   return {SHARDWRIGHT_PJRT(plugin, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable,
           SHARDWRIGHT_PJRT_DELETER(plugin, Executable, executable)};
+}
+
+/// Of the large pages within an array.
+void advise(void* start, const ArrayType& type, int advice) {
+  constexpr size_t kLargePage = 2 << 20;
+  if (auto size = static_cast<size_t>(type.bytes()); std::align(kLargePage, kLargePage, start, size) != nullptr)
+    madvise(start, size - size % kLargePage, advice);
+}
+
+/// XLA allocates a step's temporaries anew each time. Handed back to the system, they would be faulted in each time.
+void keep_freed_memory() {
+  constexpr int kHeapOfAThread = 64 << 20;
+  for (const int setting : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD}) mallopt(setting, kHeapOfAThread);
 }
 
 Backend usable(const Backend& backend, int64_t devices) {
@@ -55,13 +70,15 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
                   SHARDWRIGHT_PJRT_DELETER(plugin_, Client, client));
   };
   create(backend.kind == Backend::Kind::Cpu ? 1 : 0);
+  Names turned_off;
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
   if (std::string_view(platform.platform_name, platform.platform_name_size) == "cpu") {
     if (backend.kind != Backend::Kind::Cpu) create(1);
     is_on_host_ = true;
     // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
     // nothing moves again. The matmuls that XLA uses instead are as fast.
-    turned_off_ = {"xla_cpu_use_xnnpack"};
+    turned_off = {"xla_cpu_use_xnnpack"};
+    keep_freed_memory();
   }
 
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
@@ -71,27 +88,62 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
          counted(found.num_addressable_devices, "device"), devices);
   }
   devices_.assign(found.addressable_devices, found.addressable_devices + devices);
-}
 
-Executable Client::compile(const std::string& stablehlo) const {
+  const auto version = SHARDWRIGHT_PJRT(plugin_, Client_PlatformVersion, .client = client_.get());
+  std::string back_end(version.platform_version, version.platform_version_size);
   // The assignment makes partition p run on `devices_[p]`.
   Sizes ids;
   for (PJRT_Device* device : devices_) {
     PJRT_DeviceDescription* description =
         SHARDWRIGHT_PJRT(plugin_, Device_GetDescription, .device = device).device_description;
     ids.push_back(SHARDWRIGHT_PJRT(plugin_, DeviceDescription_Id, .device_description = description).id);
+    const auto kind = SHARDWRIGHT_PJRT(plugin_, DeviceDescription_Kind, .device_description = description);
+    back_end.append(kind.device_kind, kind.device_kind_size);
   }
-  const PJRT_Program program = mlir_program(stablehlo);
-  const std::string options = compile_options(ids, turned_off_);
-  Executable executable(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program,
-                                         .compile_options = options.data(), .compile_options_size = options.size())
-                            .executable,
-                        SHARDWRIGHT_PJRT_DELETER(plugin_, LoadedExecutable, executable));
-  const auto order = SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_AddressableDevices, .executable = executable.get());
+  options_ = compile_options(ids, turned_off);
+  cache_ = ExecutableCache::open(backend.plugin, back_end);
+}
+
+Executable Client::own(PJRT_LoadedExecutable* loaded) const {
+  Executable executable(loaded, SHARDWRIGHT_PJRT_DELETER(plugin_, LoadedExecutable, executable));
+  const auto order = SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_AddressableDevices, .executable = loaded);
   ensure(std::equal(devices_.begin(), devices_.end(), order.addressable_devices,
                     order.addressable_devices + order.num_addressable_devices),
          "the back end did not keep the order of devices");
   return executable;
+}
+
+Executable Client::compile(const std::string& stablehlo) const {
+  const PJRT_Program program = mlir_program(stablehlo);
+  return own(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program,
+                              .compile_options = options_.data(), .compile_options_size = options_.size())
+                 .executable);
+}
+
+Executable Client::compile_or_load(const std::string& stablehlo) const {
+  if (!cache_) return compile(stablehlo);
+  const std::string request = options_ + stablehlo;
+  try {
+    if (const std::optional<std::string> kept = cache_->find(request)) {
+      return own(SHARDWRIGHT_PJRT(plugin_, Executable_DeserializeAndLoad, .client = client_.get(),
+                                  .serialized_executable = kept->data(), .serialized_executable_size = kept->size())
+                     .loaded_executable);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a plugin need not be able to load executables,
+  }
+  Executable executable = compile(stablehlo);
+  try {
+    const auto saved =
+        SHARDWRIGHT_PJRT(plugin_, Executable_Serialize, .executable = unloaded(plugin_, executable).get());
+    cache_->keep(request, {saved.serialized_bytes, saved.serialized_bytes_size});
+    saved.serialized_executable_deleter(saved.serialized_executable);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): or to save them.
+  }
+  return executable;
+}
+
+Inspection Client::inspect(const Executable& executable, const std::vector<Sizes>& arenas) const {
+  return inspect_executable(plugin_, unloaded(plugin_, executable).get(), arenas);
 }
 
 CompiledMemory Client::memory_of(const Executable& executable) const {
@@ -116,12 +168,13 @@ Buffer Client::allocate(const ArrayType& type, int64_t device) const {
                                        .shape_element_type = buffer_type(type.dtype), .device = devices_[device])
                           .buffer);
   // With small pages, most of the time of filling it would go on page faults.
-  constexpr size_t kLargePage = 2 << 20;
-  void* start = address_of(buffer);
-  if (auto size = static_cast<size_t>(type.elements() * byte_width(type.dtype));
-      std::align(kLargePage, kLargePage, start, size) != nullptr)
-    madvise(start, size - size % kLargePage, MADV_HUGEPAGE);
+  advise(address_of(buffer), type, MADV_HUGEPAGE);
   return buffer;
+}
+
+void Client::use_large_pages(const Buffer& buffer, const ArrayType& type) const {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
+  advise(address_of(buffer), type, kCollapse);
 }
 
 void* Client::address_of(const Buffer& buffer) const {

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "parallel/program.h"
+#include "runtime/executable_cache.h"
+#include "runtime/inspection.h"
 #include "runtime/plugin.h"
 
 namespace shardwright {
@@ -22,14 +24,19 @@ class Client {
   Client(const Backend& backend, int64_t devices);
 
   Executable compile(const std::string& stablehlo) const;
+  /// The same, by way of the `ExecutableCache`. What comes from there cannot be inspected.
+  Executable compile_or_load(const std::string& stablehlo) const;
   CompiledMemory memory_of(const Executable& executable) const;
+  Inspection inspect(const Executable& executable, const std::vector<Sizes>& arenas) const;
 
   /// The data has been copied when this returns.
   Buffer upload(const void* data, const ArrayType& type, int64_t device) const;
-  /// Whether the devices' memory is this process's. Only then may the next two be called.
+  /// Whether the devices' memory is this process's. Only then may the next three be called.
   bool is_on_host() const { return is_on_host_; }
   /// Its elements have no values yet.
   Buffer allocate(const ArrayType& type, int64_t device) const;
+  /// For one that is read at random. With small pages, most rows would miss the TLB.
+  void use_large_pages(const Buffer& buffer, const ArrayType& type) const;
   /// Its elements, in row-major order. No program may be running on it.
   void* address_of(const Buffer& buffer) const;
 
@@ -48,11 +55,13 @@ class Client {
 
  private:
   Buffer own(PJRT_Buffer* buffer) const;
+  Executable own(PJRT_LoadedExecutable* loaded) const;
 
   Plugin plugin_;
   std::shared_ptr<PJRT_Client> client_;
   std::vector<PJRT_Device*> devices_;
-  Names turned_off_;
+  std::string options_;
+  std::optional<ExecutableCache> cache_;
   bool is_on_host_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include "runtime/protobuf.h"
 
 namespace shardwright {
 namespace {
@@ -35,17 +36,6 @@ const PJRT_Api* open_plugin(const Path& path) {
          api->pjrt_api_version.major_version, api->pjrt_api_version.minor_version, PJRT_API_MAJOR, PJRT_API_MINOR);
   }
   return api;
-}
-
-std::string varint(std::uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string number_field(int field, int64_t value) { return varint(field << 3) + varint(value); }
-std::string bytes_field(int field, const std::string& bytes) {
-  return varint(field << 3 | 2) + varint(bytes.size()) + bytes;
 }
 
 }  // namespace
@@ -100,6 +90,7 @@ PJRT_Program mlir_program(const std::string& stablehlo) {
 }
 
 std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
+  using protobuf::bytes_field, protobuf::number_field, protobuf::varint;
   enum Options { BuildOptions = 3, Overrides = 7 };
   enum Override { Key = 1, Setting = 2, BoolSetting = 2 };
   enum Build { DeviceOrdinal = 1, Replicas = 4, Partitions = 5, UseSpmd = 6, DeviceAssignment = 9, UseShardy = 19 };

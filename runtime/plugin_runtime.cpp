@@ -19,7 +19,8 @@ std::string PluginRuntime::open(int64_t devices) {
 }
 
 Runtime::Handle PluginRuntime::compile(const std::string& stablehlo, const std::string& signature) {
-  return std::make_shared<Loaded>(Loaded{client_->compile(stablehlo), Json::parse(signature)["results"].size()});
+  return std::make_shared<Loaded>(
+      Loaded{client_->compile_or_load(stablehlo), Json::parse(signature)["results"].size()});
 }
 
 Runtime::Handle PluginRuntime::upload(const ArrayView& array, int64_t device) {

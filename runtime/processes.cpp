@@ -1,5 +1,6 @@
 #include "runtime/processes.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "support/fail.h"
@@ -30,6 +31,19 @@ std::vector<Sizes> share_numbers(Runtime& runtime, const Sizes& own) {
        runtime.share({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(int64_t)}))
     std::memcpy(all.emplace_back(message.size() / sizeof(int64_t)).data(), message.data(), message.size());
   return all;
+}
+
+void check_same(Runtime& runtime, const std::string& settings) {
+  const Names all = runtime.share(settings);
+  const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != settings; });
+  if (other == all.end()) return;
+  bad_input("", "this process has {}, and process {} has {}; give all the same model, files and options", settings,
+            other - all.begin(), *other);
+}
+
+void check_same_rates(Runtime& runtime, const std::vector<float>& rates) {
+  if (runtime.processes() > 1 && !rates.empty())
+    check_same(runtime, fmt::format("the learning rates {}", fmt::join(rates, ", ")));
 }
 
 void check_one_process(const Runtime& runtime, const Path& file) {

@@ -15,6 +15,10 @@ Names in_all_processes(Runtime& runtime, const std::function<std::string()>& wor
 /// The numbers of each process.
 std::vector<Sizes> share_numbers(Runtime& runtime, const Sizes& own);
 
+/// Refuses processes whose `settings` differ, which would wait for each other for ever, or train on a mixture.
+void check_same(Runtime& runtime, const std::string& settings);
+void check_same_rates(Runtime& runtime, const std::vector<float>& rates);
+
 /// Refuses to write one whole file from several processes.
 void check_one_process(const Runtime& runtime, const Path& file);
 

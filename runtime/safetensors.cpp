@@ -102,7 +102,7 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
 int64_t stored_width(const std::string& dtype) { return element_of(dtype).second; }
 
 std::string stored_name(DType dtype) {
-  constexpr std::array kNames = {"BOOL", "I32", "I64", "F32", "U32", "U64"};
+  constexpr std::array kNames = {"BOOL", "I32", "I64", "F32", "U32", "U64", "U16"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

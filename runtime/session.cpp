@@ -6,6 +6,7 @@
 #include <array>
 
 #include "codegen/manifest.h"
+#include "graph/bfloat16.h"
 #include "parallel/constants.h"
 #include "runtime/processes.h"
 #include "runtime/safetensors.h"
@@ -146,6 +147,12 @@ void DeviceSession::initialize() {
   // The old state goes first: there may be no room for two.
   for (Handles& handles : state_) std::fill(handles.begin(), handles.end(), nullptr);
   run(compilation_->partitioned.program("init").program, nullptr);
+  if (plugin_ == nullptr || !plugin_->client().is_on_host()) return;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const StateBuffer& buffer = compilation_->layout().buffers[i];
+    for (const Runtime::Handle& own : buffer.arena ? state_[i] : Handles{})
+      plugin_->client().use_large_pages(std::static_pointer_cast<PJRT_Buffer>(own), {buffer.dtype, buffer.shape});
+  }
 }
 
 StepResult DeviceSession::train(const Batch& batch) {
@@ -181,8 +188,20 @@ Prediction DeviceSession::read_outputs(const Program& program, const std::vector
 
 std::vector<float> DeviceSession::download(int64_t buffer, int64_t device) const {
   std::vector<float> values(product(compilation_->layout().buffers[buffer].shape));
-  runtime_->download(state_[buffer][device - devices_.start], std::as_writable_bytes(std::span(values)));
+  const Runtime::Handle& own = state_[buffer][device - devices_.start];
+  if (compilation_->layout().buffers[buffer].dtype == DType::Float32) {
+    runtime_->download(own, std::as_writable_bytes(std::span(values)));
+  } else {
+    std::vector<std::uint16_t> bits(values.size());
+    runtime_->download(own, std::as_writable_bytes(std::span(bits)));
+    std::ranges::transform(bits, values.begin(), from_bfloat16);
+  }
   return values;
+}
+
+bool DeviceSession::is_on_host() const {
+  return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state &&
+         std::ranges::none_of(compilation_->layout().arenas, &Arena::bfloat16);
 }
 
 float* DeviceSession::state_on_host(int64_t buffer, int64_t device) {
@@ -195,7 +214,11 @@ float* DeviceSession::state_on_host(int64_t buffer, int64_t device) {
 void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float> values) {
   Runtime::Handle& own = state_[buffer][device - devices_.start];
   own = nullptr;
-  own = runtime_->upload({values, compilation_->layout().buffers[buffer].shape}, device);
+  const StateBuffer& layout = compilation_->layout().buffers[buffer];
+  std::vector<std::uint16_t> bits(layout.dtype == DType::UInt16 ? values.size() : 0);
+  for (size_t i = 0; i < bits.size(); ++i) bits[i] = to_bfloat16(values[i]);
+  const void* elements = bits.empty() ? static_cast<const void*>(values.data()) : bits.data();
+  own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);
 }
 
 }  // namespace shardwright

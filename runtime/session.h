@@ -66,13 +66,14 @@ class DeviceSession {
   /// An argument, from the elements of each device.
   Handles upload(const ArrayType& type, const std::function<const void*(int64_t device)>& elements) const;
 
-  /// One device's part of `Layout::buffers[buffer]`.
+  /// One device's part of `Layout::buffers[buffer]`. For one in bfloat16, values are rounded to the nearest.
   std::vector<float> download(int64_t buffer, int64_t device) const;
   void upload(int64_t buffer, int64_t device, std::span<const float> values);
 
-  /// The same part in place, or null where the devices' memory is not the host's. One that is new has no values yet.
+  /// The same part in place, or null where the devices' memory is not floats of the host's. One that is new has no
+  /// values yet.
   float* state_on_host(int64_t buffer, int64_t device);
-  bool is_on_host() const { return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state; }
+  bool is_on_host() const;
 
   /// For a caller that runs the programs itself.
   std::vector<Handles>& state() { return state_; }

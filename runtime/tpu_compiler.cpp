@@ -19,7 +19,7 @@ namespace {
 struct Outcome {
   bool finished = false;
   ErrorKind kind = ErrorKind::Backend;
-  CompiledMemory memory;
+  Inspection inspection;
   std::array<char, 4096> refusal{};
 };
 
@@ -64,19 +64,22 @@ PJRT_TopologyDescription* describe_slice(const Plugin& plugin, const Cluster& cl
   }
 }
 
-CompiledMemory compile_here(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo) {
+Inspection compile_here(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo,
+                        const std::vector<Sizes>& arenas) {
   const Plugin plugin(libtpu);
   const PJRT_Program program = mlir_program(stablehlo);
   const std::string options = compile_options(first_integers(cluster.devices()));
-  return plugin.memory_of(SHARDWRIGHT_PJRT(plugin, Compile, .topology = describe_slice(plugin, cluster),
-                                           .program = &program, .compile_options = options.data(),
-                                           .compile_options_size = options.size())
-                              .executable);
+  PJRT_Executable* executable =
+      SHARDWRIGHT_PJRT(plugin, Compile, .topology = describe_slice(plugin, cluster), .program = &program,
+                       .compile_options = options.data(), .compile_options_size = options.size())
+          .executable;
+  return inspect_executable(plugin, executable, arenas);
 }
 
 }  // namespace
 
-CompiledMemory compile_for_tpu(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo) {
+Inspection compile_for_tpu(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo,
+                           const std::vector<Sizes>& arenas) {
   void* shared = mmap(nullptr, sizeof(Outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) fail(ErrorKind::Backend, "", "cannot start the TPU compiler: {}", std::strerror(errno));
   const std::unique_ptr<Outcome, void (*)(Outcome*)> outcome(new (shared) Outcome,
@@ -86,7 +89,7 @@ CompiledMemory compile_for_tpu(const Backend& libtpu, const Cluster& cluster, co
   if (child == 0) {
     try {
       isolate();
-      outcome->memory = compile_here(libtpu, cluster, stablehlo);
+      outcome->inspection = compile_here(libtpu, cluster, stablehlo, arenas);
     } catch (const std::exception& error) {
       if (const auto* own = dynamic_cast<const Error*>(&error)) outcome->kind = own->kind();
       std::string_view(error.what()).copy(outcome->refusal.data(), outcome->refusal.size() - 1);
@@ -102,7 +105,7 @@ CompiledMemory compile_for_tpu(const Backend& libtpu, const Cluster& cluster, co
          WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : fmt::format("exit status {}", WEXITSTATUS(status)));
   }
   if (outcome->refusal[0] != '\0') throw Error(outcome->kind, "", outcome->refusal.data());
-  return outcome->memory;
+  return outcome->inspection;
 }
 
 }  // namespace shardwright

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/plugin.h"
+#include "runtime/inspection.h"
 
 namespace shardwright {
 
@@ -11,6 +11,7 @@ namespace shardwright {
 ///
 /// libtpu is loaded in a child process, so that a crash becomes a message. The child leaves the network where the
 /// system lets it, and libtpu is always told not to ask the cloud's metadata server.
-CompiledMemory compile_for_tpu(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo);
+Inspection compile_for_tpu(const Backend& libtpu, const Cluster& cluster, const std::string& stablehlo,
+                           const std::vector<Sizes>& arenas);
 
 }  // namespace shardwright

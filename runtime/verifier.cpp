@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include <functional>
+#include "graph/bfloat16.h"
 #include "runtime/state_map.h"
 
 namespace shardwright {
@@ -22,6 +24,11 @@ void compare(double actual, double expected, double scale, std::string_view what
   if (std::isnan(error)) error = INFINITY;
   if (error > worst.error)
     worst = {error, fmt::format("{}, element {}: {:.9g} instead of {:.9g}", what, index, actual, expected)};
+}
+
+/// The value nearest to `actual` between the roundings of `expected` ± `slack`.
+double once_rounded(double actual, double expected, double slack, const std::function<double(double)>& round) {
+  return std::min(round(expected + slack), std::max(round(expected - slack), actual));
 }
 
 Difference compare_counts(int64_t actual, int64_t expected) {
@@ -83,11 +90,20 @@ Difference Verifier::adopt_state() {
 Difference Verifier::check_init() {
   session_.initialize();
   Difference worst = adopt_state();
-  for (const auto& [name, expected] : initial_state(model_)) {
-    const std::vector<double>& actual = state_.at(name);
-    const double scale = largest_magnitude(expected);
-    const std::string what = "the initial " + quote(name);
-    for (size_t i = 0; i < expected.size(); ++i) compare(actual[i], expected[i], scale, what, i, worst);
+  const ReferenceState initial = initial_state(model_);
+  for (const Parameter* parameter : model_.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter)) {
+      const std::vector<double>& expected = initial.at(tensor.name);
+      const std::vector<double>& actual = state_.at(tensor.name);
+      const double scale = largest_magnitude(expected);
+      const bool is_rounded = parameter->bfloat16 && tensor.name == parameter->name;
+      const std::string what = "the initial " + quote(tensor.name);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        const double wanted =
+            is_rounded ? once_rounded(actual[i], expected[i], scale * tolerance_, nearest_bfloat16) : expected[i];
+        compare(actual[i], wanted, scale, what, i, worst);
+      }
+    }
   }
   return worst;
 }
@@ -117,6 +133,7 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
   const ReferenceState exact = updated(0);
   const ReferenceState above = updated(rounding);
   const ReferenceState below = updated(-rounding);
+  const std::uint64_t rounding_hash = stable_hash(parameter.rounding_name());
   std::vector<bool> touched(parameter.rows());
   for (const int64_t row : gradient.ids) touched[row] = true;
 
@@ -134,7 +151,14 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
     for (size_t i = 0; i < expected.size(); ++i) {
       const double allowance = kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) +
                                std::max(std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]));
-      compare(actual[i], expected[i], touched[i / width] ? largest_change + allowance / tolerance_ : 0, what, i, worst);
+      const double scale = touched[i / width] ? largest_change + allowance / tolerance_ : 0;
+      const auto round = [&](double value) {
+        const std::uint64_t row = i / width + (static_cast<std::uint64_t>(session_.steps_done - 1) << 32);
+        return from_bfloat16(to_bfloat16(value, random_word(model_.seed, rounding_hash, row, i % width)));
+      };
+      const bool is_rounded = parameter.bfloat16 && name == parameter.name;
+      const double wanted = is_rounded ? once_rounded(actual[i], expected[i], scale * tolerance_, round) : expected[i];
+      compare(actual[i], wanted, scale, what, i, worst);
     }
   }
   return worst;

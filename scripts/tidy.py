@@ -1,51 +1,61 @@
 """Runs clang-tidy on C++ sources in parallel, skipping those that passed and have not been recompiled since.
 
-The build recompiles a source whenever it, a header or a flag changes, so the time of its object file stands for all
-three. Run this from the top of the repository, after a build.
+Sources are checked in the batches in which the build compiles them. The build recompiles a batch whenever a source, a
+header or a flag changes, so the time of its object file stands for all three. Run this from the top of the repository,
+after a build.
 """
 
 import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 BUILD = Path("build")
 PASSED = BUILD / "tidy"
+CONFIGURATION = Path(".clang-tidy")
 COMMAND = ["clang-tidy-22", "--quiet", f"-p={BUILD}", "--extra-arg=-Wno-unknown-warning-option"]
 
 
-def object_files() -> dict[Path, Path]:
-    """The object file of each source that the build compiles."""
-    objects = {}
+class Unit(NamedTuple):
+    """What the compiler is given. One that the build does not compile has no object file."""
+
+    file: Path
+    object_file: Path | None = None
+
+
+def built_units() -> dict[Path, Unit]:
+    """The unit of each source that the build compiles."""
+    units = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        objects[Path(entry["file"]).resolve()] = Path(entry["directory"], words[words.index("-o") + 1])
-    return objects
+        file, words = Path(entry["file"]), shlex.split(entry["command"])
+        unit = Unit(file, Path(entry["directory"], words[words.index("-o") + 1]))
+        for source in re.findall(r'#include "(.+)"', file.read_text()) if file.parent.name == "Unity" else [file]:
+            units[Path(source).resolve()] = unit
+    return units
 
 
-def fingerprint(source: Path, object_file: Path | None) -> str | None:
-    """A digest of all that decides a source's verdict, or None for a source that was not built."""
-    if object_file is None or not object_file.exists():
+def fingerprint(unit: Unit) -> str | None:
+    """A digest of all that decides a unit's verdict, or None for one that was not built."""
+    if unit.object_file is None or not unit.object_file.exists():
         return None
-    configurations = [folder / ".clang-tidy" for folder in source.parents]
-    digest = hashlib.sha256(f"{COMMAND} {object_file.stat().st_mtime_ns}".encode())
-    for path in (source, *filter(Path.exists, configurations)):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    facts = f"{COMMAND} {unit.file} {unit.object_file.stat().st_mtime_ns} {CONFIGURATION.read_text()}"
+    return hashlib.sha256(facts.encode()).hexdigest()
 
 
-def check(source: Path, object_file: Path | None) -> bool:
-    """Whether a source passes. Prints the findings where it does not."""
-    current = fingerprint(source, object_file)
+def check(unit: Unit) -> bool:
+    """Whether a unit passes. Prints the findings where it does not."""
+    current = fingerprint(unit)
     if current and (PASSED / current).exists():
         return True
-    print(f"clang-tidy {source}", flush=True)
-    result = subprocess.run([*COMMAND, source], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(f"clang-tidy {os.path.relpath(unit.file)}", flush=True)
+    result = subprocess.run([*COMMAND, unit.file], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
         print(result.stdout, end="", flush=True)
         return False
@@ -60,12 +70,13 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
 
-    objects = object_files()
+    built = built_units()
+    units = dict.fromkeys(built.get(source.resolve(), Unit(source)) for source in arguments.sources)
     PASSED.mkdir(exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        verdicts = list(pool.map(lambda source: check(source, objects.get(source.resolve())), arguments.sources))
+        verdicts = list(pool.map(check, units))
     if not all(verdicts):
-        sys.exit(f"clang-tidy: {verdicts.count(False)} of {len(verdicts)} files have findings")
+        sys.exit(f"clang-tidy: {verdicts.count(False)} of {len(verdicts)} units have findings")
 
 
 if __name__ == "__main__":

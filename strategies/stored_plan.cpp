@@ -212,6 +212,12 @@ Provenance read_provenance(const Field& file, double seconds) {
     const Field predicted = report.required("predicted");
     if (std::abs(predicted.required("step_seconds").number() - seconds) > 1e-5 * seconds) return provenance;
     provenance.origin = report.required("origin").text();
+    if (const auto measured = report.optional("measured")) {
+      Measurement found{measured->required("ran_on").text(), measured->required("step_seconds").number(0)};
+      for (const Field& part : measured->required("parts").items())
+        found.parts[part.required("name").text()] = part.required("seconds").number(0);
+      provenance.measured = std::move(found);
+    }
     if (const auto bound = predicted.optional("lower_bound_seconds"))
       provenance.bound = {bound->number(), predicted.required("table_lower_bound_seconds").number()};
     // What fitted then may not fit now.

@@ -19,7 +19,7 @@ constexpr double kStepsPerTable = 300;
 /// With this many devices a step takes twice as long as with a few.
 constexpr double kDevicesPerStep = 512;
 constexpr int64_t kMostRuined = 4;
-constexpr double kRounding = 1e-9;
+constexpr double kScoreRounding = 1e-9;
 constexpr double kHeadroom = 0.9;
 constexpr int64_t kMostListed = 4096;
 
@@ -130,7 +130,7 @@ class Climber {
       if (filtered && !filter(option)) continue;
       ++steps_;
       auto [seat, standing] = board_.try_option(table, option);
-      if (standing.score >= least * (1 - kRounding)) continue;
+      if (standing.score >= least * (1 - kScoreRounding)) continue;
       least = standing.score;
       best = std::move(seat);
     }
@@ -150,7 +150,7 @@ class Climber {
     std::vector<Seat> former;
     for (const int64_t t : tables) former.push_back(board_.lift(t));
     rebuild();
-    if (board_.standing().score < before * (1 - kRounding)) return;
+    if (board_.standing().score < before * (1 - kScoreRounding)) return;
     for (const int64_t t : tables) board_.lift(t);
     for (size_t i = 0; i < tables.size(); ++i) board_.put(tables[i], std::move(former[i]));
   }

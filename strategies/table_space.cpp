@@ -119,7 +119,7 @@ TableSpace::TableSpace(const Model& model, const TableCost& cost, std::vector<Ca
   }
 
   std::map<GroupKey, int64_t> groups;
-  std::map<std::pair<Optimizer, bool>, int64_t> arenas;
+  std::map<GroupKey::ArenaKey, int64_t> arenas;
   for (int64_t t = 0; t < tables(); ++t) {
     for (Option& option : options_[t]) {
       const auto [group, new_group] = groups.emplace(cost.key(t, option.form), groups.size());

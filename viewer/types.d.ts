@@ -29,6 +29,7 @@ interface StoredTable {
   name: string;
   rows: number;
   dim: number;
+  element_bytes: number;
   state_bytes: number;
   group: number;
   chosen_by: string;
@@ -72,6 +73,11 @@ interface PlanReport {
     table_seconds: number;
     memory_bytes: number;
     capacity_bytes: number;
+  };
+  measured?: {
+    ran_on: string;
+    step_seconds: number;
+    parts: { name: string; seconds: number; predicted_seconds: number }[];
   };
   baselines: Record<string, { step_seconds: number | null }>;
   work: { cause: string; resource: string; amount: number; seconds: number }[];

@@ -173,11 +173,11 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
   }
 
   if (array.is_float()) {
-    column.kind = Value::Kind::Real;
+    column.kind = Datum::Kind::Real;
     column.reals.resize(count);
     for (int64_t i = 0; i < count; ++i) column.reals[i] = array.real(array.at(first + i * step));
   } else {
-    column.kind = array.kind == StoredArray::Kind::Signed ? Value::Kind::Signed : Value::Kind::Unsigned;
+    column.kind = array.kind == StoredArray::Kind::Signed ? Datum::Kind::Signed : Datum::Kind::Unsigned;
     column.integers.resize(count);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t at = array.at(first + i * step);
@@ -189,10 +189,10 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
 }
 
 std::shared_ptr<arrow::Array> to_arrow(Column column, int64_t rows, const ArrowChecker& check) {
-  const bool is_real = column.kind == Value::Kind::Real;
+  const bool is_real = column.kind == Datum::Kind::Real;
   const int64_t count = is_real ? std::ssize(column.reals) : std::ssize(column.integers);
   const auto type =
-      is_real ? arrow::float64() : (column.kind == Value::Kind::Signed ? arrow::int64() : arrow::uint64());
+      is_real ? arrow::float64() : (column.kind == Datum::Kind::Signed ? arrow::int64() : arrow::uint64());
   const auto bytes = is_real ? arrow::Buffer::FromVector(std::move(column.reals))
                              : arrow::Buffer::FromVector(std::move(column.integers));
   auto values = arrow::MakeArray(arrow::ArrayData::Make(type, count, {nullptr, bytes}));

@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 
+#include "data/datum.h"
 #include "data/tally.h"
-#include "data/value.h"
 #include "graph/source.h"
 #include "shardwright/array.h"
 #include "support/files.h"
@@ -23,7 +23,7 @@ namespace shardwright {
 using Kept = std::shared_ptr<arrow::RecordBatch>;
 
 struct Column {
-  Value::Kind kind = Value::Kind::Text;
+  Datum::Kind kind = Datum::Kind::Text;
   // The one that suits the kind has the values. An empty text and NaN are missing.
   std::vector<std::string_view> texts;
   std::vector<std::uint64_t> integers;
@@ -37,11 +37,11 @@ struct Column {
   bool is_array = false;   ///< From .npy or safetensors: -1 is padding, short lists are padded, and NaN may be meant.
   bool is_ragged = false;  ///< An array with lengths.
 
-  Value operator[](int64_t i) const {
-    if (kind == Value::Kind::Text) return texts[i].empty() ? Value{} : Value{kind, texts[i]};
-    if (kind == Value::Kind::Real)
-      return std::isnan(reals[i]) && !is_array ? Value{} : Value{.kind = kind, .real = reals[i]};
-    return !nulls.empty() && nulls[i] ? Value{} : Value{.kind = kind, .bits = integers[i]};
+  Datum operator[](int64_t i) const {
+    if (kind == Datum::Kind::Text) return texts[i].empty() ? Datum{} : Datum{kind, texts[i]};
+    if (kind == Datum::Kind::Real)
+      return std::isnan(reals[i]) && !is_array ? Datum{} : Datum{.kind = kind, .real = reals[i]};
+    return !nulls.empty() && nulls[i] ? Datum{} : Datum{.kind = kind, .bits = integers[i]};
   }
 };
 

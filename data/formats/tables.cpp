@@ -45,13 +45,13 @@ ArrayPointer read_values(ArrayPointer array, const Names& missing, const ArrowCh
   const arrow::Type::type type = array->type_id();
   const int64_t count = array->length();
   if (arrow::is_integer(type)) {
-    column.kind = type == arrow::Type::UINT64 ? Value::Kind::Unsigned : Value::Kind::Signed;
+    column.kind = type == arrow::Type::UINT64 ? Datum::Kind::Unsigned : Datum::Kind::Signed;
     if (type != arrow::Type::UINT64) as(arrow::int64());
     const auto* values = array->data()->GetValues<std::uint64_t>(1);
     column.integers.assign(values, values + count);
     for (int64_t i = 0; i < count && array->null_count() > 0; ++i) column.nulls.push_back(array->IsNull(i));
   } else if (arrow::is_floating(type)) {
-    column.kind = Value::Kind::Real;
+    column.kind = Datum::Kind::Real;
     for (const std::optional<double> value : static_cast<const arrow::DoubleArray&>(*as(arrow::float64())))
       column.reals.push_back(value.value_or(NAN));
   } else {
@@ -61,7 +61,7 @@ ArrayPointer read_values(ArrayPointer array, const Names& missing, const ArrowCh
       column.texts.push_back(std::ranges::count(missing, text) > 0 ? "" : text);
     }
   }
-  for (const std::string& text : column.kind == Value::Kind::Text ? Names{} : missing) {
+  for (const std::string& text : column.kind == Datum::Kind::Text ? Names{} : missing) {
     double number = 0;
     if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != text.data() + text.size() ||
         text.empty())

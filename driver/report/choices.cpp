@@ -40,6 +40,7 @@ Json tables_json(const Compilation& compilation, const Hints& hints) {
     Json& entry = list.emplace_back(Json{{"name", table.name},
                                          {"rows", table.rows()},
                                          {"dim", table.width()},
+                                         {"element_bytes", table.element_bytes()},
                                          {"state_bytes", 4 * slots},
                                          {"group", compilation.layout().tables[t].group},
                                          {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});

@@ -16,20 +16,20 @@ constexpr size_t kMostCausesAtPeak = 12;
 
 int64_t whole(double bytes) { return std::llround(std::min(bytes, 0x1p60)); }
 
-/// The elements of tables, and of all slots, that a device has.
-std::pair<int64_t, int64_t> elements_held(const Compilation& compilation, int64_t device) {
+/// The bytes of tables, and of all slots, that a device has.
+std::pair<int64_t, int64_t> bytes_held(const Compilation& compilation, int64_t device) {
   int64_t weights = 0;
   int64_t slots = 0;
   for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device)) {
     const int64_t elements = shard.cell.rows.size() * shard.cell.columns.size();
-    weights += elements;
+    weights += elements * compilation.model.tables[shard.table].element_bytes();
     for (const Slot& slot : slots_of(compilation.model.tables[shard.table].optimizer))
       slots += slot.per_row ? shard.cell.rows.size() : elements;
   }
   for (const StateBuffer& buffer : compilation.layout().buffers) {
     if (!buffer.arena && buffer.tensor > 0) slots += product(buffer.shape);
   }
-  return {weights, slots};
+  return {weights, 4 * slots};
 }
 
 /// The parts add up to the program's memory on every device.
@@ -38,10 +38,10 @@ Json devices_json(const Compilation& compilation, const MemoryUse& memory, const
   const int64_t buffers = whole(peak.exchange_buffers);
   Json devices = Json::array();
   for (int64_t device = 0; device < compilation.devices(); ++device) {
-    const auto [weights, slots] = elements_held(compilation, device);
+    const auto [weights, slots] = bytes_held(compilation, device);
     // A program that predicts takes no slots, and only the arenas that it reads.
-    const int64_t tables = std::min(4 * weights, memory.tables);
-    const int64_t state = std::min(4 * slots, memory.optimizer_state);
+    const int64_t tables = std::min(weights, memory.tables);
+    const int64_t state = std::min(slots, memory.optimizer_state);
     devices.push_back({{"tables", tables},
                        {"optimizer_state", state},
                        {"dense_weights", memory.dense_weights},

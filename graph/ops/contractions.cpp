@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 
+#include "graph/bfloat16.h"
 #include "graph/ops/primitive.h"
 #include "support/fail.h"
 
@@ -117,7 +118,8 @@ Array evaluate_einsum(const Evaluation& evaluation, const Node& node) {
     const std::vector<double> values = real_samples(evaluation, node.inputs[side], axes_of(labels, {inner}), 0);
     const Sizes target = offsets_along(sizes(labels), axes_of(labels, groups));
     std::vector<double> arranged(values.size());
-    for (size_t i = 0; i < values.size(); ++i) arranged[target[i]] = values[i];
+    for (size_t i = 0; i < values.size(); ++i)
+      arranged[target[i]] = evaluation.moment().bfloat16_matmuls ? nearest_bfloat16(values[i]) : values[i];
     return arranged;
   };
   const std::vector<double> a = arrange(0, einsum.left, {shared, rows, inner});

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "shardwright/compiler.h"
+#include "shardwright/reports.h"
 #include "shardwright/runtime.h"
 
 namespace shardwright {
@@ -106,6 +107,8 @@ struct TrainOptions {
   std::function<void(std::int64_t step, const Metrics&)> on_eval;
   /// Instead of `backend`. Its processes must share the file system, and can save only to a folder.
   std::shared_ptr<Runtime> runtime;
+  /// After the run has saved, times the parts of a step on its last full batch.
+  bool profile = false;
 };
 
 struct TrainResult {
@@ -126,6 +129,8 @@ struct TrainResult {
   double load_seconds = 0;
   double save_seconds = 0;  ///< Of the last save.
   std::string ran_on;       ///< Such as "8 CPU devices".
+  /// With `profile`: the same plan, whose report has `measured`, and whose page shows that beside the prediction.
+  std::optional<Compiled> profiled;
 };
 
 TrainResult train(const Compiled& compiled, const TrainOptions& options = {});
@@ -229,6 +234,10 @@ struct ProgramCheck {
   std::int64_t aliased_bytes = 0;  ///< What is updated in place.
   std::int64_t temporary_bytes = 0;
   std::string failure;  ///< Empty if the program was accepted and fits.
+  /// In the optimized program. Either makes a step slow: copies and transposes of the buffers that hold large tables,
+  /// and scatters that became loops over their rows.
+  std::int64_t arena_copies = 0;
+  std::int64_t serial_scatters = 0;
 };
 
 struct CheckResult {
@@ -240,5 +249,17 @@ struct CheckResult {
 
 /// Has the target's own compiler compile the programs. Nothing is run, and for a TPU no device is needed.
 CheckResult check(const Compiled& compiled, const CheckOptions& options = {});
+
+struct CalibrateOptions {
+  /// The devices to measure. Its chip gives the figures that are not measured.
+  std::string cluster;
+  std::string backend;
+  /// A file for `CompileOptions::cluster`.
+  std::optional<std::filesystem::path> output;
+  MessageHandler on_message;
+};
+
+/// Times matmuls, memory, gathers, scatters, sorts and collectives on all devices at once. The JSON is the profile.
+Report calibrate(const CalibrateOptions& options);
 
 }  // namespace shardwright

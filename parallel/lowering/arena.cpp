@@ -11,6 +11,14 @@ Value lines_of(const RowStore& store, Value rows) {
   return flatten(select(as_column(rows < kNoRow), lines, kNoRow));
 }
 
+/// [n, 2]: the line and the lane at which each row starts.
+Value corners_of(const RowStore& store, Value rows) {
+  const Packing& packing = store.packing;
+  const Value line = store.first_line + rows / packing.rows_per_line() * packing.lines_per_row();
+  const Value lane = rows % packing.rows_per_line() * packing.width;
+  return concatenate({as_column(select(rows < kNoRow, line, kNoRow)), as_column(lane)}, 1);
+}
+
 /// [n, lanes]: whether the lane belongs to the row, where rows share lines.
 Value own_lanes(const Packing& packing, Value rows) {
   const Value lane_owner = rows.builder->iota({1, packing.lanes}, 1) / packing.width;
@@ -32,6 +40,11 @@ Value pack(const Packing& packing, Value rows) {
 }  // namespace
 
 Value RowStore::read(Value buffer, Value rows) const {
+  if (rows.builder->for_cpu()) {
+    const Value windows = gather_windows(buffer, corners_of(*this, rows), packing.lines_per_row(),
+                                         std::min(packing.width, packing.lanes));
+    return slice(reshape(windows, {rows.size(0), -1}), 1, 0, packing.width);
+  }
   const Value lines = gather(buffer, lines_of(*this, rows));
   const int64_t sharers = packing.rows_per_line();
   if (sharers == 1) return unpack(packing, lines);
@@ -40,6 +53,11 @@ Value RowStore::read(Value buffer, Value rows) const {
 }
 
 Value RowStore::write(Value buffer, Value rows, Value before, Value after) const {
+  if (rows.builder->for_cpu()) {
+    const int64_t height = packing.lines_per_row();
+    const Value filled = pad(after, 1, height * std::min(packing.width, packing.lanes), 0);
+    return replace_windows(buffer, corners_of(*this, rows), reshape(filled, {rows.size(0), height, -1}));
+  }
   const Value lines = lines_of(*this, rows);
   const int64_t sharers = packing.rows_per_line();
   if (sharers == 1) return scatter_sorted(buffer, lines, pack(packing, after), Reduction::Replace);

@@ -1,7 +1,8 @@
-// Reading and writing a group's rows in an arena, always by whole lines.
+// Reading and writing a group's rows in an arena.
 //
 // A TPU gathers and scatters whole lines in place. It copies or transposes a table that is stored narrower, and
-// turns a window at a run-time column into a serial loop.
+// turns a window at a run-time column into a serial loop. Only CPU devices get such windows. Rows have the buffer's
+// dtype.
 #pragma once
 
 #include "parallel/builder.h"

@@ -1,8 +1,13 @@
 #include "parallel/lowering/context.h"
 
 #include "parallel/constants.h"
+#include "parallel/lowering/bfloat16.h"
 
 namespace shardwright {
+
+Value LoweringContext::for_the_wire(Value x) const {
+  return model.bfloat16_exchanges && devices() > 1 && x.dtype() == DType::Float32 ? narrow_to_bfloat16(x) : x;
+}
 
 DeviceData::DeviceData(Builder& builder, const LoweringContext& context, bool with_shards) : context_(context) {
   const std::vector<ConstantType> types = constant_types(context.plan, context.layout);
@@ -41,7 +46,7 @@ RowStore DeviceData::store(int64_t group, bool per_row) const {
 
 Port state_port(const Layout& layout, int64_t index) {
   const StateBuffer& buffer = layout.buffers[index];
-  return {Role::State, buffer.name, {DType::Float32, buffer.shape}, buffer.sharding, index};
+  return {Role::State, buffer.name, {buffer.dtype, buffer.shape}, buffer.sharding, index};
 }
 
 }  // namespace shardwright

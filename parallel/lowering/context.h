@@ -18,13 +18,16 @@ struct LoweringContext {
   const std::vector<GroupTraffic>& traffic;
 
   int64_t devices() const { return plan.mesh.devices(); }
+  const Chip& chip() const { return plan.cluster.chip; }
+  /// Floats, as they travel between devices.
+  Value for_the_wire(Value x) const;
   int64_t local_batch() const { return ceil_div(model.batch, devices()); }
 };
 
 /// The arguments that tell a device who it is and what it owns. `device_constants` gives their values.
 class DeviceData {
  public:
-  /// Only `init` needs the list of shards.
+  /// Only `init`, and updates that round to bfloat16, need the list of shards.
   DeviceData(Builder& builder, const LoweringContext& context, bool with_shards);
 
   /// Which part this device has of a dimension that `mesh_axes` split.
@@ -36,6 +39,8 @@ class DeviceData {
   Value group_field(int64_t group, int64_t field) const {
     return element(flatten(slice(groups_, 0, group, group + 1)), field);
   }
+  /// One field of all shards.
+  Value shard_field(int64_t field) const { return flatten(slice(shards_, 1, field, field + 1)); }
   Value shard(Value index) const { return flatten(dynamic_slice(shards_, 0, index, 1)); }
 
  private:

@@ -1,6 +1,8 @@
 #include "parallel/lowering/exchange.h"
 
+#include <bit>
 #include "parallel/lowering/arena.h"
+#include "parallel/lowering/bfloat16.h"
 
 namespace shardwright {
 namespace {
@@ -12,13 +14,36 @@ Value window(const Route& route, Value first, int64_t size) {
   return minimum(slots, as_column(route.stops));
 }
 
+SortedEntries in_order(Values keys, Value order) {
+  for (Value& key : keys) key = gather(key, order);
+  return {keys, order, rank_of_sorted(keys)};
+}
+
+SortedEntries sort_addresses(const Addresses& addresses, int64_t owners) {
+  const auto& [owner, row] = addresses;
+  if (owners == 1) return sort_keys({row}, false);
+  // The row takes 31 bits of 63, and the position and the owner must share the rest.
+  if (!row.builder->for_cpu() || (owners + 1) * row.size(0) > kInt32Max) return sort_keys({owner, row}, false);
+  const Value upper = convert(minimum(owner, owners), DType::Int64) * (kInt32Max + 1);
+  return in_order({owner, row}, sorting_order(upper + convert(row, DType::Int64)));
+}
+
 }  // namespace
 
-SortedKeys sort_keys(const Values& keys, bool stable) {
+Value sorting_order(Value keys) {
+  const int64_t n = keys.size(0);
+  const Value positions = convert(keys.builder->iota({n}, 0), DType::Int64);
+  const int64_t room = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+  const Value sorted = sort({convert(keys, DType::Int64) * room + positions}, {1, false})[0];
+  return convert(sorted & (room - 1), DType::Int32);
+}
+
+SortedEntries sort_keys(const Values& keys, bool stable) {
   Builder& builder = *keys[0].builder;
-  const int64_t n = keys[0].size(0);
+  if (builder.for_cpu() && keys.size() == 1 && keys[0].dtype() == DType::Int32)
+    return in_order(keys, sorting_order(keys[0]));
   Values operands = keys;
-  operands.push_back(builder.iota({n}, 0));
+  operands.push_back(builder.iota({keys[0].size(0)}, 0));
   Values sorted = sort(operands, {std::ssize(keys), stable});
   const Value order = sorted.back();
   sorted.pop_back();
@@ -42,8 +67,7 @@ Value compact(Value values, Value positions, int64_t capacity) {
 
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
   Builder& builder = *addresses.row.builder;
-  const SortedKeys sorted =
-      sort_keys(owners == 1 ? Values{addresses.row} : Values{addresses.owner, addresses.row}, false);
+  const SortedEntries sorted = sort_addresses(addresses, owners);
   const Value rows = sorted.keys.back();
   const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
   const Value slots = sorted.rank + owner;
@@ -71,8 +95,8 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   const auto one_round = [&](Value round, const Values& fetched) {
     const Value slots = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
     const Value wanted = gather(route.rows, slots);
-    return Values{scatter_sorted(fetched[0], slots, local ? read(wanted) : swap_parts(read(swap_parts(wanted))),
-                                 Reduction::Replace)};
+    return Values{scatter_sorted(
+        fetched[0], slots, as_floats(local ? read(wanted) : swap_parts(read(swap_parts(wanted)))), Reduction::Replace)};
   };
   const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty,
                                         static_cast<double>(traffic.rounds.count), one_round);

@@ -12,13 +12,16 @@
 namespace shardwright {
 
 /// n entries in the order of their keys.
-struct SortedKeys {
+struct SortedEntries {
   Values keys;
   Value order;  ///< Where each came from.
   Value rank;   ///< The number of distinct keys before it.
 };
 
-SortedKeys sort_keys(const Values& keys, bool stable);
+/// A stable one, from a single array of keys and positions together, which must fit 63 bits. XLA's CPU devices sort
+/// one array several times as fast as two.
+Value sorting_order(Value keys);
+SortedEntries sort_keys(const Values& keys, bool stable);
 Value rank_of_sorted(const Values& keys);
 
 /// [capacity], with each of the int32 `values` at its position, and `kNoRow` elsewhere. `positions` must ascend.
@@ -50,7 +53,8 @@ struct Fetched {
   Value rounds;  ///< A result of the loop itself, so whatever uses it comes after all the reads.
 };
 
-/// `read` runs on the owner, and turns [m] row numbers into [m, width]. With one owner, each device is its own.
+/// `read` runs on the owner, and turns [m] row numbers into [m, width], floats or bfloat16. With one owner, each device
+/// is its own.
 Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
                    const std::function<Value(Value)>& read);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "parallel/constants.h"
+#include "parallel/lowering/bfloat16.h"
 #include "parallel/lowering/programs.h"
 #include "parallel/lowering/random.h"
 
@@ -27,8 +28,8 @@ class InitLowering {
       const StateBuffer& buffer = layout.buffers[i];
       builder_.set_cause(buffer.name);
       // Padding may hold anything. Were two arenas filled alike, XLA would fill one and copy it through a temporary.
-      Value value =
-          buffer.arena ? builder_.full({DType::Float32, buffer.shape}, static_cast<double>(i)) : dense_values(buffer);
+      Value value = buffer.arena ? builder_.full({buffer.dtype, buffer.shape}, static_cast<double>(i % 0x10000))
+                                 : dense_values(buffer);
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena == buffer.arena) value = fill_group(value, buffer, g);
       }
@@ -120,8 +121,8 @@ class InitLowering {
         Value own = line >= first_line;
         for (const Value condition : {line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()})
           own = own & condition;
-        const Value values =
-            buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
+        Value values = buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
+        if (buffer.dtype == DType::UInt16) values = narrow_to_bfloat16(values);
         return Values{dynamic_update(now[0], start, select(own, values, dynamic_slice(now[0], 0, start, block)))};
       };
       const Value blocks = (end_line - first_line + (block - 1)) / block;

@@ -1,6 +1,7 @@
 #include "parallel/lowering/pool_exchange.h"
 
 #include <algorithm>
+#include "parallel/lowering/bfloat16.h"
 
 namespace shardwright {
 namespace {
@@ -19,6 +20,11 @@ void sort_by_row(Value& rows, std::vector<Value*> others, const std::vector<std:
     if (*other) others.push_back(&**other);
   }
   others.insert(others.begin(), &rows);
+  if (rows.builder->for_cpu()) {
+    const Value order = sorting_order(rows);
+    for (Value* other : others) *other = gather(*other, order);
+    return;
+  }
   Values operands;
   for (const Value* operand : others) operands.push_back(*operand);
   const Values sorted = sort(operands, {1, stable});
@@ -151,7 +157,8 @@ Values PoolExchange::bring_results() const {
   Builder& builder = *rows_.builder;
   const int64_t samples = context_.local_batch();
   // A seat's results travel as one row, so that narrow ones are not padded to the lanes.
-  const Value arrived = swap_parts(reshape(results_, {std::ssize(seats_.result), -1}));
+  const Value arrived =
+      as_floats(swap_parts(context_.for_the_wire(reshape(results_, {std::ssize(seats_.result), -1}))));
   Sizes piece_of_seat, seat_of_piece(seats_.result_pieces);
   for (const PoolSeats::Result& seat : seats_.result) {
     if (seat.piece != PoolSeats::kEmpty) seat_of_piece[seat.piece] = std::ssize(piece_of_seat);
@@ -190,7 +197,8 @@ void PoolExchange::send_cotangents(const Values& cotangents) {
   Sizes piece_of_seat;
   for (const PoolSeats::Result& seat : seats_.result) piece_of_seat.push_back(std::max<int64_t>(seat.piece, 0));
   const Value all = concatenate(pieces, 0);
-  cotangent_ = reshape(swap_parts(gather(all, all.builder->integers(piece_of_seat))), {result_rows(), -1});
+  const Value seated = context_.for_the_wire(gather(all, all.builder->integers(piece_of_seat)));
+  cotangent_ = reshape(as_floats(swap_parts(seated)), {result_rows(), -1});
 }
 
 Value PoolExchange::owned_results() const {

@@ -41,6 +41,17 @@ class Gains {
   std::optional<Value> values_;
 };
 
+/// For each of n entries, row `from` of a source, times its gain, goes to row `to` of a total.
+struct Transfer {
+  Value from;  ///< `kNoRow` gives zeros.
+  Value to;
+  std::optional<Value> gains;  ///< [n, 1]
+  bool sorted = false;         ///< Whether `to` ascends.
+
+  /// It goes through the entries in blocks of so many bytes, so [n, width] is never stored.
+  Value add(Value source, Value total, int64_t block_bytes) const;
+};
+
 /// The rows as a lookup sees them.
 Value quantize(Value rows, const std::optional<Quantization>& levels);
 

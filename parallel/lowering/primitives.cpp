@@ -96,7 +96,7 @@ Value lower_put(const attributes::Indexed& indexed, Value updates, Value indices
 }
 
 Value lower_ranks(Value ids) {
-  const SortedKeys sorted = sort_keys({ids}, false);
+  const SortedEntries sorted = sort_keys({ids}, false);
   return scatter(ids, sorted.order, sorted.rank, {.reduction = Reduction::Replace, .unique = true});
 }
 

@@ -192,8 +192,17 @@ Value LookupStack::max_norms() const {
   return as_column(broadcast(limits, counts_.shape(), {0, 1}));
 }
 
-Value LookupStack::pool(Value pieces) {
-  Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
+Value LookupStack::pool(Value source, Value index, bool keeps_rows) {
+  const auto pieces = [&] { return select(as_column(index < kNoRow), gather(source, index), 0); };
+  if (!keeps_rows && !settings(0).quantization && column_parts_ == 1) {
+    const std::optional<Value>& gains = gains_->values();
+    const Value results = segments_.ids
+                              ? Transfer{index, *segments_.ids, gains, segments_.sorted}.add(
+                                    source, builder_.zeros({segments_.count, width_}), context_.chip().block_bytes())
+                              : segments_.reduce(gains ? pieces() * *gains : pieces(), Reduction::Sum);
+    return reshape(results, {counts_.size(0), -1});
+  }
+  Value rows = join_column_parts(reshape(pieces(), {counts_.type().elements(), -1}), column_parts_, width_);
   if (settings(0).quantization) rows = select(as_column(counts_), quantize(rows, settings(0).quantization), 0);
   PoolingOperands operands{settings(0).combiner == Combiner::Max, segments_, rows, as_column(counts_),
                            gains_->values()};
@@ -201,8 +210,14 @@ Value LookupStack::pool(Value pieces) {
   return reshape(pooled_.emplace(operands).result(), {counts_.size(0), -1});
 }
 
-Value LookupStack::piece_gradients(Value cotangent) const {
-  return split_column_parts(pooled_->row_gradients(reshape(cotangent, {-1, width_})), column_parts_);
+Value LookupStack::add_gradients(Value cotangent, Value total, Value index) const {
+  const Value results = reshape(cotangent, {-1, width_});
+  if (pooled_) return scatter_add(total, index, split_column_parts(pooled_->row_gradients(results), column_parts_));
+  const std::optional<Value>& gains = gains_->values();
+  const int64_t n = index.size(0);
+  if (!segments_.ids && n == segments_.count) return scatter_add(total, index, gains ? results * *gains : results);
+  const Value segments = segments_.ids ? *segments_.ids : builder_.iota({n}, 0) / (n / segments_.count);
+  return Transfer{segments, index, gains}.add(results, total, context_.chip().block_bytes());
 }
 
 }  // namespace shardwright

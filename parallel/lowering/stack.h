@@ -42,11 +42,12 @@ class LookupStack {
   /// For each entry.
   Value max_norms() const;
 
-  /// Takes the row of each piece, and gives [samples, all results side by side].
-  Value pool(Value pieces);
-  /// From the cotangent of that, the gradient of each piece,
-  Value piece_gradients(Value cotangent) const;
-  /// or of each entry's gain.
+  /// Gives [samples, all results side by side]. Each piece has row `index` of `source`, or zeros for `kNoRow`.
+  /// `keeps_rows` is that of the lookups' `Wave`.
+  Value pool(Value source, Value index, bool keeps_rows);
+  /// From the cotangent of that, adds the gradient of each piece to row `index` of `total`,
+  Value add_gradients(Value cotangent, Value total, Value index) const;
+  /// or gives that of each entry's gain.
   Value gain_gradients(Value cotangent) const { return pooled_->gain_gradients(reshape(cotangent, {-1, width_})); }
   /// [samples, entries of a sample]
   Value weight_gradients(Value gain_gradients) const {
@@ -76,7 +77,7 @@ class LookupStack {
   Value out_of_range_;
   Segments segments_{};
   Addresses addresses_;
-  std::optional<Pooled> pooled_;
+  std::optional<Pooled> pooled_;  ///< Absent where the results are plain sums of whole rows.
 };
 
 /// [n, parts × cell width] to [n, width], without the padding of the narrower parts.

@@ -24,9 +24,9 @@ class StepLowering {
                                         : prediction_strategies(context.model, context.step, context.plan)),
         first_layer_(layer_at_owners(context.step, strategies_)),
         waves_(find_waves(graph_, order_, first_layer_)),
-        builder_(word_for(modes(), mode), context.plan.mesh),
+        builder_(word_for(modes(), mode), context.plan.mesh, context.chip().is_cpu()),
         state_(take_state()),
-        device_(builder_, context, false),
+        device_(builder_, context, mode == Mode::Train && std::ranges::any_of(context.layout.arenas, &Arena::bfloat16)),
         samples_(take_scalar(Role::SampleCount)),
         tensors_(context, device_, strategies_, samples_, order_, mode),
         tables_(context, device_, waves_, state_, real_samples(), mode) {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "parallel/lowering/bfloat16.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -53,54 +54,58 @@ Route TableLowering::route_for(int64_t group, const Stacks& stacks) const {
                     most_rows);
 }
 
-/// For each stack, the row of each piece: zero where its entry does not count.
-Values TableLowering::read_pieces(int64_t group, const Stacks& stacks) {
+/// For each stack, its results side by side, from rows that are brought to the samples.
+Values TableLowering::pool_locally(int64_t group, const Stacks& stacks) {
   const Group& layout = context_.layout.groups[group];
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
-  Values pieces;
-  if (layout.exchange == Exchange::AllReduce ||
-      (layout.exchange == Exchange::AllGather && (mode_ == Mode::Predict || layout.kind.is_frozen()))) {
-    for (const LookupStack* stack : stacks) {
-      const Value rows = stack->addresses().row;
-      const Value read = layout.exchange == Exchange::AllReduce ? gather(store.read_all(weights, layout.rows[0]), rows)
-                                                                : store.read(weights, rows);
-      pieces.push_back(select(as_column(rows < kNoRow), read, 0));
-    }
-    return pieces;
+  Values results;
+  const auto pool = [&](LookupStack& stack, Value source, Value index) {
+    results.push_back(stack.pool(as_floats(source), index, waves_.waves[waves_.of[stack.lookups()[0]]].keeps_rows()));
+  };
+  if (layout.exchange == Exchange::AllReduce) {
+    for (LookupStack* stack : stacks) pool(*stack, store.read_all(weights, layout.rows[0]), stack->addresses().row);
+    return results;
   }
+  if (layout.exchange == Exchange::AllGather && (mode_ == Mode::Predict || layout.kind.is_frozen())) {
+    for (LookupStack* stack : stacks) {
+      const Value rows = stack->addresses().row;
+      const Value positions = builder_.iota(rows.shape(), 0);
+      pool(*stack, store.read(weights, rows), select(rows < kNoRow, positions, kNoRow));
+    }
+    return results;
+  }
+
   GroupState& state = groups_[group];
   const Route& route = state.routes.emplace_back(route_for(group, stacks));
-  const Fetched fetched =
-      fetch_rows(route, context_.traffic[group], layout.width, [&](Value rows) { return store.read(weights, rows); });
+  const Fetched fetched = fetch_rows(route, context_.traffic[group], layout.width, [&](Value rows) {
+    const Value read = store.read(weights, rows);
+    return layout.exchange == Exchange::Fetch ? context_.for_the_wire(read) : read;
+  });
   state.lookup_rounds = state.lookup_rounds + fetched.rounds;
   int64_t start = 0;
-  for (const LookupStack* stack : stacks) {
+  for (LookupStack* stack : stacks) {
     const int64_t stop = start + stack->addresses().row.size(0);
-    pieces.push_back(gather(fetched.rows, slice(route.place, 0, start, stop)));
+    pool(*stack, fetched.rows, slice(route.place, 0, start, stop));
     start = stop;
   }
-  return pieces;
+  return results;
 }
 
 /// For each stack, its results side by side.
 Values TableLowering::pool_results(int64_t group, const Wave& wave, const Stacks& stacks) {
   const Group& layout = context_.layout.groups[group];
-  Values results;
-  if (layout.exchange != Exchange::Pool) {
-    const Values pieces = read_pieces(group, stacks);
-    for (size_t s = 0; s < stacks.size(); ++s) results.push_back(stacks[s]->pool(pieces[s]));
-    return results;
-  }
+  if (layout.exchange != Exchange::Pool) return pool_locally(group, stacks);
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
   const TableSettings settings(context_.model, layout.kind);
   GroupState& state = groups_[group];
   const PoolExchange& exchange = state.pools.emplace_back(
-      context_, group, wave, stacks, [&](Value rows) { return store.read(weights, rows); },
+      context_, group, wave, stacks, [&](Value rows) { return as_floats(store.read(weights, rows)); },
       mode_ == Mode::Train && settings.differ() ? &settings : nullptr);
   state.lookup_rounds = state.lookup_rounds + exchange.rounds();
   if (wave.units == 0) return exchange.bring_results();
+  Values results;
   for (const LookupStack* stack : stacks)
     results.push_back(builder_.zeros({context_.local_batch(), stack->results() * stack->width()}));
   return results;
@@ -166,7 +171,7 @@ Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) {
 }
 
 Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state,
-                                          const Values& gradients, Value after) const {
+                                          const Values& cotangents, Value after) const {
   const Group& layout = context_.layout.groups[group];
   const Stacks& stacks = groups_[group].stacks;
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
@@ -175,8 +180,8 @@ Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& upda
   Values piece_settings;
   int64_t start = 0;
   for (size_t s = 0; s < stacks.size(); ++s) {
-    const int64_t stop = start + gradients[s].size(0);
-    by_slot = scatter_add(by_slot, slice(route.place, 0, start, stop), gradients[s]);
+    const int64_t stop = start + stacks[s]->addresses().row.size(0);
+    by_slot = stacks[s]->add_gradients(cotangents[s], by_slot, slice(route.place, 0, start, stop));
     piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
   }
@@ -191,29 +196,32 @@ Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& upda
       const Value row_slots = gather(route.place, flatten(first_piece + builder_.iota({1, layout.row_cells}, 1)));
       parts[0] = concatenate({parts[0], reshape(gather(by_slot, row_slots), {slots.size(0), -1})}, 1);
     }
+    parts[0] = context_.for_the_wire(parts[0]);
     if (update.settings().differ()) parts.push_back(gather(slot_settings, slots));
     return parts;
   };
   const auto apply = [&](const Values& now, Value rows, const Values& parts) {
-    return update.update_rows(now, rows, parts[0], parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
+    return update.update_rows(now, rows, as_floats(parts[0]),
+                              parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
   };
   return deliver(route, context_.traffic[group], after, state, payload, apply);
 }
 
 Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, const Values& state,
-                                     const Values& gradients) const {
+                                     const Values& cotangents) const {
   const Group& layout = context_.layout.groups[group];
   Value total = builder_.zeros({layout.rows[0], layout.width});
   Value hits = builder_.zeros({layout.rows[0]});
-  for (size_t s = 0; s < gradients.size(); ++s) {
-    const Value rows = groups_[group].stacks[s]->addresses().row;
-    total = scatter_add(total, rows, gradients[s]);
+  for (size_t s = 0; s < cotangents.size(); ++s) {
+    const LookupStack& stack = *groups_[group].stacks[s];
+    const Value rows = stack.addresses().row;
+    total = stack.add_gradients(cotangents[s], total, rows);
     hits = scatter_add(hits, rows, builder_.full({DType::Float32, rows.shape()}, 1));
   }
-  const Value both = all_reduce(concatenate({flatten(total), hits}, 0), Reduction::Sum, builder_.mesh().all_axes());
-  const int64_t elements = total.type().elements();
-  const Value touched = as_column(slice(both, 0, elements, both.size(0)) > 0);
-  return update.update_all(state, reshape(slice(both, 0, 0, elements), total.shape()), touched);
+  // XLA sends both with the dense gradients, and joining them here would cost a copy.
+  total = all_reduce(total, Reduction::Sum, builder_.mesh().all_axes());
+  hits = all_reduce(hits, Reduction::Sum, builder_.mesh().all_axes());
+  return update.update_all(state, total, as_column(hits > 0));
 }
 
 Values TableLowering::update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of,
@@ -233,11 +241,10 @@ Values TableLowering::update_group(int64_t group, const Values& state, const Cot
     }
     delivered = update_owned(entries, context_.traffic[group].rounds, after, state, update);
   } else {
-    Values gradients;
-    for (const LookupStack* stack : groups_[group].stacks)
-      gradients.push_back(stack->piece_gradients(cotangent_of(stack->lookups())));
-    if (exchange == Exchange::AllReduce) return update_densely(group, update, state, gradients);
-    delivered = update_by_rounds(group, update, state, gradients, after);
+    Values cotangents;
+    for (const LookupStack* stack : groups_[group].stacks) cotangents.push_back(cotangent_of(stack->lookups()));
+    if (exchange == Exchange::AllReduce) return update_densely(group, update, state, cotangents);
+    delivered = update_by_rounds(group, update, state, cotangents, after);
   }
   groups_[group].update_rounds = delivered.rounds;
   return std::move(delivered.state);

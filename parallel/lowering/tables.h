@@ -45,13 +45,13 @@ class TableLowering {
 
   void check_sizes(const std::vector<NodeId>& lookups) const;
   Route route_for(int64_t group, const Stacks& stacks) const;
-  Values read_pieces(int64_t group, const Stacks& stacks);
+  Values pool_locally(int64_t group, const Stacks& stacks);
   Values pool_results(int64_t group, const Wave& wave, const Stacks& stacks);
   Values update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of, const Clock& clock,
                       Value after);
-  Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients,
+  Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& cotangents,
                              Value after) const;
-  Values update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& gradients) const;
+  Values update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& cotangents) const;
 
   const LoweringContext& context_;
   const DeviceData& device_;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "parallel/lowering/bfloat16.h"
 #include "parallel/lowering/exchange.h"
+#include "parallel/lowering/rounding.h"
 #include "parallel/lowering/stack.h"
 #include "parallel/lowering/whole.h"
 
@@ -83,6 +85,8 @@ Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, co
 
 GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock)
     : context_(context),
+      device_(device),
+      number_(group),
       group_(context.layout.groups[group]),
       clock_(clock),
       stores_{device.store(group, false)},
@@ -90,20 +94,25 @@ GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& devic
   for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
 }
 
-Values GroupUpdate::apply(const Values& rows, Value gradients, std::optional<Value> settings) const {
+Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const {
   const Optimizer& optimizer = group_.kind;
-  if (needs_dense_gradient(optimizer)) return {rows[0] + gradients};
+  if (needs_dense_gradient(optimizer)) return {before[0] + gradients};
   const Value own = slice(gradients, 1, 0, group_.width);
   std::optional<Value> whole;
   if (group_.row_cells > 1)
     whole = join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)), group_.row_cells, group_.row_width);
-  return run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, rows, own, whole,
-                       clock_.steps_done, settings_.values(clock_, settings));
+  Values floats = before;
+  floats[0] = as_floats(before[0]);
+  Values after = run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, floats, own,
+                               whole, clock_.steps_done, settings_.values(clock_, settings));
+  if (group_.bfloat16)
+    after[0] = narrow_to_bfloat16(after[0], rounding_noise(context_, device_, number_, rows, clock_.steps_done));
+  return after;
 }
 
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
   // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
-  const SortedKeys sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
+  const SortedEntries sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
   const int64_t count = rows.size(0);
   rows = compact(sorted.keys[0], sorted.rank, count);
   gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),
@@ -116,7 +125,7 @@ Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradi
                                     std::optional<Value> settings) const {
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));
-  const Values after = apply(before, gradients, settings);
+  const Values after = apply(rows, before, gradients, settings);
   Values result = state;
   for (size_t i = 0; i < state.size(); ++i) {
     if (after[i] != before[i]) result[i] = stores_[i].write(state[i], rows, before[i], after[i]);
@@ -143,7 +152,7 @@ Values GroupUpdate::update_all(const Values& state, Value gradient, Value touche
   }
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read_all(state[i], rows));
-  const Values after = apply(before, gradient, settings);
+  const Values after = apply(builder.iota({rows}, 0), before, gradient, settings);
   Values result = state;
   for (size_t i = 0; i < state.size(); ++i) {
     if (after[i] != before[i]) result[i] = stores_[i].write_all(state[i], select(touched, after[i], before[i]));

@@ -55,9 +55,12 @@ class GroupUpdate {
   Values update_all(const Values& state, Value gradient, Value touched) const;
 
  private:
-  Values apply(const Values& rows, Value gradients, std::optional<Value> settings) const;
+  /// `before` is the state of `rows`, as it is stored, and so is the result.
+  Values apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const;
 
   const LoweringContext& context_;
+  const DeviceData& device_;
+  int64_t number_;
   const Group& group_;
   const Clock& clock_;
   std::vector<RowStore> stores_;

@@ -59,13 +59,18 @@ TrainOptions train_options(const nb::dict& given) {
 
 nb::object run_training(const Compiled& compiled, const nb::dict& given) {
   TrainOptions options = train_options(given);
+  SHARDWRIGHT_READ(given, options, profile);
   // Once there is something to lose, Ctrl-C waits for the step and the save.
+  const auto check = [deliver = nb::cast<std::function<void()>>(given["deliver_ctrl_c"])] {
+    check_signals();
+    deliver();
+  };
   bool has_begun = false;
   std::exception_ptr interruption;
   options.should_stop = [&] {
     has_begun = true;
     try {
-      check_signals();
+      check();
     } catch (const nb::python_error&) {
       interruption = std::current_exception();
     }
@@ -73,14 +78,15 @@ nb::object run_training(const Compiled& compiled, const nb::dict& given) {
   };
   const TrainResult result = long_call([&] { return train(compiled, options); },
                                        [&] {
-                                         if (!has_begun) check_signals();
+                                         if (!has_begun) check();
                                        });
   if (interruption) std::rethrow_exception(interruption);
   return record("losses"_a = result.losses, "samples"_a = result.samples, "step"_a = result.step,
                 "out_of_range"_a = result.out_of_range, "step_seconds"_a = result.step_seconds,
                 "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()),
                 "data"_a = data_record(result.data), "eval_data"_a = data_record(result.eval_data),
-                "saved"_a = result.saved, "stopped"_a = result.stopped, "ran_on"_a = result.ran_on);
+                "saved"_a = result.saved, "stopped"_a = result.stopped, "ran_on"_a = result.ran_on,
+                "profiled"_a = result.profiled);
 }
 
 nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
@@ -108,8 +114,10 @@ nb::object run_check(const Compiled& compiled, const std::string& backend, const
   const CheckResult result = long_call([&] { return check(compiled, {backend, tell}); });
   nb::dict programs;
   for (const ProgramCheck& program : result.programs) {
-    programs[program.name.c_str()] = record("predicted_bytes"_a = program.predicted_bytes,
-                                            "compiler_bytes"_a = program.compiler_bytes, "failure"_a = program.failure);
+    programs[program.name.c_str()] =
+        record("predicted_bytes"_a = program.predicted_bytes, "compiler_bytes"_a = program.compiler_bytes,
+               "failure"_a = program.failure, "arena_copies"_a = program.arena_copies,
+               "serial_scatters"_a = program.serial_scatters);
   }
   return record("ok"_a = result.ok, "compiler"_a = result.compiler, "programs"_a = programs);
 }
@@ -195,6 +203,14 @@ void bind_compiling(nb::module_& module) {
   module.def("verify", run_verifier);
   module.def("check", run_check);
   module.def("stats", run_stats);
+  module.def("calibrate", [](const nb::dict& given) {
+    CalibrateOptions options;
+    SHARDWRIGHT_READ(given, options, cluster);
+    SHARDWRIGHT_READ(given, options, backend);
+    SHARDWRIGHT_READ(given, options, output);
+    SHARDWRIGHT_READ(given, options, on_message);
+    return long_call([&] { return pair_of(calibrate(options)); });
+  });
   module.def("export", [](const Path& model, const nb::dict& given) {
     ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
     SHARDWRIGHT_READ(given, options, output);

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 from shardwright import _core
 from shardwright._convert import Files, Json, StrPath, Weights, as_file, device_options, file_list, tell, weight_options
-from shardwright.compiler import Compiled, Report
+from shardwright._signals import deferred_ctrl_c
+from shardwright.compiler import Compiled, Report, core_of
 
 Rate: TypeAlias = float | Callable[[int], float] | Callable[[], float]
 
@@ -37,6 +38,8 @@ class TrainResult:
     stopped: bool
     """Whether another process asked for the run to stop."""
     ran_on: str
+    profiled: Compiled | None = field(repr=False)
+    """With `profile`: the same plan, whose report and page have the measured times beside the predicted ones."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ def train(
     save_every: int | None = None,
     keep: int | None = None,
     resume: bool = False,
+    profile: bool = False,
     backend: str | None = None,
     allow_out_of_range: bool = False,
     on_step: Callable[[int, float], object] | None = None,
@@ -117,7 +121,7 @@ def train(
     options = _data_options(data, text) | device_options(backend)
     options |= {"steps": steps, "epochs": epochs, "shuffle": shuffle, "shuffle_buffer": shuffle_buffer}
     options |= {"eval": file_list(eval), "eval_every": eval_every, "recall_at": recall_at, "metrics": metrics}
-    options |= {"save": save, "save_every": save_every, "keep": keep, "resume": resume}
+    options |= {"save": save, "save_every": save_every, "keep": keep, "resume": resume, "profile": profile}
     options |= {
         "rates": {name: on_host(rate) for name, rate in (rates or {}).items()},
         "init": None if init is None else weight_options(init),
@@ -125,7 +129,10 @@ def train(
         "on_step": on_step,
         "on_eval": on_eval and (lambda step, found: on_eval(step, dict(found))),
     }
-    return TrainResult(**_core.train(compiled._core, options))
+    with deferred_ctrl_c() as deliver:
+        result = _core.train(core_of(compiled), options | {"deliver_ctrl_c": deliver})
+    profiled = result.pop("profiled")
+    return TrainResult(**result, profiled=profiled and Compiled(profiled))
 
 
 def predict(
@@ -147,18 +154,23 @@ def predict(
         "outputs": outputs,
     }
     return PredictResult(
-        **_core.predict(compiled._core, options | {"backend": backend, "allow_out_of_range": allow_out_of_range})
+        **_core.predict(core_of(compiled), options | {"backend": backend, "allow_out_of_range": allow_out_of_range})
     )
 
 
 def verify(compiled: Compiled, *, steps: int = 3, backend: str = "cpu") -> VerifyResult:
     """Runs the programs on random batches, and compares them with a plain one-device evaluator."""
-    return VerifyResult(**_core.verify(compiled._core, steps, backend, tell))
+    return VerifyResult(**_core.verify(core_of(compiled), steps, backend, tell))
 
 
 def check(compiled: Compiled, *, backend: str | None = None) -> CheckResult:
     """Has the target's own compiler compile the programs. Nothing is run."""
-    return CheckResult(**_core.check(compiled._core, backend or "", tell))
+    return CheckResult(**_core.check(core_of(compiled), backend or "", tell))
+
+
+def calibrate(cluster: str, output: StrPath | None = None, *, backend: str | None = None) -> Report:
+    """Measures this machine's devices. The file is a profile, for `compile(model, cluster=output)`."""
+    return Report._of(_core.calibrate({"cluster": cluster, "output": output, "backend": backend, "on_message": tell}))
 
 
 def stats(

@@ -215,6 +215,9 @@ def test_defaults_are_the_loaders(name):
 
 WORDS = {
     "matmul_precision": SCHEMA["properties"]["matmul_precision"],
+    "exchange_precision": SCHEMA["properties"]["exchange_precision"],
+    "table_precision": SCHEMA["properties"]["table_precision"],
+    "tables.items.precision": DEFS["table"]["properties"]["precision"],
     "inputs.x.dtype": DEFS["input"]["properties"]["dtype"],
     "tables.items.sharding": DEFS["pin_word"],
     "tables.items.sharding.exchange": DEFS["pin_grid"]["properties"]["exchange"],

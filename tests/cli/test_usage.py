@@ -9,6 +9,9 @@ from files import write_json
 
 pytestmark = pytest.mark.usefixtures("clicks")
 COMMANDS = ["compile", "verify", "check", "train", "predict"]
+ALL_COMMANDS = (
+    "compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, explain, diff or fit"
+)
 REPORTS = ["explain", "diff", "fit"]
 GIVEN = "--init weights.safetensors --data data.safetensors"
 PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
@@ -17,7 +20,7 @@ PREDICT = f"predict out {GIVEN} -o predicted.safetensors"
 def test_help_lists_the_commands():
     result = run("--help")
     assert result.status == 0
-    assert {*COMMANDS, *REPORTS, "stats", "checkpoint", "import", "export"} <= set(result.stdout.split())
+    assert {*COMMANDS, *REPORTS, "stats", "calibrate", "checkpoint", "import", "export"} <= set(result.stdout.split())
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -46,7 +49,7 @@ def test_version():
 
 # The command line, the place, and parts of the message.
 WRONG_USAGE = [
-    ("", "", "compile, view, verify, check, train, predict, stats, checkpoint, import, export, explain, diff or fit"),
+    ("", "", ALL_COMMANDS),
     ("compiel model.json", "", "compiel", "--help"),
     ("compile", "", "MODEL", "shardwright compile --help"),
     ("compile model.json --clustre cpu:2", "", "--clustre", "shardwright compile --help"),

@@ -1,9 +1,9 @@
 // The parts of reading that work in bounded memory, at sizes where their bounds bite.
 #include <random>
 
+#include "data/datum.h"
 #include "data/frequent.h"
 #include "data/metrics.h"
-#include "data/value.h"
 #include "tests/helpers.h"
 
 namespace shardwright {
@@ -50,11 +50,11 @@ TEST(Auc, CountsTiesHalfAndStaysCloseWhenItDropsBits) {
   EXPECT_NE(small.value(), exact.value());
 }
 
-TEST(Value, HasOneTextInEveryFormat) {
+TEST(Datum, HasOneTextInEveryFormat) {
   std::string room;
-  using Kind = Value::Kind;
-  for (const Value& three : {Value{Kind::Text, "3"}, Value{Kind::Text, "3.00"}, Value{.kind = Kind::Signed, .bits = 3},
-                             Value{.kind = Kind::Real, .real = 3}})
+  using Kind = Datum::Kind;
+  for (const Datum& three : {Datum{Kind::Text, "3"}, Datum{Kind::Text, "3.00"}, Datum{.kind = Kind::Signed, .bits = 3},
+                             Datum{.kind = Kind::Real, .real = 3}})
     EXPECT_EQ(as_text(three, '.', room), "3");
   for (const char* text : {"30", "003", "3.10", "v3.0", ".0", "1.2.0", "0"})
     EXPECT_EQ(as_text({Kind::Text, text}, '.', room), text);

@@ -17,7 +17,7 @@ HIDE_CHECKOUT = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t 
 def as_a_user(monkeypatch):
     for name in ("PYTHONPATH", "VIRTUAL_ENV", "SHARDWRIGHT_CPU_PLUGIN", "CMAKE_CXX_COMPILER_LAUNCHER"):
         monkeypatch.delenv(name, raising=False)
-    shutil.copy(ROOT / "configs/models/multi_field.json", "model.json")
+    shutil.copy(ROOT / "configs/models/quickstart.json", "model.json")
     yield
     # They are some hundred megabytes each, and pytest keeps the folders of earlier runs.
     for folder in ("moved", "venv", "build"):
@@ -44,7 +44,7 @@ def assert_the_command_trains(command):
 
 
 def assert_the_example_runs():
-    assert "multi_field fits v5e:2x4" in run_without_checkout("build/plan", "model.json", "v5e:2x4")
+    assert "quickstart fits v5e:2x4" in run_without_checkout("build/plan", "model.json", "v5e:2x4")
     assert "arrow" not in run("ldd", "build/plan")
     assert "item 3 scores" in run_without_checkout("build/train")
 
@@ -71,7 +71,7 @@ def test_the_cmake_package_and_the_manuals_programs():
     shutil.copytree(ROOT / "examples/linked", "project")
     with Path("project/CMakeLists.txt").open("a") as project:
         for page in ("cpp", "engine"):
-            (program,) = code_blocks(f"{page}.md", "cpp")
+            (program,) = code_blocks(f"docs/{page}.md", "cpp")
             Path(f"project/{page}.cpp").write_text(program)
             project.write(
                 f"add_executable({page} {page}.cpp)\ntarget_link_libraries({page} Shardwright::shardwright)\n"

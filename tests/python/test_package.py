@@ -101,6 +101,7 @@ def test_fit_gives_what_the_command_does():
         (lambda: sw.compile(SHOP, "cpu:2", memory=600_000), sw.NoFitError, "no plan fits"),
         (lambda: sw.compile(edited(CLICKS, {"optimizer.learning_rate": np.nan})), sw.BadInputError, "finite numbers"),
         (lambda: sw.Session(CLICKS), TypeError, "what compile or open_compiled returns"),
+        (lambda: sw.train(CLICKS), TypeError, "what compile or open_compiled returns"),
         (lambda: sw.fit(SHOP, ["v0"]), sw.BadInputError, "^chips: "),
         (lambda: sw.Session(sw.compile(CLICKS, "v5e:2x2"), backend="tpu"), sw.MissingBackendError, "libtpu"),
         (lambda: sw.inspect_checkpoint("."), sw.NotFoundError, "checkpoint"),

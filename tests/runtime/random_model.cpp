@@ -9,10 +9,12 @@ namespace {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : random_(seed), rare_(seed + (1U << 20U)) {}
+  explicit Generator(std::uint64_t seed) : random_(seed), rare_(seed + (1U << 20U)), on_cpu_(seed % 2 == 0), in_bfloat16_(seed % 5 == 3) {}
 
   RandomCase draw() && {
     Chip chip = built_in_chip("cpu", "");
+    // CPU devices also run what is emitted for other chips.
+    if (!on_cpu_) chip.backend = "";
     chip.lanes = pick({4, 8, 16, 128});
     chip.sublanes = pick({1, 8});
     chip.round_bytes = pick({1, 2048, 1 << 20});
@@ -24,6 +26,10 @@ class Generator {
     add_dense_layers();
     for (Json& table : model_["tables"]) add_rare_settings(table);
     if (rare_() % 3 == 0) vary_optimizer(model_["optimizer"]);
+    for (Json& table : model_["tables"]) {
+      const Json keys = table.value("optimizer", model_["optimizer"]);
+      if (in_bfloat16_ && keys.value("lazy", keys["type"] != "adam")) table["precision"] = "bfloat16";
+    }
     return {pretty(model_), make_cluster(chip, std::to_string(devices_), "")};
   }
 
@@ -212,6 +218,7 @@ class Generator {
 
   std::mt19937_64 random_;
   std::mt19937_64 rare_;  ///< For settings that leave the model's shape alone.
+  bool on_cpu_, in_bfloat16_;
   int64_t devices_ = 1;
   Json model_;
   Sizes widths_;

@@ -143,6 +143,7 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["row-wise state with split columns"] += group.row_cells > 1;
       const std::optional<NodeId> gradient = compilation.step.table_gradients[t];
       seen["a shared table"] += gradient && compilation.step.graph[*gradient].op == Op::MergeRows;
+      seen["bfloat16"] += table.bfloat16;
       seen["a frozen table"] += table.optimizer.is_frozen();
       seen["quantization"] += table.quantization.has_value();
       seen["FTRL"] += table.optimizer.kind == OptimizerKind::Ftrl;

@@ -22,7 +22,7 @@ export function prepare(plan) {
   const tables = report.tables.map((table) => {
     const placement = placements.get(table.name)?.sharding;
     if (!placement) throw new Error(`the report has a table "${table.name}" that the plan lacks`);
-    return { ...table, placement, bytes: 4 * table.rows * table.dim, kind: kindOf(placement) };
+    return { ...table, placement, bytes: table.element_bytes * table.rows * table.dim, kind: kindOf(placement) };
   });
   return {
     plan,
@@ -66,7 +66,7 @@ export function cellsOf({ placement, rows, dim }) {
 export function bytesByDevice(table, devices) {
   /** @type {number[]} */
   const held = new Array(devices).fill(table.placement === "replicated" ? table.bytes : 0);
-  for (const cell of cellsOf(table)) held[cell.device] += 4 * cell.rows * cell.columns;
+  for (const cell of cellsOf(table)) held[cell.device] += table.element_bytes * cell.rows * cell.columns;
   return held;
 }
 

@@ -96,7 +96,7 @@ export function shardPicture(table, context) {
         class: !holds || context.device === cell.device ? "shard" : "shard dimmed",
         onclick: () => toggleDevice(context, cell.device),
       },
-      svg("title", {}, `Device ${cell.device}: ${slices}; ${bytes(4 * cell.rows * cell.columns)}`),
+      svg("title", {}, `Device ${cell.device}: ${slices}; ${bytes(table.element_bytes * cell.rows * cell.columns)}`),
       svg("rect", {
         x: Math.min(x, width - least),
         y: Math.min(y, height - least),

@@ -78,6 +78,34 @@ function idleNote({ view: { report }, device }) {
   );
 }
 
+/** @param {PlanReport} report */
+function measuredCard({ measured, predicted }) {
+  if (!measured) return null;
+  const whole = { name: "A whole step", seconds: measured.step_seconds, predicted_seconds: predicted.step_seconds };
+  const longest = Math.max(whole.seconds, whole.predicted_seconds, ...measured.parts.map((part) => part.seconds));
+  return card(
+    `Measured on ${measured.ran_on}`,
+    "Each part was run alone, so they need not add up to the step.",
+    grid(
+      "Measured and predicted times",
+      ["Part", "~", ">Measured", ">Predicted"],
+      [whole, ...measured.parts].map((part) => ({
+        cells: [
+          h("span", { class: "name" }, part.name),
+          h(
+            "div",
+            { style: "display:grid;gap:2px" },
+            bar(part.seconds, longest, "var(--accent)"),
+            bar(part.predicted_seconds, longest, "var(--faint)"),
+          ),
+          h("span", {}, swatch("var(--accent)"), seconds(part.seconds)),
+          h("span", {}, swatch("var(--faint)"), seconds(part.predicted_seconds)),
+        ],
+      })),
+    ),
+  );
+}
+
 /** @type {Section} */
 export const time = {
   id: "time",
@@ -109,6 +137,7 @@ export const time = {
           ];
     const exportTrace = () => download("trace.json", chromeTrace(context.view));
     return [
+      measuredCard(report),
       card(
         "One step on each device, predicted",
         "In the order of the program. The cost model takes nothing to overlap.",

@@ -7,7 +7,7 @@
 
 namespace shardwright {
 
-struct Value {
+struct Datum {
   enum class Kind { Missing, Text, Signed, Unsigned, Real };
 
   Kind kind = Kind::Missing;
@@ -40,11 +40,11 @@ inline std::string_view trimmed(std::string_view text) {
 /// Such as "NA", where a number is expected.
 bool says_no_number(std::string_view text);
 
-double as_number(const Value& value, char decimal);
-Whole as_whole(const Value& value, char decimal, bool hexadecimal);
+double as_number(const Datum& value, char decimal);
+Whole as_whole(const Datum& value, char decimal, bool hexadecimal);
 
 /// The same in every format: 3, 3.0 and "3.0" all give "3". The result may lie in `room`.
-std::string_view as_text(const Value& value, char decimal, std::string& room);
+std::string_view as_text(const Datum& value, char decimal, std::string& room);
 
 /// FNV-1a, and then SplitMix64's finalizer. Stored models depend on it, so it never changes.
 std::uint64_t hash_text(std::string_view text);

@@ -1,4 +1,4 @@
-#include "data/value.h"
+#include "data/datum.h"
 
 #include <fmt/format.h>
 
@@ -12,8 +12,6 @@
 
 namespace shardwright {
 namespace {
-
-using Kind = Value::Kind;
 
 template <typename T, typename... Base>
 bool parse(std::string_view text, T& value, Base... base) {
@@ -60,10 +58,10 @@ bool says_no_number(std::string_view text) {
   return std::ranges::count(kWords, lower_case(text)) > 0;
 }
 
-double as_number(const Value& value, char decimal) {
-  if (value.kind == Kind::Real) return value.real;
-  if (value.kind == Kind::Signed) return static_cast<double>(static_cast<int64_t>(value.bits));
-  if (value.kind == Kind::Unsigned) return static_cast<double>(value.bits);
+double as_number(const Datum& value, char decimal) {
+  if (value.kind == Datum::Kind::Real) return value.real;
+  if (value.kind == Datum::Kind::Signed) return static_cast<double>(static_cast<int64_t>(value.bits));
+  if (value.kind == Datum::Kind::Unsigned) return static_cast<double>(value.bits);
 
   std::string_view text =
       value.text.starts_with('+') && !value.text.starts_with("+-") ? value.text.substr(1) : value.text;
@@ -80,16 +78,16 @@ double as_number(const Value& value, char decimal) {
               R"(give the source "labels" for words, or a "split" for several values)");
 }
 
-Whole as_whole(const Value& value, char decimal, bool hexadecimal) {
-  if (value.kind == Kind::Signed && static_cast<int64_t>(value.bits) < 0) return {-value.bits, true};
-  if (value.kind == Kind::Real) {
+Whole as_whole(const Datum& value, char decimal, bool hexadecimal) {
+  if (value.kind == Datum::Kind::Signed && static_cast<int64_t>(value.bits) < 0) return {-value.bits, true};
+  if (value.kind == Datum::Kind::Real) {
     if (value.real != std::floor(value.real) || std::abs(value.real) > kExactInteger)
       bad_input("",
                 "{} is not a whole number that a float holds exactly; store integers, or give the source \"buckets\"",
                 value.real);
     return {static_cast<std::uint64_t>(std::abs(value.real)), value.real < 0};
   }
-  if (value.kind != Kind::Text) return {value.bits, false};
+  if (value.kind != Datum::Kind::Text) return {value.bits, false};
 
   std::string_view text = value.text;
   Whole whole{0, false};
@@ -106,13 +104,13 @@ Whole as_whole(const Value& value, char decimal, bool hexadecimal) {
               R"(give the source a "hash", a "vocabulary", "labels", "hexadecimal" or a "split")");
 }
 
-std::string_view as_text(const Value& value, char decimal, std::string& room) {
-  if (value.kind == Kind::Text) return without_zero_fraction(value.text, decimal);
-  if (value.kind == Kind::Real && std::abs(value.real) > kExactInteger)
+std::string_view as_text(const Datum& value, char decimal, std::string& room) {
+  if (value.kind == Datum::Kind::Text) return without_zero_fraction(value.text, decimal);
+  if (value.kind == Datum::Kind::Real && std::abs(value.real) > kExactInteger)
     bad_input("", "{} is a float too large to hold an id exactly; store the column as integers or as text", value.real);
-  if (value.kind == Kind::Real) return room = fmt::to_string(value.real + 0.0);
-  return room =
-             value.kind == Kind::Signed ? fmt::to_string(static_cast<int64_t>(value.bits)) : fmt::to_string(value.bits);
+  if (value.kind == Datum::Kind::Real) return room = fmt::to_string(value.real + 0.0);
+  return room = value.kind == Datum::Kind::Signed ? fmt::to_string(static_cast<int64_t>(value.bits))
+                                                  : fmt::to_string(value.bits);
 }
 
 std::uint64_t hash_text(std::string_view text) {

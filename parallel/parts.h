@@ -1,0 +1,30 @@
+// A training step, cut into programs that can be timed one by one.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "parallel/partition.h"
+
+namespace shardwright {
+
+/// The lookups and updates of a group of tables, or all that is dense.
+struct StepPart {
+  static constexpr const char* kDense = "dense layers and the rest";
+
+  std::string name;
+  double predicted_seconds = 0;
+};
+
+/// The groups of an arena that is swept make one part. The dense one is last.
+std::vector<StepPart> list_parts(const Model& model, const Partitioned& partitioned);
+
+struct StepPiece {
+  size_t part;
+  Program program;
+};
+
+/// Run in order, they do the work of the step. Each passes on what later ones need, as routes.
+std::vector<StepPiece> cut_into_pieces(const Model& model, const Partitioned& partitioned);
+
+}  // namespace shardwright

@@ -1,0 +1,119 @@
+// Measuring a back end, and writing what it showed as a chip's profile.
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/stablehlo.h"
+#include "run/common.h"
+#include "run/probes.h"
+#include "runtime/client.h"
+#include "support/interrupt.h"
+#include "support/json.h"
+#include "support/json_field.h"
+
+namespace shardwright {
+namespace {
+
+constexpr double kLeastProbeSeconds = 0.15;
+constexpr int kProbeRuns = 5;
+
+/// The figure that prices a resource.
+struct Figure {
+  const char* key;
+  double Chip::* member;
+  bool is_rate;
+};
+
+/// In the order of `Resource`.
+constexpr std::array<Figure, kResources> kFigures = {{{"float32_flops", &Chip::float32_flops, true},
+                                                      {"bfloat16_flops", &Chip::bfloat16_flops, true},
+                                                      {"memory_bandwidth", &Chip::memory_bandwidth, true},
+                                                      {"gather_row_seconds", &Chip::gather_row_seconds, false},
+                                                      {"scatter_row_seconds", &Chip::scatter_row_seconds, false},
+                                                      {"sort_key_seconds", &Chip::sort_key_seconds, false},
+                                                      {"link_bandwidth", &Chip::link_bandwidth, true},
+                                                      {"collective_seconds", &Chip::collective_seconds, false}}};
+
+/// Of one repeat. What a run costs besides drops out of the difference from a run of one.
+double time_probe(const Client& client, int64_t devices, const Probe& probe) {
+  const Executable executable = client.compile(print_stablehlo(probe.program));
+  const auto run = [&](std::int32_t repeats) {
+    allow_interrupt();
+    Buffers argument;
+    for (int64_t device = 0; device < devices; ++device)
+      argument.push_back(client.upload(&repeats, {DType::Int32, {}}, device));
+    const Clock::time_point start = Clock::now();
+    client.execute(executable, {argument}, 1);
+    return seconds_since(start);
+  };
+  const auto typical = [&](std::int32_t repeats) {
+    std::vector<double> seconds(kProbeRuns);
+    std::ranges::generate(seconds, [&] { return run(repeats); });
+    return median(seconds);
+  };
+  const double once = typical(1);
+  std::int32_t more = 2;
+  while (more < 1 << 24 && run(1 + more) < kLeastProbeSeconds + 2 * once) more *= 2;
+  return std::max(typical(1 + more) - once, kLeastProbeSeconds / 10) / more;
+}
+
+/// Sets the probe's own figure so that the cost model gives it that time. It keeps at least a tenth of it.
+void fit_figure(const Probe& probe, double seconds, Cluster& cluster) {
+  const Prices prices(cluster);
+  const double own = prices.seconds(probe.resource, probe.usage[probe.resource]);
+  const double slower = std::max(seconds - (prices.seconds(probe.usage) - own), seconds / 10) / own;
+  const Figure& figure = kFigures.at(static_cast<size_t>(probe.resource));
+  double& value = cluster.chip.*figure.member;
+  value = std::stod(fmt::format("{:.3g}", figure.is_rate ? value / slower : value * slower));
+}
+
+}  // namespace
+
+Report calibrate(const CalibrateOptions& options) {
+  const Cluster before = parse_cluster(options.cluster, "--cluster");
+  if (options.output) {
+    if (lower_case(options.output->extension().string()) != ".json")
+      bad_input(options.output->string(), "--cluster knows a profile by its name; end it in .json");
+    check_writable(*options.output);
+  }
+  const Backend backend = find_backend(options.backend, before);
+  const Client client(backend, before.devices());
+  std::string ran_on = describe_devices(backend, before.devices());
+  if (client.is_on_host() != before.chip.is_cpu()) {
+    bad_input("--backend", "{} would say nothing of {}; measure a chip on its own back end, or give --cluster cpu:{}",
+              ran_on, before.name(), before.devices());
+  }
+  Cluster cluster = before;
+  cluster.chip.shared_host = client.is_on_host();
+  if (client.is_on_host()) ran_on += " that share " + counted(tbb::this_task_arena::max_concurrency(), "core");
+
+  Json profile = before.chip.own_profile.empty() ? Json{{"format", kChipFormat}, {"base", before.chip.name}}
+                                                 : Json::parse(before.chip.own_profile);
+  profile.update(
+      {{"shape", before.shape_name()},
+       {"source", fmt::format("Measured on {}. The other figures are those of {}.", ran_on, before.chip.name)},
+       {"shared_host", cluster.chip.shared_host}});
+  Names estimates = Json::parse(read_own_chip(Field(profile, "")).own_profile).value("estimates", Names{});
+  std::string text = fmt::format("Measured on {}{}.\n\n  {:<22}{:>12}{:>12}\n", ran_on,
+                                 cluster.chip.shared_host ? ", so the figures are for all of them together" : "",
+                                 "figure", "before", "measured");
+  for (const Probe& probe : make_probes(cluster)) {
+    const Figure& figure = kFigures.at(static_cast<size_t>(probe.resource));
+    tell(options.on_message, fmt::format("Measuring {}.", figure.key));
+    fit_figure(probe, time_probe(client, cluster.devices(), probe), cluster);
+    profile[figure.key] = cluster.chip.*figure.member;
+    std::erase(estimates, figure.key);
+    text += fmt::format("  {:<22}{:>12.3g}{:>12.3g}\n", figure.key, before.chip.*figure.member,
+                        cluster.chip.*figure.member);
+  }
+  profile["estimates"] = estimates;
+  if (options.output) {
+    StagedFile file(*options.output);
+    file.append(pretty(profile));
+    file.commit();
+  }
+  return {text, one_line(profile)};
+}
+
+}  // namespace shardwright

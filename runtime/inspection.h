@@ -1,0 +1,17 @@
+// What a compiler made of a program: its memory, and the two things that make a step cost as much as a table.
+#pragma once
+
+#include "runtime/plugin.h"
+
+namespace shardwright {
+
+struct Inspection {
+  CompiledMemory memory;
+  int64_t arena_copies = 0;     ///< Copies and transposes.
+  int64_t serial_scatters = 0;  ///< Those that became loops over their updates.
+};
+
+/// `arenas` are the shapes on one device.
+Inspection inspect_executable(const Plugin& plugin, PJRT_Executable* executable, const std::vector<Sizes>& arenas);
+
+}  // namespace shardwright
