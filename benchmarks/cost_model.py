@@ -40,7 +40,8 @@ def random_hints(model: Model, devices: int, chance: random.Random) -> Json:
 
 def varied_plans(options: argparse.Namespace, model: Path, stats: Path) -> Iterator[Shardwright]:
     """The searched plan, and then others that differ. A model of one table may have fewer than were asked for."""
-    chance, seen = random.Random(0), set()
+    chance = random.Random(0)
+    seen: set[str] = set()
     file = model.with_name("hints.json")
     hints: Json = {"format": 1}
     for _ in range(20 * options.plans):

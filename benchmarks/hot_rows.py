@@ -1,7 +1,7 @@
 """Asks whether replicating a table's hottest rows would pay, on 8 CPU devices.
 
-The table is written as two, a replicated head and a sharded tail, and the ids come already divided between them. That is
-the most that such a placement could gain, since finding and dividing the ids costs nothing here.
+The table is written as two, a replicated head and a sharded tail, and the ids come already divided between them. That
+is the most that such a placement could gain, since finding and dividing the ids costs nothing here.
 """
 
 import argparse

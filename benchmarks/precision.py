@@ -31,7 +31,9 @@ def measure(binary: Path, data: Path, scratch: Path, keys: tuple[str, ...]) -> l
     for name, (training, held_out, epochs) in TASKS.items():
         flags = ("--data", data / training, "--eval", data / held_out, "--shuffle", "--epochs", epochs, "--json")
         split = ("--cluster", "cpu:8", "--strategy", "row_wise")
-        cells.append(f"{report_of(binary, 'train', write_variant(name, keys, model), *split, *flags)['metrics']['auc']:.4f}")
+        cells.append(
+            f"{report_of(binary, 'train', write_variant(name, keys, model), *split, *flags)['metrics']['auc']:.4f}"
+        )
     return cells
 
 

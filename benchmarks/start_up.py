@@ -50,7 +50,11 @@ def measure(binary: Path, scratch: Path) -> list[list[str]]:
     wait = verdict(f"within {MOST_WAIT_SECONDS} s", second <= MOST_WAIT_SECONDS)
     return [
         ["`check` of 26 tables", f"{compiling[26]:.2f} s", ""],
-        ["`check` of 2,000", f"{compiling[2000]:.2f} s", f"{growth:.1f}x; " + verdict("at most 5x", growth <= MOST_GROWTH)],
+        [
+            "`check` of 2,000",
+            f"{compiling[2000]:.2f} s",
+            f"{growth:.1f}x; " + verdict("at most 5x", growth <= MOST_GROWTH),
+        ],
         ["a first `train` of Criteo Kaggle, less loading its state", f"{first:.2f} s", ""],
         ["a second", f"{second:.2f} s", wait],
     ]

@@ -52,6 +52,11 @@ std::optional<Path> RunFolder::last() const {
   return all.empty() || all.rbegin()->first.first != run_ ? std::nullopt : std::optional(all.rbegin()->second);
 }
 
+bool RunFolder::is_past(int64_t step) const {
+  const auto all = list_checkpoints(folder_);
+  return all.upper_bound({run_, step}) != all.end();
+}
+
 Path RunFolder::path_of(int64_t step) const { return folder_ / fmt::format("run-{}-step-{:08}", run_, step); }
 
 void RunFolder::keep_last(int64_t keep) const {

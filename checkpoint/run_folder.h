@@ -18,6 +18,8 @@ class RunFolder {
   RunFolder(const Path& folder, bool resumes);
 
   int64_t run() const { return run_; }
+  /// Whether this run has a checkpoint of a later step.
+  bool is_past(int64_t step) const;
   /// This run's last checkpoint.
   std::optional<Path> last() const;
   /// Of this run's checkpoint after that step.

@@ -1,6 +1,7 @@
 #include "data/encoder.h"
 
 #include <cfloat>
+#include <utility>
 
 namespace shardwright {
 namespace {
@@ -109,6 +110,29 @@ Samples Encoder::encode(Chunk& chunk) const {
   return samples;
 }
 
+template <typename T>
+bool Encoder::copy_array(int64_t input, const Chunk& chunk, Batch& batch) const {
+  const Source& source = model_.sources->inputs[input];
+  if (source.kind != Kind::Plain || source.columns.size() != 1 || source.modulo > 0 || source.has_fallback() ||
+      source.changes_numbers() || !source.weight_columns.empty() || !followers_[input].empty())
+    return false;
+  const Column& column = data_.column(chunk, source.columns[0]);
+  const int64_t width = batch.width(input);
+  const auto copy = [&](const auto& values) {
+    if (!column.is_array || column.is_ragged || std::ssize(values) != chunk.rows() * width) return false;
+    for (int64_t row = 0; row < chunk.rows(); ++row)
+      std::transform(&values[row * width], &values[row * width] + width, batch.row<T>(input, row),
+                     [](auto value) { return static_cast<T>(value); });
+    return true;
+  };
+  if constexpr (std::is_floating_point_v<T>) {
+    return copy(column.reals);
+  } else {
+    const auto fits = [](std::uint64_t bits) { return std::in_range<T>(static_cast<int64_t>(bits)); };
+    return column.kind == Datum::Kind::Signed && std::ranges::all_of(column.integers, fits) && copy(column.integers);
+  }
+}
+
 void Encoder::encode_input(int64_t input, Chunk& chunk, Batch& batch, Lengths& lengths) const {
   Entries entries(data_, input, chunk);
   if (!batch.has(input)) {
@@ -116,10 +140,11 @@ void Encoder::encode_input(int64_t input, Chunk& chunk, Batch& batch, Lengths& l
       follow(input, row, bag * entries.length(), all, batch);
     });
   } else if (batch.dtype(input) == DType::Float32) {
-    encode_floats(input, entries, batch, lengths);
+    if (!copy_array<float>(input, chunk, batch)) encode_floats(input, entries, batch, lengths);
   } else if (batch.dtype(input) == DType::Int32) {
-    encode_integers<std::int32_t>(input, entries, chunk, batch, lengths);
-  } else {
+    if (!copy_array<std::int32_t>(input, chunk, batch))
+      encode_integers<std::int32_t>(input, entries, chunk, batch, lengths);
+  } else if (!copy_array<int64_t>(input, chunk, batch)) {
     encode_integers<int64_t>(input, entries, chunk, batch, lengths);
   }
 }

@@ -37,6 +37,9 @@ class Encoder {
   using Lengths = std::map<int64_t, Sizes>;
 
   void find_partners();
+  /// Copies a full array that nothing changes, if it is one. That is many times as fast as going entry by entry.
+  template <typename T>
+  bool copy_array(int64_t input, const Chunk& chunk, Batch& batch) const;
   void encode_input(int64_t input, Chunk& chunk, Batch& batch, Lengths& lengths) const;
   template <typename T, typename Convert>
   void fill(int64_t input, Entries& entries, Batch& batch, Lengths& lengths, Convert convert) const;

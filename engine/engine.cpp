@@ -74,7 +74,7 @@ class Engine::State {
     return own;
   }
 
-  FeatureBags admit(const Features& features, const ArrayViews& weights) {
+  FeatureBags admit(const Features& features, const ArrayViews& weights, bool may_be_empty = true) {
     FeatureBags bags;
     const auto read = [&] {
       bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range);
@@ -82,7 +82,7 @@ class Engine::State {
     };
     if (devices) {
       in_all_processes(*runtime, read);
-      devices->admit(bags);
+      devices->admit(bags, may_be_empty);
     } else {
       read();
     }
@@ -143,7 +143,7 @@ void Engine::enqueue(const Features& features, const ArrayViews& weights, bool t
   state_->at_rest("enqueue");
   if (training && !state_->model.loss)
     bad_input("enqueue", "no table has an optimizer; give one, or enqueue without training");
-  state_->queued = state_->admit(features, weights);
+  state_->queued = state_->admit(features, weights, /*may_be_empty=*/false);
   state_->training = training;
 }
 

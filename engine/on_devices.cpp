@@ -53,8 +53,8 @@ void OnDevices::reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_wei
   spec_ = std::move(*wider);
 }
 
-void OnDevices::admit(const FeatureBags& bags) {
-  count_samples(session_, bags.samples);
+void OnDevices::admit(const FeatureBags& bags, bool may_be_empty) {
+  if (const int64_t samples = count_samples(session_, bags.samples); !may_be_empty) check_has_samples(samples);
   Sizes own;
   for (const Bags& feature : bags.all) own.insert(own.end(), {feature.longest, feature.weighted ? 1 : 0});
   std::vector<std::pair<int64_t, bool>> needs(bags.all.size());

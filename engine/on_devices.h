@@ -25,7 +25,7 @@ class OnDevices {
   /// Makes the programs hold at least that much, for each feature.
   void reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights);
   /// Refuses what does not fit a batch, and makes room for the rest.
-  void admit(const FeatureBags& bags);
+  void admit(const FeatureBags& bags, bool may_be_empty);
   /// Of bags that were admitted. With `route`, it prepares an update.
   HostArrays look_up(const FeatureBags& bags, std::optional<Route>* route);
   void update(const Route& route, const ArrayViews& gradients, std::vector<float> rates);

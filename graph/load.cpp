@@ -202,11 +202,10 @@ class Loader {
     model_.graph.set_scope(name);
     const NodeId node = model_.graph.add(Op::Table, {}, attributes::Typed{{DType::Float32, fixed_dims({rows, width})}});
     const Initializer initializer = read_initializer(field.or_default("initializer", usual_table_initializer(width)));
-    model_.tables.push_back(
-        {{name, field.place(), node, {rows, width}, initializer, for_table(optimizers_.choose(name, field))},
-         read_pin(field.or_default("sharding", "auto")),
-         read_quantization(field)});
-    Table& table = model_.tables.back();
+    // GCC 12 destroys the members of an unnamed inner aggregate twice if a later initializer throws.
+    Table& table = model_.tables.emplace_back(Table{
+        Parameter{name, field.place(), node, {rows, width}, initializer, for_table(optimizers_.choose(name, field))},
+        read_pin(field.or_default("sharding", "auto")), read_quantization(field)});
     const Field precision = field.optional("precision").value_or(root_.required("table_precision"));
     table.bfloat16 = is_bfloat16(precision);
     if (table.bfloat16 && !table.optimizer.lazy)

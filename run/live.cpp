@@ -54,7 +54,8 @@ Path Saver::save(DeviceSession& session, const Path& path, std::string_view tran
     const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
     std::optional<RunFolder> folder;
     in_all_processes(session.runtime(), [&] {
-      if (session.runtime().process() == 0 && folder.emplace(path, true).run() != runs_[whole])
+      if (session.runtime().process() > 0) return "";
+      if (folder.emplace(path, true).run() != runs_[whole] || folder->is_past(session.steps_done))
         folder.emplace(path, false);
       return "";
     });
@@ -89,7 +90,7 @@ void write_tensor(DeviceSession& session, const std::string& name, const ArrayVi
   });
 }
 
-int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_none) {
+int64_t count_samples(DeviceSession& session, int64_t own) {
   const std::vector<Sizes> all = share_numbers(session.runtime(), {own, own_rows(session).size()});
   int64_t total = 0;
   int64_t room_before = 0;
@@ -105,8 +106,11 @@ int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_none) {
     total += samples;
     room_before += room;
   }
-  if (total == 0 && !may_be_none) bad_input("the batch", "it has no samples; give at least one");
   return total;
+}
+
+void check_has_samples(int64_t samples) {
+  if (samples == 0) bad_input("the batch", "it has no samples; give at least one");
 }
 
 void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to) {

@@ -21,7 +21,7 @@ class OneAtATime {
   std::atomic<bool>& busy_;
 };
 
-/// Saves as `train` does. A folder gets a new run unless its last one is this saver's.
+/// Saves as `train` does. A folder gets a new run unless this goes on from its last, so a save is always the newest.
 class Saver {
  public:
   Path save(DeviceSession& session, const Path& path, std::string_view transforms, std::optional<int64_t> keep);
@@ -35,7 +35,9 @@ HostArray read_tensor(DeviceSession& session, const std::string& name);
 void write_tensor(DeviceSession& session, const std::string& name, const ArrayView& values);
 
 /// Each process has `own` samples for its share of a batch. Returns how many all have, and refuses gaps between them.
-int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_none = false);
+int64_t count_samples(DeviceSession& session, int64_t own);
+/// An update needs some.
+void check_has_samples(int64_t samples);
 
 /// Adds an output's values for these rows of its batch to `to`.
 void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to);

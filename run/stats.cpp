@@ -5,8 +5,8 @@
 #include "data/id_stats.h"
 #include "graph/load.h"
 #include "run/common.h"
-#include "support/json.h"
 #include "support/interrupt.h"
+#include "support/json.h"
 
 namespace shardwright {
 namespace {

@@ -5,9 +5,9 @@
 #include "run/profile.h"
 #include "run/rates.h"
 #include "run/saving.h"
+#include "runtime/processes.h"
 #include "runtime/random_data.h"
 #include "support/json.h"
-#include "runtime/processes.h"
 
 namespace shardwright {
 namespace {
@@ -101,14 +101,15 @@ class Trainer {
  private:
   void check_same_run() const {
     if (runtime_->processes() == 1) return;
-    check_same(*runtime_,
-               fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
-                           "every {} and judging {} every {}",
-                           stable_hash(compilation_.stablehlo.at("train")),
-                           describe_order({.shuffle_buffer = options_.shuffle_buffer.value_or(0)}), model_.seed,
-                           options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
-                           options_.save ? options_.save_every.value_or(0) : -1,
-                           evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
+    check_same(
+        *runtime_,
+        fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
+                    "every {} and judging {} every {}",
+                    stable_hash(compilation_.stablehlo.at("train")),
+                    describe_order({.shuffle_buffer = options_.shuffle_buffer.value_or(0)}), model_.seed,
+                    options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
+                    options_.save ? options_.save_every.value_or(0) : -1,
+                    evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
   }
 
   void check_metrics_file(const std::vector<Path>& read) const {

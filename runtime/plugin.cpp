@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -14,11 +15,16 @@ namespace {
 void prepare_environment(const Backend& backend) {
   setenv("TF_CPP_MIN_LOG_LEVEL", "3", 0);
   if (backend.kind != Backend::Kind::Cpu) return;
-  // On a busy machine, a device's thread can be late for a collective, and XLA would abort the process.
-  const char* own = std::getenv("XLA_FLAGS");
-  const std::string flags = own == nullptr ? "" : own;
-  const std::string timeout = "--xla_cpu_collective_call_terminate_timeout_seconds";
-  if (flags.find(timeout) == std::string::npos) setenv("XLA_FLAGS", (timeout + "=3600 " + flags).c_str(), 1);
+  constexpr std::array<std::string_view, 3> kFlags = {
+      // On a busy machine, a device's thread can be late for a collective, and XLA would abort the process.
+      "--xla_cpu_collective_call_terminate_timeout_seconds=3600",
+      // LLVM would unroll the short loop over a row first, and then never vectorize it.
+      "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling", "--xla_cpu_prefer_vector_width=512"};
+  std::string flags = environment("XLA_FLAGS").value_or("");
+  for (const std::string_view flag : kFlags) {
+    if (flags.find(flag.substr(0, flag.find('='))) == std::string::npos) flags = fmt::format("{} {}", flag, flags);
+  }
+  setenv("XLA_FLAGS", flags.c_str(), 1);
 }
 
 const PJRT_Api* open_plugin(const Path& path) {

@@ -1,5 +1,7 @@
 #include "runtime/processes.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 

@@ -172,7 +172,20 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
     if (source.lengths) first = first_value;
   }
 
-  if (array.is_float()) {
+  const auto widen = [&]<typename Stored>(Stored value, auto& to) {
+    to.resize(count);
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(&value, array.data + array.at(first + i * step) * sizeof value, sizeof value);
+      to[i] = value;
+    }
+  };
+  if (array.kind == StoredArray::Kind::Float && array.width == 4) {
+    column.kind = Datum::Kind::Real;
+    widen(float{}, column.reals);
+  } else if (array.kind == StoredArray::Kind::Signed && array.width == 4) {
+    column.kind = Datum::Kind::Signed;
+    widen(std::int32_t{}, column.integers);
+  } else if (array.is_float()) {
     column.kind = Datum::Kind::Real;
     column.reals.resize(count);
     for (int64_t i = 0; i < count; ++i) column.reals[i] = array.real(array.at(first + i * step));

@@ -45,24 +45,20 @@ Value Gains::weight_gradients(Value gain_gradients) const {
 }
 
 Value Transfer::add(Value source, Value total, int64_t block_bytes) const {
-  const auto add_all = [&](const Transfer& entries, Value now) {
-    Value values = select(as_column(entries.from < kNoRow), gather(source, entries.from), 0);
-    if (gains) values = values * *entries.gains;
-    return scatter(now, entries.to, values, {Reduction::Sum, sorted});
-  };
   const int64_t n = from.size(0);
   const int64_t blocks = ceil_div(n, std::max<int64_t>(block_bytes / (total.size(1) * byte_width(total.dtype())), 1));
-  if (blocks <= 1) return add_all(*this, total);
-
   const int64_t size = ceil_div(n, blocks);
-  Transfer padded{pad(from, 0, blocks * size, kNoRow), pad(to, 0, blocks * size, kNoRow)};
-  if (gains) padded.gains = pad(*gains, 0, blocks * size, 0);
+  Builder& builder = *total.builder;
+  // One more than is needed, so that the ops are the same for any number of entries.
+  const auto padded = [&](Value x, double fill) { return pad(x, 0, blocks * size + 1, fill); };
+  const Transfer all{padded(from, kNoRow), padded(to, kNoRow), gains ? std::optional(padded(*gains, 0)) : gains};
   const auto one_block = [&](Value block, const Values& now) {
     const auto cut = [start = block * size, size](Value x) { return dynamic_slice(x, 0, start, size); };
-    return Values{
-        add_all({cut(padded.from), cut(padded.to), gains ? std::optional(cut(*padded.gains)) : gains}, now[0])};
+    const Value rows = cut(all.from);
+    Value values = select(as_column(rows < kNoRow), gather(source, rows), 0);
+    if (gains) values = values * cut(*all.gains);
+    return Values{scatter(now[0], cut(all.to), values, {Reduction::Sum, sorted})};
   };
-  Builder& builder = *total.builder;
   const Value first = builder.scalar(DType::Int32, 0);
   return builder.repeat(first, builder.scalar(DType::Int32, blocks), {total}, blocks, one_block)[0];
 }

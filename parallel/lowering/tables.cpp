@@ -176,7 +176,8 @@ Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& upda
   const Stacks& stacks = groups_[group].stacks;
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
   const Route route = groups_[group].routes.size() == 1 ? groups_[group].routes[0] : route_for(group, stacks);
-  Value by_slot = builder_.zeros({route.rows.size(0), layout.width});
+  // XLA would share a fill of plain zeros with the lookup, and copy it.
+  Value by_slot = builder_.full({DType::Float32, {route.rows.size(0), layout.width}}, -0.0);
   Values piece_settings;
   int64_t start = 0;
   for (size_t s = 0; s < stacks.size(); ++s) {

@@ -12,6 +12,7 @@ from files import ROOT, read_arrays, snapshot
 
 PROGRAM = Path(os.environ.get("SHARDWRIGHT", ROOT / "build/bin/shardwright")).resolve()
 WITHOUT_NETWORK = ROOT / "scripts/without-network"
+WITHHELD = "libtpu-is-withheld"
 NO_NAMESPACE = 77
 TIMEOUT_SECONDS = 3600
 EXIT_STATUS = {
@@ -42,8 +43,10 @@ def run(line, *, libtpu=False, env=None, prefix=()):
     environment = os.environ | (env or {})
     if libtpu:
         words.insert(0, WITHOUT_NETWORK)
+        if environment.get("TPU_LIBRARY_PATH") == WITHHELD:
+            del environment["TPU_LIBRARY_PATH"]
     else:
-        environment["TPU_LIBRARY_PATH"] = "libtpu-is-withheld"
+        environment["TPU_LIBRARY_PATH"] = WITHHELD
     done = subprocess.run(words, env=environment, capture_output=True, encoding="utf-8", timeout=TIMEOUT_SECONDS)
     if libtpu and done.returncode == NO_NAMESPACE:
         pytest.skip("this system allows no network namespace, which libtpu is only loaded in")

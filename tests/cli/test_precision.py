@@ -58,10 +58,10 @@ def test_a_resumed_run_rounds_as_an_unbroken_one():
 
 def test_weights_are_loaded_to_the_nearest():
     write_json("model.json", PUSHED)
-    near = np.resize(np.float32([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -np.inf]), (500, 21))
+    near = np.resize(np.float32([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20, -3e38]), (500, 21))
     write_arrays("start.safetensors", {"items": near})
     _, saved = train("model.json --cluster cpu:2 --steps 0 --init start.safetensors")
-    assert saved["items"][0, :4].tolist() == [1, 1 + 2**-6, 1 + 2**-7, -np.inf]
+    assert saved["items"][0, :4].tolist() == [1, 1 + 2**-6, 1 + 2**-7, -226 * 2.0**120]
 
 
 def test_a_table_takes_half_the_memory_and_may_keep_its_own_precision():
@@ -75,7 +75,7 @@ def test_a_table_takes_half_the_memory_and_may_keep_its_own_precision():
 
 def test_a_table_that_is_swept_is_refused():
     write_json("model.json", PUSHED | {"optimizer": {"type": "adam", "learning_rate": 0.1, "lazy": False}})
-    fail("compile model.json", '"items" is not lazy', place="table_precision")
+    fail("compile model.json", '"items" is not lazy', "table_precision")
 
 
 @pytest.mark.parametrize("exchange", ["fetch", "pool"])

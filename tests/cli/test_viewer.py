@@ -191,6 +191,19 @@ def test_the_tables_the_collectives_and_the_time(visit, mixed):
     assert_time(tab, plan)
 
 
+def test_a_profile_is_shown_beside_the_prediction(visit):
+    compile_into("out", CLICKS, "--cluster cpu:2")
+    assert "Measured" not in visit("out").text("time")
+    measured = succeed("train out --steps 2 --profile")["measured"]
+    tab = visit("out")
+    assert "Measured on 2 CPU devices" in tab.text("time")
+    rows = tab.named_rows("Measured and predicted times")
+    assert_shows(rows.pop("A whole step")[-2], measured["step_seconds"])
+    for part, cells in zip(measured["parts"], rows.values(), strict=True):
+        assert_shows(cells[-2], part["seconds"])
+        assert_shows(cells[-1], part["predicted_seconds"])
+
+
 @pytest.mark.full
 def test_a_tables_shards_are_those_of_the_devices_files(visit, mixed):
     folder, _ = mixed

@@ -5,11 +5,12 @@ import signal
 import sys
 
 import pytest
+from command import WITHHELD
 from files import ROOT
 
 PACKAGE = os.environ.get("SHARDWRIGHT_PYTHON", str(ROOT / "build/python"))
 sys.path.insert(0, PACKAGE)
-os.environ.update(PYTHONPATH=PACKAGE, JAX_PLATFORMS="cpu", TPU_LIBRARY_PATH="libtpu-is-withheld")
+os.environ.update(PYTHONPATH=PACKAGE, JAX_PLATFORMS="cpu", TPU_LIBRARY_PATH=WITHHELD)
 
 
 @pytest.fixture(autouse=True)

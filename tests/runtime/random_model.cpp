@@ -9,7 +9,8 @@ namespace {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : random_(seed), rare_(seed + (1U << 20U)), on_cpu_(seed % 2 == 0), in_bfloat16_(seed % 5 == 3) {}
+  explicit Generator(std::uint64_t seed)
+      : random_(seed), rare_(seed + (1U << 20U)), on_cpu_(seed % 2 == 0), in_bfloat16_(seed % 5 == 3) {}
 
   RandomCase draw() && {
     Chip chip = built_in_chip("cpu", "");
