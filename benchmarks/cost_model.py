@@ -84,7 +84,7 @@ def main() -> None:
     add("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="the models")
     add("--devices", type=positive, default=8, help="CPU devices")
     add("--plans", type=positive, default=30, help="for each model")
-    add("--steps", type=positive, default=3, help="of each plan")
+    add("--steps", type=positive, default=5, help="of each plan")
     add("--max-rows", type=positive, default=200_000, help="caps each table")
     add("--json", type=Path, metavar="FILE", help="also writes each plan's work and times there")
     options = parser.parse_args()

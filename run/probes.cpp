@@ -21,8 +21,7 @@ class ProbeMaker {
       : cluster_(cluster), chip_(cluster.chip), mesh_{{{"all", cluster.devices()}}} {}
 
   Probe memory() const {
-    const int64_t rows = chip_.round_bytes * (chip_.shared_host ? 1 : 4) / (4 * kProbedRows);
-    const Sizes shape = {std::max<int64_t>(rows, 1), kProbedRows};
+    const Sizes shape = {kProbedTableBytes * (chip_.shared_host ? 1 : 8) / (4 * kProbedRows), kProbedRows};
     Usage usage;
     usage[Resource::MemoryBytes] = 2 * 4 * static_cast<double>(product(shape));
     return make(Resource::MemoryBytes, usage, {shape}, [](Value, const Values& x) { return Values{x[0] * 0.5 + 1}; });
