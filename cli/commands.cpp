@@ -15,10 +15,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string plural(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
-}
-
 std::string out_of_range_note(std::int64_t count) {
   return count == 0 ? "" : fmt::format("{} out of range counted as padding.\n", plural(count, "id"));
 }
@@ -62,48 +58,6 @@ Outcome run_verify(const Compiled& compiled, VerifyOptions options) {
   } else {
     outcome.failure = fmt::format("the programs differ from the reference evaluator on {}: {}, at {}", result.ran_on,
                                   figures, result.worst);
-  }
-  return outcome;
-}
-
-Outcome run_check(const Compiled& compiled, CheckOptions options) {
-  options.on_message = remark;
-  const CheckResult result = check(compiled, options);
-  const bool large = result.programs[1].predicted_bytes >= 1 << 30;
-  const auto size = [&](std::int64_t bytes) {
-    return fmt::format("{:.2f} {}", static_cast<double>(bytes) / (large ? 0x1p30 : 0x1p20), large ? "GiB" : "MiB");
-  };
-  const auto row = [](const auto&... cells) { return fmt::format("  {:<8}{:>14}{:>14}{:>18}{:>14}\n", cells...); };
-  Outcome outcome{
-      fmt::format("Compiled, not run, by {}. A device has {}.\n\n", result.compiler, size(result.capacity_bytes)),
-      {{"compiler", result.compiler}, {"capacity_bytes", result.capacity_bytes}}};
-  outcome.text += row("program", "predicted", "compiler", "updated in place", "temporaries");
-  for (const ProgramCheck& program : result.programs) {
-    Json& entry = outcome.members["programs"][program.name] = {{"predicted_bytes", program.predicted_bytes},
-                                                               {"compiler_bytes", nullptr}};
-    if (program.compiler_bytes) {
-      entry.update({{"compiler_bytes", *program.compiler_bytes},
-                    {"aliased_bytes", program.aliased_bytes},
-                    {"temporary_bytes", program.temporary_bytes},
-                    {"arena_copies", program.arena_copies},
-                    {"serial_scatters", program.serial_scatters}});
-      outcome.text += row(program.name, size(program.predicted_bytes), size(*program.compiler_bytes),
-                          size(program.aliased_bytes), size(program.temporary_bytes));
-    } else {
-      outcome.text += row(program.name, size(program.predicted_bytes), "refused", "-", "-");
-    }
-    if (!program.failure.empty())
-      outcome.failure +=
-          fmt::format("{}{}.mlir: {}", outcome.failure.empty() ? "" : "\n  ", program.name, program.failure);
-  }
-  if (result.ok) outcome.text += "\nAll programs were accepted, and fit.\n";
-  for (const ProgramCheck& program : result.programs) {
-    if (program.arena_copies > 0)
-      remark(fmt::format("warning: {}.mlir copies or transposes whole tables {}, so its time grows with their size",
-                         program.name, plural(program.arena_copies, "time")));
-    if (program.serial_scatters > 0)
-      remark(fmt::format("warning: {}.mlir has {} that the compiler turned into a loop over single rows", program.name,
-                         plural(program.serial_scatters, "scatter")));
   }
   return outcome;
 }
@@ -258,6 +212,10 @@ Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path
 }
 
 }  // namespace
+
+std::string plural(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
 
 void remark(const std::string& message) { fmt::print(stderr, "{}\n", message); }
 

@@ -18,8 +18,11 @@ struct Outcome {
 /// Progress and remarks go to standard error as it runs.
 Outcome run_command(Arguments arguments);
 
+Outcome run_check(const Compiled& compiled, CheckOptions options);
 Outcome run_import(const Arguments& arguments);
 Outcome run_view(const Arguments& arguments);
+
+std::string plural(std::int64_t count, std::string_view noun);
 
 /// On standard error.
 void remark(const std::string& message);

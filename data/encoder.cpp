@@ -49,6 +49,15 @@ void check_binary_label(double label) {
         label);
 }
 
+[[noreturn]] void refuse_too_wide(const Whole& whole, DType held, DType declared, bool only_looked_up) {
+  Names ways = {"correct it"};
+  if (declared == DType::Int32) ways.emplace_back("declare the input int64");
+  if (only_looked_up)
+    ways.insert(ways.end(), {R"(give its source a "modulo" or a "hash")", "pass --allow-out-of-range"});
+  bad_input("", "the value {}{} is out of range for {}, {}; {}", whole.is_negative ? "-" : "", whole.magnitude,
+            held == declared ? "the input's type" : "this chip's widest integer", to_string(held), list_words(ways));
+}
+
 }  // namespace
 
 Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape, bool allow_out_of_range)
@@ -202,12 +211,7 @@ void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Bat
     if (modulo > 0) return remainder_of(whole, modulo);
     if (whole.magnitude - (whole.is_negative ? 1 : 0) > static_cast<std::uint64_t>(std::numeric_limits<T>::max())) {
       if (allow_out_of_range_ && only_looked_up) return kOutOfRange;
-      bad_input(
-          "", "the value {}{} is out of range for the input's type, {}; correct it{}", whole.is_negative ? "-" : "",
-          whole.magnitude, to_string(batch.dtype(input)),
-          only_looked_up
-              ? R"(, declare the input int64, give its source a "modulo" or a "hash", or pass --allow-out-of-range)"
-              : ", or declare the input int64");
+      refuse_too_wide(whole, batch.dtype(input), model_.graph[model_.inputs[input].node].type.dtype, only_looked_up);
     }
     const auto value = static_cast<int64_t>(whole.is_negative ? -whole.magnitude : whole.magnitude);
     if (is_label) check_binary_label(static_cast<double>(value));

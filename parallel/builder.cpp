@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "parallel/substitutes.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -45,15 +46,17 @@ Values with_starts(Values operands, int64_t axis, Value start) {
   return operands;
 }
 
+bool cannot_reduce(Value x) { return x.builder->refuses().integer_reductions && x.dtype() != DType::Float32; }
+
 }  // namespace
 
 ArrayType Value::type() const { return builder->type(id); }
 
-Builder::Builder(std::string name, Mesh mesh, bool for_cpu)
-    : program_{.name = std::move(name), .mesh = std::move(mesh)}, for_cpu_(for_cpu) {}
+Builder::Builder(std::string name, Mesh mesh, Dialect dialect)
+    : program_{.name = std::move(name), .mesh = std::move(mesh)}, dialect_(dialect) {}
 
 Value Builder::new_value(const ArrayType& type) {
-  program_.types.push_back(type);
+  program_.types.push_back({held_as(type.dtype), type.shape});
   foldable_.push_back(false);
   return {this, static_cast<ValueId>(program_.types.size() - 1)};
 }
@@ -184,7 +187,7 @@ Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
 }
 
 Value convert(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0];
+  return x.dtype() == x.builder->held_as(dtype) ? x : x.builder->emit(Opcode::Convert, {x}, {{dtype, x.shape()}})[0];
 }
 
 Value bitcast(Value x, DType dtype) { return x.builder->emit(Opcode::Bitcast, {x}, {{dtype, x.shape()}})[0]; }
@@ -248,6 +251,8 @@ Value gather(Value x, Value indices, int64_t axis) {
 
 Value scatter(Value x, Value indices, Value updates, details::Scatter how) {
   ensure(indices.rank() == 1 && updates.shape() == with_size(x, 0, indices.size(0)), "a scatter's shapes disagree");
+  if (x.builder->refuses().integer_scatters && x.dtype() != DType::Float32)
+    return scatter_as_floats(x, indices, updates, how);
   return emit_one(Opcode::Scatter, {x, indices, updates}, x.shape(), how);
 }
 
@@ -293,11 +298,13 @@ Value dot(Value left, Value right, details::Dot axes) {
 }
 
 Values sort(const Values& operands, details::Sort how) {
+  if (operands[0].builder->refuses().sort_comparators && how.keys > 1) return sort_key_by_key(operands, how.keys);
   return operands[0].builder->emit(Opcode::Sort, operands, types_of(operands), how);
 }
 
 Value all_reduce(Value x, Reduction reduction, const Sizes& mesh_axes) {
   if (x.builder->mesh().size(mesh_axes) == 1) return x;
+  if (cannot_reduce(x)) return gather_and_reduce(x, reduction, mesh_axes);
   return emit_one(Opcode::AllReduce, {x}, x.shape(), details::Collective{mesh_axes, reduction});
 }
 
@@ -311,6 +318,7 @@ Value all_gather(Value x, int64_t axis, const Sizes& mesh_axes) {
 Value reduce_scatter(Value x, int64_t axis, const Sizes& mesh_axes) {
   const int64_t parts = x.builder->mesh().size(mesh_axes);
   if (parts == 1) return x;
+  if (cannot_reduce(x)) return swap_and_sum(x, axis, mesh_axes);
   return emit_one(Opcode::ReduceScatter, {x}, with_size(x, axis, x.size(axis) / parts),
                   details::Collective{.mesh_axes = mesh_axes, .split = axis});
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "parallel/dialect.h"
 #include "parallel/program.h"
 
 namespace shardwright {
@@ -27,8 +28,8 @@ using Values = std::vector<Value>;
 
 class Builder {
  public:
-  /// See `Chip::is_cpu`.
-  Builder(std::string name, Mesh mesh, bool for_cpu = false);
+  /// What the dialect refuses is built from other ops, except for loops, whose bounds only the caller knows.
+  Builder(std::string name, Mesh mesh, Dialect dialect = {});
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -40,7 +41,10 @@ class Builder {
   /// Names what the instructions from now on serve.
   void set_cause(std::string cause) { cause_ = std::move(cause); }
   const std::string& cause() const { return cause_; }
-  bool for_cpu() const { return for_cpu_; }
+  bool for_cpu() const { return dialect_.for_cpu; }
+  const Refusals& refuses() const { return dialect_.refuses; }
+  /// The type that stands for `dtype` in this program.
+  DType held_as(DType dtype) const { return dtype == DType::Int64 && refuses().wide_integers ? DType::Int32 : dtype; }
   const Mesh& mesh() const { return program_.mesh; }
   const ArrayType& type(ValueId id) const { return program_.types[id]; }
 
@@ -57,7 +61,7 @@ class Builder {
   /// Applies `body` for as long as `condition` holds. The cost model counts the body `expected_trips` times.
   Values loop(const Values& initial, double expected_trips, const std::function<Value(const Values&)>& condition,
               const std::function<Values(const Values&)>& body);
-  /// Applies `body` to first, first + 1, ... below `stop`, which is known only at run time.
+  /// Applies `body` to first, first + 1, ... below `stop`, which may be known only at run time.
   /// The results are followed by the number at which it stopped.
   Values repeat(Value first, Value stop, const Values& initial, double expected_trips,
                 const std::function<Values(Value, const Values&)>& body);
@@ -69,7 +73,7 @@ class Builder {
   Program program_;
   Region* region_ = &program_.body;
   std::string cause_;
-  bool for_cpu_;
+  Dialect dialect_;
   std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
 

@@ -50,7 +50,8 @@ Chip read_chip(const Field& field) {
                     "sort_key_seconds",
                     "lanes",
                     "sublanes",
-                    "round_bytes"});
+                    "round_bytes",
+                    "refuses"});
   const auto positive = [&](const char* key) { return field.required(key).positive_number(); };
   Chip chip;
   chip.name = field.required("name").text();
@@ -79,6 +80,10 @@ Chip read_chip(const Field& field) {
   chip.lanes = field.required("lanes").integer(1, 4096);
   chip.sublanes = field.required("sublanes").integer(1, 64);
   chip.round_bytes = field.or_default("round_bytes", 32 << 20).integer(1, kInt32Max);
+  Choices<bool Refusals::*> refusals;
+  for (const auto& [word, flag] : kRefusalNames) refusals.emplace_back(word, flag);
+  for (const Field& item : field.or_default("refuses", Json::array()).items())
+    chip.refuses.*item.choice(refusals) = true;
   return chip;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "parallel/dialect.h"
 #include "support/json_field.h"
 
 namespace shardwright {
@@ -45,10 +46,12 @@ struct Chip {
   int64_t sublanes = 1;
   int64_t round_bytes = 0;  ///< The most rows, in bytes, that a device sends in one round of an exchange.
 
+  Refusals refuses;
+
   std::string own_profile;  ///< The JSON of a user's profile; empty for a built-in one.
 
-  /// Its programs address rows directly instead of by lines, and sort 64-bit integers instead of several arrays.
   bool is_cpu() const { return backend == "cpu"; }
+  Dialect dialect() const { return {is_cpu() && !refuses.any(), refuses}; }
   /// The most rows, in bytes, that pooling holds at once.
   int64_t block_bytes() const { return round_bytes / 16; }
 };

@@ -4,21 +4,26 @@
 
 namespace shardwright {
 
-std::vector<ConstantType> constant_types(const Plan& plan, const Layout& layout) {
-  if (layout.groups.empty()) return {{"device", {1}}};
+int64_t most_shards(const Plan& plan, const Sizes& tables) {
   const int64_t devices = plan.mesh.devices();
   int64_t everywhere = 0;
   Sizes others(devices);
-  for (const Placement& placement : plan.tables) {
+  for (const int64_t table : tables) {
+    const Placement& placement = plan.tables[table];
     if (placement.spans(devices)) {
       ++everywhere;
     } else {
       for (int64_t cell = 0; cell < placement.cells(); ++cell) ++others[placement.device_of(cell, devices)];
     }
   }
+  return everywhere + std::ranges::max(others);
+}
+
+std::vector<ConstantType> constant_types(const Plan& plan, const Layout& layout) {
+  if (layout.groups.empty()) return {{"device", {1}}};
   return {{"device", {1}},
           {"groups", {std::ssize(layout.groups), group_fields::Count}},
-          {"shards", {everywhere + *std::max_element(others.begin(), others.end()), shard_fields::Count}}};
+          {"shards", {most_shards(plan, first_integers(std::ssize(plan.tables))), shard_fields::Count}}};
 }
 
 std::vector<Sizes> device_constants(const std::vector<ConstantType>& types, const Layout& layout,

@@ -24,6 +24,9 @@ struct ConstantType {
   Sizes shape;
 };
 
+/// Of those tables, on any one device.
+int64_t most_shards(const Plan& plan, const Sizes& tables);
+
 /// "device", and where the model has tables, "groups" and "shards".
 std::vector<ConstantType> constant_types(const Plan& plan, const Layout& layout);
 

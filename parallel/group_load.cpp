@@ -12,7 +12,7 @@ void EvenLoad::add(const EvenLoad& more, double sign) {
 }
 
 Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
-               int64_t local_batch, int64_t devices) {
+               int64_t local_batch, int64_t devices, bool worst_case) {
   const auto samples = static_cast<double>(local_batch);
   const auto rows = static_cast<double>(table.rows());
   const auto row_parts = static_cast<double>(placement.row_parts);
@@ -31,6 +31,7 @@ Share share_of(const Table& table, const TableDemand& demand, const Placement& p
     share.even.most = entries * static_cast<double>(devices);
     share.asked = {expected * (1 - demand.hottest) / row_parts, expected * demand.hottest};
   }
+  if (worst_case) share.asked = {share.even.most};
   return share;
 }
 

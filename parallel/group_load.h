@@ -38,8 +38,9 @@ struct Share {
   Deposit asked;
 };
 
+/// With `worst_case`, what is asked is the most that any ids can ask.
 Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
-               int64_t local_batch, int64_t devices);
+               int64_t local_batch, int64_t devices, bool worst_case);
 
 class GroupMeters {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "parallel/lowering/programs.h"
+#include "parallel/obstacles.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
 
@@ -22,6 +23,7 @@ const MemoryUse& Partitioned::peak() const {
 
 Partitioned partition(const Model& model, const Step& step, Plan plan) {
   allow_interrupt();
+  refuse_obstacles(model, plan.cluster.chip);
   Partitioned result{.plan = std::move(plan)};
   result.layout = make_layout(model, step, result.plan);
   if (!result.layout.addressable()) {

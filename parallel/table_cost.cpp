@@ -59,7 +59,7 @@ GroupShape TableCost::shape(const GroupKey& key) const {
   const auto padded = [&](int64_t width) {
     return kWord * static_cast<double>(chip_.sublanes > 1 ? round_up(width, chip_.lanes) : width);
   };
-  const auto lines = static_cast<double>(chip_.is_cpu() ? 1 : ceil_div(key.width, chip_.lanes));
+  const auto lines = static_cast<double>(chip_.dialect().for_cpu ? 1 : ceil_div(key.width, chip_.lanes));
   const double sum_word = model_.bfloat16_exchanges ? kWord / 2 : kWord;
   double updated = key.kind.lazy ? lines : 0;
   for (const Slot& slot : slots_of(key.kind)) updated += slot.per_row ? 1 : lines;
@@ -79,12 +79,14 @@ GroupShape TableCost::shape(const GroupKey& key) const {
 
 Share TableCost::share(int64_t table, const Placement& placement) const {
   return share_of(model_.tables[table], demand_[table], placement, key(table, placement).exchange, local_batch_,
-                  devices_);
+                  devices_, chip_.refuses.run_time_loops);
 }
 
 /// A round costs its latency, and the last one is half empty on average. This balances the two.
 std::pair<double, double> TableCost::balance_rounds(const GroupShape& group, const GroupLoad& load, bool smooth) const {
   const bool pools = group.key.exchange == Exchange::Pool;
+  // Senders can only agree on where to stop in a loop with a run-time count.
+  if (chip_.refuses.run_time_loops && !pools) return {std::max(1.0, smooth ? load.asked : std::ceil(load.asked)), 1};
   const double senders = pools ? 1 : static_cast<double>(devices_);
   const double row_bytes = kWord * static_cast<double>(round_up(std::llround(group.gradient_width), chip_.lanes));
   const double row_seconds = 4 * (chip_.gather_row_seconds + chip_.scatter_row_seconds) + chip_.sort_key_seconds +
@@ -188,6 +190,10 @@ void TableCost::add_local_pooling(const GroupShape& group, const GroupLoad& load
   store((even.pieces + even.results) * group.row_bytes * (group.learns ? 2 : 1), usage);
 }
 
+void TableCost::charge_agreement(double times, double bytes, Usage& usage) const {
+  (chip_.refuses.integer_reductions ? all_gather_ : all_reduce_).charge(times, bytes, usage);
+}
+
 /// Replicated tables use the same rounds, with each device as its own owner, and send their updates to all.
 void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double rows, double rounds,
                           Usage& usage) const {
@@ -199,13 +205,14 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   for (size_t i = 1; i < load.waves.size(); ++i)
     stages += waves_.waves[load.waves[i].wave].stage != waves_.waves[load.waves[i - 1].wave].stage ? 1 : 0;
   const double routed = pieces * (group.learns && stages > 1 ? 2 : 1);
-  usage[SortedKeys] += routed;
+  const bool agrees_on_rounds = !chip_.refuses.run_time_loops;
+  usage[SortedKeys] += routed * (owners > 1 && chip_.refuses.sort_comparators ? 2 : 1);
   usage[ScatteredRows] += 2 * routed + stages * slots;
   usage[GatheredRows] += stages * slots * (1 + group.lines);
   store((load.even.slots + 3 * stages * slots) * group.row_bytes + 12 * kWord * routed, usage);
   if (sharded) {
     const double once = std::min(rounds, 1.0);
-    all_reduce_.charge(stages * once, stages * once * kWord, usage);
+    if (agrees_on_rounds) charge_agreement(stages * once, stages * once * kWord, usage);
     all_to_all_.charge(2 * stages * rounds,
                        stages * slots * (kWord + group.row_word * static_cast<double>(group.key.width)), usage);
   }
@@ -216,7 +223,7 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   usage[ScatteredRows] += pieces * (cells > 1 || group.settings_differ ? 2 : 1);
   usage[GatheredRows] += slots * (2 + settings + (cells > 1 ? 1 + 2 * cells : 0)) + settings * load.even.slots;
   store(load.even.slots * group.row_bytes + slots * group.gradient_bytes, usage);
-  all_reduce_.charge(rounds, rounds * owners * kWord, usage);
+  if (agrees_on_rounds) charge_agreement(rounds, rounds * owners * kWord, usage);
   (sharded ? all_to_all_ : all_gather_)
       .charge((2 + settings) * rounds, slots * (kWord * (1 + settings) + group.sum_word * group.gradient_width), usage);
   const double received = rows * static_cast<double>(devices_);
@@ -276,8 +283,11 @@ double TableCost::temporary_bytes(const GroupShape& group, const GroupLoad& load
   if (load.waves.empty()) return 0;
   const EvenLoad& even = load.even;
   if (group.key.exchange == Exchange::AllReduce) return (even.pieces + even.results + 2 * even.rows) * group.row_bytes;
-  if (group.key.exchange != Exchange::Pool)
-    return (even.pieces + even.results + even.slots) * group.row_bytes + 8 * kWord * even.pieces;
+  if (group.key.exchange != Exchange::Pool) {
+    const double one_round = chip_.refuses.run_time_loops ? 3 * load.asked * static_cast<double>(devices_) : 0;
+    return (even.pieces + even.results + even.slots) * group.row_bytes + one_round * group.gradient_bytes +
+           8 * kWord * even.pieces;
+  }
   double per_sample = 0;
   for (const WaveDemand& room : load.waves) {
     per_sample += room.entries * (4 * kWord + (waves_.waves[room.wave].keeps_rows() ? 2 * group.row_bytes : 0)) +

@@ -8,7 +8,8 @@
 
 namespace shardwright {
 
-/// This steers speed alone: whatever the ids are, the rounds go on until every one has been served.
+/// This steers speed alone: whatever the ids are, the rounds go on until every one has been served. Where a chip has no
+/// loops with a run-time count, these are the rounds, and they hold the worst case.
 struct Rounds {
   int64_t chunk = 1;  ///< The rows that a device sends to one owner in a round, or under `pool` that an owner takes.
   int64_t count = 1;  ///< Expected.
@@ -60,6 +61,8 @@ class TableCost {
   std::pair<double, double> balance_rounds(const GroupShape& group, const GroupLoad& load, bool smooth) const;
   Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
   static double arrays_of_an_entry(const GroupShape& group, const Wave& wave);
+  /// All devices learn the least or the most of their integers.
+  void charge_agreement(double times, double bytes, Usage& usage) const;
   void add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const;
   void add_fetch(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
   void add_pool(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "codegen/stablehlo.h"
 #include "run/common.h"
@@ -36,12 +37,16 @@ constexpr std::array<Figure, kResources> kFigures = {{{"float32_flops", &Chip::f
                                                       {"collective_seconds", &Chip::collective_seconds, false}}};
 
 /// Of one repeat. What a run costs besides drops out of the difference from a run of one.
-double time_probe(const Client& client, int64_t devices, const Probe& probe) {
-  const Executable executable = client.compile(print_stablehlo(probe.program));
+double time_probe(const Client& client, const Cluster& cluster, const Probe& probe) {
+  const bool fixed = cluster.chip.refuses.run_time_loops;
+  std::map<std::int32_t, Executable> executables;
   const auto run = [&](std::int32_t repeats) {
     allow_interrupt();
+    Executable& executable = executables[fixed ? repeats : 0];
+    if (!executable)
+      executable = client.compile(print_stablehlo(fixed ? with_fixed_repeats(probe, repeats) : probe.program));
     Buffers argument;
-    for (int64_t device = 0; device < devices; ++device)
+    for (int64_t device = 0; device < cluster.devices(); ++device)
       argument.push_back(client.upload(&repeats, {DType::Int32, {}}, device));
     const Clock::time_point start = Clock::now();
     client.execute(executable, {argument}, 1);
@@ -101,7 +106,7 @@ Report calibrate(const CalibrateOptions& options) {
   for (const Probe& probe : make_probes(cluster)) {
     const Figure& figure = kFigures.at(static_cast<size_t>(probe.resource));
     tell(options.on_message, fmt::format("Measuring {}.", figure.key));
-    fit_figure(probe, time_probe(client, cluster.devices(), probe), cluster);
+    fit_figure(probe, time_probe(client, cluster, probe), cluster);
     profile[figure.key] = cluster.chip.*figure.member;
     std::erase(estimates, figure.key);
     text += fmt::format("  {:<22}{:>12.3g}{:>12.3g}\n", figure.key, before.chip.*figure.member,

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <set>
+
 #include "codegen/compilation.h"
+#include "codegen/lint.h"
 #include "run/common.h"
 #include "runtime/client.h"
 #include "runtime/tpu_compiler.h"
@@ -23,13 +26,20 @@ std::vector<Sizes> large_arenas(const Compilation& compilation) {
   return shapes;
 }
 
-}  // namespace
+void lint_programs(const Compilation& compilation, CheckResult& result) {
+  const Chip& chip = compilation.plan().cluster.chip;
+  for (ProgramCheck& program : result.programs) {
+    for (const auto& [line, op, refusal] : lint_stablehlo(compilation.stablehlo.at(program.name), chip.refuses))
+      program.refused_ops.push_back(fmt::format("line {}: {}, but {} refuses {}", line, quote(op), chip.name, refusal));
+    if (program.refused_ops.empty()) continue;
+    program.failure = fmt::format("{} ({} in all); compile the model again for this chip", program.refused_ops[0],
+                                  counted(std::ssize(program.refused_ops), "finding"));
+  }
+}
 
-CheckResult check(const Compiled& compiled, const CheckOptions& options) {
-  const Compilation& compilation = compiled.internals();
+void compile_programs(const Compilation& compilation, const CheckOptions& options, CheckResult& result) {
   const Cluster& cluster = compilation.plan().cluster;
   const Backend backend = find_backend(options.backend, cluster);
-  CheckResult result{.ok = true, .capacity_bytes = cluster.memory_bytes()};
   std::optional<Client> client;
   if (backend.kind == Backend::Kind::Tpu) {
     if (cluster.chip.topology.empty())
@@ -41,8 +51,7 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
   }
 
   const std::vector<Sizes> arenas = large_arenas(compilation);
-  for (const SizedProgram& sized : compilation.partitioned.programs) {
-    ProgramCheck& program = result.programs.emplace_back(ProgramCheck{sized.program.name, sized.memory.total()});
+  for (ProgramCheck& program : result.programs) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
       const std::string& text = compilation.stablehlo.at(program.name);
@@ -61,8 +70,21 @@ CheckResult check(const Compiled& compiled, const CheckOptions& options) {
       if (error.kind() != ErrorKind::Backend) throw;
       program.failure = error.message();
     }
-    result.ok = result.ok && program.failure.empty();
   }
+}
+
+}  // namespace
+
+CheckResult check(const Compiled& compiled, const CheckOptions& options) {
+  const Compilation& compilation = compiled.internals();
+  const Cluster& cluster = compilation.plan().cluster;
+  CheckResult result{.capacity_bytes = cluster.memory_bytes(), .linted = cluster.chip.refuses.any()};
+  for (const SizedProgram& sized : compilation.partitioned.programs)
+    result.programs.push_back({sized.program.name, sized.memory.total()});
+  if (result.linted) lint_programs(compilation, result);
+  if (!result.linted || !options.backend.empty() || !cluster.chip.backend.empty())
+    compile_programs(compilation, options, result);
+  result.ok = std::ranges::all_of(result.programs, &std::string::empty, &ProgramCheck::failure);
   return result;
 }
 

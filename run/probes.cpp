@@ -106,7 +106,7 @@ class ProbeMaker {
   }
 
   Probe make(Resource resource, const Usage& usage, const std::vector<Sizes>& shapes, const Body& body) const {
-    Builder builder(std::string(to_string(resource)), mesh_, chip_.is_cpu());
+    Builder builder(std::string(to_string(resource)), mesh_, chip_.dialect());
     const Value repeats = builder.argument({Role::Step, "repeats", {DType::Int32, {}}});
     Values start;
     for (const Sizes& shape : shapes)
@@ -133,6 +133,17 @@ std::vector<Probe> make_probes(const Cluster& cluster) {
   for (const Resource resource : {Resource::Collectives, Resource::LinkBytes})
     probes.push_back(maker.collectives(resource));
   return probes;
+}
+
+Program with_fixed_repeats(const Probe& probe, int64_t repeats) {
+  Program program = probe.program;
+  const auto count = static_cast<ValueId>(program.types.size());
+  program.types.push_back({DType::Int32, {}});
+  std::vector<Instruction>& condition =
+      std::ranges::find(program.body.instructions, Opcode::While, &Instruction::opcode)->regions[0].instructions;
+  condition.back().operands[1] = count;
+  condition.insert(condition.begin(), {Opcode::Constant, {}, {count}, details::Literal{{repeats}}});
+  return program;
 }
 
 }  // namespace shardwright

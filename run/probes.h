@@ -19,4 +19,7 @@ struct Probe {
 /// Each uses only its own resource and those of earlier ones. They are sized by the chip's present figures.
 std::vector<Probe> make_probes(const Cluster& cluster);
 
+/// For a chip whose loops have no run-time count.
+Program with_fixed_repeats(const Probe& probe, int64_t repeats);
+
 }  // namespace shardwright

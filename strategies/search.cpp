@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "parallel/choices.h"
+#include "parallel/obstacles.h"
 #include "strategies/bound.h"
 #include "strategies/dense_search.h"
 #include "strategies/fitting.h"
@@ -219,6 +220,7 @@ class Search {
 
 Found search(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints,
              std::optional<Baseline> only) {
+  refuse_obstacles(model, cluster.chip);
   return Search(model, step, cluster, hints).run(only);
 }
 

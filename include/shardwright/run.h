@@ -229,7 +229,7 @@ struct CheckOptions {
 struct ProgramCheck {
   std::string name;
   std::int64_t predicted_bytes = 0;
-  /// Arguments + results - aliased + temporaries. Absent if the compiler refused the program.
+  /// Arguments + results - aliased + temporaries. Absent if the compiler refused the program, or none was asked.
   std::optional<std::int64_t> compiler_bytes;
   std::int64_t aliased_bytes = 0;  ///< What is updated in place.
   std::int64_t temporary_bytes = 0;
@@ -238,6 +238,8 @@ struct ProgramCheck {
   /// and scatters that became loops over their rows.
   std::int64_t arena_copies = 0;
   std::int64_t serial_scatters = 0;
+  /// What the lint found, each with its line. The first is also the `failure`.
+  std::vector<std::string> refused_ops;
 };
 
 struct CheckResult {
@@ -245,9 +247,12 @@ struct CheckResult {
   std::string compiler;  ///< Such as "Google's TPU compiler for v5e:2x4".
   std::int64_t capacity_bytes = 0;
   std::vector<ProgramCheck> programs;
+  bool linted = false;
 };
 
 /// Has the target's own compiler compile the programs. Nothing is run, and for a TPU no device is needed.
+/// Where the chip's profile lists what its compiler refuses, they are linted against that list. A chip without a back
+/// end of its own gets the lint alone, unless `backend` names one, and `compiler` is then empty.
 CheckResult check(const Compiled& compiled, const CheckOptions& options = {});
 
 struct CalibrateOptions {

@@ -3,6 +3,7 @@
 #include <bit>
 #include "parallel/lowering/arena.h"
 #include "parallel/lowering/bfloat16.h"
+#include "support/fail.h"
 
 namespace shardwright {
 namespace {
@@ -28,7 +29,30 @@ SortedEntries sort_addresses(const Addresses& addresses, int64_t owners) {
   return in_order({owner, row}, sorting_order(upper + convert(row, DType::Int64)));
 }
 
+/// `compact`, for values that differ where their positions are equal.
+Value one_of_each(Value values, Value positions, int64_t capacity) {
+  Builder& builder = *values.builder;
+  if (!builder.refuses().integer_scatters) return compact(values, positions, capacity);
+  const Value next = slice(pad(positions, 0, positions.size(0) + 1, kNoRow), 0, 1, positions.size(0) + 1);
+  const Value last_only = select(equal(positions, next), kNoRow, positions);
+  return scatter(builder.full({DType::Int32, {capacity}}, kNoRow), last_only, values, {Reduction::Replace});
+}
+
+Value lookup_rounds(const Route& route, const Rounds& expected) {
+  Builder& builder = *route.rows.builder;
+  if (builder.refuses().run_time_loops) return builder.scalar(DType::Int32, static_cast<double>(expected.count));
+  const Value own = (reduce(route.stops - route.starts, Reduction::Max, {0}) + (expected.chunk - 1)) / expected.chunk;
+  return route.starts.size(0) == 1 ? own : all_reduce(own, Reduction::Max, builder.mesh().all_axes());
+}
+
 }  // namespace
+
+Value rounds_done(const Values& results) {
+  if (!results[0].builder->refuses().run_time_loops) return results.back();
+  // XLA folds a fixed count, but not this zero.
+  const Value any = element(flatten(results[0]), 0);
+  return results.back() + minimum(convert(any < 0, DType::Int32), 0);
+}
 
 Value sorting_order(Value keys) {
   const int64_t n = keys.size(0);
@@ -80,17 +104,15 @@ Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) 
   const int64_t capacity = most_rows + owners + 1;
   const Value place =
       scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
-  return {compact(rows, slots, capacity), compact(sorted.order, slots, capacity), place, slice(starts, 0, 0, owners),
-          slice(starts, 0, 1, owners + 1) - 1};
+  return {compact(rows, slots, capacity), one_of_each(sorted.order, slots, capacity), place,
+          slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
 }
 
 Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
                    const std::function<Value(Value)>& read) {
   Builder& builder = *route.rows.builder;
   const bool local = route.starts.size(0) == 1;
-  const Value own_rounds =
-      (reduce(route.stops - route.starts, Reduction::Max, {0}) + (traffic.rounds.chunk - 1)) / traffic.rounds.chunk;
-  const Value rounds = local ? own_rounds : all_reduce(own_rounds, Reduction::Max, builder.mesh().all_axes());
+  const Value rounds = lookup_rounds(route, traffic.rounds);
   const Values empty = {builder.zeros({route.rows.size(0), width})};
   const auto one_round = [&](Value round, const Values& fetched) {
     const Value slots = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
@@ -100,7 +122,7 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   };
   const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty,
                                         static_cast<double>(traffic.rounds.count), one_round);
-  return {results[0], results[1]};
+  return {results[0], rounds_done(results)};
 }
 
 Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, const Values& state,
@@ -112,13 +134,17 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
   const auto send = [&](Value x) { return route.starts.size(0) == 1 ? all_gather(x, 0, everyone) : swap_parts(x); };
 
   enum Carried { More, Rounds, Cursor, FirstState };
-  Values carried = {after >= 0, builder.scalar(DType::Int32, 0), route.starts};
+  const bool fixed = builder.refuses().run_time_loops;
+  ensure(!fixed || traffic.rounds.count == 1, "fixed rounds must bring all rows at once");
+  Values carried = {after >= 0, builder.scalar(DType::Int32, 0),
+                    fixed ? route.starts + minimum(after, 0) : route.starts};
   carried.insert(carried.end(), state.begin(), state.end());
   const auto one_round = [&](const Values& now) {
     // All senders stop at the same row of an owner: the least of their first rows that do not fit.
     const Value ahead = window(route, now[Cursor], chunk + 1);
     const Value rows_ahead = gather(route.rows, ahead);
-    const Value limit = all_reduce(flatten(slice(rows_ahead, 1, chunk, chunk + 1)), Reduction::Min, everyone);
+    const Value own_limit = flatten(slice(rows_ahead, 1, chunk, chunk + 1));
+    const Value limit = fixed ? own_limit : all_reduce(own_limit, Reduction::Min, everyone);
     const Value rows = slice(rows_ahead, 1, 0, chunk);
     const Value sent = rows < as_column(limit);
 
@@ -130,8 +156,8 @@ Delivered deliver(const Route& route, const GroupTraffic& traffic, Value after, 
       next.push_back(buffer);
     return next;
   };
-  carried = builder.loop(
-      carried, static_cast<double>(traffic.rounds.count), [](const Values& now) { return now[More]; }, one_round);
+  const auto goes_on = [&](const Values& now) { return fixed ? now[Rounds] < 1 : now[More]; };
+  carried = builder.loop(carried, static_cast<double>(traffic.rounds.count), goes_on, one_round);
   return {Values(carried.begin() + FirstState, carried.end()), carried[Rounds]};
 }
 

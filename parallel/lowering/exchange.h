@@ -1,7 +1,8 @@
 // Moving rows between the devices that need them and the devices that own them.
 //
 // Shapes are static, so ids travel in chunks of a fixed size, in a loop whose count is found at run time. No id is
-// dropped, however they are spread, and there is no capacity to tune.
+// dropped, however they are spread, and there is no capacity to tune. Where a chip has no such loops, the
+// rounds are fixed, and have room for the worst that any ids can ask.
 #pragma once
 
 #include <functional>
@@ -48,9 +49,12 @@ struct Route {
 /// At most `most_rows` of the entries' rows are distinct.
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 
+/// The count that ends the results of `Builder::repeat`, such that whatever uses it comes after the whole loop.
+Value rounds_done(const Values& results);
+
 struct Fetched {
   Value rows;    ///< [slots, width]. The slot of entries that do not count is zero.
-  Value rounds;  ///< A result of the loop itself, so whatever uses it comes after all the reads.
+  Value rounds;  ///< Whatever uses it comes after all the reads.
 };
 
 /// `read` runs on the owner, and turns [m] row numbers into [m, width], floats or bfloat16. With one owner, each device

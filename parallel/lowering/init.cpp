@@ -17,7 +17,9 @@ Value as_unsigned(Value x) { return convert(x, DType::UInt32); }
 class InitLowering {
  public:
   explicit InitLowering(const LoweringContext& context)
-      : context_(context), builder_("init", context.plan.mesh), device_(builder_, context, true) {
+      : context_(context),
+        builder_("init", context.plan.mesh, context.chip().dialect()),
+        device_(builder_, context, true) {
     const Value seed = builder_.argument({Role::Seed, "seed", {DType::UInt32, {2}}, Sharding::replicated(1)});
     seed_ = {element(seed, 0), element(seed, 1)};
   }
@@ -82,11 +84,8 @@ class InitLowering {
 
   /// The values of a shard at its own row and column numbers.
   Value shard_values(const TableData& table, Value shard, Value row, Value column) {
-    const auto wide = [](Value x) { return convert(x, DType::UInt64); };
-    const Value step = wide(table.row_step);
-    const Value first_row = wide(element(shard, shard_fields::RowStart));
-    const Value whole_row = wide(row) * step + first_row;
-    const Halves halves{as_unsigned(whole_row), as_unsigned(whole_row >> 32)};
+    const Value first_row = as_unsigned(element(shard, shard_fields::RowStart));
+    const Halves halves = multiply_add(as_unsigned(row), table.row_step, first_row);
     const Value bits =
         random_bits(seed_, table.name_hash, halves, as_unsigned(column + element(shard, shard_fields::ColumnStart)));
     return shape_bits(bits, table.center, table.scale, table.mass);
@@ -96,13 +95,16 @@ class InitLowering {
     const Group& group = context_.layout.groups[g];
     const RowStore store = device_.store(g, buffer.per_row);
     const Packing& packing = store.packing;
-    const int64_t usual_lines =
-        packing.lines(ceil_div(*std::max_element(group.rows.begin(), group.rows.end()), std::ssize(group.tables)));
+    const int64_t most_rows = std::ranges::max(group.rows);
+    const int64_t usual_lines = packing.lines(ceil_div(most_rows, std::ssize(group.tables)));
     const int64_t block =
         std::min({buffer.shape[0], round_up(usual_lines, 8), ceil_div(kElementsOfABlock, packing.lanes)});
 
-    const auto fill_shard = [&](Value index, const Values& carried) {
-      const Value shard = device_.shard(index);
+    enum Carried { Buffer, Index, Block, Turn };
+    const Value end = device_.group_field(g, group_fields::EndShard);
+    // A block may reach into other shards, and is moved back at the arena's end. A mask keeps what is not its own.
+    const auto fill_block = [&](const Values& now) {
+      const Value shard = device_.shard(now[Index]);
       const TableData table = table_data(group, buffer.tensor, element(shard, shard_fields::Member));
       const Value first_row = element(shard, shard_fields::FirstRow);
       const Value rows = element(shard, shard_fields::Rows);
@@ -110,28 +112,33 @@ class InitLowering {
       const Value end_line =
           (first_row + rows + (packing.rows_per_line() - 1)) / packing.rows_per_line() * packing.lines_per_row();
 
-      // A block may reach into other shards, and is moved back at the arena's end. A mask keeps what is not its own.
-      const auto fill_block = [&](Value number, const Values& now) {
-        const Value start = minimum(number * block + first_line + store.first_line, buffer.shape[0] - block);
-        const Value line = builder_.iota({block, 1}, 0) + start - store.first_line;
-        const Value lane = builder_.iota({1, packing.lanes}, 1);
-        const Value position = line % packing.lines_per_row() * packing.lanes + lane;
-        const Value sharer = position / packing.width;
-        const Value row = line / packing.lines_per_row() * packing.rows_per_line() + sharer - first_row;
-        Value own = line >= first_line;
-        for (const Value condition : {line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()})
-          own = own & condition;
-        Value values = buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
-        if (buffer.dtype == DType::UInt16) values = narrow_to_bfloat16(values);
-        return Values{dynamic_update(now[0], start, select(own, values, dynamic_slice(now[0], 0, start, block)))};
-      };
-      const Value blocks = (end_line - first_line + (block - 1)) / block;
-      return Values{builder_.repeat(builder_.scalar(DType::Int32, 0), blocks, carried,
-                                    static_cast<double>(ceil_div(usual_lines, block)), fill_block)[0]};
+      const Value wished = now[Block] * block + first_line;
+      const Value start = minimum(wished + store.first_line, buffer.shape[0] - block);
+      const Value line = builder_.iota({block, 1}, 0) + start - store.first_line;
+      const Value lane = builder_.iota({1, packing.lanes}, 1);
+      const Value position = line % packing.lines_per_row() * packing.lanes + lane;
+      const Value sharer = position / packing.width;
+      const Value row = line / packing.lines_per_row() * packing.rows_per_line() + sharer - first_row;
+      Value own = now[Index] < end;
+      for (const Value condition :
+           {line >= first_line, line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()})
+        own = own & condition;
+      Value values = buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
+      if (buffer.dtype == DType::UInt16) values = narrow_to_bfloat16(values);
+      const Value is_last = wished + block >= end_line;
+      return Values{
+          dynamic_update(now[Buffer], start, select(own, values, dynamic_slice(now[Buffer], 0, start, block))),
+          now[Index] + convert(is_last, DType::Int32), select(is_last, 0, now[Block] + 1), now[Turn] + 1};
     };
-    const Value first_shard = device_.group_field(g, group_fields::FirstShard);
-    return builder_.repeat(first_shard, device_.group_field(g, group_fields::EndShard), {arena},
-                           static_cast<double>(group.tables.size()), fill_shard)[0];
+    // Each shard may start within a line, and end within a block.
+    const int64_t shards = most_shards(context_.plan, group.tables);
+    const int64_t most = ceil_div(packing.lines(most_rows) + shards * packing.lines_per_row(), block) + shards;
+    const auto goes_on = [&](const Values& now) {
+      return builder_.refuses().run_time_loops ? now[Turn] < most : now[Index] < end;
+    };
+    const Value zero = builder_.scalar(DType::Int32, 0);
+    return builder_.loop({arena, device_.group_field(g, group_fields::FirstShard), zero, zero},
+                         static_cast<double>(most), goes_on, fill_block)[Buffer];
   }
 
   const LoweringContext& context_;

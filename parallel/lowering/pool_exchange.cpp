@@ -34,8 +34,11 @@ void sort_by_row(Value& rows, std::vector<Value*> others, const std::vector<std:
 /// Cuts arrays that go with the sorted `rows` into the chunks of a loop.
 class Chunks {
  public:
-  Chunks(Value rows, int64_t size)
-      : size_(std::min(size, rows.size(0))), count_((shardwright::count(rows < kNoRow, {0}) + (size_ - 1)) / size_) {}
+  Chunks(Value rows, const Rounds& expected) : size_(std::min(expected.chunk, rows.size(0))) {
+    const auto most = static_cast<double>(std::min(expected.count, ceil_div(rows.size(0), size_)));
+    count_ = rows.builder->refuses().run_time_loops ? rows.builder->scalar(DType::Int32, most)
+                                                    : (shardwright::count(rows < kNoRow, {0}) + (size_ - 1)) / size_;
+  }
 
   int64_t size() const { return size_; }
   Value count() const { return count_; }
@@ -121,7 +124,7 @@ void PoolExchange::send_entries(const TableSettings* settings) {
 
 void PoolExchange::pool(const std::function<Value(Value)>& read) {
   Builder& builder = *rows_.builder;
-  const Chunks chunks(rows_, expected_.chunk);
+  const Chunks chunks(rows_, expected_);
   const Value rows = chunks.padded(rows_);
   const auto for_each_chunk = [&](int64_t size, const std::function<Value(Value, Value, Value)>& add) {
     const Value first = builder.scalar(DType::Int32, 0);
@@ -130,7 +133,7 @@ void PoolExchange::pool(const std::function<Value(Value)>& read) {
                        static_cast<double>(expected_.count), [&](Value round, const Values& now) {
                          return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), wave_.quantization))};
                        });
-    rounds_ = done[1];
+    rounds_ = rounds_done(done);
     return done[0];
   };
   if (!wave_.keeps_rows()) {
@@ -233,9 +236,13 @@ Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& exp
                        const GroupUpdate& update) {
   Builder& builder = *after.builder;
   const OwnedEntries entries = merge(waves, /*stable=*/update.group().row_cells > 1);
-  const Chunks chunks(entries.rows, expected.chunk);
+  const Chunks chunks(entries.rows, expected);
   const int64_t size = chunks.size();
-  const Value all_rows = chunks.padded(entries.rows, 1);
+  // A zero that is known only after the lookups. A loop with a fixed count cannot start from it.
+  const Value zero = minimum(after, 0);
+  const bool fixed = builder.refuses().run_time_loops;
+  const Value first = fixed ? builder.scalar(DType::Int32, 0) : zero;
+  const Value all_rows = chunks.padded(fixed ? entries.rows + zero : entries.rows, 1);
   const Value index = chunks.padded(entries.index);
   const Value gains = entries.gains ? chunks.padded(*entries.gains) : Value();
   const Value all_settings = entries.settings ? chunks.padded(*entries.settings) : Value();
@@ -259,7 +266,7 @@ Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& exp
   };
   Values carried = state;
   carried.push_back(builder.zeros({1, entries.gradients.size(1)}));
-  carried = builder.repeat(minimum(after, 0), chunks.count(), carried, static_cast<double>(expected.count), one_round);
+  carried = builder.repeat(first, chunks.count(), carried, static_cast<double>(expected.count), one_round);
   return {Values(carried.begin(), carried.end() - 2), carried.back()};
 }
 

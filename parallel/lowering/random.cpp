@@ -51,6 +51,19 @@ Value shape_bits(Value bits, Value center, Value scale, Value mass) {
   return center + scale * select(equal(mass, 0), u, normal);
 }
 
+Halves multiply_add(Value a, Value b, Value c) {
+  const Values x = {a & 0xffff, a >> 16};
+  const Values y = {b & 0xffff, b >> 16};
+  const Value carried = (x[0] * y[0]) >> 16;
+  const Value first = x[1] * y[0] + carried;
+  const Value rest = first & 0xffff;
+  const Value second = x[0] * y[1] + rest;
+  const Value low = a * b + c;
+  Value high = x[1] * y[1];
+  for (const Value more : {first >> 16, second >> 16, convert(low < c, DType::UInt32)}) high = high + more;
+  return {low, high};
+}
+
 Halves halves_of(Builder& builder, std::uint64_t bits) {
   const auto word = [&](std::uint64_t half) { return builder.scalar(DType::UInt32, static_cast<std::uint32_t>(half)); };
   return {word(bits), word(bits >> 32)};

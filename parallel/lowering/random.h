@@ -18,6 +18,9 @@ Value random_bits(const Halves& seed, const Halves& name_hash, const Halves& row
 /// The three scalars are those of an `Initializer`.
 Value shape_bits(Value bits, Value center, Value scale, Value mass);
 
+/// a · b + c in 64 bits, from unsigned 32-bit arithmetic alone.
+Halves multiply_add(Value a, Value b, Value c);
+
 Halves halves_of(Builder& builder, std::uint64_t bits);
 
 /// A part of a dense tensor of `whole_shape`. `positions` gives each element's along an axis, and `step` is unsigned.

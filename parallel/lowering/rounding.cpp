@@ -38,17 +38,15 @@ Value rounding_noise(const LoweringContext& context, const DeviceData& device, i
     return gather(builder.integers(words, DType::UInt32), member);
   };
   const auto name_hash = [&](int64_t table) { return stable_hash(context.model.tables[table].rounding_name()); };
-  const auto wide = [](Value x) { return convert(x, DType::UInt64); };
   const auto word = [](Value x) { return convert(x, DType::UInt32); };
 
-  const Value own_row = wide(as_column(rows) - of_shard(shard_fields::FirstRow));
-  const Value scaled = own_row * wide(of_table([&](int64_t table) { return context.plan.tables[table].row_parts; }));
-  const Value row = scaled + wide(of_shard(shard_fields::RowStart));
+  const Value own_row = word(as_column(rows) - of_shard(shard_fields::FirstRow));
+  const Value row_parts = of_table([&](int64_t table) { return context.plan.tables[table].row_parts; });
+  const Halves row = multiply_add(own_row, row_parts, word(of_shard(shard_fields::RowStart)));
   const Value first_column = of_shard(shard_fields::ColumnStart);
   const Value column = word(first_column + builder.iota({1, layout.width}, 1));
   const Halves name{of_table(name_hash), of_table([&](int64_t table) { return name_hash(table) >> 32; })};
-  const Value upper = word(row >> 32);
-  const Halves counter{word(row), upper + word(steps_done)};
+  const Halves counter{row.low, row.high + word(steps_done)};
   return random_bits(halves_of(builder, context.model.seed), name, counter, column);
 }
 

@@ -24,7 +24,7 @@ class StepLowering {
                                         : prediction_strategies(context.model, context.step, context.plan)),
         first_layer_(layer_at_owners(context.step, strategies_)),
         waves_(find_waves(graph_, order_, first_layer_)),
-        builder_(word_for(modes(), mode), context.plan.mesh, context.chip().is_cpu()),
+        builder_(word_for(modes(), mode), context.plan.mesh, context.chip().dialect()),
         state_(take_state()),
         device_(builder_, context, mode == Mode::Train && std::ranges::any_of(context.layout.arenas, &Arena::bfloat16)),
         samples_(take_scalar(Role::SampleCount)),
@@ -140,7 +140,7 @@ class StepLowering {
       int64_t width = 0;
       for (int64_t i = 0; i < std::ssize(inputs); ++i) {
         const TensorType& type = graph_[inputs[i].node].type;
-        if (type.dtype != dtype || !needed_[inputs[i].node]) continue;
+        if (builder_.held_as(type.dtype) != dtype || !needed_[inputs[i].node]) continue;
         columns.push_back({i, width, type.sample_elements()});
         width += type.sample_elements();
       }

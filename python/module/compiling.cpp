@@ -117,9 +117,10 @@ nb::object run_check(const Compiled& compiled, const std::string& backend, const
     programs[program.name.c_str()] =
         record("predicted_bytes"_a = program.predicted_bytes, "compiler_bytes"_a = program.compiler_bytes,
                "failure"_a = program.failure, "arena_copies"_a = program.arena_copies,
-               "serial_scatters"_a = program.serial_scatters);
+               "serial_scatters"_a = program.serial_scatters, "refused_ops"_a = program.refused_ops);
   }
-  return record("ok"_a = result.ok, "compiler"_a = result.compiler, "programs"_a = programs);
+  return record("ok"_a = result.ok, "compiler"_a = result.compiler, "programs"_a = programs,
+                "linted"_a = result.linted);
 }
 
 std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict& given) {

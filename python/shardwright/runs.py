@@ -67,6 +67,7 @@ class CheckResult:
     ok: bool
     compiler: str
     programs: dict[str, dict[str, Any]]
+    linted: bool
 
 
 def of_the_step(rate: Rate) -> Callable[[Any], Any]:

@@ -135,9 +135,9 @@ def test_a_file_that_is_no_plugin():
     assert "text.so" in error["place"] + error["message"]
 
 
-@pytest.mark.parametrize("command", ["train", "check"])
-def test_a_chip_without_a_back_end_offers_the_cpu(command):
-    fail(f"{command} model.json --cluster trainium2:8", "trainium2", "--backend cpu", kind="missing_backend")
+@pytest.mark.parametrize(("command", "chip"), [("train", "trainium2"), ("check", "h100")])
+def test_a_chip_without_a_back_end_offers_the_cpu(command, chip):
+    fail(f"{command} model.json --cluster {chip}:8", chip, "--backend cpu", kind="missing_backend")
 
 
 def test_a_wrong_path_to_libtpu():

@@ -9,13 +9,18 @@ namespace {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed)
-      : random_(seed), rare_(seed + (1U << 20U)), on_cpu_(seed % 2 == 0), in_bfloat16_(seed % 5 == 3) {}
+  Generator(std::uint64_t seed, const Refusals& refuses)
+      : random_(seed),
+        rare_(seed + (1U << 20U)),
+        refuses_(refuses),
+        on_cpu_(seed % 2 == 0),
+        in_bfloat16_(seed % 5 == 3 && !refuses.integer_scatters) {}
 
   RandomCase draw() && {
     Chip chip = built_in_chip("cpu", "");
     // CPU devices also run what is emitted for other chips.
     if (!on_cpu_) chip.backend = "";
+    chip.refuses = refuses_;
     chip.lanes = pick({4, 8, 16, 128});
     chip.sublanes = pick({1, 8});
     chip.round_bytes = pick({1, 2048, 1 << 20});
@@ -146,7 +151,10 @@ class Generator {
     if (one_in(5)) sizes.insert(sizes.begin(), 2);
     if (kind == 2 && one_in(4)) sizes.clear();
     Names inputs = {input(one_in(5) ? "int64" : "int32", sizes)};
-    if (one_in(10)) inputs[0] = node("add", {inputs[0], input("int32", sizes)});
+    if (one_in(10)) {
+      if (refuses_.wide_integers) model_["inputs"][inputs[0]]["dtype"] = "int32";
+      inputs[0] = node("add", {inputs[0], input("int32", sizes)});
+    }
     if (kind == 1 || one_in(3)) inputs.push_back(weights(sizes));
     Json keys = {{"table", fmt::format("t{}", table)}};
     if (one_in(4)) keys["max_norm"] = pick({0.6, 1.1});
@@ -219,6 +227,7 @@ class Generator {
 
   std::mt19937_64 random_;
   std::mt19937_64 rare_;  ///< For settings that leave the model's shape alone.
+  Refusals refuses_;
   bool on_cpu_, in_bfloat16_;
   int64_t devices_ = 1;
   Json model_;
@@ -230,6 +239,6 @@ class Generator {
 
 }  // namespace
 
-RandomCase random_case(std::uint64_t seed) { return Generator(seed).draw(); }
+RandomCase random_case(std::uint64_t seed, const Refusals& refuses) { return Generator(seed, refuses).draw(); }
 
 }  // namespace shardwright

@@ -14,6 +14,7 @@ struct RandomCase {
 };
 
 /// Sizes are small and seldom divide. Lanes are few and rounds short, so that small tables meet every case of both.
-RandomCase random_case(std::uint64_t seed);
+/// The chip is a CPU that `refuses` those things, and the model has none of what cannot then be compiled.
+RandomCase random_case(std::uint64_t seed, const Refusals& refuses = {});
 
 }  // namespace shardwright

@@ -78,8 +78,8 @@ class Planner {
 
 }  // namespace
 
-Compilation random_compilation(std::uint64_t seed) {
-  const RandomCase drawn = random_case(seed);
+Compilation random_compilation(std::uint64_t seed, const Refusals& refuses) {
+  const RandomCase drawn = random_case(seed, refuses);
   const Model model = load_model(drawn.model, "m");
   const Step step = make_step(model);
   return compile_planned(model, step, Planner(model, step, drawn.cluster, seed).draw());

@@ -7,6 +7,6 @@
 namespace shardwright {
 
 /// The model of `random_case(seed)` under a random legal plan: exchanges, a mesh, and a strategy for each dense op.
-Compilation random_compilation(std::uint64_t seed);
+Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {});
 
 }  // namespace shardwright

@@ -60,15 +60,13 @@ void poison_padded_weights(const Model& model, Batch& batch) {
   }
 }
 
-class RandomPlan : public testing::TestWithParam<int> {};
-
-TEST_P(RandomPlan, MatchesTheReference) {
-  Compilation compilation = random_compilation(GetParam());
-  SCOPED_TRACE(fmt::format("{} lanes\n{}{}", compilation.layout().lanes, random_case(GetParam()).model,
+void expect_the_reference(int seed, const Refusals& refuses) {
+  Compilation compilation = random_compilation(seed, refuses);
+  SCOPED_TRACE(fmt::format("{} lanes\n{}{}", compilation.layout().lanes, compilation.model.text,
                            pretty(decisions_json(compilation))));
   Harness harness(std::move(compilation));
   const Model& model = harness.compilation().model;
-  std::mt19937_64 random(GetParam());
+  std::mt19937_64 random(seed);
   const auto draw = [&](const std::string& program, Ids ids) {
     Batch batch = harness.batch(program);
     const int64_t samples = random() % 2 == 0 ? model.batch : 1 + static_cast<int64_t>(random() % model.batch);
@@ -85,7 +83,24 @@ TEST_P(RandomPlan, MatchesTheReference) {
   harness.predict(draw("predict", Ids::SomeOutOfRange));
 }
 
+class RandomPlan : public testing::TestWithParam<int> {};
+TEST_P(RandomPlan, MatchesTheReference) { expect_the_reference(GetParam(), {}); }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlan, testing::Range(0, case_count(kUsualCases)));
+
+class RandomPlanForAnNpu : public testing::TestWithParam<int> {};
+TEST_P(RandomPlanForAnNpu, MatchesTheReference) {
+  expect_the_reference(GetParam(), built_in_chip(GetParam() % 2 == 0 ? "trainium2" : "ascend910b", "").refuses);
+}
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForAnNpu, testing::Range(0, case_count(kUsualCases) / 4));
+
+/// A profile may list any of them.
+class RandomPlanWithOneRefusal : public testing::TestWithParam<int> {};
+TEST_P(RandomPlanWithOneRefusal, MatchesTheReference) {
+  Refusals refuses;
+  refuses.*kRefusalNames.at(GetParam() % kRefusalNames.size()).flag = true;
+  expect_the_reference(GetParam(), refuses);
+}
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanWithOneRefusal, testing::Range(1, 1 + case_count(kUsualCases) / 12));
 
 void count_dense_cases(const Compilation& compilation, std::map<std::string, int>& seen) {
   const Graph& graph = compilation.step.graph;

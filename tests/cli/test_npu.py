@@ -1,0 +1,101 @@
+"""Programs for chips whose compilers refuse parts of StableHLO, and `check`'s lint."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import fail, run, succeed, train
+from files import EXAMPLES, assert_all_close, write_arrays, write_json
+from models import CLICKS, SHOP, click_data, edited, node
+
+# Each takes seconds to plan.
+LARGE = ("nvidia_colossal", "nvidia_jumbo", "hugectr_510_tables", "many_tables")
+DEVICES = {
+    "nvidia_colossal": 1024,
+    "nvidia_jumbo": 128,
+    "nvidia_medium": 16,
+    "hugectr_180_tables": 64,
+    "hugectr_510_tables": 64,
+}
+WIDE = edited(CLICKS, {"inputs.ids.dtype": "int64"})
+
+
+@pytest.mark.parametrize("chip", ["trainium2", pytest.param("ascend910b", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.full] * (path.stem in LARGE))
+        for path in sorted(EXAMPLES.glob("*.json"))
+    ],
+)
+def test_every_example_passes_the_lint(name, chip):
+    report = succeed(f"check '{EXAMPLES / name}.json' --cluster {chip}:{DEVICES.get(name, 8)}")
+    assert (report["linted"], report["compiler"]) == (True, None)
+    assert [program["refused_ops"] for program in report["programs"].values()] == [[], [], []]
+
+
+def test_a_program_with_forbidden_ops_fails_the_lint():
+    write_json("model.json", SHOP)
+    for chip in ("trainium2", "h100"):
+        succeed(f"compile model.json --cluster {chip}:4 --strategy row_wise -o {chip}")
+    assert "This is a lint, and not the vendor's compiler" in run("check trainium2").stdout
+
+    text = Path("h100/train.mlir").read_text()
+    Path("trainium2/train.mlir").write_text(text)
+    result = run("check trainium2 --json")
+    assert result.status == 1
+    for refusal in ("run_time_loops", "integer_reductions", "integer_scatters", "sort_comparators"):
+        assert f"trainium2 refuses {refusal}" in result.stdout
+    line, op = result.stderr.split("train.mlir: line ")[1].split(",")[0].split(": ")
+    assert f"stablehlo.{op[1:]}" in text.splitlines()[int(line) - 1]
+
+
+def test_a_named_back_end_compiles_as_well():
+    write_json("model.json", CLICKS)
+    report = succeed("check model.json --cluster trainium2:2 --backend cpu")
+    assert report["linted"]
+    assert report["programs"]["train"]["compiler_bytes"] > 0
+
+
+def test_a_profile_lists_what_is_refused():
+    write_json("model.json", CLICKS)
+    write_json("mine.json", {"format": 1, "base": "h100", "refuses": ["integer_scatters"]})
+    assert succeed("check model.json --cluster mine.json:2")["linted"]
+    write_json("mine.json", {"format": 1, "base": "h100", "refuses": ["loops"]})
+    fail("check model.json --cluster mine.json:2", "run_time_loops", place="refuses[0]")
+
+
+def test_int64_ids_travel_as_32_bits_and_none_wraps_around():
+    write_json("model.json", WIDE)
+    data = click_data()
+    data["ids"] = data["ids"].astype(np.int64)
+    data["ids"][3, 1] = 2**32 + 1
+    write_arrays("data.safetensors", data)
+    flags = "model.json --data data.safetensors --backend cpu --cluster"
+    assert succeed("check model.json --cluster trainium2:2")["linted"]
+    fail(f"train {flags} trainium2:2", "4294967297", "--allow-out-of-range")
+    (report, weights), (_, expected) = (train(f"{flags} {on} --allow-out-of-range") for on in ("trainium2:2", "cpu:1"))
+    assert report["out_of_range"] == 1
+    assert_all_close(weights, expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"nodes.3": node("next", "add", "ids", "ids"), "nodes.0.inputs": ["next"]}, '"next" computes with them'),
+        ({"tables.items.rows": 2**31}, "at most 2,147,483,647"),
+        ({"outputs": ["ids"]}, "cast it to int32"),
+        ({"tables.items.precision": "bfloat16"}, "keep it in float32"),
+    ],
+)
+def test_what_has_no_form_is_refused_with_a_way_out(changes, message):
+    write_json("model.json", edited(WIDE, changes))
+    fail("compile model.json --cluster trainium2:8", "trainium2", message)
+
+
+@pytest.mark.full
+def test_calibrate_needs_no_run_time_loop():
+    write_json("mine.json", {"format": 1, "base": "cpu", "refuses": ["run_time_loops"]})
+    profile = succeed("calibrate --cluster mine.json:2")["profile"]
+    assert profile["estimates"] == ["memory_gib"]
+    assert profile["refuses"] == ["run_time_loops"]
