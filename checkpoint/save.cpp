@@ -18,13 +18,13 @@ class DeviceReader {
  public:
   DeviceReader(DeviceSession& session, int64_t device) : session_(session), device_(device) {}
 
-  const float* values(int64_t buffer) {
+  HostState values(int64_t buffer) {
     if (session_.is_on_host()) return session_.state_on_host(buffer, device_);
     if (std::exchange(buffer_, buffer) != buffer) {
       copy_ = {};
       copy_ = session_.download(buffer, device_);
     }
-    return copy_.data();
+    return HostState(copy_.data());
   }
 
  private:
@@ -45,14 +45,14 @@ void check_finite(std::span<const float> values, const std::string& tensor, int6
        quote(tensor), step);
 }
 
-void write_piece(const StatePiece& piece, const float* values, int64_t step, const Append& append) {
+void write_piece(const StatePiece& piece, HostState values, int64_t step, const Append& append) {
   const int64_t rows = piece.rows(), at_once = std::max<int64_t>(kWindowBytes / 16 / piece.width, 1);
   std::vector<float> window;
   for (int64_t first = 0; first < rows; first += at_once) {
     const int64_t count = std::min(at_once, rows - first);
     window.resize(count * piece.width);
     for (int64_t row = 0; row < count; ++row)
-      std::copy_n(values + piece.row_offset(first + row), piece.width, &window[row * piece.width]);
+      values.read(piece.row_offset(first + row), piece.width, &window[row * piece.width]);
     check_finite(window, piece.tensor, step);
     append({reinterpret_cast<const char*>(window.data()), window.size() * sizeof(float)});
   }
@@ -97,11 +97,13 @@ void save_whole(DeviceSession& session, const Path& path, std::string_view trans
     DeviceReader reader(session, device);
     for (const StatePiece& piece : pieces) {
       if (!piece.original) continue;
-      const float* values = reader.values(buffer);
+      const HostState values = reader.values(buffer);
+      std::vector<float> row(piece.width);
       char* tensor = writer.data(piece.tensor);
       piece.for_each_row([&](int64_t to, int64_t from) {
-        check_finite({values + from, static_cast<size_t>(piece.width)}, piece.tensor, session.steps_done);
-        std::memcpy(tensor + to * sizeof(float), values + from, piece.width * sizeof(float));
+        values.read(from, piece.width, row.data());
+        check_finite(row, piece.tensor, session.steps_done);
+        std::memcpy(tensor + to * sizeof(float), row.data(), row.size() * sizeof(float));
       });
     }
   });

@@ -101,13 +101,16 @@ Names Store::names() const {
   return all;
 }
 
-void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within) const {
+void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within,
+                        std::string_view transforms) const {
   std::vector<SafetensorsWriter::Entry> entries;
   for (const std::string& name : names)
     entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
+  if (!transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(transforms)});
   StagedFile file(within ? *within / path.filename() : path);
-  write_arrays(file, entries, {{"step", std::to_string(step())}},
-               [&](size_t i, const Append& append) { tensors.at(names[i]).read(append); });
+  write_arrays(file, entries, {{"step", std::to_string(step())}}, [&](size_t i, const Append& append) {
+    i < names.size() ? tensors.at(names[i]).read(append) : append(transforms);
+  });
   within ? file.commit_as(path) : file.commit();
 }
 

@@ -46,8 +46,9 @@ class Store {
   int64_t files() const { return std::ssize(files_); }
 
   /// One ordinary safetensors file of the tensors with these names. Until it is whole it lies in `within`, or else
-  /// beside its place.
-  void write_whole(const Path& path, const Names& names, const std::optional<Path>& within = {}) const;
+  /// beside its place. Any `transforms` are added to it.
+  void write_whole(const Path& path, const Names& names, const std::optional<Path>& within = {},
+                   std::string_view transforms = {}) const;
   Names names() const;
 
   std::string place;

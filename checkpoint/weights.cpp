@@ -3,6 +3,7 @@
 #include <tbb/parallel_for_each.h>
 
 #include <array>
+
 #include "runtime/state_map.h"
 
 namespace shardwright {
@@ -12,16 +13,18 @@ constexpr size_t kMostNamed = 3;
 /// Of the slots of any optimizer.
 constexpr std::array kSlotEndings = {"/a", "/m", "/v", "/z"};
 
-/// For each tensor, its pieces, each with the start of its buffer.
-using Targets = std::map<std::string, std::vector<std::pair<StatePiece, float*>>>;
+/// For each tensor, its pieces, each with its buffer.
+using Targets = std::map<std::string, std::vector<std::pair<StatePiece, HostState>>>;
 
-void copy_window(const StoredSlice& slice, const Box& window, const StatePiece& piece, float* buffer) {
+void copy_window(const StoredSlice& slice, const Box& window, const StatePiece& piece, HostState buffer) {
   const int64_t start = slice.start_of(window);
   for_each_run(window, piece.slice, [&](int64_t from, int64_t to, int64_t count) {
     for (from += start; count > 0;) {
       const int64_t part = slice.axes.empty() ? std::min(count, piece.width) : 1;
-      slice.array.read_floats(slice.axes.empty() ? from : slice.stored_at(from), part,
-                              buffer + piece.row_offset(to / piece.width) + to % piece.width);
+      const int64_t stored = slice.axes.empty() ? from : slice.stored_at(from);
+      buffer.write(
+          piece.row_offset(to / piece.width) + to % piece.width, part,
+          [&](int64_t first, int64_t size, float* values) { slice.array.read_floats(stored + first, size, values); });
       from += part;
       to += part;
       count -= part;
@@ -192,7 +195,7 @@ void WeightFile::load_into(DeviceSession& session) const {
     std::vector<float> copy;
     if (!session.is_on_host())
       copy = partial ? session.download(buffer, device) : std::vector<float>(product(layout.shape));
-    float* values = session.is_on_host() ? session.state_on_host(buffer, device) : copy.data();
+    const HostState values = session.is_on_host() ? session.state_on_host(buffer, device) : HostState(copy.data());
     for (const StatePiece& piece : pieces) {
       if (is_stored(piece)) targets[piece.tensor].emplace_back(piece, values);
     }

@@ -1,14 +1,14 @@
 #include "cli/commands.h"
 
-#include <cmath>
-
-#include "cli/progress.h"
-#include "cli/signals.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
+
+#include "cli/progress.h"
+#include "cli/signals.h"
+#include "shardwright/viewer.h"
 
 namespace shardwright::cli {
 namespace {
@@ -94,8 +94,12 @@ void add_profile(const Compiled& profiled, const std::filesystem::path& source, 
   }
   outcome.text += row(measured["step_seconds"], report["predicted"]["step_seconds"], "a whole step");
   if (std::error_code ignored; !std::filesystem::is_directory(source, ignored)) return;
-  profiled.write(source);
-  outcome.text += fmt::format("\n{} now shows both.\n", (source / "plan.html").string());
+  try {
+    store_profile(profiled, source);
+    outcome.text += fmt::format("\n{} now shows both.\n", (source / "plan.html").string());
+  } catch (const Error& error) {
+    remark(fmt::format("warning: the profile was not kept: {}", error.what()));
+  }
 }
 
 Outcome run_train(const Compiled& compiled, const std::filesystem::path& source, TrainOptions options) {

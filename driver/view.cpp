@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "codegen/decisions.h"
 #include "driver/options.h"
 #include "shardwright/viewer.h"
 #include "support/json.h"
@@ -56,6 +57,18 @@ std::string plan_page(const std::string& plan, const std::optional<std::string>&
 void write_plan_page(const Path& file, const std::string& plan, const std::optional<std::string>& after) {
   StagedFile staged(file);
   staged.append(plan_page(plan, after));
+  staged.commit();
+}
+
+void store_profile(const Compiled& profiled, const Path& folder) {
+  const Compiled stored = open_compiled(folder);
+  const Compilation &now = stored.internals(), &before = profiled.internals();
+  if (now.model.text != before.model.text || decisions_json(now) != decisions_json(before))
+    bad_input(folder.string(), "its model or plan has changed since the run began; profile it again");
+  const std::string plan = profiled.plan();
+  StagedFolder staged(folder);
+  staged.write("plan.json", plan);
+  staged.write("plan.html", make_page({plan}, false));
   staged.commit();
 }
 

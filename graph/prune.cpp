@@ -17,11 +17,16 @@ class Entries {
     for (int64_t i = 0; i < count_of(entry); ++i) by_name_[with_index(pattern, i)] = &entry;
   }
 
-  /// Returns the entry if it was not needed before.
-  const Json* need(const std::string& name) {
+  const Json* find(const std::string& name) const {
     auto found = by_name_.find(name);
     if (found == by_name_.end()) found = by_name_.find(name.substr(0, name.rfind(':')));
-    return found != by_name_.end() && needed_.insert(found->second).second ? found->second : nullptr;
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+  /// Returns the entry if it was not needed before.
+  const Json* need(const std::string& name) {
+    const Json* entry = find(name);
+    return entry != nullptr && needed_.insert(entry).second ? entry : nullptr;
   }
 
   bool is_needed(const std::string& name) const {
@@ -67,6 +72,13 @@ std::string prune_model(const Model& model) {
   const auto member = [](const Json& object, const char* key) {
     return object.is_object() ? object.value(key, Json()) : Json();
   };
+  std::map<const Json*, Names> followers;
+  for (const auto& [name, input] : file["inputs"].items()) {
+    for (const char* key : {"weights_of", "fields_of"}) {
+      const Names leaders = names_in(input, member(member(input, "source"), key));
+      if (!leaders.empty()) followers[values.find(leaders[0])].push_back(name);
+    }
+  }
   Names waiting = file["outputs"];
   while (!waiting.empty()) {
     const Json* entry = values.need(waiting.back());
@@ -79,13 +91,7 @@ std::string prune_model(const Model& model) {
     for (const std::string& name : names_in(*entry, member(*entry, "table"))) tables.need(name);
     for (const std::string& name : names_in(*entry, member(source, "vocabulary"))) vocabularies.need(name);
     // An input's source may depend on those that follow it.
-    for (const auto& [name, input] : file["inputs"].items()) {
-      if (source.is_null() || values.is_needed(name)) continue;
-      for (const char* key : {"weights_of", "fields_of"}) {
-        const Names leaders = names_in(input, member(member(input, "source"), key));
-        if (!leaders.empty() && values.is_needed(leaders[0])) waiting.push_back(name);
-      }
-    }
+    if (!source.is_null()) std::ranges::copy(followers[entry], std::back_inserter(waiting));
   }
 
   const auto needed = [](const Json& all, const Entries& entries) {

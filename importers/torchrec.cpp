@@ -61,7 +61,9 @@ Json read_table(const Entry& entry, Notes& notes) {
   if (!is_set(table, "enable_embedding_update")) read.emplace_back("enable_embedding_update");
   notes.add_unread(entry.where, table, read);
   if (const auto type = table.optional("data_type"); type && read_enum(*type, {"FP32", "FP16", "BF16"}) > 0)
-    notes.add(entry.where, fmt::format("left out the data_type {}; tables are float32", quote(type->text())));
+    notes.add(entry.where,
+              fmt::format(R"(left out the data_type {}; a table is float32 unless its "precision" is "bfloat16")",
+                          quote(type->text())));
   if (table.optional("init_fn"))
     notes.add(entry.where, R"(left out "init_fn"; rows start uniform from weight_init_min to weight_init_max)");
 

@@ -223,6 +223,7 @@ Value slice(Value x, int64_t axis, int64_t start, int64_t stop) {
 }
 
 Value concatenate(const Values& parts, int64_t axis) {
+  ensure(!parts.empty(), "there is nothing to join");
   if (parts.size() == 1) return parts[0];
   int64_t size = 0;
   for (const Value& part : parts) size += part.size(axis);

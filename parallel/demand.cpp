@@ -44,6 +44,10 @@ Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std
     const Node& node = graph[id];
     int64_t& stage = result.stages[id];
     for (const NodeId input : node.inputs) stage = std::max(stage, result.stages[input]);
+    // The owners also compute the features' gradient, even where it depends on no lookup.
+    if (at_owners && id > at_owners->product && node.op == Op::Einsum &&
+        node.inputs[1] == graph[at_owners->product].inputs[1])
+      stage = std::max(stage, result.stages[at_owners->product]);
     if (node.op == Op::LookupWeightGradient) lookups[node.inputs[0]].learner = node.inputs[0];
     if (node.op != Op::Lookup) continue;
     const auto& lookup = node.get<attributes::Lookup>();

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <map>
 #include <set>
+
 #include "parallel/fusion.h"
 
 namespace shardwright {

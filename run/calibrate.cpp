@@ -83,6 +83,7 @@ Report calibrate(const CalibrateOptions& options) {
     check_writable(*options.output);
   }
   const Backend backend = find_backend(options.backend, before);
+  const std::optional<std::string> flags = environment("XLA_FLAGS");
   const Client client(backend, before.devices());
   std::string ran_on = describe_devices(backend, before.devices());
   if (client.is_on_host() != before.chip.is_cpu()) {
@@ -91,7 +92,8 @@ Report calibrate(const CalibrateOptions& options) {
   }
   Cluster cluster = before;
   cluster.chip.shared_host = client.is_on_host();
-  if (client.is_on_host()) ran_on += " that share " + counted(tbb::this_task_arena::max_concurrency(), "core");
+  if (client.is_on_host()) ran_on += " on " + counted(tbb::this_task_arena::max_concurrency(), "core");
+  if (flags) ran_on += ", with XLA_FLAGS=" + *flags;
 
   Json profile = before.chip.own_profile.empty() ? Json{{"format", kChipFormat}, {"base", before.chip.name}}
                                                  : Json::parse(before.chip.own_profile);
@@ -100,6 +102,9 @@ Report calibrate(const CalibrateOptions& options) {
        {"source", fmt::format("Measured on {}. The other figures are those of {}.", ran_on, before.chip.name)},
        {"shared_host", cluster.chip.shared_host}});
   Names estimates = Json::parse(read_own_chip(Field(profile, "")).own_profile).value("estimates", Names{});
+  for (const Figure& figure : kFigures) {
+    if (std::ranges::count(estimates, figure.key) == 0) estimates.emplace_back(figure.key);
+  }
   std::string text = fmt::format("Measured on {}{}.\n\n  {:<22}{:>12}{:>12}\n", ran_on,
                                  cluster.chip.shared_host ? ", so the figures are for all of them together" : "",
                                  "figure", "before", "measured");

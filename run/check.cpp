@@ -55,8 +55,10 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
       const std::string& text = compilation.stablehlo.at(program.name);
-      const auto [memory, copies, scatters] =
+      const auto [memory, was_read, copies, scatters] =
           client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
+      if (!was_read)
+        tell(options.on_message, "The back end does not show its optimized program, so that was not read.");
       program.arena_copies = copies;
       program.serial_scatters = scatters;
       program.compiler_bytes = memory.total();

@@ -5,21 +5,6 @@
 #include "run/common.h"
 
 namespace shardwright {
-namespace {
-
-void write_weights(const Path& path, const Store& store, const Names& names, const std::string& transforms) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const std::string& name : names)
-    entries.emplace_back(name, store.tensors.at(name).sample().dtype, store.tensors.at(name).shape);
-  if (!transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(transforms)});
-  StagedFile file(path);
-  write_arrays(file, entries, {{"step", std::to_string(store.step())}}, [&](size_t i, const Append& append) {
-    i < names.size() ? store.tensors.at(names[i]).read(append) : append(transforms);
-  });
-  file.commit();
-}
-
-}  // namespace
 
 ExportResult export_model(const Path& source, const ExportOptions& options) {
   const Path file = model_file(source);
@@ -57,7 +42,7 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   const Path weight_file = options.output / "weights.safetensors";
   check_output_file(weight_file, {options.init.file});
   compiled.write(options.output);
-  write_weights(weight_file, weights.store(), result.parameters, learned.json());
+  weights.store().write_whole(weight_file, result.parameters, {}, learned.json());
   StagedFile text(options.output / "transforms.json");
   text.append(learned.json(true) + "\n");
   text.commit();

@@ -1,7 +1,6 @@
 #include "run/live.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "checkpoint/save.h"
 #include "checkpoint/store.h"
@@ -31,7 +30,7 @@ void for_each_piece(DeviceSession& session, const std::string& name, bool change
     std::vector<float> copy = session.is_on_host() ? std::vector<float>{} : session.download(buffer, device);
     for (const StatePiece& piece : pieces) {
       if (piece.tensor == name)
-        visit(piece, session.is_on_host() ? session.state_on_host(buffer, device) : copy.data());
+        visit(piece, session.is_on_host() ? session.state_on_host(buffer, device) : HostState(copy.data()));
     }
     if (changes && !session.is_on_host()) session.upload(buffer, device, copy);
   });
@@ -71,10 +70,10 @@ HostArray read_tensor(DeviceSession& session, const std::string& name) {
   if (session.runtime().processes() > 1)
     bad_input(quote(name), "no process has all of it; save a checkpoint, and read that");
   array.bytes.resize(product(array.shape) * sizeof(float));
-  for_each_piece(session, name, false, [&](const StatePiece& piece, const float* values) {
+  for_each_piece(session, name, false, [&](const StatePiece& piece, HostState values) {
     if (!piece.original) return;
     piece.for_each_row([&](int64_t to, int64_t from) {
-      std::memcpy(&array.bytes[to * sizeof(float)], values + from, piece.width * sizeof(float));
+      values.read(from, piece.width, reinterpret_cast<float*>(array.bytes.data()) + to);
     });
   });
   return array;
@@ -85,8 +84,11 @@ void write_tensor(DeviceSession& session, const std::string& name, const ArrayVi
   if (const Sizes shape = shape_of(session.compilation().model, name); shape != array.shape)
     bad_input(array.place, "its shape is {}, and the values have {}; give all of it", format_shape(shape),
               format_shape(array.shape));
-  for_each_piece(session, name, true, [&](const StatePiece& piece, float* buffer) {
-    piece.for_each_row([&](int64_t from, int64_t to) { array.read_floats(from, piece.width, buffer + to); });
+  for_each_piece(session, name, true, [&](const StatePiece& piece, HostState buffer) {
+    piece.for_each_row([&](int64_t from, int64_t to) {
+      buffer.write(to, piece.width,
+                   [&](int64_t first, int64_t size, float* run) { array.read_floats(from + first, size, run); });
+    });
   });
 }
 

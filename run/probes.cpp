@@ -11,8 +11,8 @@
 namespace shardwright {
 namespace {
 
-/// Each device's table. It is larger than any cache, as real ones are.
-constexpr int64_t kProbedTableBytes = 32 << 20;
+/// Of a device, or of all that share a host. It is larger than any cache, as real tables are.
+constexpr int64_t kProbedTableBytes = 256 << 20;
 constexpr int64_t kProbedRows = 8192;
 
 class ProbeMaker {
@@ -21,7 +21,7 @@ class ProbeMaker {
       : cluster_(cluster), chip_(cluster.chip), mesh_{{{"all", cluster.devices()}}} {}
 
   Probe memory() const {
-    const Sizes shape = {kProbedTableBytes * (chip_.shared_host ? 1 : 8) / (4 * kProbedRows), kProbedRows};
+    const Sizes shape = {table_bytes() / (4 * kProbedRows), kProbedRows};
     Usage usage;
     usage[Resource::MemoryBytes] = 2 * 4 * static_cast<double>(product(shape));
     return make(Resource::MemoryBytes, usage, {shape}, [](Value, const Values& x) { return Values{x[0] * 0.5 + 1}; });
@@ -84,7 +84,8 @@ class ProbeMaker {
  private:
   using Body = std::function<Values(Value round, const Values& now)>;
 
-  int64_t table_rows() const { return kProbedTableBytes / (4 * chip_.lanes); }
+  int64_t table_bytes() const { return kProbedTableBytes / (chip_.shared_host ? cluster_.devices() : 1); }
+  int64_t table_rows() const { return table_bytes() / (4 * chip_.lanes); }
   RowStore store(Value round) const { return {{chip_.lanes, chip_.lanes}, round.builder->scalar(DType::Int32, 0)}; }
 
   /// Numbers below `limit`, which differ from round to round.

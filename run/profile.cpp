@@ -6,7 +6,7 @@
 
 namespace shardwright {
 
-std::map<std::string, double> time_parts(DeviceSession& session, const Batch& batch) {
+Measurement time_parts(DeviceSession& session, const Batch& batch) {
   constexpr int kRepeats = 7;
   const Compilation& whole = session.compilation();
   const std::vector<StepPart> parts = list_parts(whole.model, whole.partitioned);
@@ -20,7 +20,12 @@ std::map<std::string, double> time_parts(DeviceSession& session, const Batch& ba
   for (const StepPiece& piece : pieces) session.prepare(piece.program.name);
 
   std::vector<std::vector<double>> seconds(parts.size(), std::vector<double>(kRepeats));
+  std::vector<double> whole_seconds;
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    session.prepare("train");
+    const Clock::time_point step_start = Clock::now();
+    session.train(batch);
+    whole_seconds.push_back(seconds_since(step_start));
     std::map<int64_t, Handles> routes;
     for (const auto& [part, program] : pieces) {
       const Clock::time_point start = Clock::now();
@@ -34,9 +39,9 @@ std::map<std::string, double> time_parts(DeviceSession& session, const Batch& ba
   }
   session.switch_to(whole);
 
-  std::map<std::string, double> medians;
-  for (size_t part = 0; part < parts.size(); ++part) medians[parts[part].name] = median(seconds[part]);
-  return medians;
+  Measurement measured{session.description(), median(whole_seconds)};
+  for (size_t part = 0; part < parts.size(); ++part) measured.parts[parts[part].name] = median(seconds[part]);
+  return measured;
 }
 
 }  // namespace shardwright

@@ -5,8 +5,8 @@
 
 namespace shardwright {
 
-/// The seconds of each `StepPart`, run alone. It trains on the batch several times, so the state is of no use
+/// Times a whole step, and each `StepPart` run alone. It trains on the batch several times, so the state is of no use
 /// afterwards.
-std::map<std::string, double> time_parts(DeviceSession& session, const Batch& batch);
+Measurement time_parts(DeviceSession& session, const Batch& batch);
 
 }  // namespace shardwright

@@ -230,7 +230,12 @@ class Trainer {
 
   void profile(DeviceSession& session, Compilation measured) {
     tell(options_.on_message, "Timing the parts of a step, one by one.");
-    measured.provenance.measured = {result_.ran_on, result_.step_seconds, time_parts(session, timed_.value_or(shape_))};
+    measured.provenance.measured = time_parts(session, timed_.value_or(shape_));
+    if (const Cluster& cluster = measured.plan().cluster;
+        !cluster.chip.is_cpu() && result_.ran_on.find("CPU device") != std::string::npos) {
+      tell(options_.on_message, fmt::format("warning: times on {} say nothing of the predictions, which are for {}",
+                                            result_.ran_on, cluster.name()));
+    }
     result_.profiled.emplace(std::make_shared<const Compilation>(std::move(measured)));
   }
 

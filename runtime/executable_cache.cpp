@@ -8,6 +8,7 @@
 
 #include <fstream>
 #include <map>
+#include <mutex>
 
 #include "runtime/backend.h"
 #include "shardwright/error.h"
@@ -40,6 +41,15 @@ std::string processor_features() {
   return line;
 }
 
+std::optional<std::string> describe_plugin(const Path& plugin) {
+  struct stat file{};
+  if (stat(plugin.c_str(), &file) != 0) return std::nullopt;
+  // The time of the last change cannot be set back, as that of the last write can.
+  return fmt::format("{} {} {} {}.{}\n{}\n{}", plugin.string(), file.st_size, file.st_ino, file.st_ctim.tv_sec,
+                     file.st_ctim.tv_nsec, environment("XLA_FLAGS").value_or(""),
+                     environment("LIBTPU_INIT_ARGS").value_or(""));
+}
+
 std::optional<Path> cache_folder() {
   if (const auto chosen = environment("SHARDWRIGHT_CACHE"))
     return lower_case(*chosen) == "off" ? std::nullopt : std::optional<Path>(*chosen);
@@ -70,13 +80,13 @@ void drop_oldest(const Path& folder) {
 
 std::optional<ExecutableCache> ExecutableCache::open(const Path& plugin, const std::string& back_end) {
   const std::optional<Path> folder = cache_folder();
-  struct stat file{};
-  if (!folder || stat(plugin.c_str(), &file) != 0) return std::nullopt;
-  // The time of the last change cannot be set back, as that of the last write can.
-  return ExecutableCache(
-      *folder, fmt::format("{} {} {} {}.{}\n{}\n{}\n{}\n{}\n", plugin.string(), file.st_size, file.st_ino,
-                           file.st_ctim.tv_sec, file.st_ctim.tv_nsec, back_end, processor_features(),
-                           environment("XLA_FLAGS").value_or(""), environment("LIBTPU_INIT_ARGS").value_or("")));
+  // A process loads a plugin, and XLA reads its flags, only once. What changes later has no effect on it.
+  static std::mutex mutex;
+  static std::map<Path, std::optional<std::string>> as_loaded;
+  const std::scoped_lock lock(mutex);
+  const auto& loaded = as_loaded.try_emplace(plugin, describe_plugin(plugin)).first->second;
+  if (!folder || !loaded) return std::nullopt;
+  return ExecutableCache(*folder, fmt::format("{}\n{}\n{}\n", *loaded, back_end, processor_features()));
 }
 
 Path ExecutableCache::file_for(const std::string& request) const {

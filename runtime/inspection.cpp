@@ -4,6 +4,7 @@
 
 #include "codegen/stablehlo.h"
 #include "runtime/protobuf.h"
+#include "shardwright/error.h"
 
 namespace shardwright {
 namespace {
@@ -20,14 +21,10 @@ std::string optimized_module(const Plugin& plugin, PJRT_Executable* executable) 
              : code;
 }
 
-}  // namespace
-
-Inspection inspect_executable(const Plugin& plugin, PJRT_Executable* executable, const std::vector<Sizes>& arenas) {
+void read_module(const std::string& module, const std::vector<Sizes>& arenas, Inspection& found) {
   using protobuf::all_of, protobuf::one_of;
   // From XLA's hlo.proto and xla_data.proto.
   enum Fields { Computations = 3, Instructions = 2, Kind = 2, Shape = 3, Metadata = 7, Dimensions = 3, Location = 2 };
-  Inspection found{plugin.memory_of(executable)};
-  const std::string module = optimized_module(plugin, executable);
   for (const std::string_view computation : all_of(module, Computations)) {
     for (const std::string_view instruction : all_of(computation, Instructions)) {
       const std::string_view kind = one_of(instruction, Kind);
@@ -43,6 +40,18 @@ Inspection inspect_executable(const Plugin& plugin, PJRT_Executable* executable,
       if (std::ranges::any_of(arenas, has_that_shape)) ++found.arena_copies;
     }
   }
+}
+
+}  // namespace
+
+Inspection inspect_executable(const Plugin& plugin, PJRT_Executable* executable, const std::vector<Sizes>& arenas) {
+  Inspection found{plugin.memory_of(executable)};
+  try {
+    read_module(optimized_module(plugin, executable), arenas, found);
+  } catch (const Error&) {
+    return {found.memory};
+  }
+  found.was_read = true;
   return found;
 }
 

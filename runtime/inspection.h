@@ -7,6 +7,7 @@ namespace shardwright {
 
 struct Inspection {
   CompiledMemory memory;
+  bool was_read = false;        ///< A plugin need not show its optimized program.
   int64_t arena_copies = 0;     ///< Copies and transposes.
   int64_t serial_scatters = 0;  ///< Those that became loops over their updates.
 };

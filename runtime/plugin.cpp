@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+
 #include "runtime/protobuf.h"
 
 namespace shardwright {

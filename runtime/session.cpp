@@ -199,16 +199,15 @@ std::vector<float> DeviceSession::download(int64_t buffer, int64_t device) const
   return values;
 }
 
-bool DeviceSession::is_on_host() const {
-  return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state &&
-         std::ranges::none_of(compilation_->layout().arenas, &Arena::bfloat16);
-}
+bool DeviceSession::is_on_host() const { return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state; }
 
-float* DeviceSession::state_on_host(int64_t buffer, int64_t device) {
-  if (!is_on_host()) return nullptr;
+HostState DeviceSession::state_on_host(int64_t buffer, int64_t device) {
+  const StateBuffer& layout = compilation_->layout().buffers[buffer];
   Runtime::Handle& own = state_[buffer][device];
-  if (!own) own = plugin_->client().allocate({DType::Float32, compilation_->layout().buffers[buffer].shape}, device);
-  return static_cast<float*>(plugin_->client().address_of(std::static_pointer_cast<PJRT_Buffer>(own)));
+  if (!own) own = plugin_->client().allocate({layout.dtype, layout.shape}, device);
+  void* start = plugin_->client().address_of(std::static_pointer_cast<PJRT_Buffer>(own));
+  return layout.dtype == DType::Float32 ? HostState(static_cast<float*>(start))
+                                        : HostState(static_cast<std::uint16_t*>(start));
 }
 
 void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float> values) {

@@ -7,6 +7,7 @@
 
 #include "codegen/compilation.h"
 #include "runtime/batch.h"
+#include "runtime/host_state.h"
 #include "runtime/plugin_runtime.h"
 
 namespace shardwright {
@@ -70,9 +71,8 @@ class DeviceSession {
   std::vector<float> download(int64_t buffer, int64_t device) const;
   void upload(int64_t buffer, int64_t device, std::span<const float> values);
 
-  /// The same part in place, or null where the devices' memory is not floats of the host's. One that is new has no
-  /// values yet.
-  float* state_on_host(int64_t buffer, int64_t device);
+  /// The same part in place, if `is_on_host`. One that is new has no values yet.
+  HostState state_on_host(int64_t buffer, int64_t device);
   bool is_on_host() const;
 
   /// For a caller that runs the programs itself.

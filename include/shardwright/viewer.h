@@ -35,4 +35,8 @@ struct ServeOptions {
 /// It reads and writes no file, and refuses requests from other origins and for other hosts.
 void serve_plan(const Compiled& compiled, const ServeOptions& options);
 
+/// Puts what `TrainResult::profiled` measured into the plan.json and plan.html of the folder that was trained. It is an
+/// error, and nothing is written, if the folder now holds another model or plan.
+void store_profile(const Compiled& profiled, const std::filesystem::path& folder);
+
 }  // namespace shardwright

@@ -1,6 +1,7 @@
 #include "parallel/lowering/exchange.h"
 
 #include <bit>
+
 #include "parallel/lowering/arena.h"
 #include "parallel/lowering/bfloat16.h"
 #include "support/fail.h"

@@ -1,6 +1,7 @@
 #include "parallel/lowering/pool_exchange.h"
 
 #include <algorithm>
+
 #include "parallel/lowering/bfloat16.h"
 
 namespace shardwright {

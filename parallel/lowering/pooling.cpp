@@ -1,6 +1,7 @@
 #include "parallel/lowering/pooling.h"
 
 #include <cmath>
+
 #include "parallel/lowering/arena.h"
 
 namespace shardwright {

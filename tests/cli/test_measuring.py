@@ -1,12 +1,14 @@
 """`calibrate`, `train --profile`, and what `check` finds in an optimized program. No time is held to a bound."""
 
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from command import fail, run, succeed, train
-from files import read_json, write_json
+from files import read_json, snapshot, write_json
 from models import CLICKS, SHOP, edited
 
 FIGURES = {
@@ -20,11 +22,12 @@ FIGURES = {
 }
 
 
+@pytest.mark.full
 def test_a_calibrated_profile_prices_plans():
     profile = succeed("calibrate --cluster cpu:2 -o mine.json")["profile"]
     assert profile == read_json("mine.json")
     assert profile["shared_host"] is True
-    assert "2 CPU devices that share" in profile["source"]
+    assert "2 CPU devices on" in profile["source"]
     assert profile["estimates"] == ["memory_gib"]
     write_json("model.json", SHOP)
     assert len(succeed("compile model.json --cluster mine.json --strategy row_wise -o out")["devices"]) == 2
@@ -62,6 +65,30 @@ def test_a_profile_has_every_part_and_leaves_the_run_as_it_was(optimizer):
 @pytest.mark.usefixtures("clicks")
 def test_a_profile_needs_a_step():
     fail("train out --steps 0 --profile", "no step", place="--profile")
+
+
+@pytest.mark.usefixtures("clicks")
+def test_a_profile_needs_only_the_model_and_the_plan_and_says_whose_times_they_are():
+    succeed("compile model.json --cluster v5e:1x2 -o out")
+    Path("out/manifest.json").unlink()
+    result = run("train out --steps 1 --profile --backend cpu")
+    assert "times on 2 CPU devices say nothing of the predictions, which are for v5e:1x2" in result.stderr
+    assert read_json("out/plan.json")["report"]["measured"]["ran_on"] == "2 CPU devices"
+
+
+@pytest.mark.usefixtures("clicks")
+def test_a_profile_leaves_a_folder_that_changed_during_the_run():
+    os.mkfifo("log.jsonl")
+    with ThreadPoolExecutor() as pool:
+        # The run cannot end before its log, which is larger than a pipe, has been read.
+        running = pool.submit(run, "train out --steps 1500 --profile --metrics log.jsonl")
+        with Path("log.jsonl").open() as log:
+            succeed("compile model.json --cluster cpu:2 -o out")
+            before = snapshot("out")
+            log.read()
+    assert running.result().status == 0
+    assert "has changed since the run began" in running.result().stderr
+    assert snapshot("out") == before
 
 
 def findings(report):

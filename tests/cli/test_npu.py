@@ -62,7 +62,7 @@ def test_a_profile_lists_what_is_refused():
     write_json("mine.json", {"format": 1, "base": "h100", "refuses": ["integer_scatters"]})
     assert succeed("check model.json --cluster mine.json:2")["linted"]
     write_json("mine.json", {"format": 1, "base": "h100", "refuses": ["loops"]})
-    fail("check model.json --cluster mine.json:2", "run_time_loops", place="refuses[0]")
+    fail("check model.json --cluster mine.json:2", "refuses[0]", "run_time_loops", place="mine.json")
 
 
 def test_int64_ids_travel_as_32_bits_and_none_wraps_around():

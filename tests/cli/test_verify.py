@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from command import fail, run, succeed
 from files import read_json, write_json
-from models import CLICKS, edited
+from models import CLICKS, edited, node
 
 pytestmark = pytest.mark.usefixtures("clicks")
 
@@ -80,3 +80,9 @@ def test_check_sets_the_compilers_figures_beside_the_plans():
 def test_check_names_a_program_that_does_not_compile():
     tamper("train", "subtract", "no_such_op", "items")
     fail("check out", "train.mlir", "no_such_op", kind="check_failed")
+
+
+def test_a_first_layer_whose_gradient_depends_on_no_lookup():
+    sizes = {"batch": 16, "inputs.ids.shape.1": 1, "tables.items": {"rows": 100, "dim": 8}, "nodes.1.units": 16}
+    write_json("model.json", edited(CLICKS, sizes | {"nodes.2": node("loss", "reduce_mean", "logit")}))
+    assert succeed("verify model.json --cluster cpu:2")["steps"] == 3
