@@ -19,8 +19,8 @@ CONFIGURE := cmake -S . -B build --log-level=WARNING
 BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest
-# Most of a small test is LLVM optimizing XLA's CPU code. XLA's own passes still run, and `test-full` leaves LLVM on.
-QUICK_XLA := XLA_FLAGS=--xla_backend_optimization_level=0
+# Most of a small test is XLA making fast machine code. These ask for plain code, and `test-full` runs all again without.
+QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 
 .PHONY: all demo test test-full lint format docs libtpu build-tests wheel clean
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
@@ -47,7 +47,7 @@ test: lint wheel
 test-full: libtpu test
 	@scripts/setup benchmark
 	$(PYTEST)
-	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST) -R 'RandomPlan|BruteForce|EveryOp|AnotherPlan'
+	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST)
 
 # The tests install it. Its build tools come from the tests' environment.
 wheel: build-tests

@@ -61,12 +61,12 @@ class Model:
         model = json.loads(path.read_text(encoding="utf-8"))
         named_inputs, named_tables = _named(model["inputs"]), _named(model["tables"])
         counts = {entry["name"]: entry["count"] for entry in (*named_inputs, *model["nodes"]) if "count" in entry}
-        inputs = {each["name"]: Input(each["dtype"], tuple(each["shape"][1:])) for each in _expanded(named_inputs)}
-        nodes = [_node(entry, counts) for entry in _expanded(model["nodes"])]
+        inputs = {each["name"]: Input(each["dtype"], tuple(each["shape"][1:])) for each in expanded(named_inputs)}
+        nodes = [_node(entry, counts) for entry in expanded(model["nodes"])]
         return Model(
             batch=model["batch"],
             inputs=inputs,
-            tables={each["name"]: Table(int(each["rows"]), each["dim"]) for each in _expanded(named_tables)},
+            tables={each["name"]: Table(int(each["rows"]), each["dim"]) for each in expanded(named_tables)},
             lookups=tuple(_lookup(node, inputs) for node in nodes if "table" in node.attributes),
             layers=tuple(node for node in nodes if "table" not in node.attributes),
             loss=model["loss"],
@@ -87,7 +87,7 @@ def _named(section: Json) -> list[Json]:
     return [entry | {"name": name} for name, entry in section.items()]
 
 
-def _expanded(entries: Iterable[Json]) -> Iterator[Json]:
+def expanded(entries: Iterable[Json]) -> Iterator[Json]:
     for entry in entries:
         if "count" in entry:
             text = json.dumps(entry)

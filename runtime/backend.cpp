@@ -52,7 +52,7 @@ std::optional<Path> find_plugin(const char* variable, const Path& from_build, co
     return *chosen;
   }
   for (const Path& folder : loader_folders()) {
-    if (const Path file = folder / Path(in_wheel).filename(); is_file(file)) return file;
+    if (Path file = folder / Path(in_wheel).filename(); is_file(file)) return file;
   }
   if (is_file(from_build)) return from_build;
   for (const auto& prefix : {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX"), {"~/.local"}, {"/usr/local"}}) {

@@ -45,7 +45,9 @@ std::string plan_again(const Compilation& original, std::string_view changes) {
   request.allow_keys({"cluster", "memory", "batch", "hints"});
   const auto given = [&](const char* key) -> std::optional<std::string> {
     const std::optional<Field> field = request.optional(key);
-    return field && field->json() != "" ? std::optional(field->text()) : std::nullopt;
+    return field && !(field->is_text() && field->json().get_ref<const std::string&>().empty())
+               ? std::optional(field->text())
+               : std::nullopt;
   };
 
   Cluster cluster = read_cluster(given("cluster").value_or(original.plan().cluster.name()), original.plan().cluster);

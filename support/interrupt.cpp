@@ -11,7 +11,6 @@ namespace {
 constexpr std::chrono::milliseconds kInterval(50);
 
 thread_local std::function<void()> current;
-thread_local std::chrono::steady_clock::time_point last_checked;
 
 }  // namespace
 
@@ -20,6 +19,7 @@ InterruptScope::InterruptScope(std::function<void()> check) : outer_(std::exchan
 InterruptScope::~InterruptScope() { current = std::move(outer_); }
 
 void allow_interrupt() {
+  thread_local std::chrono::steady_clock::time_point last_checked;
   if (!current || std::chrono::steady_clock::now() < last_checked + kInterval) return;
   last_checked = std::chrono::steady_clock::now();
   // A copy, since the check may itself open a scope.

@@ -1,10 +1,11 @@
 """Reads the tables of a model file, and writes models that are not kept in configs/models."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.model import expanded
 from benchmarks.planning.command import REPOSITORY, Json
 
 EXAMPLES = REPOSITORY / "configs/models"
@@ -28,25 +29,15 @@ def read(path: Path) -> Json:
     return model
 
 
-def _expanded(entries: Iterable[Json]) -> Iterator[Json]:
-    """The entries, with each that has a `count` replaced by those it stands for."""
-    for entry in entries:
-        if "count" in entry:
-            text = json.dumps(entry)
-            yield from (json.loads(text.replace("{i}", str(i))) for i in range(entry["count"]))
-        else:
-            yield entry
-
-
 def _by_name(section: Json) -> dict[str, Json]:
-    return {entry["name"]: entry for entry in _expanded(entry | {"name": name} for name, entry in section.items())}
+    return {entry["name"]: entry for entry in expanded(entry | {"name": name} for name, entry in section.items())}
 
 
 def tables_of(model: Json) -> list[Table]:
     """The tables of a model whose lookups take their ids straight from inputs of shape [batch, length]."""
     inputs, tables = _by_name(model["inputs"]), _by_name(model["tables"])
     bags: dict[str, list[int]] = {name: [] for name in tables}
-    for lookup in _expanded(node for node in model["nodes"] if "table" in node):
+    for lookup in expanded(node for node in model["nodes"] if "table" in node):
         _, length = inputs[lookup["inputs"][0]]["shape"]
         bags[lookup["table"]].append(length)
     return [Table(table["rows"], table["dim"], tuple(bags[name])) for name, table in tables.items()]

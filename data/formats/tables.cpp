@@ -171,7 +171,8 @@ Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted&
   return [=, &file, &wanted, done = int64_t{0},
           left = std::shared_ptr<arrow::RecordBatch>()]() mutable -> std::optional<Piece> {
     while (!left || left->num_rows() == 0) {
-      if (!(left = check(reader->Next()))) return std::nullopt;
+      left = check(reader->Next());
+      if (!left) return std::nullopt;
     }
     const std::shared_ptr<arrow::RecordBatch> rows = left->Slice(0, wanted.chunk_rows);
     left = left->Slice(rows->num_rows());

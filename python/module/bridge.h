@@ -45,7 +45,7 @@ void check_signals();
 
 /// Runs `work` without the GIL, and ends it on Ctrl-C.
 template <typename Work>
-auto long_call(Work work, std::function<void()> check = check_signals) {
+auto long_call(Work&& work, std::function<void()> check = check_signals) {
   const InterruptScope interruptible(std::move(check));
   const nb::gil_scoped_release released;
   return work();

@@ -98,13 +98,14 @@ def findings(report):
 def test_check_finds_a_copied_table_and_serial_scatters():
     write_json("model.json", edited(CLICKS, {"tables.items": {"rows": 100_000, "dim": 16}}))
     succeed("compile model.json --cluster cpu:1 --strategy row_wise -o out")
-    assert findings(succeed("check out")) == [0, 0]
+    usual = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    assert findings(succeed("check out", env=usual)) == [0, 0]
 
     # Without its newer emitters, XLA makes a loop of every scatter.
-    older = {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"}
+    older = {"XLA_FLAGS": usual["XLA_FLAGS"] + " --xla_cpu_use_fusion_emitters=false"}
     assert findings(succeed("check out", env=older))[1] > 0
 
     program = Path("out/train.mlir")
     program.write_text(re.sub(r"tf.aliasing_output = \d+ : i32", "", program.read_text()))
-    assert findings(succeed("check out")) == [1, 0]
-    assert "train.mlir copies or transposes whole tables 1 time" in run("check out").stderr
+    assert findings(succeed("check out", env=usual)) == [1, 0]
+    assert "train.mlir copies or transposes whole tables 1 time" in run("check out", env=usual).stderr
