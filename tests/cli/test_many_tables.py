@@ -45,11 +45,12 @@ def write_model(tables, count, batch):
     write_json("model.json", model)
 
 
-def measure(tables, count, cluster):
+def measure(tables, count, cluster, exchange):
     """How often the train program has each op, and how many arguments it has."""
     write_model(tables, count, 256)
     # Behind ten tables the linear layer is so small that the search may repeat it on every device.
-    write_hints({"mesh": [["data", 8]], "tensors": {"logit": ["data", None]}})
+    pins = {"t*": {"row_parts": 8, "exchange": exchange}}
+    write_hints({"mesh": [["data", 8]], "tensors": {"logit": ["data", None]}, "tables": pins})
     succeed(f"compile model.json --cluster {cluster} --hints hints.json -o out")
     text = Path("out/train.mlir").read_text()
     arguments = len(re.findall(r"%arg\d+: tensor<\S+> \{sdy\.sharding", text))
@@ -57,12 +58,13 @@ def measure(tables, count, cluster):
     return Counter(re.findall(r'"stablehlo\.(\w+)"', text)), arguments
 
 
+@pytest.mark.parametrize("exchange", ["fetch", "pool"])
 @pytest.mark.parametrize("cluster", ["v5e:2x4", "cpu:8"])
 @pytest.mark.parametrize("tables", [same_tables, own_rows, own_rows_and_rates])
-def test_a_thousand_tables_take_the_ops_and_arguments_of_ten(tables, cluster):
-    ops, arguments = measure(tables, 10, cluster)
+def test_a_thousand_tables_take_the_ops_and_arguments_of_ten(tables, cluster, exchange):
+    ops, arguments = measure(tables, 10, cluster, exchange)
     assert ops["all_to_all"] > 0
-    assert measure(tables, 1000, cluster) == (ops, arguments)
+    assert measure(tables, 1000, cluster, exchange) == (ops, arguments)
 
 
 def test_a_thousand_tables_keep_their_own_rows_and_rates():

@@ -1,13 +1,13 @@
 """`calibrate`, `train --profile`, and what `check` finds in an optimized program. No time is held to a bound."""
 
-import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from command import fail, run, succeed, train
+from command import PROGRAM, fail, run, succeed, train
 from files import read_json, snapshot, write_json
 from models import CLICKS, SHOP, edited
 
@@ -78,16 +78,17 @@ def test_a_profile_needs_only_the_model_and_the_plan_and_says_whose_times_they_a
 
 @pytest.mark.usefixtures("clicks")
 def test_a_profile_leaves_a_folder_that_changed_during_the_run():
-    os.mkfifo("log.jsonl")
-    with ThreadPoolExecutor() as pool:
-        # The run cannot end before its log, which is larger than a pipe, has been read.
-        running = pool.submit(run, "train out --steps 1500 --profile --metrics log.jsonl")
-        with Path("log.jsonl").open() as log:
+    line = [PROGRAM, "train", "out", "--steps", "3000", "--profile"]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as running:
+        assert any("step 1 of" in said for said in running.stderr)
+        running.send_signal(signal.SIGSTOP)
+        try:
             succeed("compile model.json --cluster cpu:2 -o out")
             before = snapshot("out")
-            log.read()
-    assert running.result().status == 0
-    assert "has changed since the run began" in running.result().stderr
+        finally:
+            running.send_signal(signal.SIGCONT)
+        assert "has changed since the run began" in running.stderr.read()
+    assert running.returncode == 0
     assert snapshot("out") == before
 
 
