@@ -24,7 +24,7 @@ QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_
 
 .PHONY: all demo test test-full lint format docs libtpu build-tests wheel clean
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
-.PHONY: benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-start-up
+.PHONY: benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-sparsecore benchmark-start-up
 .NOTPARALLEL:
 
 all:
@@ -81,6 +81,9 @@ benchmark-viewer: all
 
 benchmark-python: build-tests
 	PYTHONPATH=build/python .deps/venv/bin/python -m benchmarks.from_python $(BENCHMARK_FLAGS)
+
+benchmark-sparsecore: build-tests
+	.deps/venv/bin/python -m benchmarks.sparsecore $(BENCHMARK_FLAGS)
 
 benchmark-checkpoints: all
 	python3 -m benchmarks.checkpoints $(BENCHMARK_FLAGS)

@@ -5,3 +5,7 @@ target_link_libraries(shardwright_eager_benchmark PRIVATE Shardwright::shardwrig
 add_executable(shardwright_read_benchmark read_speed.cpp)
 shardwright_warnings(shardwright_read_benchmark)
 target_link_libraries(shardwright_read_benchmark PRIVATE shardwright_data shardwright_arrow)
+
+add_executable(shardwright_sparsecore_benchmark sparsecore_buffers.cpp)
+shardwright_warnings(shardwright_sparsecore_benchmark)
+target_link_libraries(shardwright_sparsecore_benchmark PRIVATE shardwright_run)

@@ -60,6 +60,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
           ->type_name("NAME"),
       add_path(sub, "--plan", options.plan, "A plan.json to check and price, without a search"),
       add_path(sub, "--stats", options.stats, "What the stats command measured of the ids"),
+      sub.add_flag("--sparsecore", options.sparsecore, "Let tables use a TPU's SparseCores (not yet run on hardware)"),
       add_number<int>(sub, "--threads", options.threads, "Threads for the search (default: every core)"),
   };
   for (CLI::Option* flag : flags) flag->group(compiles ? "Options" : "With a model file");

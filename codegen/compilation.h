@@ -21,6 +21,11 @@ struct Compilation {
   int64_t devices() const { return partitioned.plan.mesh.devices(); }
 };
 
+/// A program's text for a back end. Those that use SparseCore are printed again if they need `room` times their limits,
+/// or portable calls; an edited file is then an error.
+std::string text_for_backend(const Compilation& compilation, const std::string& name, bool has_sparsecore,
+                             int64_t room = 1);
+
 /// Prints the programs.
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance = {});
 

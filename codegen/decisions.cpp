@@ -62,7 +62,7 @@ Json placement_json(const Placement& placement, int64_t device_count) {
   return {{"row_parts", placement.row_parts},
           {"column_parts", placement.column_parts},
           {"devices", placement.all_devices(device_count)},
-          {"exchange", to_string(placement.pools ? Exchange::Pool : Exchange::Fetch)}};
+          {"exchange", to_string(placement.exchange())}};
 }
 
 Json decisions_json(const Compilation& compilation) {
@@ -73,6 +73,7 @@ Json decisions_json(const Compilation& compilation) {
   file.update({{"format", kPlanFormat}, {"cluster", plan.cluster.name()}});
   if (!plan.cluster.chip.own_profile.empty()) file["chip"] = Json::parse(plan.cluster.chip.own_profile);
   if (plan.cluster.memory_override) file["memory_bytes"] = *plan.cluster.memory_override;
+  if (plan.cluster.sparsecores() > 0) file["sparsecore"] = true;
   file["mode"] = word_for(modes(), compilation.model.mode());
   file["mesh"] = mesh_json(plan.mesh);
   file["tensors"] = tensors_json(compilation);

@@ -40,7 +40,7 @@ std::string DeviceFiles::exchange(size_t group, int64_t device) const {
     return fmt::format("{:.0f}", traffic.rows_per_owner[device % std::ssize(traffic.rows_per_owner)]);
   };
   Names members = {member("group", group), member("exchange", one_line(to_string(layout.exchange)))};
-  if (layout.exchange != Exchange::AllReduce)
+  if (layout.exchange != Exchange::AllReduce && !layout.on_sparsecore())
     members.insert(members.end(),
                    {member("chunk_rows", traffic.rounds.chunk), member("predicted_rounds", traffic.rounds.count)});
   Names sends, receives;
@@ -60,6 +60,10 @@ std::string DeviceFiles::exchange(size_t group, int64_t device) const {
     case Exchange::Pool:
       sends = {member("ids_of_all_senders_by_device", rows_by_owner_[group])};
       receives = {member("ids", own())};
+      break;
+    case Exchange::SparseCore:
+      sends = {member("ids_and_gradient_rows", std::llround(traffic.expected_distinct))};
+      receives = {member("rows", std::llround(traffic.expected_distinct))};
       break;
   }
   return fmt::format(R"({{{}, "sends": {{{}}}, "receives": {{{}}}}})", fmt::join(members, ", "), fmt::join(sends, ", "),

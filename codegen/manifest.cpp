@@ -8,6 +8,21 @@ namespace {
 
 constexpr int64_t kManifestFormat = 1;
 
+Json stack_json(const Model& model, const SparseCoreStack& stack) {
+  Json lookups = Json::array();
+  for (const StackedLookup& lookup : stack.lookups) {
+    lookups.push_back({{"table", model.tables[lookup.settings.table].name},
+                       {"ids", model.inputs[lookup.ids].name},
+                       {"first_sample_id", lookup.first_result * stack.samples_of_a_core()},
+                       {"first_row", lookup.first_row},
+                       {"first_core", lookup.first_core}});
+  }
+  return {{"cores", stack.cores},
+          {"max_ids_per_partition", stack.limits.ids},
+          {"max_unique_ids_per_partition", stack.limits.distinct},
+          {"lookups", lookups}};
+}
+
 Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
@@ -18,6 +33,8 @@ Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) 
                                          {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
     if (port.role == Role::State) entry["buffer"] = port.index;
     if (port.role == Role::Rate) entry["rates"] = compilation.model.rates;
+    if (port.sparsecore_layout) entry["layout"] = kSparseCoreLayout;
+    if (port.stack && port.index == 0) entry["stack"] = stack_json(compilation.model, *port.stack);
     for (const InputColumns& input : port.columns) {
       entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
                                   {"start", input.start},

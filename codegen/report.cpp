@@ -74,6 +74,7 @@ Json report_json(const Compilation& compilation) {
                  {"predicted", predicted_json(compilation)},
                  {"baselines", Json::object()},
                  {"devices", Json::array()}};
+  if (partitioned.layout.uses_sparsecore()) report["sparsecore"] = kSparseCoreCaveat;
   if (const auto& measured = compilation.provenance.measured)
     report["measured"] = measured_json(compilation, *measured);
   for (const auto& [name, seconds] : compilation.provenance.baselines)

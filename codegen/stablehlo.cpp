@@ -9,6 +9,8 @@
 #include <map>
 #include <optional>
 
+#include "parallel/sparsecore/stack.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace shardwright {
@@ -54,6 +56,21 @@ std::string literal(const ArrayType& type, const Sizes& elements) {
   return fmt::format("dense<{}> : {}", elements.size() <= 1 ? text : "[" + text + "]", tensor_type(type));
 }
 
+/// What Google's kernel is told. The calls are those that take minibatches.
+std::string sparsecore_attributes(const Instruction& call) {
+  const auto& [stack, optimizer] = call.get<details::SparseCore>();
+  Json config = {{"max_ids_per_partition", stack->limits.ids},
+                 {"max_unique_ids_per_partition", stack->limits.distinct},
+                 {"pad_value", kInt32Max},
+                 {"sharding_strategy", 1}};
+  if (optimizer) config.update({{"num_slot_variables", call.results.size() - 1}, {"num_hyperparameters", 1}});
+  return fmt::format(
+      R"(call_target_name = "SparseDenseMatmul{}WithMinibatchingOp", api_version = 1 : i32, backend_config = {}, called_computations = [{}])",
+      optimizer ? "GradOptimizerUpdate" : "",
+      one_line(one_line({{"sparse_dense_matmul_config", config}, {"device_type", "DEVICE_TYPE_SPARSECORE"}})),
+      optimizer ? fmt::format("@optimizer{}", call.results[0]) : "");
+}
+
 class Printer {
  public:
   explicit Printer(const Program& program) : program_(program), numbers_(program.types.size()) {}
@@ -66,6 +83,10 @@ class Printer {
          program_.mesh.devices());
     ++depth_;
     if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
+    for (const Instruction& each : program_.body.instructions) {
+      if (each.opcode == Opcode::SparseCoreUpdate)
+        out_ += Printer(*each.get<details::SparseCore>().optimizer).print_optimizer(each.results[0]);
+    }
     print_main();
     --depth_;
     line("}}");
@@ -78,6 +99,19 @@ class Printer {
     out_.append(2 * depth_, ' ');
     fmt::format_to(std::back_inserter(out_), format, std::forward<Args>(args)...);
     out_ += '\n';
+  }
+
+  std::string print_optimizer(ValueId number) && {
+    const Region& body = program_.body;
+    depth_ = 1;
+    line("func.func private @optimizer{}({}) -> tuple<{}> {{", number, declare(body.arguments), types(body.results));
+    ++depth_;
+    for (const Instruction& instruction : body.instructions) print_instruction(instruction);
+    line("%all = \"stablehlo.tuple\"({0}) : ({1}) -> tuple<{1}>", names(body.results), types(body.results));
+    line("\"func.return\"(%all) : (tuple<{}>) -> ()", types(body.results));
+    --depth_;
+    line("}}");
+    return std::move(out_);
   }
 
   /// XLA does not run its partitioner for one device, and would choke on what is meant for it.
@@ -112,8 +146,11 @@ class Printer {
   void print_main() {
     const Signature in = signature(program_.arguments);
     const Signature out = signature(program_.results);
-    const auto annotations = [&](const std::string& sharding) {
-      return partitioned() ? Names{"sdy.sharding = #sdy.sharding" + sharding} : Names{};
+    const auto annotations = [&](const Port& port, const std::string& sharding) {
+      Names notes;
+      if (port.sparsecore_layout) notes.push_back(fmt::format("mhlo.layout_mode = \"{}\"", kSparseCoreLayout));
+      if (partitioned()) notes.push_back("sdy.sharding = #sdy.sharding" + sharding);
+      return notes;
     };
     std::map<int64_t, size_t> state_results;
     for (size_t i = 0; i < out.types.size(); ++i) {
@@ -123,7 +160,7 @@ class Printer {
     line("func.func public @main(");
     for (size_t i = 0; i < in.types.size(); ++i) {
       const Port& port = program_.arguments[i];
-      Names notes = annotations(in.shardings[i]);
+      Names notes = annotations(port, in.shardings[i]);
       if (port.role == Role::State && state_results.contains(port.index))
         notes.push_back(fmt::format("tf.aliasing_output = {} : i32", state_results[port.index]));
       arguments.push_back(partitioned() ? fmt::format("%arg{}", i) : define(program_.body.arguments[i]));
@@ -132,7 +169,8 @@ class Printer {
     }
     line(") -> (");
     for (size_t i = 0; i < out.types.size(); ++i)
-      line("    {} {{{}}}{}", out.types[i], joined(annotations(out.shardings[i])), i + 1 < out.types.size() ? "," : "");
+      line("    {} {{{}}}{}", out.types[i], joined(annotations(program_.results[i], out.shardings[i])),
+           i + 1 < out.types.size() ? "," : "");
     line(") {{");
     if (partitioned()) {
       print_manual_computation(arguments, in, out);
@@ -251,7 +289,23 @@ class Printer {
     return {joined(rounded), joined(rounded_types)};
   }
 
+  /// Its results come as a tuple.
+  void print_sparsecore_update(const Instruction& call) {
+    const std::string all = fmt::format("%v{}", next_number_++);
+    line("{} = \"stablehlo.custom_call\"({}) {{{}}} : ({}) -> (tuple<{}>) loc({})", all, names(call.operands),
+         sparsecore_attributes(call), types(call.operands), types(call.results), string_literal(call.cause));
+    for (size_t i = 0; i < call.results.size(); ++i) {
+      line(
+          R"({} = "stablehlo.get_tuple_element"({}) {{index = {} : i32, mhlo.frontend_attributes = {{_xla_compute_type = "sparse"}}}} : (tuple<{}>) -> ({}))",
+          define(call.results[i]), all, i, types(call.results), types({call.results[i]}));
+    }
+  }
+
   void print_instruction(const Instruction& instruction) {
+    if (instruction.opcode == Opcode::SparseCoreUpdate) {
+      print_sparsecore_update(instruction);
+      return;
+    }
     const auto [operands, operand_types] = print_operands(instruction);
     Names results;
     for (const ValueId id : instruction.results) results.push_back(define(id));
@@ -352,6 +406,8 @@ class Printer {
         return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
       case Opcode::Gather:
         return gather_attributes(instruction);
+      case Opcode::SparseCoreLookup:
+        return sparsecore_attributes(instruction);
       case Opcode::Slice: {
         Sizes stops = axes();
         for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];
@@ -451,6 +507,8 @@ std::string_view stablehlo_name(Opcode opcode) {
                                  "dot_general",
                                  "sort",
                                  "while",
+                                 "custom_call",
+                                 "custom_call",
                                  "all_reduce",
                                  "reduce_scatter",
                                  "all_gather",

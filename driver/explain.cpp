@@ -104,6 +104,15 @@ class Explainer {
                             {"step_seconds", rounded(others[0].seconds)}};
     }
     text_ += "\n" + tabulate_some(std::move(rows), "<<<<>");
+
+    rows = {{"table", "why SparseCore cannot serve it"}};
+    for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
+      const std::string reason = alternatives.against_sparsecore(t);
+      if (reason.empty()) continue;
+      rows.push_back({shown(model_.tables[t].name), reason});
+      json_["tables"][model_.tables[t].name]["not_on_sparsecore"] = reason;
+    }
+    if (rows.size() > 1) text_ += "\n" + tabulate_some(std::move(rows), "<<");
   }
 
   void list_parameters() {

@@ -19,6 +19,7 @@ struct Slice {
   Cluster cluster;
   double seconds;
   int64_t memory_bytes;
+  bool uses_sparsecore;
 };
 
 struct Sizing {
@@ -47,7 +48,7 @@ Sizing size_up(const Chip& chip, const Model& model, const Step& step, const Doc
       const auto peak = static_cast<double>(best.peak().total());
       searched = true;
       if (best.fits()) {
-        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total()});
+        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total(), best.layout.uses_sparsecore()});
         continue;
       }
       if (peak < last_peak)
@@ -93,11 +94,14 @@ Report describe_sizings(const Model& model, const std::vector<Sizing>& sizings) 
                                        {"slices", Json::array()}};
     if (!holds) obstacles += fmt::format("\n  no slice of {} holds it: {}", shown(sizing.chip), sizing.obstacle);
     for (const Slice& slice : sizing.slices) {
+      Names remarks;
+      if (chip["slices"].empty()) remarks.emplace_back("the smallest");
+      if (slice.uses_sparsecore) remarks.push_back(fmt::format("with SparseCore, {}", kSparseCoreCaveat));
       rows.push_back(
           {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
            slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
            format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()),
-           chip["slices"].empty() ? "the smallest" : ""});
+           fmt::format("{}", fmt::join(remarks, "; "))});
       chip["slices"].push_back({{"cluster", slice.cluster.name()},
                                 {"devices", slice.cluster.devices()},
                                 {"step_seconds", rounded(slice.seconds)},

@@ -43,7 +43,9 @@ std::optional<Baseline> baseline_of(const CompileOptions& options) {
 }
 
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
+  const bool wants_sparsecore = options.sparsecore || usual.wants_sparsecore;
   Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
+  cluster.wants_sparsecore = wants_sparsecore;
   if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");
   return cluster;
 }

@@ -24,6 +24,7 @@ std::string time_shares(const StepCost& step, const Cluster& cluster) {
   const auto kind = [](Resource resource) {
     if (resource == Resource::Float32Flops || resource == Resource::Bfloat16Flops) return "matmuls";
     if (resource == Resource::LinkBytes || resource == Resource::Collectives) return "network";
+    if (resource == Resource::SparseCoreRows) return "SparseCore";
     return resource == Resource::MemoryBytes ? "memory traffic" : "gathers, scatters and sorts";
   };
   std::map<std::string, double> seconds;
@@ -151,6 +152,12 @@ std::string Compiled::summary() const {
     text +=
         "\n  Little memory is left, and the temporaries are an estimate. `check` asks the target's own compiler, and\n"
         "  a lower --memory leaves more room.\n";
+  }
+  if (partitioned.layout.uses_sparsecore()) {
+    text += fmt::format(
+        "\n  This plan uses SparseCore, which has {}. Its time and memory are estimates, and\n"
+        "  `verify --backend tpu` tests it on yours.\n",
+        kSparseCoreCaveat);
   }
   if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);

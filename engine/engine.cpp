@@ -43,6 +43,7 @@ class Engine::State {
     if (options.plan.plan || options.plan.stats || options.plan.batch || options.plan.predict_only)
       bad_input("",
                 "an engine takes no plan file, statistics, batch or mode among its options; give the batch to build");
+    if (options.plan.sparsecore) bad_input("sparsecore", "an engine cannot use it; compile a whole model instead");
     if (options.backend == "none" && !options.runtime) return;
     check_rate_names(model, rates, true);
     cluster = choose_cluster(options.plan, parse_cluster("v5e:2x4", ""));

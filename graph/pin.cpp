@@ -5,7 +5,7 @@
 namespace shardwright {
 
 std::string_view to_string(Exchange exchange) {
-  constexpr std::array kNames = {"fetch", "pool", "all_gather", "all_reduce"};
+  constexpr std::array kNames = {"fetch", "pool", "all_gather", "all_reduce", "sparsecore"};
   return kNames.at(static_cast<size_t>(exchange));
 }
 
@@ -38,7 +38,8 @@ Pin read_pin(const Field& field) {
     if (pin.devices.empty()) devices->refuse("list a device for each cell, or leave it out");
   }
   if (const auto exchange = field.optional("exchange"))
-    pin.exchange = exchange->choice(Choices<Exchange>{{"fetch", Exchange::Fetch}, {"pool", Exchange::Pool}});
+    pin.exchange = exchange->choice(
+        Choices<Exchange>{{"fetch", Exchange::Fetch}, {"pool", Exchange::Pool}, {"sparsecore", Exchange::SparseCore}});
   return pin;
 }
 

@@ -44,17 +44,23 @@ State adam(const State& state, Expr g, const Settings& h, Expr steps_done, Updat
     v = v + h.at(Setting::Gain2) * g * g;
   }
   if (includes(UpdatePart::Move)) {
-    // 1 - βᵗ as -expm1(t log β), which float32 holds precisely where β is near 1.
-    const Expr t = to_float(steps_done) + 1;
-    const auto filled_in = [&](Setting log_beta) { return -unary(Op::Expm1, t * h.at(log_beta)); };
-    const Expr correction = sqrt(filled_in(Setting::LogBeta2)) / filled_in(Setting::LogBeta1);
+    Expr rate = h.at(Setting::Rate);
+    if (h.contains(Setting::LogBeta1))
+      rate = rate * bias_correction(h.at(Setting::LogBeta1), h.at(Setting::LogBeta2), steps_done);
     const Expr denominator = sqrt(v + h.at(Setting::EpsilonInside)) + h.at(Setting::Epsilon);
-    weight = weight - h.at(Setting::Rate) * correction * ratio(m, denominator);
+    weight = weight - rate * ratio(m, denominator);
   }
   return {weight, m, v};
 }
 
-State ftrl(const State& state, Expr g, const Settings& h) {
+/// (1 + x)^power - 1, by the first terms of its series, for x below 1/32.
+Expr small_growth(Expr x, Expr power) {
+  Expr sum = (power - 3) * x * 0.25;
+  for (const int term : {3, 2, 1}) sum = (power - (term - 1)) * x * (1.0 / term) * (sum + 1);
+  return sum;
+}
+
+State ftrl(const State& state, Expr g, const Settings& h, bool plain_ops) {
   const Expr rate = h.at(Setting::Rate);
   const Expr power = h.at(Setting::Power);
   const Expr square = g * g;
@@ -62,8 +68,11 @@ State ftrl(const State& state, Expr g, const Settings& h) {
   const Expr before = pow(state[1], power);
   const Expr after = pow(total, power);
   // Where little is added, after - before would lose its digits.
-  const Expr slight = before * unary(Op::Expm1, power * unary(Op::Log1p, square / state[1]));
-  const Expr z = state[2] + (g - select(state[1] > square, slight, after - before) * state[0] / rate);
+  const Expr added = square / state[1];
+  const Expr slight =
+      before * (plain_ops ? small_growth(added, power) : unary(Op::Expm1, power * unary(Op::Log1p, added)));
+  const Expr is_slight = state[1] > (plain_ops ? square * 32 : square);
+  const Expr z = state[2] + (g - select(is_slight, slight, after - before) * state[0] / rate);
   const Expr excess = minimum(maximum(z, -h.at(Setting::L1)), h.at(Setting::L1)) - z;
   return {ratio(excess, (after + h.at(Setting::Beta)) / rate + h.at(Setting::TwiceL2)), total, z};
 }
@@ -84,7 +93,7 @@ State apply_rule(OptimizerKind kind, UpdatePart part, const UpdateOperands& in, 
     case OptimizerKind::Adam:
       return adam(in.state, g, in.settings, in.steps_done, part);
     case OptimizerKind::Ftrl:
-      return ftrl(in.state, g, in.settings);
+      return ftrl(in.state, g, in.settings, in.plain_ops);
     case OptimizerKind::Frozen:
       break;
   }
@@ -127,6 +136,12 @@ std::map<Setting, double> settings_of(const Optimizer& o) {
   if (o.kind == OptimizerKind::Ftrl)
     all.insert({{Setting::Power, o.power}, {Setting::L1, o.l1}, {Setting::TwiceL2, 2 * o.l2}, {Setting::Beta, o.beta}});
   return all;
+}
+
+Expr bias_correction(Expr log_beta1, Expr log_beta2, Expr steps_done) {
+  // 1 - βᵗ as -expm1(t log β), which float32 holds precisely where β is near 1.
+  const Expr t = to_float(steps_done) + 1;
+  return sqrt(-unary(Op::Expm1, t * log_beta2)) / -unary(Op::Expm1, t * log_beta1);
 }
 
 double neutral_value(Setting setting) {

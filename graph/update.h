@@ -52,7 +52,11 @@ struct UpdateOperands {
   std::optional<Expr> row_gradient;
   Expr steps_done;                   ///< An integer scalar.
   std::map<Setting, Expr> settings;  ///< Scalars, or [rows, 1].
+  bool plain_ops = false;            ///< Without expm1 and log1p, which SparseCore is not known to have.
 };
+
+/// By which Adam multiplies its rate. Without the logarithms among the settings, that is left to the caller.
+Expr bias_correction(Expr log_beta1, Expr log_beta2, Expr steps_done);
 
 /// The new weights and slots. What the part leaves alone is returned as it came.
 std::vector<Expr> apply_optimizer(OptimizerKind kind, UpdatePart part, const UpdateOperands& operands);

@@ -30,6 +30,8 @@ class Builder {
  public:
   /// What the dialect refuses is built from other ops, except for loops, whose bounds only the caller knows.
   Builder(std::string name, Mesh mesh, Dialect dialect = {});
+  /// Goes on after the instructions that it has.
+  explicit Builder(Program program) : program_(std::move(program)), foldable_(program_.types.size()) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -49,6 +51,9 @@ class Builder {
   const ArrayType& type(ValueId id) const { return program_.types[id]; }
 
   Values emit(Opcode opcode, const Values& operands, const std::vector<ArrayType>& results, Details details = {});
+
+  /// One whose values the program already has.
+  void append(Instruction instruction) { region_->instructions.push_back(std::move(instruction)); }
 
   Value scalar(DType dtype, double value);
   Value full(const ArrayType& type, double value);

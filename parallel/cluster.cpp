@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 
@@ -48,6 +49,8 @@ Chip read_chip(const Field& field) {
                     "gather_row_seconds",
                     "scatter_row_seconds",
                     "sort_key_seconds",
+                    "sparsecores",
+                    "sparsecore_row_seconds",
                     "lanes",
                     "sublanes",
                     "round_bytes",
@@ -77,6 +80,8 @@ Chip read_chip(const Field& field) {
   chip.gather_row_seconds = positive("gather_row_seconds");
   chip.scatter_row_seconds = positive("scatter_row_seconds");
   chip.sort_key_seconds = positive("sort_key_seconds");
+  chip.sparsecores = field.or_default("sparsecores", 0).integer(0, 16);
+  if (chip.sparsecores > 0) chip.sparsecore_row_seconds = positive("sparsecore_row_seconds");
   chip.lanes = field.required("lanes").integer(1, 4096);
   chip.sublanes = field.required("sublanes").integer(1, 64);
   chip.round_bytes = field.or_default("round_bytes", 32 << 20).integer(1, kInt32Max);
@@ -118,6 +123,25 @@ Sizes usual_shape(int64_t chips, int64_t axes) {
 
 int64_t Cluster::memory_bytes() const {
   return memory_override.value_or(chip.memory_bytes / (chip.shared_host ? devices() : 1));
+}
+
+int64_t Cluster::sparsecores() const {
+  const auto all = static_cast<std::uint64_t>(devices() * chip.sparsecores);
+  return wants_sparsecore && std::has_single_bit(all) ? chip.sparsecores : 0;
+}
+
+void require_sparsecore(const Cluster& cluster, const std::string& place) {
+  if (cluster.sparsecores() > 0) return;
+  if (cluster.chip.sparsecores == 0) {
+    Names chips;
+    for (const Chip& chip : built_in_chips()) {
+      if (chip.sparsecores > 0) chips.push_back(chip.name);
+    }
+    bad_input(place, "{} has no SparseCore; choose a slice of {}", cluster.chip.name, list_words(chips));
+  }
+  if (!cluster.wants_sparsecore) bad_input(place, "SparseCore is used only on request; give --sparsecore");
+  bad_input(place, "{} has {} SparseCores, and their number must be a power of two; choose another slice",
+            cluster.name(), cluster.devices() * cluster.chip.sparsecores);
 }
 
 std::string Cluster::shape_name() const { return fmt::format("{}", fmt::join(shape, "x")); }

@@ -40,6 +40,8 @@ struct Chip {
   double gather_row_seconds = 0;
   double scatter_row_seconds = 0;
   double sort_key_seconds = 0;
+  int64_t sparsecores = 0;
+  double sparsecore_row_seconds = 0;
 
   /// Arrays are stored in tiles of `sublanes` × `lanes`, and tables in lines of `lanes`.
   int64_t lanes = 1;
@@ -60,10 +62,13 @@ struct Cluster {
   Chip chip;
   Sizes shape;  ///< In chips.
   std::optional<int64_t> memory_override;
+  bool wants_sparsecore = false;
 
   int64_t devices() const { return product(shape) * chip.devices_per_chip; }
   /// What one device may use.
   int64_t memory_bytes() const;
+  /// Those of a device that a plan may use: none unless they are wanted, and all together are a power of two.
+  int64_t sparsecores() const;
   std::string shape_name() const;  ///< "2x4"
   std::string name() const { return chip.name + ":" + shape_name(); }
 };
@@ -73,6 +78,9 @@ Cluster parse_cluster(const std::string& text, const std::string& place);
 Cluster make_cluster(Chip chip, const std::string& shape, const std::string& place);
 Chip built_in_chip(const std::string& name, const std::string& place);
 std::vector<Chip> built_in_chips();
+
+/// An error at `place`, with the reason, unless a plan may use SparseCore.
+void require_sparsecore(const Cluster& cluster, const std::string& place);
 
 /// By a built-in name, or by the path of a profile.
 Chip find_chip(const std::string& name, const std::string& place);

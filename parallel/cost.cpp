@@ -31,6 +31,10 @@ void price_tables(const Model& model, const Plan& plan, const Layout& layout, co
     const GroupShape shape = tables.shape(group);
     GroupTraffic& traffic = cost.traffic.emplace_back(meters.asked().amounts(), tables.rounds(shape, meters.load()));
     if (plan.tables[group.tables[0]].replicated) traffic.rows_per_owner.resize(1);
+    if (group.on_sparsecore()) {
+      traffic.limits = tables.limits(group, plan, meters.load());
+      traffic.expected_distinct = meters.load().even.distinct;
+    }
     charge(group_name(model, group), tables.usage(shape, meters.load(), traffic.rounds));
   }
   for (size_t a = 0; a < arenas.size(); ++a) {

@@ -22,6 +22,9 @@ struct GroupTraffic {
   /// `GroupLoad::asked`, for each owner. A replicated group has one.
   std::vector<double> rows_per_owner;
   Rounds rounds;
+  // On SparseCore.
+  PartitionLimits limits = {};
+  double expected_distinct = 0;
 };
 
 struct StepCost {

@@ -6,6 +6,8 @@
 #include <set>
 #include <tuple>
 
+#include "parallel/sparsecore/suitability.h"
+
 namespace shardwright {
 namespace {
 
@@ -111,13 +113,14 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     if (is_new) skew->second = std::apply(skew_of, key);
     result[t].distinct = skew->second.distinct;
     result[t].hottest = skew->second.hottest;
+    result[t].zipf = least_zipf[t];
   }
   return result;
 }
 
 double expected_distinct(double draws, int64_t rows, double zipf) { return skew_of(draws, rows, zipf).distinct; }
 
-std::string_view PoolLimits::refusal(int64_t row_parts, int64_t column_parts) const {
+std::string_view TableLimits::refusal(int64_t row_parts, int64_t column_parts) const {
   if (takes_max && row_parts > 1)
     return "under pool, max needs all of a bag's rows on one device, so rows cannot be split";
   if (clips && column_parts > 1)
@@ -127,9 +130,11 @@ std::string_view PoolLimits::refusal(int64_t row_parts, int64_t column_parts) co
   return "";
 }
 
-std::vector<PoolLimits> find_pool_limits(const Model& model) {
-  std::vector<PoolLimits> limits;
-  for (const Table& table : model.tables) limits.push_back({.row_state = has_row_state(table.optimizer)});
+std::vector<TableLimits> find_table_limits(const Model& model) {
+  std::vector<TableLimits> limits;
+  for (const std::string_view obstacle : sparsecore_obstacles(model))
+    limits.push_back(
+        {.row_state = has_row_state(model.tables[limits.size()].optimizer), .against_sparsecore = obstacle});
   for (size_t id = 0; id < model.graph.size(); ++id) {
     const Node& node = model.graph[static_cast<NodeId>(id)];
     if (node.op != Op::Lookup) continue;

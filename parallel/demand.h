@@ -53,6 +53,7 @@ struct TableDemand {
 
   double distinct = 0;  ///< Expected, among the ids of one device.
   double hottest = 0;   ///< The share of the commonest id.
+  double zipf = 0;
 
   auto operator<=>(const TableDemand&) const = default;
 };
@@ -63,16 +64,17 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
 double expected_distinct(double draws, int64_t rows, double zipf);
 
 /// What a table's lookups, in any program, rule out.
-struct PoolLimits {
+struct TableLimits {
   bool takes_max = false;
   bool clips = false;
   bool row_state = false;
+  std::string_view against_sparsecore = {};  ///< Why it cannot be there, or nothing.
 
   /// Why `pool` would not be exact on such a grid, or nothing where it is.
   std::string_view refusal(int64_t row_parts, int64_t column_parts) const;
-  auto operator<=>(const PoolLimits&) const = default;
+  auto operator<=>(const TableLimits&) const = default;
 };
 
-std::vector<PoolLimits> find_pool_limits(const Model& model);
+std::vector<TableLimits> find_table_limits(const Model& model);
 
 }  // namespace shardwright

@@ -5,8 +5,8 @@
 namespace shardwright {
 
 void EvenLoad::add(const EvenLoad& more, double sign) {
-  for (double EvenLoad::* part :
-       {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::slots, &EvenLoad::rows, &EvenLoad::most}) {
+  for (double EvenLoad::* part : {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::slots,
+                                  &EvenLoad::rows, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct}) {
     this->*part += sign * more.*part;
   }
 }
@@ -18,6 +18,15 @@ Share share_of(const Table& table, const TableDemand& demand, const Placement& p
   const auto row_parts = static_cast<double>(placement.row_parts);
   const auto column_parts = static_cast<double>(placement.column_parts);
   const double entries = samples * demand.entries;
+  if (exchange == Exchange::SparseCore) {
+    const auto cores = static_cast<double>(placement.sparsecores);
+    const double ids = samples * demand.expected;
+    return {&demand,
+            {.pieces = entries,
+             .results = samples * demand.results,
+             .ids = ids,
+             .distinct = cores * expected_distinct(ids / cores, table.rows(), demand.zipf)}};
+  }
   Share share{&demand,
               {.pieces = entries * column_parts,
                .ragged = samples * demand.ragged * column_parts,

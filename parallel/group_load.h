@@ -18,6 +18,9 @@ struct EvenLoad {
   double slots = 0;    ///< The most that can be distinct.
   double rows = 0;     ///< Of replicated tables.
   double most = 0;     ///< No owner can be asked for more.
+  // Expected on SparseCore: a device's ids, and the rows that its cores ask for.
+  double ids = 0;
+  double distinct = 0;
 
   void add(const EvenLoad& more, double sign);
 };

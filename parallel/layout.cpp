@@ -4,12 +4,14 @@
 #include <map>
 #include <set>
 
+#include "parallel/sparsecore/stack.h"
+
 namespace shardwright {
 namespace {
 
 /// A dense gradient is cheaper than (ids, rows) once a batch has as many ids as the table has rows.
 Exchange exchange_for(const Table& table, const Placement& placement, int64_t ids_per_batch) {
-  if (!placement.replicated) return placement.pools ? Exchange::Pool : Exchange::Fetch;
+  if (!placement.replicated) return placement.exchange();
   return placement.dense_gradient.value_or(table.rows() <= ids_per_batch) ? Exchange::AllReduce : Exchange::AllGather;
 }
 
@@ -20,12 +22,27 @@ void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const GroupKey key = group_key(model.tables[t], plan.tables[t], product({ids[t], model.batch}));
     const auto [arena, new_arena] = arenas.emplace(key.arena_key(), arenas.size());
-    if (new_arena) layout.arenas.push_back({model.tables[t].optimizer, key.bfloat16});
+    if (new_arena)
+      layout.arenas.push_back({model.tables[t].optimizer, key.bfloat16, key.on_sparsecore(),
+                               key.on_sparsecore() ? key.width : layout.lanes});
     const auto [group, new_group] = groups.emplace(key, groups.size());
     if (new_group) layout.groups.push_back({key, arena->second});
     layout.groups[group->second].tables.push_back(t);
     layout.tables.push_back({group->second, {}});
   }
+}
+
+int64_t rows_on_a_core(const Table& table, const Placement& placement) {
+  return round_up(ceil_div(table.rows(), placement.row_parts), kSparseCoreAlignment);
+}
+
+void number_rows_on_cores(const Model& model, const Plan& plan, Group& group, std::vector<TableLayout>& tables) {
+  int64_t rows = 0;
+  for (const int64_t t : group.tables) {
+    tables[t].first_rows = {rows};
+    rows += rows_on_a_core(model.tables[t], plan.tables[t]);
+  }
+  group.rows.assign(plan.mesh.devices(), rows * plan.cluster.chip.sparsecores);
 }
 
 /// Tables that span all devices come first, so that each needs one number however many devices there are.
@@ -59,7 +76,7 @@ void stack_groups(const Plan& plan, Layout& layout, bool per_row) {
       lines[device] += layout.packing(group, per_row).lines(group.rows[device]);
     Arena& arena = layout.arenas[group.arena];
     (per_row ? arena.row_lines : arena.lines) =
-        round_up(*std::max_element(lines.begin(), lines.end()), plan.cluster.chip.sublanes);
+        round_up(*std::max_element(lines.begin(), lines.end()), arena.on_sparsecore ? 1 : plan.cluster.chip.sublanes);
   }
 }
 
@@ -67,7 +84,7 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     Arena& arena = layout.arenas[a];
     arena.first_buffer = std::ssize(layout.buffers);
-    const StateBuffer weights{fmt::format("arena{}", a),        a, 0, 0, false, {arena.lines, layout.lanes},
+    const StateBuffer weights{fmt::format("arena{}", a),        a, 0, 0, false, {arena.lines, arena.lanes},
                               Sharding::by_device(2, plan.mesh)};
     layout.buffers.emplace_back(weights).dtype = arena.bfloat16 ? DType::UInt16 : DType::Float32;
     for (const Slot& slot : slots_of(arena.optimizer)) {
@@ -76,7 +93,7 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
                                 0,
                                 std::ssize(layout.buffers) - arena.first_buffer,
                                 slot.per_row,
-                                {slot.per_row ? arena.row_lines : arena.lines, layout.lanes},
+                                {slot.per_row ? arena.row_lines : arena.lines, arena.lanes},
                                 weights.sharding});
     }
   }
@@ -112,6 +129,10 @@ std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& op
 }
 
 GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch) {
+  if (placement.sparsecores > 0) {
+    const int64_t padded = round_up(table.width(), kSparseCoreAlignment);
+    return {update_settings(table.optimizer), Exchange::SparseCore, padded, padded, 1, false};
+  }
   const int64_t width = ceil_div(table.width(), placement.column_parts);
   const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
   return {arena_kind(table.optimizer),
@@ -132,7 +153,8 @@ bool Layout::addressable() const {
 Layout make_layout(const Model& model, const Step& step, const Plan& plan) {
   Layout layout{.lanes = plan.cluster.chip.lanes};
   assign_groups(model, plan, layout);
-  for (Group& group : layout.groups) number_rows(model, plan, group, layout.tables);
+  for (Group& group : layout.groups)
+    (group.on_sparsecore() ? number_rows_on_cores : number_rows)(model, plan, group, layout.tables);
   for (const bool per_row : {false, true}) stack_groups(plan, layout, per_row);
   list_buffers(model, step, plan, layout);
   return layout;
@@ -144,7 +166,9 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
     for (const int64_t t : group.tables) {
       const Sizes& first_rows = layout.tables[t].first_rows;
       for (const Cell& cell : cells_on(plan.tables[t], model.tables[t].shape, device, plan.mesh.devices())) {
-        shards.push_back({t, cell, first_rows[first_rows.size() == 1 ? 0 : cell.index]});
+        const int64_t cores = std::max<int64_t>(plan.tables[t].sparsecores, 1);
+        const int64_t of_core = cell.index % cores * (group.rows[device] / cores);
+        shards.push_back({t, cell, of_core + first_rows[first_rows.size() == 1 ? 0 : cell.index]});
       }
     }
   }
@@ -161,6 +185,11 @@ std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int
 }
 
 double cell_bytes(const Table& table, const Placement& placement, int64_t lanes) {
+  if (placement.sparsecores > 0) {
+    return static_cast<double>(
+        product({1 + std::ssize(slots_of(table.optimizer)), placement.sparsecores, rows_on_a_core(table, placement),
+                 round_up(table.width(), kSparseCoreAlignment), table.element_bytes()}));
+  }
   const int64_t rows = ceil_div(table.rows(), placement.row_parts);
   const int64_t weights = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows) * lanes;
   int64_t slots = 0;

@@ -45,7 +45,7 @@ std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& op
 
 /// What the tables of a group have in common.
 struct GroupKey {
-  Optimizer kind;  ///< Their `arena_kind`.
+  Optimizer kind;  ///< Their `arena_kind`, or on SparseCore their `update_settings`.
   Exchange exchange;
   int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
   /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width`
@@ -55,15 +55,17 @@ struct GroupKey {
   bool bfloat16;
 
   /// Small replicated tables are read outside any loop, which may cost a copy of their arena, so they are kept apart.
-  using ArenaKey = std::tuple<Optimizer, bool, bool>;
-  ArenaKey arena_key() const { return {kind, exchange == Exchange::AllReduce, bfloat16}; }
+  /// A group on SparseCore is alone in its arena, and a line there is a row.
+  using ArenaKey = std::tuple<Optimizer, bool, bool, int64_t>;
+  ArenaKey arena_key() const { return {kind, exchange == Exchange::AllReduce, bfloat16, on_sparsecore() ? width : 0}; }
+  bool on_sparsecore() const { return exchange == Exchange::SparseCore; }
   auto operator<=>(const GroupKey&) const = default;
 };
 
 GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch);
 
 /// Cells of one width in one arena, which are looked up and updated together.
-/// On each device their rows are numbered from 0, table after table.
+/// On each device their rows are numbered from 0, table after table, and on SparseCore core after core.
 struct Group : GroupKey {
   int64_t arena;
   Sizes tables;
@@ -77,6 +79,8 @@ struct Group : GroupKey {
 struct Arena {
   Optimizer optimizer;  ///< The first table's.
   bool bfloat16;        ///< Its weights. Slots are always float32.
+  bool on_sparsecore;
+  int64_t lanes;
   int64_t lines = 0;
   int64_t row_lines = 0;     ///< Of a per-row slot.
   int64_t first_buffer = 0;  ///< Among `Layout::buffers`.
@@ -96,7 +100,8 @@ struct StateBuffer {
 
 struct TableLayout {
   int64_t group;
-  /// The number of each cell's first row within the group. A table that spans all devices has one number for all.
+  /// The number of each cell's first row within the group. A table that spans all devices has one number for all,
+  /// and so has one on SparseCore, where it counts from the core's first row.
   Sizes first_rows;
 };
 
@@ -114,9 +119,12 @@ struct Layout {
   std::vector<TableLayout> tables;
   std::vector<StateBuffer> buffers;  ///< The arenas' first, and then the dense parameters'.
 
-  Packing packing(const Group& group, bool per_row) const { return {per_row ? 1 : group.width, lanes}; }
+  Packing packing(const Group& group, bool per_row) const {
+    return {per_row ? 1 : group.width, arenas[group.arena].lanes};
+  }
   /// Rows and lines are addressed with 32 bits.
   bool addressable() const;
+  bool uses_sparsecore() const { return std::ranges::any_of(arenas, &Arena::on_sparsecore); }
 };
 
 Layout make_layout(const Model& model, const Step& step, const Plan& plan);
@@ -127,7 +135,7 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
 /// What a device has of a dense parameter or slot, for each dimension.
 std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int64_t device);
 
-/// The bytes that one cell takes with its slots, lane padding included.
+/// The bytes that one cell takes with its slots, lane padding included. On SparseCore, all of a device's cells.
 double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
 
 /// How a group is named as a cause: by its first table, and the number of others.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "parallel/fusion.h"
+#include "parallel/sparsecore/stack.h"
 
 namespace shardwright {
 namespace {
@@ -91,6 +92,8 @@ class Liveness {
     const Opcode opcode = instruction.opcode;
     const ValueId first = instruction.operands.empty() ? 0 : instruction.operands[0];
     if (opcode == Opcode::While || opcode == Opcode::Sort) return instruction.operands[result];
+    if (opcode == Opcode::SparseCoreLookup) return instruction.operands.back();
+    if (opcode == Opcode::SparseCoreUpdate) return instruction.operands[details::SparseCore::kTable + result];
     if (opcode == Opcode::Scatter || opcode == Opcode::DynamicUpdateSlice || opcode == Opcode::AllReduce) return first;
     // A reshape moves nothing if the rows stay as they are.
     const auto width = [&](ValueId id) {
@@ -112,6 +115,9 @@ class Liveness {
     if (instruction.opcode == Opcode::Scatter) most = 4 * bytes(instruction.operands[1]);
     if (instruction.opcode == Opcode::Sort)
       most = bytes(instruction.operands[0]) * static_cast<double>(instruction.operands.size());
+    if (is_sparsecore(instruction.opcode))
+      most =
+          instruction.get<details::SparseCore>().stack->scratch_bytes(instruction.opcode == Opcode::SparseCoreUpdate);
     return most;
   }
 
@@ -188,7 +194,7 @@ MemoryUse predict_memory(const Program& program, const Layout& layout, const Chi
   std::vector<bool> counted(layout.buffers.size());
   for (const std::vector<Port>* ports : {&program.arguments, &program.results}) {
     for (const Port& port : *ports) {
-      const double bytes = compact_bytes(port.type, chip);
+      const double bytes = port.sparsecore_layout ? port.type.bytes() : compact_bytes(port.type, chip);
       if (port.role != Role::State) {
         others += bytes;
       } else if (!counted[port.index]) {

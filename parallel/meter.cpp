@@ -11,7 +11,7 @@ constexpr double kNegligible = 1e-4;
 
 template <typename Visit>
 void for_each_cell(const Placement& placement, Deposit deposit, int64_t devices, Visit visit) {
-  const int64_t cells = placement.replicated ? devices : placement.cells();
+  const int64_t cells = placement.is_even() ? devices : placement.cells();
   int64_t device = placement.first_device;
   for (int64_t cell = 0; cell < cells; ++cell) {
     visit(placement.devices.empty() ? device : placement.devices[cell],

@@ -7,7 +7,7 @@
 
 namespace shardwright {
 
-/// What a table puts on the device of each of its cells, or on every device where it is replicated.
+/// What a table puts on the device of each of its cells, or on every device where its placement is even.
 struct Deposit {
   double each = 0;
   double first = 0;  ///< More on the cells of the first row part, which has the commonest id.

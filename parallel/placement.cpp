@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "parallel/sparsecore/stack.h"
+
 namespace shardwright {
 
 Placement Placement::grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count) {
@@ -36,8 +38,10 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
   if (placement.replicated) return {cell(0)};
   std::vector<Cell> cells;
   if (placement.devices.empty()) {
-    const int64_t index = (device - placement.first_device + device_count) % device_count;
-    if (index < placement.cells()) cells.push_back(cell(index));
+    const int64_t each = std::max<int64_t>(placement.sparsecores, 1);
+    const int64_t first = (device - placement.first_device + device_count) % device_count * each;
+    for (int64_t index = first; index < std::min(first + each, placement.cells()); ++index)
+      cells.push_back(cell(index));
   }
   for (int64_t index = 0; index < std::ssize(placement.devices); ++index) {
     if (placement.devices[index] == device) cells.push_back(cell(index));
@@ -47,6 +51,8 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
 
 std::string describe(const Placement& placement, int64_t device_count) {
   if (placement.replicated) return "replicated";
+  if (placement.sparsecores > 0)
+    return fmt::format("{} row parts, sparsecore ({})", placement.row_parts, kSparseCoreCaveat);
   std::string parts = fmt::format("{} row x {} column parts", placement.row_parts, placement.column_parts);
   if (placement.column_parts == 1) parts = fmt::format("{} row parts", placement.row_parts);
   if (placement.row_parts == 1) parts = fmt::format("{} column parts", placement.column_parts);

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <unordered_set>
+
+#include "parallel/sparsecore/stack.h"
 
 namespace shardwright {
 namespace {
@@ -24,8 +27,9 @@ void sweep(Region& region, std::vector<bool>& live) {
 }  // namespace
 
 std::string_view to_string(Role role) {
-  constexpr std::array kNames = {"state", "constant", "step",         "seed",   "rate",     "sample_count", "input",
-                                 "loss",  "output",   "out_of_range", "rounds", "gradient", "route"};
+  constexpr std::array kNames = {"state",        "constant", "step",  "seed",      "rate",
+                                 "sample_count", "input",    "loss",  "output",    "out_of_range",
+                                 "rounds",       "gradient", "route", "sparsecore"};
   return kNames.at(static_cast<size_t>(role));
 }
 
@@ -56,13 +60,29 @@ void for_each_instruction(const Region& region, const std::function<void(const I
   }
 }
 
+std::vector<CollectiveUse> list_collectives(const Program& program, const Instruction& instruction) {
+  std::vector<CollectiveUse> uses;
+  const auto note = [&](const Instruction& each, double times) {
+    if (is_collective(each.opcode)) {
+      const ArrayType& type = program.types[each.operands[0]];
+      uses.push_back({each.opcode, each.get<details::Collective>().mesh_axes, type, type.bytes(), times, each.cause});
+    }
+    if (!is_sparsecore(each.opcode) || program.mesh.devices() == 1) return;
+    const SparseCoreStack& stack = *each.get<details::SparseCore>().stack;
+    const int64_t rows = std::llround(stack.expected_distinct);
+    for (const ArrayType& type : {ArrayType{DType::Int32, {rows}}, ArrayType{DType::Float32, {rows, stack.width}}})
+      uses.push_back({Opcode::AllToAll, program.mesh.all_axes(), type, type.bytes(), times, each.cause});
+  };
+  note(instruction, 1);
+  for (const Region& inner : instruction.regions)
+    for_each_instruction(inner, note, instruction.get<details::Loop>().expected_trips);
+  return uses;
+}
+
 std::vector<CollectiveUse> list_collectives(const Program& program) {
   std::vector<CollectiveUse> uses;
-  for_each_instruction(program.body, [&](const Instruction& instruction, double times) {
-    if (!is_collective(instruction.opcode)) return;
-    uses.push_back({instruction.opcode, instruction.get<details::Collective>().mesh_axes,
-                    program.types[instruction.operands[0]].bytes(), times, instruction.cause});
-  });
+  for (const Instruction& instruction : program.body.instructions)
+    std::ranges::move(list_collectives(program, instruction), std::back_inserter(uses));
   return uses;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -69,6 +70,8 @@ enum class Opcode {
   Dot,
   Sort,
   While,
+  SparseCoreLookup,
+  SparseCoreUpdate,
   AllReduce,
   ReduceScatter,
   AllGather,
@@ -77,11 +80,17 @@ enum class Opcode {
 
 inline bool is_elementwise(Opcode opcode) { return opcode <= Opcode::Convert; }
 inline bool is_comparison(Opcode opcode) { return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual; }
+inline bool is_sparsecore(Opcode opcode) {
+  return opcode == Opcode::SparseCoreLookup || opcode == Opcode::SparseCoreUpdate;
+}
 inline bool is_collective(Opcode opcode) { return opcode >= Opcode::AllReduce; }
 
 enum class Reduction { Sum, Max, Min, Replace };
 
 using ValueId = std::int32_t;
+
+struct Program;
+struct SparseCoreStack;
 
 namespace details {
 
@@ -127,11 +136,19 @@ struct Collective {
   int64_t joined = 0;
   int64_t split = 0;
 };
+/// After the stack's buffers, a lookup takes the table and zeros, and an update the table, its slots, the gradient and
+/// the rate.
+struct SparseCore {
+  static constexpr std::ptrdiff_t kTable = 5;
+
+  std::shared_ptr<const SparseCoreStack> stack;
+  std::shared_ptr<const Program> optimizer = {};  ///< Of an update: its `row_optimizer`.
+};
 
 }  // namespace details
 
 using Details = std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter,
-                             details::Dot, details::Sort, details::Loop, details::Collective>;
+                             details::Dot, details::Sort, details::Loop, details::Collective, details::SparseCore>;
 
 struct Instruction;
 
@@ -170,6 +187,7 @@ enum class Role {
   Rounds,      ///< For each group, the rounds of its lookups and of its update.
   Gradient,    ///< Of `Model::outputs[index]`.
   Route,       ///< What `lookup` passes on to `update`, under one index.
+  SparseCore,  ///< The `SparseCoreBuffer` with that index.
 };
 
 std::string_view to_string(Role role);
@@ -189,6 +207,8 @@ struct Port {
   Sharding sharding;
   int64_t index = 0;
   std::vector<InputColumns> columns = {};
+  std::shared_ptr<const SparseCoreStack> stack = {};  ///< For `Role::SparseCore`.
+  bool sparsecore_layout = false;                     ///< Row after row, without the chip's usual tiles.
 };
 
 struct Program {
@@ -212,11 +232,14 @@ void for_each_instruction(const Region& region, const std::function<void(const I
 struct CollectiveUse {
   Opcode opcode;
   Sizes mesh_axes;
-  double bytes;  ///< Of the operand on one device.
+  ArrayType operand;  ///< On one device.
+  double bytes;
   double times;  ///< Expected, in one run of the program.
   std::string cause;
 };
 
+/// Those inside SparseCore's calls are all-to-alls of the expected size.
+std::vector<CollectiveUse> list_collectives(const Program& program, const Instruction& instruction);
 std::vector<CollectiveUse> list_collectives(const Program& program);
 
 }  // namespace shardwright

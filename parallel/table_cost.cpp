@@ -13,6 +13,8 @@ using enum Resource;
 constexpr double kWord = 4;
 /// The collectives in a round of `fetch`, both ways. A round of `pool` has none, but is taken to wait as long as one.
 constexpr double kCollectivesPerRound = 5;
+/// Of SparseCore's limits over what is expected.
+constexpr double kPartitionHeadroom = 1.25;
 
 Collective among_all(Opcode opcode, const Cluster& cluster) {
   return {opcode, {0}, {{{"all", cluster.devices()}}}, cluster};
@@ -67,7 +69,7 @@ GroupShape TableCost::shape(const GroupKey& key) const {
   const int64_t gradient_width = key.width * (key.row_cells > 1 ? key.row_cells + 1 : 1);
   return {key,
           trains_ && !key.kind.is_frozen(),
-          settings_differ_.at(key.kind),
+          !key.on_sparsecore() && settings_differ_.at(key.kind),
           lines,
           updated,
           padded(key.width),
@@ -84,6 +86,7 @@ Share TableCost::share(int64_t table, const Placement& placement) const {
 
 /// A round costs its latency, and the last one is half empty on average. This balances the two.
 std::pair<double, double> TableCost::balance_rounds(const GroupShape& group, const GroupLoad& load, bool smooth) const {
+  if (group.key.on_sparsecore()) return {1, 1};
   const bool pools = group.key.exchange == Exchange::Pool;
   // Senders can only agree on where to stop in a loop with a run-time count.
   if (chip_.refuses.run_time_loops && !pools) return {std::max(1.0, smooth ? load.asked : std::ceil(load.asked)), 1};
@@ -113,6 +116,30 @@ Rounds TableCost::rounds(const GroupShape& group, const GroupLoad& load) const {
   return {static_cast<int64_t>(chunk), static_cast<int64_t>(count)};
 }
 
+PartitionLimits TableCost::limits(const Group& group, const Plan& plan, const GroupLoad& load) const {
+  const auto samples = static_cast<double>(ceil_div(local_batch_, chip_.sparsecores));
+  const auto owners = static_cast<double>(devices_ * chip_.sparsecores);
+  std::vector<double> hot(devices_);  // On each device's first core, which has the commonest ids.
+  double spread = 0;
+  double entries = 0;
+  double of_one_id = 0;  // No minibatch can part these.
+  for (const int64_t t : group.tables) {
+    const TableDemand& own = demand_[t];
+    const double most = samples * std::min(own.results, own.entries);
+    hot[plan.tables[t].first_device] += std::min(most, samples * own.expected * own.hottest);
+    spread += samples * own.expected * (1 - own.hottest) / owners;
+    entries += samples * own.entries;
+    of_one_id = std::max(of_one_id, most);
+  }
+  const auto roomy = [&](double mean) { return std::min(entries, kPartitionHeadroom * mean + 4 * std::sqrt(mean)); };
+  const auto whole = [](double count) {
+    return round_up(std::max<int64_t>(1, std::llround(count)), kSparseCoreAlignment);
+  };
+  const double ids = std::max(of_one_id, roomy(spread + std::ranges::max(hot)));
+  return {whole(ids),
+          whole(std::min(ids, roomy(load.even.distinct / static_cast<double>(chip_.sparsecores) / owners)))};
+}
+
 Usage TableCost::smooth_usage(const GroupShape& group, const GroupLoad& load) const {
   const auto [chunk, count] = balance_rounds(group, load, true);
   return usage_for(group, load, count * chunk, count);
@@ -129,6 +156,10 @@ Usage TableCost::least_usage(const GroupShape& group, const GroupLoad& load) con
 
 std::pair<double, double> TableCost::owner_bytes(const GroupShape& group, const GroupLoad& load) const {
   const auto width = static_cast<double>(group.key.width);
+  if (group.key.on_sparsecore()) {
+    const double rows = load.even.distinct / static_cast<double>(devices_);
+    return {rows * kWord * (group.learns ? 2 + width : 1), rows * kWord * width};
+  }
   if (group.key.exchange == Exchange::Fetch) {
     const double update = kWord * (group.settings_differ ? 2 : 1) + group.sum_word * group.gradient_width;
     return {load.asked * (kWord + (group.learns ? update : 0)), load.asked * group.row_word * width};
@@ -164,6 +195,10 @@ Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, doubl
   if (load.waves.empty()) return usage;
   if (group.key.exchange == Exchange::Pool) {
     add_pool(group, load, rows, rounds, usage);
+    return usage;
+  }
+  if (group.key.on_sparsecore()) {
+    add_sparsecore(group, load.even, std::min(rounds, 1.0), usage);
     return usage;
   }
   add_local_pooling(group, load, usage);
@@ -247,6 +282,19 @@ void TableCost::add_pool(const GroupShape& group, const GroupLoad& load, double 
   if (group.learns) add_update(group, rows, usage);
 }
 
+/// Each id moves a row between its bag and a buffer of distinct rows, and each of those is read, or updated, by its
+/// owner.
+void TableCost::add_sparsecore(const GroupShape& group, const EvenLoad& load, double times, Usage& usage) const {
+  const double passes = group.learns ? 2 : 1;
+  const double row_bytes = kWord * static_cast<double>(group.key.width);
+  const double lines =
+      passes * (load.ids + load.distinct) * group.lines + (group.learns ? 2 * load.distinct * group.updated_lines : 0);
+  usage[SparseCoreRows] += lines;
+  usage[MemoryBytes] += lines / group.lines * row_bytes + passes * 3 * kWord * load.ids;
+  store(passes * (load.results * (row_bytes + group.row_bytes) + load.distinct * row_bytes), usage);
+  all_to_all_.charge(2 * passes * times, passes * load.distinct * (kWord + row_bytes), usage);
+}
+
 /// All that does not depend on the ids: an owner has room for every entry of every lookup that it serves.
 void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, double times, Usage& usage) const {
   const Wave& wave = waves_.waves[room.wave];
@@ -283,6 +331,9 @@ double TableCost::temporary_bytes(const GroupShape& group, const GroupLoad& load
   if (load.waves.empty()) return 0;
   const EvenLoad& even = load.even;
   if (group.key.exchange == Exchange::AllReduce) return (even.pieces + even.results + 2 * even.rows) * group.row_bytes;
+  if (group.key.on_sparsecore())
+    return kWord * (3 * even.pieces +
+                    (3 * kPartitionHeadroom * even.distinct + 2 * even.results) * static_cast<double>(group.key.width));
   if (group.key.exchange != Exchange::Pool) {
     const double one_round = chip_.refuses.run_time_loops ? 3 * load.asked * static_cast<double>(devices_) : 0;
     return (even.pieces + even.results + even.slots) * group.row_bytes + one_round * group.gradient_bytes +

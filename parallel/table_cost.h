@@ -5,6 +5,7 @@
 
 #include "parallel/group_load.h"
 #include "parallel/network.h"
+#include "parallel/sparsecore/stack.h"
 
 namespace shardwright {
 
@@ -42,6 +43,8 @@ class TableCost {
   Share share(int64_t table, const Placement& placement) const;
 
   Rounds rounds(const GroupShape& group, const GroupLoad& load) const;
+  /// For a group on SparseCore: what the statistics expect of its fullest partition, with headroom.
+  PartitionLimits limits(const Group& group, const Plan& plan, const GroupLoad& load) const;
   Usage usage(const GroupShape& group, const GroupLoad& load, const Rounds& rounds) const;
   /// Near that, but without the steps in which chunks and rounds grow.
   Usage smooth_usage(const GroupShape& group, const GroupLoad& load) const;
@@ -66,6 +69,7 @@ class TableCost {
   void add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const;
   void add_fetch(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
   void add_pool(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
+  void add_sparsecore(const GroupShape& group, const EvenLoad& load, double times, Usage& usage) const;
   void add_pool_wave(const GroupShape& group, const WaveDemand& room, double times, Usage& usage) const;
 
   const Model& model_;

@@ -21,6 +21,10 @@ Usage rough_usage(const Instruction& instruction, const Program& program, const 
         .charge(1, operand(0).bytes(), usage);
     return usage;
   }
+  if (is_sparsecore(instruction.opcode)) {
+    usage[Resource::SparseCoreRows] = static_cast<double>(operand(1).elements()) * (instruction.results.size() + 1.0);
+    return usage;
+  }
   const bool writes_a_part = instruction.opcode == Opcode::Scatter || instruction.opcode == Opcode::DynamicUpdateSlice;
   usage[Resource::MemoryBytes] = 2 * (writes_a_part ? operand(1) : result).bytes();
   if (instruction.opcode == Opcode::Gather) usage[Resource::GatheredRows] = operand(1).elements();

@@ -11,8 +11,8 @@ constexpr double kLinkEfficiency = 0.8;
 }  // namespace
 
 std::string_view to_string(Resource resource) {
-  constexpr std::array kNames = {"float32_flops",  "bfloat16_flops", "memory_bytes", "gathered_rows",
-                                 "scattered_rows", "sorted_keys",    "link_bytes",   "collectives"};
+  constexpr std::array kNames = {"float32_flops", "bfloat16_flops", "memory_bytes", "gathered_rows",  "scattered_rows",
+                                 "sorted_keys",   "link_bytes",     "collectives",  "sparsecore_rows"};
   return kNames.at(static_cast<size_t>(resource));
 }
 
@@ -31,6 +31,7 @@ Prices::Prices(const Cluster& cluster) {
   unit_[Resource::SortedKeys] = chip.sort_key_seconds;
   unit_[Resource::LinkBytes] = 1 / (kLinkEfficiency * chip.link_bandwidth);
   unit_[Resource::Collectives] = chip.collective_seconds;
+  unit_[Resource::SparseCoreRows] = chip.sparsecore_row_seconds;
   for (double& seconds : unit_.amounts) seconds *= static_cast<double>(chip.shared_host ? cluster.devices() : 1);
 }
 

@@ -17,10 +17,11 @@ enum class Resource {
   ScatteredRows,
   SortedKeys,
   LinkBytes,
-  Collectives
+  Collectives,
+  SparseCoreRows
 };
 
-inline constexpr size_t kResources = static_cast<size_t>(Resource::Collectives) + 1;
+inline constexpr size_t kResources = static_cast<size_t>(Resource::SparseCoreRows) + 1;
 
 std::string_view to_string(Resource resource);
 

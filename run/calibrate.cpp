@@ -26,15 +26,15 @@ struct Figure {
   bool is_rate;
 };
 
-/// In the order of `Resource`.
-constexpr std::array<Figure, kResources> kFigures = {{{"float32_flops", &Chip::float32_flops, true},
-                                                      {"bfloat16_flops", &Chip::bfloat16_flops, true},
-                                                      {"memory_bandwidth", &Chip::memory_bandwidth, true},
-                                                      {"gather_row_seconds", &Chip::gather_row_seconds, false},
-                                                      {"scatter_row_seconds", &Chip::scatter_row_seconds, false},
-                                                      {"sort_key_seconds", &Chip::sort_key_seconds, false},
-                                                      {"link_bandwidth", &Chip::link_bandwidth, true},
-                                                      {"collective_seconds", &Chip::collective_seconds, false}}};
+/// In the order of `Resource`. SparseCore has no probe.
+constexpr std::array<Figure, 8> kFigures = {{{"float32_flops", &Chip::float32_flops, true},
+                                             {"bfloat16_flops", &Chip::bfloat16_flops, true},
+                                             {"memory_bandwidth", &Chip::memory_bandwidth, true},
+                                             {"gather_row_seconds", &Chip::gather_row_seconds, false},
+                                             {"scatter_row_seconds", &Chip::scatter_row_seconds, false},
+                                             {"sort_key_seconds", &Chip::sort_key_seconds, false},
+                                             {"link_bandwidth", &Chip::link_bandwidth, true},
+                                             {"collective_seconds", &Chip::collective_seconds, false}}};
 
 /// Of one repeat. What a run costs besides drops out of the difference from a run of one.
 double time_probe(const Client& client, const Cluster& cluster, const Probe& probe) {

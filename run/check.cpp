@@ -48,13 +48,14 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
   } else {
     client.emplace(backend, cluster.devices());
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
+    if (compilation.layout().uses_sparsecore()) result.compiler += kWithPortableCalls;
   }
 
   const std::vector<Sizes> arenas = large_arenas(compilation);
   for (ProgramCheck& program : result.programs) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
-      const std::string& text = compilation.stablehlo.at(program.name);
+      const std::string text = text_for_backend(compilation, program.name, !client);
       const auto [memory, was_read, copies, scatters] =
           client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
       if (!was_read)

@@ -131,6 +131,7 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
   }
 
   DeviceSession session(compilation, backend);
+  result.ran_on = session.description();
   Verifier verifier(session, result.tolerance);
   Difference worst = verifier.check_init();
   Batch batch(model, compilation.partitioned.program("predict").program);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "parallel/sparsecore/stack.h"
+
 namespace shardwright {
 
 Batch::Batch(const Model& model, const Program& program)
@@ -15,18 +17,30 @@ Batch::Batch(const Model& model, const Program& program)
       slots_[columns.input] = {buffers_.size(), columns.start * element, columns.width};
     }
     const int64_t row_bytes = port.type.shape[1] * element;
-    buffers_.push_back({port.type.dtype, row_bytes, std::vector<std::byte>(rows_ * row_bytes)});
+    buffers_.push_back({port.type.dtype, row_bytes});
+  }
+  for (const Port& port : program.arguments) {
+    if (!port.stack) continue;
+    for (const StackedLookup& lookup : port.stack->lookups) {
+      for (const std::optional<int64_t> input : {std::optional(lookup.ids), lookup.weights, lookup.fields}) {
+        if (input && !has(*input)) add_for_host(model, *input);
+      }
+    }
   }
   std::sort(inputs_.begin(), inputs_.end());
+  resize(rows_);
 }
 
-Batch::Batch(const Model& model, const Sizes& inputs) : inputs_(inputs), slots_(model.inputs.size()) {
-  for (const int64_t input : inputs) {
-    const TensorType& type = model.graph[model.inputs[input].node].type;
-    slots_[input] = {buffers_.size(), 0, type.elements() / model.batch};
-    buffers_.push_back({type.dtype, width(input) * byte_width(type.dtype)});
-  }
+Batch::Batch(const Model& model, const Sizes& inputs) : slots_(model.inputs.size()) {
+  for (const int64_t input : inputs) add_for_host(model, input);
   resize(model.batch);
+}
+
+void Batch::add_for_host(const Model& model, int64_t input) {
+  const TensorType& type = model.graph[model.inputs[input].node].type;
+  inputs_.push_back(input);
+  slots_[input] = {buffers_.size(), 0, type.elements() / model.batch};
+  buffers_.push_back({type.dtype, width(input) * byte_width(type.dtype)});
 }
 
 Batch Batch::with_rows(int64_t rows) const {

@@ -12,7 +12,7 @@ namespace shardwright {
 
 class Batch {
  public:
-  /// It has the inputs that `program` reads.
+  /// It has the inputs that `program` reads, and that are prepared for its SparseCore calls.
   Batch(const Model& model, const Program& program);
   /// For the host alone.
   Batch(const Model& model, const Sizes& inputs);
@@ -40,6 +40,10 @@ class Batch {
   T* row(int64_t input, int64_t sample) {
     return reinterpret_cast<T*>(buffers_[slots_[input]->buffer].bytes.data() + offset(input, sample));
   }
+  template <typename T>
+  const T* row(int64_t input, int64_t sample) const {
+    return reinterpret_cast<const T*>(buffers_[slots_[input]->buffer].bytes.data() + offset(input, sample));
+  }
   double get(int64_t input, int64_t sample, int64_t column) const;
   void set(int64_t input, int64_t sample, int64_t column, double value);
 
@@ -60,6 +64,8 @@ class Batch {
     int64_t width;
   };
 
+  /// In a buffer of its own, which no device takes.
+  void add_for_host(const Model& model, int64_t input);
   int64_t offset(int64_t input, int64_t sample) const {
     const Packed& buffer = buffers_[slots_[input]->buffer];
     return sample * buffer.row_bytes + slots_[input]->start;

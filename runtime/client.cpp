@@ -152,11 +152,23 @@ CompiledMemory Client::memory_of(const Executable& executable) const {
 
 Buffer Client::own(PJRT_Buffer* buffer) const { return {buffer, SHARDWRIGHT_PJRT_DELETER(plugin_, Buffer, buffer)}; }
 
-Buffer Client::upload(const void* data, const ArrayType& type, int64_t device) const {
-  const auto made = SHARDWRIGHT_PJRT(
-      plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data, .type = buffer_type(type.dtype),
-      .dims = type.shape.data(), .num_dims = type.shape.size(),
-      .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall, .device = devices_[device]);
+Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, std::optional<int64_t> tile) const {
+  constexpr std::array<int64_t, 2> kRowMajor = {1, 0};
+  constexpr size_t kTileRank = 1;
+  const int64_t length = tile.value_or(1);
+  PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                                            .minor_to_major = kRowMajor.data(),
+                                            .minor_to_major_size = kRowMajor.size(),
+                                            .tile_dims = &length,
+                                            .tile_dim_sizes = &kTileRank,
+                                            .num_tiles = 1},
+                                  .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  const auto made =
+      SHARDWRIGHT_PJRT(plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data,
+                       .type = buffer_type(type.dtype), .dims = type.shape.data(), .num_dims = type.shape.size(),
+                       .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
+                       .device = devices_[device], .device_layout = tile ? &layout : nullptr);
   Buffer buffer = own(made.buffer);
   plugin_.await(made.done_with_host_buffer);
   return buffer;

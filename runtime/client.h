@@ -29,8 +29,8 @@ class Client {
   CompiledMemory memory_of(const Executable& executable) const;
   Inspection inspect(const Executable& executable, const std::vector<Sizes>& arenas) const;
 
-  /// The data has been copied when this returns.
-  Buffer upload(const void* data, const ArrayType& type, int64_t device) const;
+  /// The data has been copied when this returns. With `tile`, a matrix is kept row after row, in tiles of that length.
+  Buffer upload(const void* data, const ArrayType& type, int64_t device, std::optional<int64_t> tile = {}) const;
   /// Whether the devices' memory is this process's. Only then may the next three be called.
   bool is_on_host() const { return is_on_host_; }
   /// Its elements have no values yet.

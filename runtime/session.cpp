@@ -42,6 +42,7 @@ DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Run
       plugin_(dynamic_cast<const PluginRuntime*>(runtime_.get())) {
   if (plugin_ != nullptr) check_room(plugin_->backend(), compilation);
   description_ = runtime_->open(compilation.devices());
+  if (compilation.layout().uses_sparsecore() && !has_sparsecore()) description_ += kWithPortableCalls;
   const int64_t count = compilation.devices() / runtime_->processes();
   devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};
   state_.assign(compilation.layout().buffers.size(), Handles(count));
@@ -64,14 +65,15 @@ void DeviceSession::switch_to(const Compilation& compilation) {
          "the layout of the state has changed");
   compilation_ = &compilation;
   executables_.clear();
+  sparsecore_.clear();
 }
 
-const Runtime::Handle& DeviceSession::executable(const std::string& program) {
-  Runtime::Handle& executable = executables_[program];
+const Runtime::Handle& DeviceSession::executable(const std::string& program, int64_t room) {
+  Runtime::Handle& executable = executables_[{program, room}];
   try {
     if (!executable) {
       executable =
-          runtime_->compile(compilation_->stablehlo.at(program),
+          runtime_->compile(text_for_backend(*compilation_, program, has_sparsecore(), room),
                             signature_document(*compilation_, compilation_->partitioned.program(program).program));
     }
   } catch (const Error& error) {
@@ -96,6 +98,7 @@ Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
   const auto step = static_cast<std::int32_t>(std::min(steps_done, kInt32Max));
   const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
   return upload(port.type, [&](int64_t device) -> const void* {
+    if (port.stack) return sparsecore_.at(port.stack.get()).elements(static_cast<SparseCoreBuffer>(port.index), device);
     if (port.role == Role::Step) return &step;
     if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.
     if (port.role == Role::Rate) return rates.data();
@@ -103,13 +106,36 @@ Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
   });
 }
 
+int64_t DeviceSession::prepare_sparsecore(const Program& program, const Batch* batch) {
+  std::vector<SparseCoreBuffers*> stacks;
+  Sizes own;  // The minibatches and the room of each.
+  for (const Port& port : program.arguments) {
+    if (!port.stack) continue;
+    SparseCoreBuffers& buffers = sparsecore_.try_emplace(port.stack.get(), port.stack, devices_).first->second;
+    if (std::ranges::count(stacks, &buffers) > 0) continue;
+    stacks.push_back(&buffers);
+    const PartitionNeed need = buffers.sort(*batch);
+    own.insert(own.end(), {need.minibatches, need.room});
+  }
+  const std::vector<Sizes> all = stacks.empty() ? std::vector<Sizes>{} : share_numbers(*runtime_, own);
+  int64_t room = 1;
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    PartitionNeed need;
+    for (const Sizes& other : all) need.merge({other[2 * i], other[2 * i + 1]});
+    stacks[i]->write(need.minibatches);
+    room = std::max(room, need.room);
+  }
+  return room;
+}
+
 std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch,
                                         const std::function<Handles(const Port&)>& other) {
+  const int64_t room = prepare_sparsecore(program, batch);
   std::vector<Handles> arguments;
   arguments.reserve(program.arguments.size());
   for (const Port& port : program.arguments)
     arguments.push_back(port.role == Role::Gradient || port.role == Role::Route ? other(port) : argument(port, batch));
-  std::vector<Handles> results = runtime_->execute(executable(program.name), arguments);
+  std::vector<Handles> results = runtime_->execute(executable(program.name, room), arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     if (program.results[i].role == Role::State) state_[program.results[i].index] = std::move(results[i]);
   }
@@ -217,7 +243,11 @@ void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float
   std::vector<std::uint16_t> bits(layout.dtype == DType::UInt16 ? values.size() : 0);
   for (size_t i = 0; i < bits.size(); ++i) bits[i] = to_bfloat16(values[i]);
   const void* elements = bits.empty() ? static_cast<const void*>(values.data()) : bits.data();
-  own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);
+  if (has_sparsecore() && layout.arena && compilation_->layout().arenas[*layout.arena].on_sparsecore) {
+    own = plugin_->client().upload(elements, {layout.dtype, layout.shape}, device, kSparseCoreAlignment);
+  } else {
+    own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);
+  }
 }
 
 }  // namespace shardwright

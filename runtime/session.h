@@ -9,6 +9,7 @@
 #include "runtime/batch.h"
 #include "runtime/host_state.h"
 #include "runtime/plugin_runtime.h"
+#include "runtime/sparsecore_buffers.h"
 
 namespace shardwright {
 
@@ -84,7 +85,11 @@ class DeviceSession {
   std::vector<float> rates;  ///< For `Model::rates`, in the next step.
 
  private:
-  const Runtime::Handle& executable(const std::string& program);
+  /// `room` is that of a `PartitionNeed`.
+  const Runtime::Handle& executable(const std::string& program, int64_t room = 1);
+  bool has_sparsecore() const { return plugin_ != nullptr && plugin_->backend().kind == Backend::Kind::Tpu; }
+  /// Fills the buffers of the program's stacks, and returns the room that they need.
+  int64_t prepare_sparsecore(const Program& program, const Batch* batch);
   Handles argument(const Port& port, const Batch* batch) const;
   Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
 
@@ -93,7 +98,8 @@ class DeviceSession {
   const PluginRuntime* plugin_;
   std::string description_;
   Range devices_;
-  std::map<std::string, Runtime::Handle> executables_;
+  std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
+  std::map<const SparseCoreStack*, SparseCoreBuffers> sparsecore_;
   std::vector<Handles> constants_;
   std::vector<Handles> state_;
 };

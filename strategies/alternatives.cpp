@@ -38,7 +38,7 @@ TableAlternatives::TableAlternatives(const Model& model, const Step& step, const
       cluster_(chosen.plan.cluster),
       at_owners_(layer_at_owners(step, chosen.plan.dense)),
       cost_(model, step, cluster_, at_owners_),
-      open_(keep_split(unpinned_candidates(model), step.graph, at_owners_)),
+      open_(keep_split(unpinned_candidates(model, cluster_), step.graph, at_owners_)),
       space_(model, cost_, open_, cluster_, forms_to_try(thorough)),
       board_(TableBoard::seated(space_, chosen.plan.tables, budget())) {}
 
@@ -59,7 +59,8 @@ double TableAlternatives::budget() const {
 }
 
 bool TableAlternatives::is_usual(int64_t table, const Placement& placement) const {
-  return std::ranges::any_of(usual_forms(model_.tables[table], cluster_.devices()),
+  return placement.sparsecores > 0 ||
+         std::ranges::any_of(usual_forms(model_.tables[table], cluster_.devices()),
                              [&](const Placement& form) { return same_form(form, placement); });
 }
 
@@ -110,6 +111,10 @@ std::vector<OtherPlacement> TableAlternatives::others(int64_t table) {
   return found;
 }
 
+std::string TableAlternatives::against_sparsecore(int64_t table) const {
+  return cluster_.sparsecores() > 0 ? sparsecore_refusal(model_.tables[table], open_[table].limits, cluster_) : "";
+}
+
 std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
   const Table& table = model_.tables[t];
   std::vector<Illegal> found;
@@ -128,6 +133,7 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
   refuse_pool("pool with split columns", open_[t].limits.refusal(1, 2));
   if (open_[t].limits.refusal(2, 1).empty() && open_[t].limits.refusal(1, 2).empty())
     refuse_pool("pool with rows and columns split", open_[t].limits.refusal(2, 2));
+  if (const std::string reason = against_sparsecore(t); !reason.empty()) found.push_back({"sparsecore", reason});
   if (open_[t].stays_split) {
     found.push_back({"all but pool with one row part",
                      "its results stay at its owners, which apply the first dense layer to whole sums"});

@@ -17,7 +17,7 @@ Placement nearest_form(Baseline baseline, bool pools, const Table& table, const 
   }
   const auto distance = [&](const Placement& form) {
     const auto apart = [](int64_t a, int64_t b) { return std::abs(std::log2(a) - std::log2(b)); };
-    return std::tuple(form.replicated,
+    return std::tuple(form.sparsecores, form.replicated,
                       apart(form.row_parts, wish.row_parts) + apart(form.column_parts, wish.column_parts),
                       form.pools != pools);
   };
@@ -59,7 +59,7 @@ std::vector<Placement> place_as(Baseline baseline, bool pools, const Model& mode
     Placement& placement = placements[t] = nearest_form(baseline, pools, model.tables[t], candidates[t], devices);
     Sizes chosen = candidates[t].devices;
     if (placement.replicated) continue;
-    if (chosen.empty() && placement.cells() == devices) {
+    if (chosen.empty() && (placement.cells() == devices || placement.is_even())) {
       placement.first_device = t % devices;
       continue;
     }

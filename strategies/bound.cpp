@@ -10,7 +10,7 @@
 namespace shardwright {
 namespace {
 
-constexpr size_t kExchanges = 4;
+constexpr size_t kExchanges = 5;
 constexpr size_t kSubsets = size_t{1} << kExchanges;
 /// The levels of the busiest device that are tried, as a geometric series down from twice the scale.
 constexpr int kLevels = 24;
@@ -22,7 +22,7 @@ constexpr double kMemoryPriceRatio = 3;
 struct Kind {
   double count = 0;
   std::array<std::vector<LinearCost>, kExchanges> forms;
-  std::array<double, kExchanges> latency = {INFINITY, INFINITY, INFINITY, INFINITY};
+  std::array<double, kExchanges> latency = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
 };
 
 void keep_unbeaten(std::vector<LinearCost>& forms) {
@@ -47,7 +47,11 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
     const auto exchange = static_cast<size_t>(pricer.exchange());
     if (!cost.demand(t).waves.empty()) kind.latency[exchange] = std::min(kind.latency[exchange], pricer.latency());
     const LinearCost whole = pricer.price(form);
-    const int64_t most = form.replicated ? 1 : std::min(table.rows(), cost.devices() / form.column_parts);
+    if (form.is_even()) {
+      if (whole.cell_bytes <= static_cast<double>(cluster.memory_bytes())) kind.forms[exchange].push_back(whole);
+      return;
+    }
+    const int64_t most = std::min(table.rows(), cost.devices() / form.column_parts);
     int64_t fewest = 1;
     for (const int64_t row_parts : form.pools ? row_counts(most) : Sizes{most}) {
       form.row_parts = fewest;
@@ -64,6 +68,7 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
     }
   };
   add({.replicated = true});
+  if (candidates.sparsecores > 0) add(Placement::on_sparsecores(candidates.sparsecores, cost.devices()));
   for (const int64_t column_parts : column_counts(table.width(), cost.devices())) {
     for (const bool pools : {false, true}) add({.column_parts = column_parts, .pools = pools});
   }

@@ -27,7 +27,7 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
 
 LinearCost LinearPricer::price(const Placement& form) const {
   const auto devices = static_cast<double>(cost_.devices());
-  const double spread = form.replicated ? 1 : static_cast<double>(form.cells()) / devices;
+  const double spread = form.is_even() ? 1 : static_cast<double>(form.cells()) / devices;
   const Deposit asked = cost_.share(index_, form).asked;
   LinearCost result = fixed_;
   result.cell_bytes = cell_bytes(table_, form, lanes_);
@@ -43,11 +43,11 @@ Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<C
   Sizes result;
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const Table& table = model.tables[t];
-    result.push_back(
-        firsts
-            .try_emplace(
-                {table.shape, arena_kind(table.optimizer), table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
-            .first->second);
+    // On SparseCore, tables with other settings are in other groups.
+    const Optimizer kind =
+        candidates[t].sparsecores > 0 ? update_settings(table.optimizer) : arena_kind(table.optimizer);
+    result.push_back(firsts.try_emplace({table.shape, kind, table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
+                         .first->second);
   }
   return result;
 }

@@ -53,6 +53,27 @@ void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, co
             shown(candidates.column_parts), format_shape(table.shape));
 }
 
+Candidates pinned_to_sparsecore(const Table& table, const TableLimits& limits, const Pin& pin, const Cluster& cluster,
+                                const std::string& place) {
+  require_sparsecore(cluster, place);
+  if (const std::string reason = sparsecore_refusal(table, limits, cluster); !reason.empty())
+    bad_input(place, "SparseCore cannot serve this table: {}; choose another exchange", reason);
+  Placement only = Placement::on_sparsecores(cluster.sparsecores(), cluster.devices());
+  if (!pin.devices.empty()) only.first_device = pin.devices[0];
+  if (pin.row_parts.value_or(only.row_parts) != only.row_parts || pin.column_parts > 1 ||
+      (!pin.devices.empty() && pin.devices != only.all_devices(cluster.devices()))) {
+    bad_input(
+        place,
+        "under sparsecore, a table has a row part on each of the {} cores in turn; leave out its parts and devices",
+        only.row_parts);
+  }
+  return {.may_replicate = false,
+          .may_shard = false,
+          .devices = pin.devices,
+          .limits = limits,
+          .sparsecores = only.sparsecores};
+}
+
 /// The number of cells, where only one will do.
 std::optional<int64_t> fixed_cells(const Candidates& candidates) {
   if (!candidates.devices.empty()) return std::ssize(candidates.devices);
@@ -87,9 +108,11 @@ Sizes row_counts(int64_t most) {
 
 bool allows(const Table& table, const Candidates& candidates, const Placement& form, int64_t devices) {
   if (candidates.stays_split && !can_stay_split(table, form)) return false;
-  if (form.replicated)
-    return candidates.may_replicate && (candidates.within.empty() || std::ssize(candidates.within) == devices);
-  const Exchange exchange = form.pools ? Exchange::Pool : Exchange::Fetch;
+  if (form.is_even()) {
+    return (form.replicated ? candidates.may_replicate : form.sparsecores == candidates.sparsecores) &&
+           (candidates.within.empty() || std::ssize(candidates.within) == devices);
+  }
+  const Exchange exchange = form.exchange();
   return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= most_column_parts(table) &&
          candidates.row_parts.value_or(form.row_parts) == form.row_parts &&
          candidates.column_parts.value_or(form.column_parts) == form.column_parts &&
@@ -99,8 +122,8 @@ bool allows(const Table& table, const Candidates& candidates, const Placement& f
 }
 
 bool same_form(const Placement& a, const Placement& b) {
-  return std::tie(a.replicated, a.row_parts, a.column_parts, a.pools) ==
-         std::tie(b.replicated, b.row_parts, b.column_parts, b.pools);
+  return std::tie(a.replicated, a.row_parts, a.column_parts, a.pools, a.sparsecores) ==
+         std::tie(b.replicated, b.row_parts, b.column_parts, b.pools, b.sparsecores);
 }
 
 std::vector<Placement> list_forms(const Table& table, const Candidates& candidates, int64_t devices) {
@@ -109,6 +132,7 @@ std::vector<Placement> list_forms(const Table& table, const Candidates& candidat
     if (allows(table, candidates, form, devices)) forms.push_back(form);
   };
   offer({.replicated = true});
+  if (candidates.sparsecores > 0) offer(Placement::on_sparsecores(candidates.sparsecores, devices));
   const int64_t most = most_cells(candidates, devices);
   const bool fixed = fixed_cells(candidates).has_value();
   const Sizes useful = column_counts(table.width(), most);
@@ -127,16 +151,22 @@ std::vector<Placement> list_forms(const Table& table, const Candidates& candidat
 }
 
 Placement place_on(const Placement& form, Sizes chosen, int64_t devices) {
+  if (form.sparsecores > 0)
+    return {.row_parts = form.row_parts, .first_device = chosen[0], .sparsecores = form.sparsecores};
   Placement placement = Placement::grid(form.row_parts, form.column_parts, std::move(chosen), devices);
   placement.pools = form.pools;
   return placement;
 }
 
-Candidates find_candidates(const Table& table, const PoolLimits& limits, const Pin& pin, const Cluster& cluster,
+Candidates find_candidates(const Table& table, const TableLimits& limits, const Pin& pin, const Cluster& cluster,
                            const std::string& place) {
-  if (pin.kind == PinKind::Auto || pin.kind == PinKind::Replicated)
-    return {.may_shard = pin.kind == PinKind::Auto, .limits = limits};
+  if (pin.kind == PinKind::Auto) {
+    const bool suits = cluster.sparsecores() > 0 && sparsecore_refusal(table, limits, cluster).empty();
+    return {.limits = limits, .sparsecores = suits ? cluster.sparsecores() : 0};
+  }
+  if (pin.kind == PinKind::Replicated) return {.may_shard = false, .limits = limits};
   check_bounds(table, pin, cluster, place);
+  if (pin.exchange == Exchange::SparseCore) return pinned_to_sparsecore(table, limits, pin, cluster, place);
   Candidates candidates{.may_replicate = false,
                         .row_parts = pin.row_parts,
                         .column_parts = pin.column_parts,
@@ -152,7 +182,7 @@ Candidates find_candidates(const Table& table, const PoolLimits& limits, const P
 }
 
 std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, const Cluster& cluster) {
-  const std::vector<PoolLimits> limits = find_pool_limits(model);
+  const std::vector<TableLimits> limits = find_table_limits(model);
   std::vector<Candidates> all;
   all.reserve(model.tables.size());
   for (size_t t = 0; t < model.tables.size(); ++t)
@@ -160,10 +190,18 @@ std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, 
   return all;
 }
 
-std::vector<Candidates> unpinned_candidates(const Model& model) {
+std::vector<Candidates> unpinned_candidates(const Model& model, const Cluster& cluster) {
   std::vector<Candidates> all;
-  for (const PoolLimits& limits : find_pool_limits(model)) all.push_back({.limits = limits});
+  for (const TableLimits& limits : find_table_limits(model))
+    all.push_back(find_candidates(model.tables[all.size()], limits, {}, cluster, ""));
   return all;
+}
+
+std::string sparsecore_refusal(const Table& table, const TableLimits& limits, const Cluster& cluster) {
+  const int64_t cores = cluster.devices() * cluster.sparsecores();
+  if (!limits.against_sparsecore.empty() || table.rows() >= cores) return std::string(limits.against_sparsecore);
+  return fmt::format("each of the {} cores needs a row, and the table has {}", format_count(cores),
+                     format_count(table.rows()));
 }
 
 std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,

@@ -24,18 +24,22 @@ struct Candidates {
   /// The only devices that it may use, in order, and whether it must use them all.
   Sizes within;
   bool fills = false;
-  PoolLimits limits;
+  TableLimits limits;
+  int64_t sparsecores = 0;   ///< Of a device, if it may use them.
   bool stays_split = false;  ///< Its results go into a layer that is applied at the owners.
 
   auto operator<=>(const Candidates&) const = default;
 };
 
 /// A pin that leaves nothing is refused with the reason, at `place`.
-Candidates find_candidates(const Table& table, const PoolLimits& limits, const Pin& pin, const Cluster& cluster,
+Candidates find_candidates(const Table& table, const TableLimits& limits, const Pin& pin, const Cluster& cluster,
                            const std::string& place);
 std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, const Cluster& cluster);
 
-std::vector<Candidates> unpinned_candidates(const Model& model);
+std::vector<Candidates> unpinned_candidates(const Model& model, const Cluster& cluster);
+
+/// Why a table cannot use the cluster's SparseCores, or nothing.
+std::string sparsecore_refusal(const Table& table, const TableLimits& limits, const Cluster& cluster);
 
 /// Leaves the tables of a layer that is applied at the owners only the forms that allow it.
 std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,

@@ -160,7 +160,7 @@ class Seater {
       if (!own.empty() && !bundle.pinned.empty() && !std::ranges::equal(own, bundle.pinned)) refuse_together(bundle);
       if (!own.empty()) bundle.pinned.assign(own.begin(), own.end());
       for (const Placement& form : list_forms(model_.tables[t], candidates_[t], devices_))
-        sizes.insert(form.replicated ? devices_ : form.cells());
+        sizes.insert(form.is_even() ? devices_ : form.cells());
     }
     if (!bundle.pinned.empty()) sizes = {std::ssize(bundle.pinned)};
     std::copy_if(sizes.begin(), sizes.end(), std::back_inserter(bundle.sizes), [&](int64_t size) {

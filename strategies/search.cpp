@@ -40,7 +40,7 @@ class Handover {
 
   /// `unhinted` is the dense solution without hints, where that is at hand.
   LowerBound bound(const DenseSolution* unhinted) const {
-    const double tables = table_lower_bound(model_, cost_, narrow(unpinned_candidates(model_)), cluster_);
+    const double tables = table_lower_bound(model_, cost_, narrow(unpinned_candidates(model_, cluster_)), cluster_);
     if (std::isinf(tables)) return {tables, tables};
     return {tables + (unhinted != nullptr ? unhinted->bound : dense({})->solve().bound), tables};
   }

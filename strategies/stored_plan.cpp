@@ -60,7 +60,7 @@ class Differences {
   Names found_;
 };
 
-Placement read_placement(const Field& entry, const Table& table, const PoolLimits& limits, const Cluster& cluster) {
+Placement read_placement(const Field& entry, const Table& table, const TableLimits& limits, const Cluster& cluster) {
   entry.allow_keys({"sharding"});
   const Field sharding = entry.required("sharding");
   Pin pin = read_pin(sharding);
@@ -154,7 +154,8 @@ class DenseReader {
 
 Mode read_plan_mode(const Field& file) {
   file.check_format(kPlanFormat);
-  file.allow_keys({"format", "cluster", "chip", "memory_bytes", "mode", "mesh", "tensors", "ops", "tables", "report"});
+  file.allow_keys({"format", "cluster", "chip", "memory_bytes", "sparsecore", "mode", "mesh", "tensors", "ops",
+                   "tables", "report"});
   return file.required("mode").choice(modes());
 }
 
@@ -167,6 +168,7 @@ Cluster read_plan_cluster(const Field& file) {
   Cluster cluster = make_cluster(own ? read_own_chip(*own) : built_in_chip(text.substr(0, colon), file.place()),
                                  text.substr(colon + 1), file.place());
   if (const auto memory = file.optional("memory_bytes")) cluster.memory_override = memory->integer(1, kInt64Max);
+  if (const auto wanted = file.optional("sparsecore")) cluster.wants_sparsecore = wanted->boolean();
   return cluster;
 }
 
@@ -187,7 +189,7 @@ Plan read_plan(const Field& file, const Model& model, const Step& step, const Cl
   differences.refuse_any(file);
 
   Plan plan{cluster, read_mesh(file.required("mesh"), cluster)};
-  const std::vector<PoolLimits> limits = find_pool_limits(model);
+  const std::vector<TableLimits> limits = find_table_limits(model);
   for (size_t t = 0; t < model.tables.size(); ++t)
     plan.tables.push_back(read_placement(tables.at(table_names[t]), model.tables[t], limits[t], cluster));
   DenseReader reader(model, step, plan);

@@ -169,7 +169,7 @@ std::pair<Seat, Standing> TableBoard::try_option(int64_t table, const Option& op
   const Sizes& pinned = space_.candidates(table).devices;
   if (option.form.replicated) return tried(option.form);
   if (std::ssize(pinned) == option.form.cells()) return tried(place_on(option.form, pinned, space_.devices()));
-  if (option.form.cells() == space_.devices() && option.share.asked.first == 0) {
+  if (option.form.is_even() || (option.form.cells() == space_.devices() && option.share.asked.first == 0)) {
     // Each table starts on another device, or every table's hottest row would be on device 0.
     Placement placement = option.form;
     placement.first_device = table % space_.devices();

@@ -16,11 +16,11 @@ constexpr size_t kBestKept = 8;
 
 std::vector<Option> price_forms(const Model& model, const TableCost& cost, int64_t t,
                                 const std::vector<Placement>& forms, int64_t lanes) {
-  std::map<std::tuple<bool, bool, int64_t>, LinearPricer> pricers;
+  std::map<std::tuple<bool, Exchange, int64_t>, LinearPricer> pricers;
   std::vector<Option> options;
   for (const Placement& form : forms) {
     const LinearPricer& pricer =
-        pricers.try_emplace({form.replicated, form.pools, form.column_parts}, model, cost, t, form, lanes)
+        pricers.try_emplace({form.replicated, form.exchange(), form.column_parts}, model, cost, t, form, lanes)
             .first->second;
     options.push_back({form, 0, cost.share(t, form), pricer.price(form)});
   }
@@ -59,6 +59,7 @@ std::vector<Option> prune(const std::vector<Option>& options, double level, doub
   const auto any = [](const Placement&) { return true; };
   const auto pools = [](const Placement& form) { return form.pools; };
   keep(1, [](const Placement& form) { return form.replicated; }, alone);
+  keep(1, [](const Placement& form) { return form.sparsecores > 0; }, alone);
   keep(kBestKept, pools, within(0.5));
   for (const double share : {0.125, 0.03}) keep(2, pools, within(share));
   keep(2, pools, alone);
@@ -68,9 +69,9 @@ std::vector<Option> prune(const std::vector<Option>& options, double level, doub
   std::map<int64_t, int64_t> most_rows;
   for (const Option& option : options) {
     int64_t& most = most_rows[option.form.column_parts];
-    if (!option.form.pools) most = std::max(most, option.form.row_parts);
+    if (option.form.exchange() == Exchange::Fetch) most = std::max(most, option.form.row_parts);
   }
-  const auto fetches = [&](const Placement& form) { return !form.replicated && !form.pools; };
+  const auto fetches = [&](const Placement& form) { return !form.is_even() && !form.pools; };
   const auto widest = [&](const Placement& form) {
     return fetches(form) && form.row_parts == most_rows[form.column_parts];
   };

@@ -65,6 +65,7 @@ type Span = {
 interface PlanReport {
   fits: boolean;
   origin: string;
+  sparsecore?: string;
   model: { name: string; batch: number };
   hints?: Record<string, unknown>;
   predicted: {

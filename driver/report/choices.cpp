@@ -25,7 +25,7 @@ Json form_json(const Placement& placement) {
   if (placement.replicated) return "replicated";
   return {{"row_parts", placement.row_parts},
           {"column_parts", placement.column_parts},
-          {"exchange", to_string(placement.pools ? Exchange::Pool : Exchange::Fetch)}};
+          {"exchange", to_string(placement.exchange())}};
 }
 
 Json tables_json(const Compilation& compilation, const Hints& hints) {

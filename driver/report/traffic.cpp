@@ -18,13 +18,10 @@ void describe_operands(const Compilation& compilation, Json& collectives) {
   const size_t backward = start_of_backward(program, table_causes(compilation.model, compilation.layout()));
   auto entry = collectives.begin();
   for (size_t i = 0; i < program.body.instructions.size(); ++i) {
-    const auto describe = [&](const Instruction& instruction, double /*times*/) {
-      if (!is_collective(instruction.opcode)) return;
-      const ArrayType& type = program.types[instruction.operands[0]];
-      (entry++)->update({{"backward", i >= backward}, {"dtype", to_string(type.dtype)}, {"shape", type.shape}});
-    };
-    describe(program.body.instructions[i], 1);
-    for (const Region& inner : program.body.instructions[i].regions) for_each_instruction(inner, describe);
+    for (const CollectiveUse& use : list_collectives(program, program.body.instructions[i])) {
+      (entry++)->update(
+          {{"backward", i >= backward}, {"dtype", to_string(use.operand.dtype)}, {"shape", use.operand.shape}});
+    }
   }
 }
 

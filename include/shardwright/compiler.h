@@ -37,6 +37,8 @@ struct CompileOptions {
   std::optional<std::filesystem::path> plan;
   /// What `measure_ids` wrote. It replaces the `stats` of the inputs that it has.
   std::optional<std::filesystem::path> stats;
+  /// Lets the search put tables on a TPU's SparseCores. That has not yet run on hardware.
+  bool sparsecore = false;
 };
 
 struct EmittedProgram {

@@ -46,7 +46,9 @@ RowStore DeviceData::store(int64_t group, bool per_row) const {
 
 Port state_port(const Layout& layout, int64_t index) {
   const StateBuffer& buffer = layout.buffers[index];
-  return {Role::State, buffer.name, {buffer.dtype, buffer.shape}, buffer.sharding, index};
+  Port port{Role::State, buffer.name, {buffer.dtype, buffer.shape}, buffer.sharding, index};
+  port.sparsecore_layout = buffer.arena && layout.arenas[*buffer.arena].on_sparsecore;
+  return port;
 }
 
 }  // namespace shardwright

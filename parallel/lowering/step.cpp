@@ -12,13 +12,30 @@
 namespace shardwright {
 namespace {
 
+/// Those that `results` need, without what only goes to the host's preparation for SparseCore.
+std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::vector<NodeId>& results) {
+  const Graph& graph = context.step.graph;
+  std::vector<NodeId> order = graph.needed_for(results);
+  NodeMap<bool> used(graph);
+  for (const NodeId id : results) used[id] = true;
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    const Node& node = graph[*id];
+    const bool prepared =
+        node.op == Op::Lookup && context.plan.tables[node.get<attributes::Lookup>().table].sparsecores > 0;
+    for (size_t i = 0; used[*id] && i < (prepared ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
+  }
+  std::erase_if(order, [&](NodeId id) { return !used[id]; });
+  return order;
+}
+
 class StepLowering {
  public:
   StepLowering(const LoweringContext& context, Mode mode)
       : context_(context),
         graph_(context.step.graph),
         mode_(mode),
-        order_(graph_.needed_for(mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
+        order_(nodes_on_devices(context,
+                                mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
         needed_(mark_needed()),
         strategies_(mode == Mode::Train ? context.plan.dense
                                         : prediction_strategies(context.model, context.step, context.plan)),

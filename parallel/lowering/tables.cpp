@@ -111,19 +111,34 @@ Values TableLowering::pool_results(int64_t group, const Wave& wave, const Stacks
   return results;
 }
 
+std::map<NodeId, Columns> TableLowering::look_up_on_sparsecore(int64_t group, const std::vector<NodeId>& lookups) {
+  const Group& layout = context_.layout.groups[group];
+  builder_.set_cause(group_name(context_.model, layout));
+  const SparseCoreExchange& exchange = groups_[group].sparsecore.emplace(context_, builder_, group, lookups);
+  groups_[group].lookup_rounds = exchange.minibatches();
+  out_of_range_ = out_of_range_ + exchange.out_of_range();
+  return exchange.look_up(state_[context_.layout.arenas[layout.arena].first_buffer]);
+}
+
 std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of) {
   check_sizes(lookups);
   // A group has one exchange for all its lookups, or under `pool` one for each wave.
   std::map<std::pair<int64_t, int64_t>, std::map<Sizes, std::vector<NodeId>>> by_exchange;
+  std::map<int64_t, std::vector<NodeId>> on_sparsecore;
   for (const NodeId id : lookups) {
     const Node& node = context_.step.graph[id];
     const int64_t group = context_.layout.tables[node.get<attributes::Lookup>().table].group;
+    if (context_.layout.groups[group].on_sparsecore()) {
+      on_sparsecore[group].push_back(id);
+      continue;
+    }
     Sizes key = stacking_key(context_, node);
     key.push_back(waves_.of[id]);
     by_exchange[{group, context_.layout.groups[group].exchange == Exchange::Pool ? waves_.of[id] : 0}][key].push_back(
         id);
   }
   std::map<NodeId, Columns> results;
+  for (const auto& [group, members] : on_sparsecore) results.merge(look_up_on_sparsecore(group, members));
   for (const auto& [exchange, alike] : by_exchange) {
     const auto [group, wave] = exchange;
     builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
@@ -227,6 +242,10 @@ Values TableLowering::update_densely(int64_t group, const GroupUpdate& update, c
 
 Values TableLowering::update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of,
                                    const Clock& clock, Value after) {
+  if (const auto& sparsecore = groups_[group].sparsecore) {
+    groups_[group].update_rounds = sparsecore->minibatches();
+    return sparsecore->update(state, cotangent_of, clock);
+  }
   const Exchange exchange = context_.layout.groups[group].exchange;
   const GroupUpdate update(context_, device_, group, clock);
   Delivered delivered;
@@ -263,7 +282,7 @@ Values TableLowering::update(const CotangentOf& cotangent_of, const Clock& clock
     Values state(first, first + 1 + std::ssize(slots_of(optimizer)));
     const auto update_groups = [&](Values now) {
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
-        if (layout.groups[g].arena != a || groups_[g].stacks.empty()) continue;
+        if (layout.groups[g].arena != a || (groups_[g].stacks.empty() && !groups_[g].sparsecore)) continue;
         builder_.set_cause(group_name(context_.model, layout.groups[g]));
         now = update_group(g, now, cotangent_of, clock, lookups_done);
       }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "parallel/lowering/pool_exchange.h"
+#include "parallel/sparsecore/exchange.h"
 
 namespace shardwright {
 
@@ -39,6 +40,7 @@ class TableLowering {
     Stacks stacks;
     std::vector<Route> routes;  ///< One for each call of `look_up` that had the group.
     std::deque<PoolExchange> pools;
+    std::optional<SparseCoreExchange> sparsecore;
     Value lookup_rounds;
     Value update_rounds;
   };
@@ -47,6 +49,7 @@ class TableLowering {
   Route route_for(int64_t group, const Stacks& stacks) const;
   Values pool_locally(int64_t group, const Stacks& stacks);
   Values pool_results(int64_t group, const Wave& wave, const Stacks& stacks);
+  std::map<NodeId, Columns> look_up_on_sparsecore(int64_t group, const std::vector<NodeId>& lookups);
   Values update_group(int64_t group, const Values& state, const CotangentOf& cotangent_of, const Clock& clock,
                       Value after);
   Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& cotangents,

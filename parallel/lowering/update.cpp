@@ -29,25 +29,26 @@ class Formula {
 };
 
 Values run_optimizer(OptimizerKind kind, UpdatePart part, const Values& state, Value gradient,
-                     std::optional<Value> row_gradient, Value steps_done, const std::map<Setting, Value>& settings) {
+                     std::optional<Value> row_gradient, Value steps_done, const std::map<Setting, Value>& settings,
+                     bool plain_ops = false) {
   Formula leaf;
-  UpdateOperands operands{.gradient = leaf(gradient), .steps_done = leaf(steps_done)};
+  UpdateOperands operands{.gradient = leaf(gradient), .steps_done = leaf(steps_done), .plain_ops = plain_ops};
   for (const Value tensor : state) operands.state.push_back(leaf(tensor));
   if (row_gradient) operands.row_gradient = leaf(*row_gradient);
   for (const auto& [setting, value] : settings) operands.settings[setting] = leaf(value);
   return leaf.lower(apply_optimizer(kind, part, operands));
 }
 
+Value varying_rate(const Model& model, const Rate& rate, const Clock& clock) {
+  if (!rate.input.empty()) return clock.rates[model.rate_number(rate)];
+  Formula leaf;
+  return leaf.lower({scheduled_rate(rate, leaf(clock.steps_done))})[0];
+}
+
 }  // namespace
 
 int64_t TableSettings::of(int64_t table) const {
   return std::lower_bound(all_.begin(), all_.end(), update_settings(model_.tables[table].optimizer)) - all_.begin();
-}
-
-Value TableSettings::rate(const Rate& rate, const Clock& clock) const {
-  if (!rate.input.empty()) return clock.rates[model_.rate_number(rate)];
-  Formula leaf;
-  return leaf.lower({scheduled_rate(rate, leaf(clock.steps_done))})[0];
 }
 
 std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional<Value> numbers) const {
@@ -70,7 +71,7 @@ std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional
     Value each = builder.floats(list);
     for (auto own = varying.begin(); varies && own != varying.end(); ++own) {
       const Value users = builder.integers(own->second, DType::Bool);
-      each = select(users, rate(own->first, clock), each);
+      each = select(users, varying_rate(model_, own->first, clock), each);
     }
     values[setting] = differ() ? as_column(gather(each, *numbers)) : element(each, 0);
   }
@@ -81,6 +82,37 @@ Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, co
              const Clock& clock) {
   return run_optimizer(optimizer.kind, part, state, gradient, std::nullopt, clock.steps_done,
                        TableSettings(model, optimizer).values(clock, std::nullopt));
+}
+
+Program row_optimizer(const Optimizer& optimizer, int64_t width) {
+  Builder builder("optimizer", {});
+  const auto row = [&] { return builder.argument({Role::Input, "", {DType::Float32, {1, width}}}); };
+  const Value gradient = row();
+  Values state(1 + slots_of(optimizer).size());
+  std::ranges::generate(state, row);
+  std::map<Setting, Value> settings;
+  for (const auto& [setting, value] : settings_of(optimizer)) {
+    if (setting != Setting::LogBeta1 && setting != Setting::LogBeta2)
+      settings[setting] = setting == Setting::Rate ? row() : builder.full(gradient.type(), value);
+  }
+  for (const Value next : run_optimizer(optimizer.kind, UpdatePart::Whole, state, gradient, std::nullopt,
+                                        builder.scalar(DType::Int32, 0), settings, /*plain_ops=*/true))
+    builder.result({Role::Output}, next);
+  return std::move(builder).finish();
+}
+
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock) {
+  const std::map<Setting, double> settings = settings_of(optimizer);
+  const auto setting = [&](Setting which) {
+    return clock.steps_done.builder->scalar(DType::Float32, settings.at(which));
+  };
+  const Value rate =
+      optimizer.learning_rate.varies() ? varying_rate(model, optimizer.learning_rate, clock) : setting(Setting::Rate);
+  if (!settings.contains(Setting::LogBeta1)) return rate;
+  Formula leaf;
+  const Expr log_beta1 = leaf(setting(Setting::LogBeta1));
+  const Expr log_beta2 = leaf(setting(Setting::LogBeta2));
+  return rate * leaf.lower({bias_correction(log_beta1, log_beta2, leaf(clock.steps_done))})[0];
 }
 
 GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock)

@@ -26,8 +26,6 @@ class TableSettings {
   std::map<Setting, Value> values(const Clock& clock, std::optional<Value> numbers) const;
 
  private:
-  Value rate(const Rate& rate, const Clock& clock) const;
-
   const Model& model_;
   std::vector<Optimizer> all_;
 };
@@ -35,6 +33,11 @@ class TableSettings {
 /// An optimizer that is not lazy, or a part of it, on whole buffers: `state` is an arena's weights and slots.
 Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
              const Clock& clock);
+
+/// A function from (gradient, weights, slots, `corrected_rate`), each [1, width], to the new weights and slots.
+Program row_optimizer(const Optimizer& optimizer, int64_t width);
+/// This step's, with Adam's bias correction.
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock);
 
 /// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
 /// gradient, it is that gradient instead, which is added to.

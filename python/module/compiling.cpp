@@ -147,6 +147,7 @@ CompileOptions compile_options(const nb::dict& given) {
   SHARDWRIGHT_READ(given, options, strategy);
   SHARDWRIGHT_READ(given, options, plan);
   SHARDWRIGHT_READ(given, options, stats);
+  SHARDWRIGHT_READ(given, options, sparsecore);
   return options;
 }
 

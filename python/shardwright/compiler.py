@@ -98,6 +98,7 @@ def compile(
     strategy: str | None = None,
     plan: Json | StrPath | None = None,
     stats: Json | StrPath | None = None,
+    sparsecore: bool = False,
     threads: int = 0,
 ) -> Compiled:
     """Searches for a plan, or prices the given one, and emits its programs. The options are the command's flags."""
@@ -107,7 +108,7 @@ def compile(
         options = plan_options(
             cluster, memory, hints, batch=batch, predict_only=mode == "predict", strategy=strategy, threads=threads
         )
-        options |= {"plan": plan_file, "stats": stats_file}
+        options |= {"plan": plan_file, "stats": stats_file, "sparsecore": sparsecore}
         if isinstance(model, Mapping):
             return Compiled(_core.compile_text(to_json(model), options))
         return Compiled(_core.compile_file(model, options))
@@ -124,6 +125,7 @@ def fit(
     batch: int | None = None,
     memory: str | int | None = None,
     hints: Json | StrPath | None = None,
+    sparsecore: bool = False,
 ) -> Report:
     """The smallest slice of each chip that holds the model."""
     with as_file(model, "model.json") as file:
@@ -131,7 +133,7 @@ def fit(
             _core.fit(
                 file or "",
                 [chips] if isinstance(chips, str) else list(chips),
-                plan_options(None, memory, hints, batch=batch),
+                plan_options(None, memory, hints, batch=batch, sparsecore=sparsecore),
                 tell,
             )
         )

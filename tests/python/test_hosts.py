@@ -129,6 +129,21 @@ def test_two_processes_of_four_devices_train_as_one_of_eight(hosts):
     assert_all_close(weights_on_one_device(), weights)
 
 
+def test_they_agree_on_minibatches_that_only_one_of_them_needs(hosts):
+    table = {"rows": 5000, "dim": 5, "sharding": {"exchange": "sparsecore"}}
+    write_json("model.json", edited(MODEL, {"inputs.ids.shape.1": 60, "tables.items": table}))
+    succeed("compile model.json --cluster v6e:2x2 --sparsecore -o model")
+    ids = np.random.default_rng(0).integers(0, 5000, (16, 60), np.int32)
+    ids[8:] = ids[8:] // 8 * 8
+    ids[:8, :10], ids[:8, 10:] = ids[8:, :10], -1
+    write_arrays("data.safetensors", {"ids": ids, "label": np.ones((16, 1), np.float32)})
+    expected, weights = train("model --backend cpu --data data.safetensors --epochs 2")
+    report = hosts.train("--data data.safetensors --epochs 2 --save run")
+    assert report["most_rounds"] == expected["most_rounds"] > 1
+    assert_close(report["losses"], expected["losses"])
+    assert_all_close(train("model --backend cpu --init run --steps 0", "loaded.safetensors")[1], weights)
+
+
 @pytest.mark.parametrize("killed", [1, pytest.param(0, marks=full)])
 def test_when_one_is_killed_the_other_says_so_and_the_run_resumes(hosts, killed):
     prepare()

@@ -1,5 +1,6 @@
 #include "tests/runtime/random_model.h"
 
+#include <bit>
 #include <random>
 
 #include "support/json.h"
@@ -9,12 +10,13 @@ namespace {
 
 class Generator {
  public:
-  Generator(std::uint64_t seed, const Refusals& refuses)
+  Generator(std::uint64_t seed, const Refusals& refuses, bool sparsecore)
       : random_(seed),
         rare_(seed + (1U << 20U)),
         refuses_(refuses),
+        sparsecore_(sparsecore),
         on_cpu_(seed % 2 == 0),
-        in_bfloat16_(seed % 5 == 3 && !refuses.integer_scatters) {}
+        in_bfloat16_(seed % 5 == 3 && !refuses.integer_scatters && !sparsecore) {}
 
   RandomCase draw() && {
     Chip chip = built_in_chip("cpu", "");
@@ -25,6 +27,10 @@ class Generator {
     chip.sublanes = pick({1, 8});
     chip.round_bytes = pick({1, 2048, 1 << 20});
     devices_ = pick({1, 2, 3, 3, 4, 4, 5, 6, 6, 8, 8});
+    if (sparsecore_) {
+      devices_ = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(devices_)));
+      chip.sparsecores = pick({1, 2, 2, 4});
+    }
     model_ = {{"format", 1}, {"batch", pick({1, 2, 5, 8, 13, 24})}, {"seed", below(1000)}, {"optimizer", optimizer()}};
     for (int64_t count = 1 + below(4); count > 0; --count) add_table();
     for (int64_t count = std::ssize(widths_) + below(3), i = 0; i < count; ++i)
@@ -36,7 +42,9 @@ class Generator {
       const Json keys = table.value("optimizer", model_["optimizer"]);
       if (in_bfloat16_ && keys.value("lazy", keys["type"] != "adam")) table["precision"] = "bfloat16";
     }
-    return {pretty(model_), make_cluster(chip, std::to_string(devices_), "")};
+    Cluster cluster = make_cluster(chip, std::to_string(devices_), "");
+    cluster.wants_sparsecore = sparsecore_;
+    return {pretty(model_), cluster};
   }
 
  private:
@@ -71,8 +79,9 @@ class Generator {
   Json optimizer() {
     Json keys = {{"type", pick({"sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad", "adam", "adam"})},
                  {"learning_rate", pick({0.1, 0.03})}};
+    if (sparsecore_ && keys["type"] == "rowwise_adagrad" && !one_in(4)) keys["type"] = "adagrad";
     if (keys["type"] == "adam") {
-      keys.update({{"lazy", one_in(2)},
+      keys.update({{"lazy", one_in(2) || sparsecore_},
                    {"beta1", pick({0.9, 0.0})},
                    {"bias_correction", !one_in(4)},
                    {"sum_inside_sqrt", one_in(4)}});
@@ -121,6 +130,7 @@ class Generator {
     const bool like_the_last = !widths_.empty() && one_in(2);
     Json table = like_the_last ? model_["tables"].back()
                                : Json{{"rows", pick({1, 3, 8, 17, 50, 301})}, {"dim", pick({1, 2, 3, 4, 7, 9, 20})}};
+    if (sparsecore_ && !like_the_last) table["rows"] = pick({1, 8, 40}) * table["rows"].get<int64_t>();
     if (!like_the_last || one_in(3)) table["sharding"] = pin(table["rows"], table["dim"]);
     if (one_in(3)) table["optimizer"] = optimizer();
     if (like_the_last && one_in(2)) {
@@ -157,7 +167,7 @@ class Generator {
     }
     if (kind == 1 || one_in(3)) inputs.push_back(weights(sizes));
     Json keys = {{"table", fmt::format("t{}", table)}};
-    if (one_in(4)) keys["max_norm"] = pick({0.6, 1.1});
+    if (one_in(sparsecore_ ? 12 : 4)) keys["max_norm"] = pick({0.6, 1.1});
     if (one_in(2)) combiner_ = pick({"sum", "mean", "sqrtn", "max"});
     if (kind <= 1) keys["combiner"] = combiner_;
     if (kind == 1) {
@@ -228,7 +238,7 @@ class Generator {
   std::mt19937_64 random_;
   std::mt19937_64 rare_;  ///< For settings that leave the model's shape alone.
   Refusals refuses_;
-  bool on_cpu_, in_bfloat16_;
+  bool sparsecore_, on_cpu_, in_bfloat16_;
   int64_t devices_ = 1;
   Json model_;
   Sizes widths_;
@@ -239,6 +249,8 @@ class Generator {
 
 }  // namespace
 
-RandomCase random_case(std::uint64_t seed, const Refusals& refuses) { return Generator(seed, refuses).draw(); }
+RandomCase random_case(std::uint64_t seed, const Refusals& refuses, bool sparsecore) {
+  return Generator(seed, refuses, sparsecore).draw();
+}
 
 }  // namespace shardwright

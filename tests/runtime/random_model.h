@@ -15,6 +15,7 @@ struct RandomCase {
 
 /// Sizes are small and seldom divide. Lanes are few and rounds short, so that small tables meet every case of both.
 /// The chip is a CPU that `refuses` those things, and the model has none of what cannot then be compiled.
-RandomCase random_case(std::uint64_t seed, const Refusals& refuses = {});
+/// With `sparsecore`, it has some, and more of the tables suit them.
+RandomCase random_case(std::uint64_t seed, const Refusals& refuses = {}, bool sparsecore = false);
 
 }  // namespace shardwright

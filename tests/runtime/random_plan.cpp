@@ -17,9 +17,15 @@ class Planner {
   Plan draw() && {
     std::vector<Candidates> candidates = find_candidates(model_, model_hints(model_), plan_.cluster);
     const std::optional<FirstLayer> layer = one_in(4) ? find_first_layer(step_) : std::nullopt;
-    const std::vector<Candidates> split = keep_split(unpinned_candidates(model_), step_.graph, layer);
-    for (size_t t = 0; t < candidates.size(); ++t)
-      plan_.tables.push_back(place(model_.tables[t], split[t].stays_split ? split[t] : candidates[t]));
+    const std::vector<Candidates> split = keep_split(unpinned_candidates(model_, plan_.cluster), step_.graph, layer);
+    for (size_t t = 0; t < candidates.size(); ++t) {
+      if (split[t].sparsecores > 0 && !split[t].stays_split && !one_in(6)) {
+        const Placement form = Placement::on_sparsecores(split[t].sparsecores, devices_);
+        plan_.tables.push_back(place_on(form, {pick(first_integers(devices_))}, devices_));
+      } else {
+        plan_.tables.push_back(place(model_.tables[t], split[t].stays_split ? split[t] : candidates[t]));
+      }
+    }
     draw_mesh();
     draw_strategies(layer);
     return std::move(plan_);
@@ -37,7 +43,7 @@ class Planner {
     // Tables that are alike should often meet in one group.
     if (last_ && !one_in(3) && allows(table, candidates, *last_, devices_)) form = *last_;
     last_ = form;
-    if (form.replicated) return form;
+    if (form.is_even()) return form;
     if (!candidates.devices.empty()) return place_on(form, candidates.devices, devices_);
     Sizes chosen = first_integers(devices_);
     std::shuffle(chosen.begin(), chosen.end(), random_);
@@ -78,11 +84,17 @@ class Planner {
 
 }  // namespace
 
-Compilation random_compilation(std::uint64_t seed, const Refusals& refuses) {
-  const RandomCase drawn = random_case(seed, refuses);
+Compilation random_compilation(std::uint64_t seed, const Refusals& refuses, bool sparsecore) {
+  const RandomCase drawn = random_case(seed, refuses, sparsecore);
   const Model model = load_model(drawn.model, "m");
   const Step step = make_step(model);
   return compile_planned(model, step, Planner(model, step, drawn.cluster, seed).draw());
+}
+
+Compilation limited_to(Compilation compilation, PartitionLimits limits) {
+  for (SizedProgram& sized : compilation.partitioned.programs)
+    sized.program = with_limits(sized.program, [&](PartitionLimits) { return limits; });
+  return emit(compilation.model, compilation.step, compilation.partitioned);
 }
 
 }  // namespace shardwright

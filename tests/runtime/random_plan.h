@@ -7,6 +7,9 @@
 namespace shardwright {
 
 /// The model of `random_case(seed)` under a random legal plan: exchanges, a mesh, and a strategy for each dense op.
-Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {});
+Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {}, bool sparsecore = false);
+
+/// With those limits for all partitions on SparseCore.
+Compilation limited_to(Compilation compilation, PartitionLimits limits);
 
 }  // namespace shardwright

@@ -60,8 +60,7 @@ void poison_padded_weights(const Model& model, Batch& batch) {
   }
 }
 
-void expect_the_reference(int seed, const Refusals& refuses) {
-  Compilation compilation = random_compilation(seed, refuses);
+void expect_the_reference(int seed, Compilation compilation) {
   SCOPED_TRACE(fmt::format("{} lanes\n{}{}", compilation.layout().lanes, compilation.model.text,
                            pretty(decisions_json(compilation))));
   Harness harness(std::move(compilation));
@@ -84,12 +83,13 @@ void expect_the_reference(int seed, const Refusals& refuses) {
 }
 
 class RandomPlan : public testing::TestWithParam<int> {};
-TEST_P(RandomPlan, MatchesTheReference) { expect_the_reference(GetParam(), {}); }
+TEST_P(RandomPlan, MatchesTheReference) { expect_the_reference(GetParam(), random_compilation(GetParam())); }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlan, testing::Range(0, case_count(kUsualCases)));
 
 class RandomPlanForAnNpu : public testing::TestWithParam<int> {};
 TEST_P(RandomPlanForAnNpu, MatchesTheReference) {
-  expect_the_reference(GetParam(), built_in_chip(GetParam() % 2 == 0 ? "trainium2" : "ascend910b", "").refuses);
+  const Chip chip = built_in_chip(GetParam() % 2 == 0 ? "trainium2" : "ascend910b", "");
+  expect_the_reference(GetParam(), random_compilation(GetParam(), chip.refuses));
 }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForAnNpu, testing::Range(0, case_count(kUsualCases) / 4));
 
@@ -98,9 +98,42 @@ class RandomPlanWithOneRefusal : public testing::TestWithParam<int> {};
 TEST_P(RandomPlanWithOneRefusal, MatchesTheReference) {
   Refusals refuses;
   refuses.*kRefusalNames.at(GetParam() % kRefusalNames.size()).flag = true;
-  expect_the_reference(GetParam(), refuses);
+  expect_the_reference(GetParam(), random_compilation(GetParam(), refuses));
 }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanWithOneRefusal, testing::Range(1, 1 + case_count(kUsualCases) / 12));
+
+/// Every other case has limits that its batches pass.
+class RandomPlanOnSparseCore : public testing::TestWithParam<int> {};
+TEST_P(RandomPlanOnSparseCore, MatchesTheReference) {
+  const Compilation compilation = random_compilation(GetParam(), {}, true);
+  expect_the_reference(GetParam(), GetParam() % 2 == 0 ? compilation : limited_to(compilation, {3, 1}));
+}
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanOnSparseCore, testing::Range(0, case_count(kUsualCases) / 2));
+
+TEST(RandomCases, CoverSparseCore) {
+  std::map<std::string, int> seen;
+  for (int seed = 0; seed < kCoveringCases; ++seed) {
+    const Compilation compilation = random_compilation(seed, {}, true);
+    for (const Port& port : compilation.partitioned.step().program.arguments) {
+      if (!port.stack || port.index > 0) continue;
+      const SparseCoreStack& stack = *port.stack;
+      const Table& first = compilation.model.tables[stack.lookups[0].settings.table];
+      for (const auto kind : {OptimizerKind::Sgd, OptimizerKind::Adagrad, OptimizerKind::AdagradMomentum,
+                              OptimizerKind::Adam, OptimizerKind::Ftrl, OptimizerKind::Frozen})
+        seen[fmt::format("optimizer {}", static_cast<int>(kind))] += first.optimizer.kind == kind;
+      seen["samples that the cores do not divide"] += stack.local_batch % stack.cores != 0;
+      seen["beside another exchange"] += compilation.layout().groups.size() > 1;
+      for (const StackedLookup& lookup : stack.lookups) {
+        seen["stacked tables"] += lookup.first_row > 0;
+        seen["a weighted mean"] += lookup.weights && lookup.settings.combiner == Combiner::Mean;
+        seen["fields"] += lookup.fields.has_value();
+        seen["a sequence"] += lookup.settings.pooling == Pooling::Sequence;
+      }
+    }
+  }
+  ASSERT_FALSE(seen.empty());
+  for (const auto& [what, count] : seen) EXPECT_GE(count, 3) << what;
+}
 
 void count_dense_cases(const Compilation& compilation, std::map<std::string, int>& seen) {
   const Graph& graph = compilation.step.graph;

@@ -123,7 +123,7 @@ std::multimap<double, Plan> all_plans(const Model& model, const Step& step, cons
   std::multimap<double, Plan> plans;
   for (const std::optional<FirstLayer>& layer : {std::optional<FirstLayer>(), find_first_layer(step)}) {
     const DenseSolution dense = DenseSearch(model, step, cluster, {}, layer).solve();
-    const std::vector<Candidates> candidates = keep_split(unpinned_candidates(model), step.graph, layer);
+    const std::vector<Candidates> candidates = keep_split(unpinned_candidates(model, cluster), step.graph, layer);
     std::vector<std::vector<Placement>> placements;
     for (size_t t = 0; t < candidates.size(); ++t)
       placements.push_back(all_placements(model.tables[t], candidates[t], cluster.devices()));

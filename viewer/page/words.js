@@ -23,6 +23,7 @@ const RESOURCES = new Map([
   ["sorted_keys", "Sorting ids"],
   ["link_bytes", "Bytes on the links"],
   ["collectives", "Latency of collectives"],
+  ["sparsecore_rows", "Rows on SparseCore"],
 ]);
 
 /** @param {string} resource */
@@ -58,7 +59,7 @@ export function placementWords(form) {
       : rows === 1
         ? `${count(columns)} column`
         : `${count(rows)} row × ${count(columns)} column`;
-  return `${parts} parts, ${form.exchange}`;
+  return `${parts} parts, ${form.exchange}${form.exchange === "sparsecore" ? " (not yet run on hardware)" : ""}`;
 }
 
 /**
@@ -68,6 +69,7 @@ export function placementWords(form) {
 export function exchangeWords(exchange, mode) {
   if (exchange === "fetch") return "Each device sends its distinct ids to their owners, and rows come back.";
   if (exchange === "pool") return "All ids go to the table's owners, and pooled results come back.";
+  if (exchange === "sparsecore") return "The host sorts the ids, and the SparseCores fetch, pool and update the rows.";
   if (mode !== "train") return "Lookups are local.";
   if (exchange === "all_reduce") return "Lookups are local. The gradient is made dense, and summed over all devices.";
   return "Lookups are local. Every copy receives every device's ids and gradient rows.";

@@ -127,5 +127,10 @@ export const summary = {
   label: "Summary",
   question: "Does it fit, and how fast is a step?",
   keys: [],
-  draw: ({ view }) => [h("div", { class: "three" }, headlines(view.report)), baselines(view.report)],
+  draw: ({ view: { report } }) => [
+    h("div", { class: "three" }, headlines(report)),
+    report.sparsecore &&
+      h("p", { class: "note", "data-figure": "sparsecore" }, `This plan uses SparseCore, which has ${report.sparsecore}.`),
+    baselines(report),
+  ],
 };

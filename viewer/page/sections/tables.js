@@ -28,7 +28,7 @@ function filters({ view, device }) {
   const all = new Map();
   for (const kind of new Set(view.tables.map((table) => table.kind).sort()))
     all.set(kind, [kind, (table) => table.kind === kind]);
-  for (const exchange of ["fetch", "pool"])
+  for (const exchange of ["fetch", "pool", ...(view.report.sparsecore ? ["sparsecore"] : [])])
     all.set(exchange, [exchange, ({ placement }) => placement !== "replicated" && placement.exchange === exchange]);
   all.set("pinned", ["pinned", (table) => table.chosen_by === "pinned"]);
   if (device !== null) all.set("device", [`on device ${device}`, (table) => isOn(table, device)]);
