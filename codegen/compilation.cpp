@@ -1,23 +1,33 @@
 #include "codegen/compilation.h"
 
 #include "codegen/stablehlo.h"
+#include "parallel/ordering.h"
 #include "parallel/sparsecore/portable.h"
 #include "support/fail.h"
 
 namespace shardwright {
 
-std::string text_for_backend(const Compilation& compilation, const std::string& name, bool has_sparsecore,
-                             int64_t room) {
-  const Program& program = compilation.partitioned.program(name).program;
+std::string text_for_backend(const Compilation& compilation, const std::string& name, Platform platform, int64_t room) {
+  const Program& emitted = compilation.partitioned.program(name).program;
   const std::string& text = compilation.stablehlo.at(name);
-  if (!uses_sparsecore(program) || (has_sparsecore && room == 1)) return text;
-  if (text != print_stablehlo(program))
+  const bool changes_calls = uses_sparsecore(emitted) && (platform != Platform::Tpu || room > 1);
+  if (!changes_calls && platform != Platform::Cpu) return text;
+  if (text != print_stablehlo(emitted)) {
+    if (!changes_calls) return text;
     bad_input(name + ".mlir",
               "it has been changed since it was compiled, so its SparseCore calls cannot be replaced; compile the "
               "model again");
-  Program larger = with_limits(
-      program, [&](PartitionLimits limits) { return PartitionLimits{room * limits.ids, room * limits.distinct}; });
-  return print_stablehlo(has_sparsecore ? larger : with_portable_calls(larger));
+  }
+  Program program = with_limits(
+      emitted, [&](PartitionLimits limits) { return PartitionLimits{room * limits.ids, room * limits.distinct}; });
+  if (changes_calls && platform != Platform::Tpu) program = with_portable_calls(std::move(program));
+  return print_stablehlo(platform == Platform::Cpu ? with_ordered_collectives(std::move(program)) : program);
+}
+
+std::string sparsecore_remark(const Compilation& compilation, Platform platform) {
+  if (!compilation.layout().uses_sparsecore()) return "";
+  return platform == Platform::Tpu ? fmt::format(", with SparseCore ({} by us)", kSparseCoreCaveat)
+                                   : ", with portable ops in the place of SparseCore";
 }
 
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance) {

@@ -9,6 +9,8 @@
 
 namespace shardwright {
 
+enum class Platform { Cpu, Tpu, Other };
+
 struct Compilation {
   Model model;
   Step step;
@@ -21,10 +23,13 @@ struct Compilation {
   int64_t devices() const { return partitioned.plan.mesh.devices(); }
 };
 
-/// A program's text for a back end. Those that use SparseCore are printed again if they need `room` times their limits,
-/// or portable calls; an edited file is then an error.
-std::string text_for_backend(const Compilation& compilation, const std::string& name, bool has_sparsecore,
+/// A program's text for a back end. One that uses SparseCore is printed again if it needs `room` times its limits, or
+/// portable calls, and an edited file is then an error. Any other edited file is taken as it is.
+std::string text_for_backend(const Compilation& compilation, const std::string& name, Platform platform,
                              int64_t room = 1);
+
+/// What follows the description of the devices. Empty for a plan that does not use SparseCore.
+std::string sparsecore_remark(const Compilation& compilation, Platform platform);
 
 /// Prints the programs.
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance = {});

@@ -52,6 +52,7 @@ class ProgramText {
   }
 
   const std::vector<TextOp>& ops() const { return ops_; }
+  bool is_whole() const { return open_.empty() && returns_; }
 
   /// One of the values that it carries goes from a constant to a constant, in constant steps.
   bool has_fixed_count(const TextOp& loop) const {
@@ -75,6 +76,7 @@ class ProgramText {
   void read_line(int64_t number, Text line) {
     line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
     if (line.starts_with("//")) return;
+    returns_ = returns_ || line.starts_with("\"func.return\"");
     if (!open_.empty() && (line.starts_with("^") || line.starts_with("}"))) {
       TextOp& op = ops_[open_.back()];
       if (line.starts_with("^")) op.regions.back().arguments = values_named_in(line);
@@ -111,6 +113,7 @@ class ProgramText {
   std::map<Text, int64_t> makers_;
   Sizes open_;
   TextOp none_;
+  bool returns_ = false;
 };
 
 Refusals needs_of(const TextOp& op, const ProgramText& program) {
@@ -125,10 +128,13 @@ Refusals needs_of(const TextOp& op, const ProgramText& program) {
 
 }  // namespace
 
+bool is_whole_program(std::string_view text) { return ProgramText(text).is_whole(); }
+
 std::vector<RefusedOp> lint_stablehlo(std::string_view text, const Refusals& refuses) {
   const ProgramText program(text);
   std::vector<RefusedOp> found;
   for (const TextOp& op : program.ops()) {
+    if (op.name == "custom_call") found.push_back({op.line, std::string(op.name), "another chip's kernels"});
     const Refusals needs = needs_of(op, program);
     for (const auto& [word, flag] : kRefusalNames) {
       if (needs.*flag && refuses.*flag) found.push_back({op.line, std::string(op.name), word});

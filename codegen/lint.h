@@ -14,8 +14,11 @@ namespace shardwright {
 struct RefusedOp {
   int64_t line;
   std::string op;
-  std::string_view refusal;  ///< The profile's word.
+  std::string_view refusal;  ///< The profile's word, or what no profile's chip takes.
 };
+
+/// Whether it returns, and closes its regions. The lint would find nothing in an empty file.
+bool is_whole_program(std::string_view text);
 
 /// A loop or a sort that is not written as the printer writes the accepted kind counts as refused.
 std::vector<RefusedOp> lint_stablehlo(std::string_view text, const Refusals& refuses);

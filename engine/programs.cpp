@@ -5,6 +5,7 @@
 #include "driver/options.h"
 #include "parallel/choices.h"
 #include "parallel/lowering/programs.h"
+#include "parallel/ordering.h"
 #include "parallel/split.h"
 
 namespace shardwright::embedding {
@@ -24,6 +25,10 @@ Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placeme
       const MemoryUse memory = predict_memory(*program, partitioned.layout, cluster.chip);
       partitioned.programs.push_back({std::move(*program), memory});
     }
+  }
+  // JAX takes these as they are emitted, and no session prepares them.
+  for (SizedProgram& sized : partitioned.programs) {
+    if (cluster.chip.is_cpu()) sized.program = with_ordered_collectives(std::move(sized.program));
   }
   return emit(std::move(model), std::move(step), std::move(partitioned), std::move(provenance));
 }

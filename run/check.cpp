@@ -29,7 +29,9 @@ std::vector<Sizes> large_arenas(const Compilation& compilation) {
 void lint_programs(const Compilation& compilation, CheckResult& result) {
   const Chip& chip = compilation.plan().cluster.chip;
   for (ProgramCheck& program : result.programs) {
-    for (const auto& [line, op, refusal] : lint_stablehlo(compilation.stablehlo.at(program.name), chip.refuses))
+    const std::string& text = compilation.stablehlo.at(program.name);
+    if (!is_whole_program(text)) program.failure = "it is not a whole program; compile the model again";
+    for (const auto& [line, op, refusal] : lint_stablehlo(text, chip.refuses))
       program.refused_ops.push_back(fmt::format("line {}: {}, but {} refuses {}", line, quote(op), chip.name, refusal));
     if (program.refused_ops.empty()) continue;
     program.failure = fmt::format("{} ({} in all); compile the model again for this chip", program.refused_ops[0],
@@ -48,14 +50,14 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
   } else {
     client.emplace(backend, cluster.devices());
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
-    if (compilation.layout().uses_sparsecore()) result.compiler += kWithPortableCalls;
   }
+  result.compiler += sparsecore_remark(compilation, platform_of(backend));
 
   const std::vector<Sizes> arenas = large_arenas(compilation);
   for (ProgramCheck& program : result.programs) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
-      const std::string text = text_for_backend(compilation, program.name, !client);
+      const std::string text = text_for_backend(compilation, program.name, platform_of(backend));
       const auto [memory, was_read, copies, scatters] =
           client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
       if (!was_read)

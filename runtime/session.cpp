@@ -35,14 +35,18 @@ ArrayView view_of(const ArrayType& type, const void* elements) {
 
 }  // namespace
 
+Platform platform_of(const Backend& backend) {
+  if (backend.kind == Backend::Kind::Cpu) return Platform::Cpu;
+  return backend.kind == Backend::Kind::Tpu ? Platform::Tpu : Platform::Other;
+}
+
 DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime)
     : rates(compilation.model.rates.size()),
       compilation_(&compilation),
       runtime_(std::move(runtime)),
       plugin_(dynamic_cast<const PluginRuntime*>(runtime_.get())) {
   if (plugin_ != nullptr) check_room(plugin_->backend(), compilation);
-  description_ = runtime_->open(compilation.devices());
-  if (compilation.layout().uses_sparsecore() && !has_sparsecore()) description_ += kWithPortableCalls;
+  description_ = runtime_->open(compilation.devices()) + sparsecore_remark(compilation, platform());
   const int64_t count = compilation.devices() / runtime_->processes();
   devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};
   state_.assign(compilation.layout().buffers.size(), Handles(count));
@@ -73,7 +77,7 @@ const Runtime::Handle& DeviceSession::executable(const std::string& program, int
   try {
     if (!executable) {
       executable =
-          runtime_->compile(text_for_backend(*compilation_, program, has_sparsecore(), room),
+          runtime_->compile(text_for_backend(*compilation_, program, platform(), room),
                             signature_document(*compilation_, compilation_->partitioned.program(program).program));
     }
   } catch (const Error& error) {
@@ -130,12 +134,12 @@ int64_t DeviceSession::prepare_sparsecore(const Program& program, const Batch* b
 
 std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch,
                                         const std::function<Handles(const Port&)>& other) {
-  const int64_t room = prepare_sparsecore(program, batch);
+  room_ = prepare_sparsecore(program, batch);
   std::vector<Handles> arguments;
   arguments.reserve(program.arguments.size());
   for (const Port& port : program.arguments)
     arguments.push_back(port.role == Role::Gradient || port.role == Role::Route ? other(port) : argument(port, batch));
-  std::vector<Handles> results = runtime_->execute(executable(program.name, room), arguments);
+  std::vector<Handles> results = runtime_->execute(executable(program.name, room_), arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     if (program.results[i].role == Role::State) state_[program.results[i].index] = std::move(results[i]);
   }
@@ -156,7 +160,7 @@ Counters DeviceSession::read_counters(const Program& program, const std::vector<
         own[1 + k] = std::max<int64_t>(own[1 + k], values[k]);
     }
   }
-  Counters counters{0, Sizes(own.size() / 2), Sizes(own.size() / 2)};
+  Counters counters{0, Sizes(own.size() / 2), Sizes(own.size() / 2), room_ > 1};
   for (const Sizes& counts : share_numbers(*runtime_, own)) {
     counters.out_of_range += counts[0];
     for (size_t g = 0; g < counters.lookup_rounds.size(); ++g) {
@@ -243,7 +247,7 @@ void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float
   std::vector<std::uint16_t> bits(layout.dtype == DType::UInt16 ? values.size() : 0);
   for (size_t i = 0; i < bits.size(); ++i) bits[i] = to_bfloat16(values[i]);
   const void* elements = bits.empty() ? static_cast<const void*>(values.data()) : bits.data();
-  if (has_sparsecore() && layout.arena && compilation_->layout().arenas[*layout.arena].on_sparsecore) {
+  if (platform() == Platform::Tpu && layout.arena && compilation_->layout().arenas[*layout.arena].on_sparsecore) {
     own = plugin_->client().upload(elements, {layout.dtype, layout.shape}, device, kSparseCoreAlignment);
   } else {
     own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);

@@ -19,6 +19,7 @@ struct Counters {
   /// For each group of the layout, the most rounds that a device needed.
   Sizes lookup_rounds;
   Sizes update_rounds;
+  bool needed_larger_program = false;  ///< No minibatches could keep to SparseCore's limits.
 };
 
 struct StepResult {
@@ -33,6 +34,8 @@ struct Prediction {
 };
 
 using Handles = Runtime::Handles;
+
+Platform platform_of(const Backend& backend);
 
 /// The compilation must outlive it. A program is compiled when it is first needed.
 class DeviceSession {
@@ -87,7 +90,8 @@ class DeviceSession {
  private:
   /// `room` is that of a `PartitionNeed`.
   const Runtime::Handle& executable(const std::string& program, int64_t room = 1);
-  bool has_sparsecore() const { return plugin_ != nullptr && plugin_->backend().kind == Backend::Kind::Tpu; }
+  /// Another runtime may have any devices, and what suits CPU devices suits all.
+  Platform platform() const { return plugin_ == nullptr ? Platform::Cpu : platform_of(plugin_->backend()); }
   /// Fills the buffers of the program's stacks, and returns the room that they need.
   int64_t prepare_sparsecore(const Program& program, const Batch* batch);
   Handles argument(const Port& port, const Batch* batch) const;
@@ -100,6 +104,7 @@ class DeviceSession {
   Range devices_;
   std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
   std::map<const SparseCoreStack*, SparseCoreBuffers> sparsecore_;
+  int64_t room_ = 1;  ///< Of the last run.
   std::vector<Handles> constants_;
   std::vector<Handles> state_;
 };

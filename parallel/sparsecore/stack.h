@@ -14,7 +14,6 @@
 namespace shardwright {
 
 inline constexpr std::string_view kSparseCoreCaveat = "not yet run on hardware";
-inline constexpr std::string_view kWithPortableCalls = ", with portable ops in the place of SparseCore";
 /// Of its tables and slots, in XLA's notation.
 inline constexpr std::string_view kSparseCoreLayout = "{1,0:T(8)}";
 
