@@ -105,6 +105,7 @@ class Explainer {
     }
     text_ += "\n" + tabulate_some(std::move(rows), "<<<<>");
 
+    if (compilation_.layout().uses_sparsecore()) json_["sparsecore"] = kSparseCoreCaveat;
     rows = {{"table", "why SparseCore cannot serve it"}};
     for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
       const std::string reason = alternatives.against_sparsecore(t);

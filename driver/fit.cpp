@@ -107,6 +107,7 @@ Report describe_sizings(const Model& model, const std::vector<Sizing>& sizings) 
                                 {"step_seconds", rounded(slice.seconds)},
                                 {"memory_bytes", slice.memory_bytes},
                                 {"capacity_bytes", slice.cluster.memory_bytes()}});
+      if (slice.uses_sparsecore) chip["slices"].back()["sparsecore"] = kSparseCoreCaveat;
     }
   }
   if (rows.size() == 1) {

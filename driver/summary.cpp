@@ -138,15 +138,16 @@ std::string Compiled::summary() const {
   std::string text =
       fmt::format("{} {} {}: {}, global batch {}\n\n", shown(model.name), partitioned.fits() ? "fits" : "does not fit",
                   shown(cluster.name()), counted(cluster.devices(), "device"), format_count(model.batch));
-  text +=
-      tabulate({{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.cost.seconds()),
-                                     word_for(modes(), model.mode()))},
-                {"", time_shares(partitioned.cost, cluster)},
-                {"plan", describe_origin(compilation)},
-                {"memory", fmt::format("{} of {} on each device, predicted for full bags and any ids",
-                                       format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()))},
-                {"", describe_memory(partitioned.peak())}},
-               "<<");
+  text += tabulate(
+      {{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.cost.seconds()),
+                            word_for(modes(), model.mode()))},
+       {"", time_shares(partitioned.cost, cluster)},
+       {"plan", describe_origin(compilation)},
+       {"memory", fmt::format("{} of {} on each device, predicted for full bags and {}",
+                              format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()),
+                              partitioned.layout.uses_sparsecore() ? "ids that minibatches can part" : "any ids")},
+       {"", describe_memory(partitioned.peak())}},
+      "<<");
   const MemoryUse& peak = partitioned.peak();
   if (partitioned.fits() && cluster.memory_bytes() - peak.total() < peak.temporaries / 2) {
     text +=
@@ -158,6 +159,9 @@ std::string Compiled::summary() const {
         "\n  This plan uses SparseCore, which has {}. Its time and memory are estimates, and\n"
         "  `verify --backend tpu` tests it on yours.\n",
         kSparseCoreCaveat);
+  } else if (cluster.wants_sparsecore) {
+    text +=
+        "\n  No table is on SparseCore. `explain` names those that it cannot serve, and prices it for the others.\n";
   }
   if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);

@@ -132,6 +132,7 @@ int64_t Cluster::sparsecores() const {
 
 void require_sparsecore(const Cluster& cluster, const std::string& place) {
   if (cluster.sparsecores() > 0) return;
+  if (!cluster.wants_sparsecore) bad_input(place, "SparseCore is used only on request; give --sparsecore");
   if (cluster.chip.sparsecores == 0) {
     Names chips;
     for (const Chip& chip : built_in_chips()) {
@@ -139,7 +140,6 @@ void require_sparsecore(const Cluster& cluster, const std::string& place) {
     }
     bad_input(place, "{} has no SparseCore; choose a slice of {}", cluster.chip.name, list_words(chips));
   }
-  if (!cluster.wants_sparsecore) bad_input(place, "SparseCore is used only on request; give --sparsecore");
   bad_input(place, "{} has {} SparseCores, and their number must be a power of two; choose another slice",
             cluster.name(), cluster.devices() * cluster.chip.sparsecores);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "graph/source.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -36,6 +37,11 @@ void refuse_wide_integers(const Model& model, const Chip& chip) {
       refuse(fmt::format("the table {} has {} rows", quote(table.name), format_count(table.rows())),
              fmt::format("give it at most {}", format_count(kInt32Max)));
     }
+  }
+  for (size_t input = 0; model.sources && input < model.inputs.size(); ++input) {
+    if (model.sources->inputs[input].modulo - 1 <= kInt32Max) continue;
+    refuse(fmt::format("the source of {} gives values past 2^31", quote(model.inputs[input].name)),
+           "give it a smaller hash or modulo");
   }
   for (const Output& output : model.outputs) {
     if (is_wide(output.node)) refuse(fmt::format("the output {} is int64", quote(output.name)), "cast it to int32");

@@ -25,7 +25,7 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   DeviceSession session(compilation, backend);
   weights.load_into(session);
 
-  PredictResult result{.ran_on = describe_devices(backend, compilation.devices())};
+  PredictResult result{.ran_on = session.description()};
   while (const std::optional<FedBatch> fed = feed.next()) {
     allow_interrupt();
     const Prediction prediction = session.predict(fed->samples.batch);

@@ -215,6 +215,11 @@ class Trainer {
     result_.losses.push_back(loss);
     result_.samples += samples;
     result_.out_of_range += counters.out_of_range;
+    if (counters.needed_larger_program && !std::exchange(has_needed_larger_program_, true)) {
+      tell(options_.on_message,
+           "A batch was too skewed for SparseCore's limits, and ran through a larger program, whose memory was not "
+           "planned. Compile with the --stats of this data.");
+    }
     for (const Sizes* rounds : {&counters.lookup_rounds, &counters.update_rounds}) {
       for (const int64_t count : *rounds) result_.most_rounds = std::max(result_.most_rounds, count);
     }
@@ -252,6 +257,7 @@ class Trainer {
   std::optional<Batch> timed_;
   std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
+  bool has_needed_larger_program_ = false;
   int64_t step_ = 0;  ///< From the run's start.
   double done_ = 0;
   std::optional<Dataset> data_;

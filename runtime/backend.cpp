@@ -90,7 +90,7 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
   const std::string name = choice.empty() ? cluster.chip.backend : choice;
   if (name.empty()) {
     fail(ErrorKind::MissingBackend, "",
-         "{} has no built-in back end; give its PJRT plugin with --backend PATH, or use --backend cpu, "
+         "{} has no built-in back end; if it has a PJRT plugin, give that with --backend PATH, or use --backend cpu, "
          "which runs the same programs on CPU devices",
          cluster.name());
   }

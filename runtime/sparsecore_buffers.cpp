@@ -6,12 +6,16 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <utility>
 
 namespace shardwright {
 namespace {
+
+/// Devices take a subnormal number for zero.
+float flushed(float value) { return std::abs(value) < std::numeric_limits<float>::min() ? 0 : value; }
 
 /// Twice the minibatches cut each in two, so more never make one larger.
 int64_t minibatch_of(std::uint32_t row, int64_t minibatches) { return int64_t{row * 0x9E3779B1U} * minibatches >> 32; }
@@ -41,7 +45,8 @@ void SparseCoreBuffers::finish_bag(Combiner combiner, std::span<Entry> bag) {
   for (size_t start = 0, stop = 0; combiner != Combiner::Sum && start < bag.size(); start = stop) {
     float total = 0;
     for (; stop < bag.size() && bag[stop].sample == bag[start].sample; ++stop)
-      total += combiner == Combiner::Mean ? std::abs(bag[stop].gain) : bag[stop].gain * bag[stop].gain;
+      total += flushed(combiner == Combiner::Mean ? std::abs(bag[stop].gain) : bag[stop].gain * bag[stop].gain);
+    if (total == 0) continue;
     const float divisor = combiner == Combiner::Mean ? total : std::sqrt(total);
     for (Entry& entry : bag.subspan(start, stop - start)) entry.gain /= divisor;
   }
@@ -66,7 +71,7 @@ std::int32_t SparseCoreBuffers::collect(const StackedLookup& lookup, const Batch
       const size_t start = count;
       for (int64_t i = bag * lookup.bag_length; i < (bag + 1) * lookup.bag_length; ++i) {
         const int64_t id = ids[i];
-        const float weight = weights == nullptr ? 1 : weights[i];
+        const float weight = weights == nullptr ? 1 : flushed(weights[i]);
         if (id == -1 || weight == 0) continue;
         const double field = lookup.fields ? batch.get(*lookup.fields, sample, i) : 0;
         if (id < 0 || id >= lookup.rows || field < 0 || field >= static_cast<double>(places)) {

@@ -22,7 +22,7 @@ std::string_view obstacle_of(const Model& model, const Node& lookup) {
   if (settings.max_norm > 0) return "it cannot apply max_norm";
   const auto is_computed = [&](NodeId id) { return !host_input(model, id); };
   return std::any_of(lookup.inputs.begin() + 1, lookup.inputs.end(), is_computed)
-             ? "the host prepares its ids, weights and fields, and here the model computes some"
+             ? "the host needs its ids, weights and fields as whole inputs, and the model computes or cuts some"
              : "";
 }
 

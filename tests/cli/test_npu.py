@@ -50,6 +50,34 @@ def test_a_program_with_forbidden_ops_fails_the_lint():
     assert f"stablehlo.{op[1:]}" in text.splitlines()[int(line) - 1]
 
 
+def test_the_lint_does_not_pass_what_it_cannot_judge():
+    write_json("model.json", CLICKS)
+    succeed("compile model.json --cluster trainium2:4 -o out")
+    text = Path("out/train.mlir").read_text()
+    for damaged, message in (
+        ("", "not a whole program"),
+        (text[: len(text) // 2], "not a whole program"),
+        (text.replace("stablehlo.multiply", "stablehlo.custom_call"), "another chip's kernels"),
+    ):
+        Path("out/train.mlir").write_text(damaged)
+        result = run("check out")
+        assert result.status == 1
+        assert message in result.stderr
+
+
+@pytest.mark.parametrize("key", ["hash", "modulo"])
+def test_a_source_whose_values_would_wrap_around_is_refused(key):
+    def write(count):
+        inputs = {"x": {"dtype": "int64", "shape": ["batch", 1], "source": {"column": "x", key: count}}}
+        nodes = [node("y", "cast", "x", dtype="float32")]
+        write_json("model.json", {"format": 1, "batch": 2, "inputs": inputs, "nodes": nodes, "outputs": ["y"]})
+
+    write(2**31)
+    succeed("compile model.json --cluster trainium2:2 -o out")
+    write(2**31 + 1)
+    fail("compile model.json --cluster trainium2:2", '"x"', "smaller hash or modulo")
+
+
 def test_a_named_back_end_compiles_as_well():
     write_json("model.json", CLICKS)
     report = succeed("check model.json --cluster trainium2:2 --backend cpu")

@@ -40,6 +40,12 @@ def exchanges(plan):
     return {name: each if each == "replicated" else each["exchange"] for name, each in placements(plan).items()}
 
 
+def samples(ids):
+    random = np.random.default_rng(0)
+    others, label = random.integers(0, 50, (len(ids), 2), np.int32), random.integers(0, 2, (len(ids), 1))
+    return {"ids": ids, "others": others, "label": label.astype(np.float32)}
+
+
 @pytest.mark.parametrize("cluster", ["v5p:2x2x2", "v6e:2x4"])
 def test_the_search_uses_it_only_on_request_and_gains_by_it(cluster):
     write_json("model.json", MLPERF)
@@ -58,6 +64,8 @@ def test_it_is_marked_wherever_it_shows(visit):
     for line in (f"compile model.json {FLAGS}", "explain out", "explain out items", "diff plain out", "compile --help"):
         assert CAVEAT in run(line).stdout, line
     assert CAVEAT in run("fit model.json --chip v6e --sparsecore").stdout
+    assert succeed("fit model.json --chip v6e --sparsecore")["chips"]["v6e"]["slices"][0]["sparsecore"] == CAVEAT
+    assert succeed("explain out")["sparsecore"] == CAVEAT
     tab = visit("out")
     assert CAVEAT in tab.figure("sparsecore")
     assert CAVEAT in tab.text("tables")
@@ -69,7 +77,7 @@ def test_it_is_marked_wherever_it_shows(visit):
         ({"nodes.0.combiner": "max"}, "max"),
         ({"nodes.0.max_norm": 1}, "max_norm"),
         ({"optimizer.type": "rowwise_adagrad"}, "rowwise_adagrad"),
-        ({"optimizer.type": "adam"}, "not lazy"),
+        ({"optimizer.type": "adam", "optimizer.lazy": False}, "not lazy"),
         ({"tables.items.precision": "bfloat16"}, "float32"),
         ({"tables.items.quantization": {"buckets": 7, "lower": -1, "upper": 1}}, "quantized"),
         ({"tables.items.rows": 7}, "8 cores"),
@@ -79,6 +87,7 @@ def test_it_is_marked_wherever_it_shows(visit):
 def test_what_it_cannot_do_exactly_stays_on_the_ordinary_path(changes, reason):
     write_json("model.json", edited(MODEL, changes))
     assert exchanges(compile_with(FLAGS, "out"))["items"] != "sparsecore"
+    assert "No table is on SparseCore" in run(f"compile model.json {FLAGS}").stdout
     said = succeed("explain out")["tables"]["items"]["not_on_sparsecore"]
     assert reason in said
     assert said in run("explain out").stdout
@@ -93,6 +102,7 @@ def test_a_request_that_cannot_be_met_says_why():
     fail("compile model.json --cluster v6e:2x3 --sparsecore", "12 SparseCores", "power of two", place="--sparsecore")
     write_json("model.json", PINNED)
     fail("compile model.json --cluster v6e:2x2", "give --sparsecore", place="items")
+    fail("fit model.json", "give --sparsecore", place="items")
     write_json("model.json", edited(PINNED, {"tables.items.sharding.row_parts": 4}))
     fail(f"compile model.json {FLAGS}", "each of the 8 cores", place="items")
 
@@ -116,12 +126,10 @@ def test_cpu_devices_verify_it_through_portable_calls():
 
 
 def test_a_checkpoint_moves_between_it_and_any_other_plan():
-    random = np.random.default_rng(0)
     # The later batches have one owner, and so overflow.
-    ids = random.integers(-1, 3001, (256, 20), np.int32)
+    ids = np.random.default_rng(0).integers(-1, 3001, (256, 20), np.int32)
     ids[128:] = ids[128:] // 8 * 8 % 3000
-    others, label = random.integers(0, 50, (256, 2), np.int32), random.integers(0, 2, (256, 1)).astype(np.float32)
-    write_arrays("data.safetensors", {"ids": ids, "others": others, "label": label})
+    write_arrays("data.safetensors", samples(ids))
     write_json("plain.json", MODEL)
     write_json("model.json", PINNED)
     succeed("compile plain.json --cluster cpu:3 -o plain")
@@ -139,6 +147,28 @@ def test_a_checkpoint_moves_between_it_and_any_other_plan():
     assert "portable" in reports[0]["ran_on"]
     assert_close(losses, expected["losses"])
     assert_all_close(train("plain --init run --steps 0", "loaded.safetensors")[1], weights)
+
+
+@pytest.mark.parametrize("combiner", ["mean", "sqrtn"])
+def test_weights_that_underflow_give_what_they_give_elsewhere(combiner):
+    changes = {"inputs.w": tensor("float32", 20), "nodes.0.inputs": ["ids", "w"], "nodes.0.combiner": combiner}
+    write_json("plain.json", edited(MODEL, changes))
+    write_json("model.json", edited(PINNED, changes))
+    weights = np.tile(np.float32([[1e-20], [1e-25], [1e-40], [1]]), (16, 20))
+    write_arrays("data.safetensors", samples(np.arange(64 * 20, dtype=np.int32).reshape(64, 20)) | {"w": weights})
+    _, expected = train("plain.json --cluster cpu:1 --data data.safetensors")
+    assert_all_close(train(f"model.json {FLAGS} --backend cpu --data data.safetensors")[1], expected)
+
+
+def test_a_run_says_when_it_needs_a_larger_program():
+    changes = {"batch": 1024, "tables.items.rows": 400_000, "inputs.ids.stats": {"mean_length": 1, "zipf": 3}}
+    write_json("model.json", edited(PINNED, changes))
+    write_arrays("data.safetensors", samples(np.arange(2048 * 20, dtype=np.int32).reshape(2048, 20) * 8))
+    result = run(f"train model.json {FLAGS} --backend cpu --data data.safetensors --save weights.safetensors")
+    assert result.status == 0
+    assert result.stderr.count("larger program") == 1
+    line = f"predict model.json {FLAGS} --backend cpu --data data.safetensors --init weights.safetensors -o scores.csv"
+    assert "portable" in succeed(line)["ran_on"]
 
 
 def test_its_step_can_be_profiled():

@@ -79,7 +79,7 @@ class Generator {
   Json optimizer() {
     Json keys = {{"type", pick({"sgd", "adagrad", "rowwise_adagrad", "rowwise_adagrad", "adam", "adam"})},
                  {"learning_rate", pick({0.1, 0.03})}};
-    if (sparsecore_ && keys["type"] == "rowwise_adagrad" && !one_in(4)) keys["type"] = "adagrad";
+    if (sparsecore_ && keys["type"] == "rowwise_adagrad" && !one_in(4)) keys["type"] = pick({"sgd", "adagrad"});
     if (keys["type"] == "adam") {
       keys.update({{"lazy", one_in(2) || sparsecore_},
                    {"beta1", pick({0.9, 0.0})},
@@ -132,8 +132,9 @@ class Generator {
                                : Json{{"rows", pick({1, 3, 8, 17, 50, 301})}, {"dim", pick({1, 2, 3, 4, 7, 9, 20})}};
     if (sparsecore_ && !like_the_last) table["rows"] = pick({1, 8, 40}) * table["rows"].get<int64_t>();
     if (!like_the_last || one_in(3)) table["sharding"] = pin(table["rows"], table["dim"]);
-    if (one_in(3)) table["optimizer"] = optimizer();
-    if (like_the_last && one_in(2)) {
+    const bool stacks = sparsecore_ && like_the_last && !one_in(4);
+    if (!stacks && one_in(3)) table["optimizer"] = optimizer();
+    if (!stacks && like_the_last && one_in(2)) {
       if (!table.contains("optimizer")) table["optimizer"] = model_["optimizer"];
       table["optimizer"]["learning_rate"] = 0.07;
     }
@@ -155,7 +156,8 @@ class Generator {
   }
 
   void add_lookup(int64_t table) {
-    const int kind = one_in(2) ? last_kind_ : pick({0, 0, 1, 2, 3});
+    int kind = one_in(2) ? last_kind_ : pick({0, 0, 1, 2, 3});
+    if (sparsecore_ && one_in(6)) kind = 1;
     last_kind_ = kind;
     Sizes sizes = {pick({1, 2, 3, 6})};
     if (one_in(5)) sizes.insert(sizes.begin(), 2);
@@ -169,6 +171,7 @@ class Generator {
     Json keys = {{"table", fmt::format("t{}", table)}};
     if (one_in(sparsecore_ ? 12 : 4)) keys["max_norm"] = pick({0.6, 1.1});
     if (one_in(2)) combiner_ = pick({"sum", "mean", "sqrtn", "max"});
+    if (sparsecore_ && combiner_ == "max" && !one_in(4)) combiner_ = "mean";
     if (kind <= 1) keys["combiner"] = combiner_;
     if (kind == 1) {
       keys["fields"] = pick({1, 3, 4});

@@ -19,7 +19,9 @@ const BLUE = [0, 98, 184];
  */
 export function trafficBetween({ plan, report }, padded) {
   const exchanged = new Set(
-    report.groups.filter(({ exchange }) => ["fetch", "pool", "sparsecore"].includes(exchange)).map((group) => group.cause),
+    report.groups
+      .filter(({ exchange }) => ["fetch", "pool", "sparsecore"].includes(exchange))
+      .map((group) => group.cause),
   );
   /** @type {Map<string, { fixed: [number, number][], each: number }>} */
   const byAxes = new Map();

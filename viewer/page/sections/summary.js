@@ -130,7 +130,11 @@ export const summary = {
   draw: ({ view: { report } }) => [
     h("div", { class: "three" }, headlines(report)),
     report.sparsecore &&
-      h("p", { class: "note", "data-figure": "sparsecore" }, `This plan uses SparseCore, which has ${report.sparsecore}.`),
+      h(
+        "p",
+        { class: "note", "data-figure": "sparsecore" },
+        `This plan uses SparseCore, which has ${report.sparsecore}.`,
+      ),
     baselines(report),
   ],
 };
