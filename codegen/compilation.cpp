@@ -21,7 +21,8 @@ std::string text_for_backend(const Compilation& compilation, const std::string& 
   Program program = with_limits(
       emitted, [&](PartitionLimits limits) { return PartitionLimits{room * limits.ids, room * limits.distinct}; });
   if (changes_calls && platform != Platform::Tpu) program = with_portable_calls(std::move(program));
-  return print_stablehlo(platform == Platform::Cpu ? with_ordered_collectives(std::move(program)) : program);
+  if (platform == Platform::Cpu) program = with_ordered_collectives(std::move(program));
+  return print_stablehlo(program);
 }
 
 std::string sparsecore_remark(const Compilation& compilation, Platform platform) {
