@@ -253,6 +253,7 @@ def test_the_runners_up_of_tables_and_parameters(visit, mixed):
     for name, word in [("item", "Pinned"), ("city", "Searched"), ("top.0.weight", "Pinned")]:
         tab.page.get_by_label("Table or parameter").fill(name)
         tab.page.keyboard.press("Enter")
+        tab.page.locator("#why").get_by_role("heading", name=name, exact=True).wait_for()
         assert f"{word}: " in tab.text("why")
         own, *rows = tab.rows("Runners-up")
         assert_shows(own[1], step_seconds(plan))
