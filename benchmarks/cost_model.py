@@ -1,6 +1,7 @@
 """Sets predicted steps beside measured ones, for varied plans of each model, on CPU devices.
 
-The profile comes from `calibrate`, which has seen no model. Plans are seeded random pins on the tables.
+The profile comes from `calibrate`, which has seen no model. Plans are seeded random pins on the tables. Each is timed in
+two passes, whose agreement shows how much of their order the machine's noise hides.
 """
 
 import argparse
@@ -49,30 +50,44 @@ def varied_plans(options: argparse.Namespace, model: Path, stats: Path) -> Itera
             seen.add(json.dumps(hints))
             file.write_text(json.dumps(hints))
             flags = ("--stats", stats, "--hints", file)
-            yield Shardwright.compile(options.binary, model, model.with_name("plan"), options.cluster, *flags)
+            yield Shardwright.compile(
+                options.binary, model, model.with_name(f"plan{len(seen)}"), options.cluster, *flags
+            )
         hints = random_hints(Model.read(model), options.devices, chance)
 
 
 def measure(options: argparse.Namespace, name: str, scratch: Path) -> list[Json]:
     model = replace(WORKLOADS[name], max_rows=options.max_rows).write(scratch / "model.json")
     data = write_samples(model, "skewed", options.steps)
-    found = []
-    for plan in varied_plans(options, model, write_stats(options.binary, model, data)):
+    plans = list(varied_plans(options, model, write_stats(options.binary, model, data)))
+
+    def timed(plan: Shardwright) -> float:
         predicted, measured = plan.report["predicted"]["step_seconds"], plan.train(data, options.steps).step_seconds
         print(f"{name}: {predicted * 1e3:.0f} ms predicted, {measured * 1e3:.0f} ms measured", file=sys.stderr)
-        work = json.loads((plan.directory / "plan.json").read_text())["report"]["work"]
-        found.append({"predicted": predicted, "measured": measured, "work": work})
-    return found
+        return measured
+
+    passes = [[timed(plan) for plan in plans] for _ in range(2)]
+    return [
+        {
+            "predicted": plan.report["predicted"]["step_seconds"],
+            "measured": statistics.mean(times),
+            "passes": times,
+            "work": json.loads((plan.directory / "plan.json").read_text())["report"]["work"],
+        }
+        for plan, *times in zip(plans, *passes, strict=True)
+    ]
 
 
 def row(name: str, plans: list[Json]) -> list[str]:
     predicted, measured = ([plan[key] for plan in plans] for key in ("predicted", "measured"))
+    agreement = float(spearmanr([plan["passes"] for plan in plans]).statistic)
     correlation = float(spearmanr(predicted, measured).statistic)
     error = statistics.median(abs(p / m - 1) for p, m in zip(predicted, measured, strict=True))
     return [
         WORKLOADS[name].title,
         f"{len(plans)}, from {min(measured) * 1e3:.0f} to {max(measured) * 1e3:.0f} ms",
         f"{correlation:.2f}; {verdict(f'at least {LEAST_CORRELATION}', correlation >= LEAST_CORRELATION)}",
+        f"{agreement:.2f}",
         f"{error:.0%}; {verdict(f'under {MOST_ERROR:.0%}', error < MOST_ERROR)}",
     ]
 
@@ -100,7 +115,8 @@ def main() -> None:
     if options.json:
         options.json.write_text(json.dumps({"profile": profile, "models": measured}))
     print(f"Run on {options.devices} CPU devices and {cores()}, with at most {options.max_rows:,} rows in a table.\n")
-    print(table(["model", "plans", "rank correlation", "median error"], [row(*each) for each in measured.items()]))
+    headings = ["model", "plans", "rank correlation", "that of the two passes", "median error"]
+    print(table(headings, [row(*each) for each in measured.items()]))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class ProbeMaker {
   Probe gathers() const {
     return rows_probe(Resource::GatheredRows, [this](Value round, const Values& now) {
       const Value read = store(round).read(now[0], draw(round, table_rows()));
-      const Value within = draw(round, kProbedRows);
+      const Value within = shuffle(round);
       return Values{now[0], read + gather(now[1], within), gather(now[2], within)};
     });
   }
@@ -55,7 +55,7 @@ class ProbeMaker {
   /// A table's rows are read before they are written, so scatters find theirs at hand.
   Probe scatters() const {
     return rows_probe(Resource::ScatteredRows, [](Value round, const Values& now) {
-      const Value within = draw(round, kProbedRows);
+      const Value within = shuffle(round);
       const auto add = [&](Value x) { return minimum(scatter_add(x.builder->zeros(x.shape()), within, x), 1); };
       return Values{now[0], add(add(now[1])), add(now[2])};
     });
@@ -72,7 +72,7 @@ class ProbeMaker {
 
   Probe collectives(Resource resource) const {
     const int64_t devices = cluster_.devices();
-    const int64_t each = resource == Resource::Collectives ? 1 : ceil_div(chip_.round_bytes, 4 * 4 * devices);
+    const int64_t each = resource == Resource::Collectives ? 1 : ceil_div(table_bytes(), 4 * 4 * devices);
     Usage usage;
     for (const Opcode opcode : {Opcode::AllToAll, Opcode::AllReduce})
       Collective(opcode, {0}, mesh_, cluster_).charge(1, static_cast<double>(4 * devices * each), usage);
@@ -99,10 +99,17 @@ class ProbeMaker {
     return drawn + cumulative_sum(drawn / limit);
   }
 
+  /// A buffer's rows out of order, without the cost of a hash.
+  static Value shuffle(Value round) {
+    return (round.builder->iota({kProbedRows}, 0) * 5063 + round % kProbedRows) % kProbedRows;
+  }
+
   Probe rows_probe(Resource resource, const Body& body) const {
     Usage usage;
     usage[resource] = 3 * kProbedRows;
     const Sizes rows = {kProbedRows, chip_.lanes};
+    // The cost model charges these too, for each buffer that rows are moved into.
+    usage[Resource::MemoryBytes] = 3 * 2 * 4 * static_cast<double>(product(rows));
     return make(resource, usage, {{table_rows(), chip_.lanes}, rows, rows}, body);
   }
 

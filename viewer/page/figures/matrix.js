@@ -52,22 +52,37 @@ export function trafficBetween({ plan, report }, padded) {
 }
 
 /**
- * @param {Context} context
  * @param {(from: number, to: number) => number} between
+ * @param {number} first
+ * @param {number} size
  */
-export function matrix(context, between) {
-  const { view, device, table } = context;
-  const first = Math.floor((device ?? 0) / MOST_SHOWN) * MOST_SHOWN;
-  const size = Math.min(view.devices - first, MOST_SHOWN);
+function paintBlock(between, first, size) {
   const values = Array.from({ length: size * size }, (_, i) =>
     between(first + Math.floor(i / size), first + (i % size)),
   );
   const largest = most(values);
-
   const image = new ImageData(size, size);
   values.forEach((value, i) => value > 0 && image.data.set([...BLUE, 20 + (235 * value) / largest], 4 * i));
   const canvas = h("canvas", { width: size, height: size });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
+  return { values, largest, canvas };
+}
+
+/** @type {WeakMap<View, { key: string } & ReturnType<typeof paintBlock>>} Most clicks leave the block as it is. */
+const lastBlocks = new WeakMap();
+
+/**
+ * @param {Context} context
+ * @param {(from: number, to: number) => number} between
+ */
+export function matrix(context, between) {
+  const { view, device, table, state } = context;
+  const first = Math.floor((device ?? 0) / MOST_SHOWN) * MOST_SHOWN;
+  const size = Math.min(view.devices - first, MOST_SHOWN);
+  const [key, last] = [`${first} ${state.traffic}`, lastBlocks.get(view)];
+  const block = last?.key === key ? last : { key, ...paintBlock(between, first, size) };
+  lastBlocks.set(view, block);
+  const { values, largest, canvas } = block;
   const cells =
     size <= MOST_LABELLED &&
     values.map((value) =>
