@@ -1,7 +1,7 @@
 """Sets predicted steps beside measured ones, for varied plans of each model, on CPU devices.
 
-The profile comes from `calibrate`, which has seen no model. Plans are seeded random pins on the tables. Each is timed in
-two passes, whose agreement shows how much of their order the machine's noise hides.
+The profile comes from `calibrate`, which has seen no model. Plans are seeded random pins on the tables. Each is timed
+in two passes, whose agreement shows how much of their order the machine's noise hides.
 """
 
 import argparse
