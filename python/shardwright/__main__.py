@@ -3,26 +3,32 @@
 import os
 import signal
 import sys
+import time
 
 from shardwright import _core
 
+# JAX aborts the others once the coordinator is gone, so it gives them time to report a failure that they share.
+_GRACE_SECONDS = 2
+
 
 def main() -> None:
-    joined = False
+    joined = may_coordinate = False
 
     def open_jax(coordinator: str | None, processes: int | None, process: int | None) -> object:
-        nonlocal joined
+        nonlocal joined, may_coordinate
         from shardwright.jax.runtime import JaxRuntime, join
 
         if coordinator is not None:
             join(coordinator, processes, process)
-            joined = True
+            joined, may_coordinate = True, not process
         return JaxRuntime()
 
     # The command handles it, where it has something to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     status = _core.main([b"shardwright", *map(os.fsencode, sys.argv[1:])], open_jax)
     if joined and 0 < status < 128:
+        if may_coordinate:
+            time.sleep(_GRACE_SECONDS)
         # An ordinary exit would wait for the other processes, which may be gone, or waiting for this one.
         os._exit(status)
     sys.exit(status)
