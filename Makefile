@@ -22,13 +22,12 @@ PYTEST := .deps/venv/bin/python -m pytest
 # Most of a small test is XLA making fast machine code. These ask for plain code, and `test-full` runs all again without.
 QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 
-.PHONY: all demo test test-full lint format docs libtpu build-tests wheel clean
+.PHONY: all demo test test-full lint format docs libtpu build-tools build-tests wheel clean
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
 .PHONY: benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-sparsecore benchmark-start-up
 .NOTPARALLEL:
 
-all:
-	@scripts/setup build
+all: build-tools
 	@test -f build/build.ninja || $(CONFIGURE)
 	$(BUILD) --target shardwright_cli
 
@@ -107,8 +106,12 @@ benchmark-planning: all
 libtpu:
 	@scripts/setup libtpu
 
-build-tests:
-	@scripts/setup build test
+# A target of its own, since make looks for ccache before it runs the first line of a recipe.
+build-tools:
+	@scripts/setup build
+
+build-tests: build-tools
+	@scripts/setup test
 	$(CONFIGURE) -DSHARDWRIGHT_BUILD_TESTS=ON -DSHARDWRIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.deps/venv/bin/python
 	$(BUILD)
 
