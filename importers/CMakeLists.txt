@@ -1,3 +1,3 @@
 shardwright_part(importers
-  SOURCES hugectr.cpp hugectr_optimizer.cpp import.cpp torchrec.cpp
+  SOURCES hugectr/embeddings.cpp hugectr/layers.cpp hugectr/optimizer.cpp hugectr/reader.cpp import.cpp torchrec.cpp
   USES graph)
