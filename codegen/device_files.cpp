@@ -40,6 +40,7 @@ std::string DeviceFiles::exchange(size_t group, int64_t device) const {
     return fmt::format("{:.0f}", traffic.rows_per_owner[device % std::ssize(traffic.rows_per_owner)]);
   };
   Names members = {member("group", group), member("exchange", one_line(to_string(layout.exchange)))};
+  if (layout.on_sparsecore()) members.push_back(member("sparsecore", one_line(kSparseCoreCaveat)));
   if (layout.exchange != Exchange::AllReduce && !layout.on_sparsecore())
     members.insert(members.end(),
                    {member("chunk_rows", traffic.rounds.chunk), member("predicted_rounds", traffic.rounds.count)});

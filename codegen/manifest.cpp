@@ -59,6 +59,7 @@ std::string manifest_document(const Compilation& compilation) {
                {"devices", compilation.devices()}, {"mesh", mesh_json(compilation.plan().mesh)},
                {"batch", compilation.model.batch}, {"lanes", layout.lanes},
                {"groups", Json::array()}};
+  if (layout.uses_sparsecore()) file["sparsecore"] = kSparseCoreCaveat;
   for (const Group& group : layout.groups) {
     file["groups"].push_back({{"arena", layout.buffers[layout.arenas[group.arena].first_buffer].name},
                               {"width", group.width},

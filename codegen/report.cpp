@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "codegen/decisions.h"
-#include "codegen/stablehlo.h"
+#include "codegen/spelling.h"
 #include "parallel/parts.h"
 #include "support/json.h"
 

@@ -4,34 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 #include <map>
 #include <optional>
 
+#include "codegen/spelling.h"
 #include "parallel/sparsecore/stack.h"
-#include "support/json.h"
 #include "support/text.h"
 
 namespace shardwright {
 namespace {
 
-std::string_view element_type(DType dtype) {
-  constexpr std::array kNames = {"i1", "i32", "i64", "f32", "ui32", "ui64", "ui16"};
-  return kNames.at(static_cast<size_t>(dtype));
-}
-
-std::string tensor_type(const ArrayType& type) {
-  return fmt::format("tensor<{}{}{}>", fmt::join(type.shape, "x"), type.shape.empty() ? "" : "x",
-                     element_type(type.dtype));
-}
-
 std::string joined(const Names& parts) { return fmt::format("{}", fmt::join(parts, ", ")); }
-std::string list(const Sizes& values) { return format_shape(values); }
-std::string array(const Sizes& values) {
-  return values.empty() ? "array<i64>" : fmt::format("array<i64: {}>", fmt::join(values, ", "));
-}
-
 /// A user's name stays text: whatever could end the string, or look like code to a reader, is escaped.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
@@ -41,34 +24,6 @@ std::string string_literal(std::string_view text) {
     literal += plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\{:02X}", byte);
   }
   return literal + '"';
-}
-
-std::string literal_element(DType dtype, int64_t bits) {
-  if (dtype == DType::Bool) return bits != 0 ? "true" : "false";
-  if (dtype != DType::Float32) return std::to_string(bits);
-  const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-  return std::isfinite(value) ? fmt::format("{:.8e}", value) : fmt::format("0x{:08X}", bits);
-}
-
-std::string literal(const ArrayType& type, const Sizes& elements) {
-  std::string text;
-  for (const int64_t bits : elements) text += (text.empty() ? "" : ", ") + literal_element(type.dtype, bits);
-  return fmt::format("dense<{}> : {}", elements.size() <= 1 ? text : "[" + text + "]", tensor_type(type));
-}
-
-/// What Google's kernel is told. The calls are those that take minibatches.
-std::string sparsecore_attributes(const Instruction& call) {
-  const auto& [stack, optimizer] = call.get<details::SparseCore>();
-  Json config = {{"max_ids_per_partition", stack->limits.ids},
-                 {"max_unique_ids_per_partition", stack->limits.distinct},
-                 {"pad_value", kInt32Max},
-                 {"sharding_strategy", 1}};
-  if (optimizer) config.update({{"num_slot_variables", call.results.size() - 1}, {"num_hyperparameters", 1}});
-  return fmt::format(
-      R"(call_target_name = "SparseDenseMatmul{}WithMinibatchingOp", api_version = 1 : i32, backend_config = {}, called_computations = [{}])",
-      optimizer ? "GradOptimizerUpdate" : "",
-      one_line(one_line({{"sparse_dense_matmul_config", config}, {"device_type", "DEVICE_TYPE_SPARSECORE"}})),
-      optimizer ? fmt::format("@optimizer{}", call.results[0]) : "");
 }
 
 class Printer {
@@ -82,6 +37,8 @@ class Printer {
     line("module @{} attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{", program_.name,
          program_.mesh.devices());
     ++depth_;
+    if (std::ranges::any_of(program_.body.instructions, is_sparsecore, &Instruction::opcode))
+      line("// With SparseCore, {}.", kSparseCoreCaveat);
     if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
     for (const Instruction& each : program_.body.instructions) {
       if (each.opcode == Opcode::SparseCoreUpdate)
@@ -293,7 +250,7 @@ class Printer {
   void print_sparsecore_update(const Instruction& call) {
     const std::string all = fmt::format("%v{}", next_number_++);
     line("{} = \"stablehlo.custom_call\"({}) {{{}}} : ({}) -> (tuple<{}>) loc({})", all, names(call.operands),
-         sparsecore_attributes(call), types(call.operands), types(call.results), string_literal(call.cause));
+         attributes_of(program_, call), types(call.operands), types(call.results), string_literal(call.cause));
     for (size_t i = 0; i < call.results.size(); ++i) {
       line(
           R"({} = "stablehlo.get_tuple_element"({}) {{index = {} : i32, mhlo.frontend_attributes = {{_xla_compute_type = "sparse"}}}} : (tuple<{}>) -> ({}))",
@@ -311,7 +268,8 @@ class Printer {
     for (const ValueId id : instruction.results) results.push_back(define(id));
     const std::string head =
         fmt::format("{} = \"stablehlo.{}\"({})", joined(results), stablehlo_name(instruction.opcode), operands);
-    const std::string settings = attributes(instruction);
+    const std::string settings =
+        attributes_of(program_, instruction, is_collective(instruction.opcode) ? ++channels_ : 0);
     const std::string place =
         instruction.cause + std::string(instruction.opcode == Opcode::Scatter ? kScatterMark : "");
     const std::string tail = fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",
@@ -332,124 +290,6 @@ class Printer {
     line("}}){}", tail);
   }
 
-  std::string collective_attributes(const Instruction& instruction) {
-    const auto& collective = instruction.get<details::Collective>();
-    const std::vector<Sizes> groups = program_.mesh.groups(collective.mesh_axes);
-    Names rows;
-    for (const Sizes& group : groups) rows.push_back(list(group));
-    const std::string common = fmt::format(
-        "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, channel_handle = #stablehlo.channel_handle<handle = {}, "
-        "type = 1>",
-        joined(rows), groups.size(), groups[0].size(), ++channels_);
-    if (instruction.opcode == Opcode::AllToAll) {
-      return fmt::format("split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64, {}",
-                         collective.split, collective.joined, groups[0].size(), common);
-    }
-    std::string axis;
-    if (instruction.opcode == Opcode::AllGather) axis = fmt::format("all_gather_dim = {} : i64, ", collective.joined);
-    if (instruction.opcode == Opcode::ReduceScatter)
-      axis = fmt::format("scatter_dimension = {} : i64, ", collective.split);
-    return axis + common + ", use_global_device_ids";
-  }
-
-  std::string gather_attributes(const Instruction& gather) const {
-    if (gather.get<details::Axes>().axes.size() == 2) {
-      const Sizes& result = program_.types[gather.results[0]].shape;
-      return "dimension_numbers = #stablehlo.gather<offset_dims = [1, 2], start_index_map = [0, 1], "
-             "index_vector_dim = 1>, slice_sizes = " +
-             array({result[1], result[2]});
-    }
-    const int64_t axis = gather.get<details::Axes>().axes[0];
-    const int64_t index_rank = std::ssize(program_.types[gather.operands[1]].shape);
-    Sizes window = program_.types[gather.operands[0]].shape;
-    window[axis] = 1;
-    Sizes offsets = first_integers(std::ssize(program_.types[gather.results[0]].shape));
-    offsets.erase(offsets.begin() + axis, offsets.begin() + axis + index_rank);
-    return fmt::format(
-        "dimension_numbers = #stablehlo.gather<offset_dims = {0}, collapsed_slice_dims = [{1}], start_index_map = "
-        "[{1}], "
-        "index_vector_dim = {2}>, slice_sizes = {3}",
-        list(offsets), axis, index_rank, array(window));
-  }
-
-  std::string attributes(const Instruction& instruction) {
-    const ArrayType& result = program_.types[instruction.results[0]];
-    const int64_t rank = std::ssize(result.shape);
-    const auto axes = [&] { return instruction.get<details::Axes>().axes; };
-    const auto direction = [](std::string_view name) {
-      return fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", name);
-    };
-    switch (instruction.opcode) {
-      case Opcode::Equal:
-        return direction("EQ");
-      case Opcode::NotEqual:
-        return direction("NE");
-      case Opcode::Less:
-        return direction("LT");
-      case Opcode::LessEqual:
-        return direction("LE");
-      case Opcode::Constant:
-        return "value = " + literal(result, instruction.get<details::Literal>().elements);
-      case Opcode::Iota:
-        return fmt::format("iota_dimension = {} : i64", axes()[0]);
-      case Opcode::Broadcast:
-        return "broadcast_dimensions = " + array(axes());
-      case Opcode::Transpose:
-        return "permutation = " + array(axes());
-      case Opcode::Concatenate:
-        return fmt::format("dimension = {} : i64", axes()[0]);
-      case Opcode::DynamicSlice:
-        return "slice_sizes = " + array(result.shape);
-      case Opcode::Reduce:
-        return "dimensions = " + array(instruction.get<details::Reduce>().axes);
-      case Opcode::Sort:
-        return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
-      case Opcode::Gather:
-        return gather_attributes(instruction);
-      case Opcode::SparseCoreLookup:
-        return sparsecore_attributes(instruction);
-      case Opcode::Slice: {
-        Sizes stops = axes();
-        for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];
-        return fmt::format("start_indices = {}, limit_indices = {}, strides = {}", array(axes()), array(stops),
-                           array(Sizes(rank, 1)));
-      }
-      case Opcode::Scatter: {
-        if (program_.types[instruction.operands[1]].shape.size() == 2) {
-          return "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1, 2], "
-                 "scatter_dims_to_operand_dims = [0, 1], index_vector_dim = 1>";
-        }
-        const auto& how = instruction.get<details::Scatter>();
-        Sizes window = first_integers(rank);
-        window.erase(window.begin());
-        return fmt::format(
-            "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = {}, inserted_window_dims = [0], "
-            "scatter_dims_to_operand_dims = [0], index_vector_dim = 1>, indices_are_sorted = {}, unique_indices = {}",
-            list(window), how.sorted, how.unique);
-      }
-      case Opcode::CumulativeSum: {
-        Sizes window(rank, 1);
-        window.back() = result.shape.back();
-        Names padding;
-        for (const int64_t size : window) padding.push_back(list({size - 1, 0}));
-        return fmt::format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", array(window),
-                           joined(padding), rank);
-      }
-      case Opcode::Dot: {
-        const auto& dot = instruction.get<details::Dot>();
-        return fmt::format(
-            "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {0}, rhs_batching_dimensions = {1}, "
-            "lhs_contracting_dimensions = {2}, "
-            "rhs_contracting_dimensions = {3}>, precision_config = [#stablehlo<precision {4}>, #stablehlo<precision "
-            "{4}>]",
-            list(dot.left_batch), list(dot.right_batch), list(dot.left_inner), list(dot.right_inner),
-            dot.bfloat16 ? "DEFAULT" : "HIGHEST");
-      }
-      default:
-        return is_collective(instruction.opcode) ? collective_attributes(instruction) : "";
-    }
-  }
-
   const Program& program_;
   std::string out_;
   size_t depth_ = 0;
@@ -459,63 +299,6 @@ class Printer {
 };
 
 }  // namespace
-
-std::string_view stablehlo_name(Opcode opcode) {
-  constexpr std::array kNames = {"add",
-                                 "subtract",
-                                 "multiply",
-                                 "divide",
-                                 "remainder",
-                                 "power",
-                                 "maximum",
-                                 "minimum",
-                                 "and",
-                                 "or",
-                                 "xor",
-                                 "shift_right_logical",
-                                 "negate",
-                                 "abs",
-                                 "sign",
-                                 "floor",
-                                 "sqrt",
-                                 "exponential",
-                                 "exponential_minus_one",
-                                 "log",
-                                 "log_plus_one",
-                                 "logistic",
-                                 "tanh",
-                                 "compare",
-                                 "compare",
-                                 "compare",
-                                 "compare",
-                                 "select",
-                                 "bitcast_convert",
-                                 "convert",
-                                 "constant",
-                                 "iota",
-                                 "broadcast_in_dim",
-                                 "reshape",
-                                 "transpose",
-                                 "slice",
-                                 "concatenate",
-                                 "dynamic_slice",
-                                 "dynamic_update_slice",
-                                 "gather",
-                                 "scatter",
-                                 "reduce",
-                                 "reduce_window",
-                                 "dot_general",
-                                 "sort",
-                                 "while",
-                                 "custom_call",
-                                 "custom_call",
-                                 "all_reduce",
-                                 "reduce_scatter",
-                                 "all_gather",
-                                 "all_to_all"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::AllToAll) + 1);
-  return kNames.at(static_cast<size_t>(opcode));
-}
 
 std::string print_stablehlo(const Program& program) { return Printer(program).print(); }
 

@@ -16,7 +16,4 @@ inline constexpr std::string_view kScatterMark = " - a scatter";
 /// versions.
 std::string print_stablehlo(const Program& program);
 
-/// "all_to_all"
-std::string_view stablehlo_name(Opcode opcode);
-
 }  // namespace shardwright

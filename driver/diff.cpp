@@ -87,6 +87,12 @@ class Differ {
       json_[side == 0 ? "before" : "after"].update({{"mesh", mesh_json(plans_[side]->plan().mesh)},
                                                     {"batch", plans_[side]->model.batch},
                                                     {"fits", plans_[side]->partitioned.fits()}});
+      if (plans_[side]->layout().uses_sparsecore())
+        json_[side == 0 ? "before" : "after"]["sparsecore"] = kSparseCoreCaveat;
+    }
+    if (plans_[0]->layout().uses_sparsecore() || plans_[1]->layout().uses_sparsecore()) {
+      add(fmt::format("SparseCore, {}", kSparseCoreCaveat),
+          [](const Compilation& c) { return std::string(c.layout().uses_sparsecore() ? "yes" : "no"); });
     }
     using P = const Partitioned&;
     figure("step, predicted", "step_seconds", format_seconds, [](P p) { return rounded(p.cost.seconds()); });

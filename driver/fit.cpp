@@ -96,7 +96,11 @@ Report describe_sizings(const Model& model, const std::vector<Sizing>& sizings) 
     for (const Slice& slice : sizing.slices) {
       Names remarks;
       if (chip["slices"].empty()) remarks.emplace_back("the smallest");
-      if (slice.uses_sparsecore) remarks.push_back(fmt::format("with SparseCore, {}", kSparseCoreCaveat));
+      if (slice.uses_sparsecore) {
+        remarks.push_back(fmt::format("with SparseCore, {}", kSparseCoreCaveat));
+      } else if (slice.cluster.wants_sparsecore) {
+        remarks.emplace_back(slice.cluster.chip.sparsecores > 0 ? "no table on SparseCore" : "it has no SparseCore");
+      }
       rows.push_back(
           {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
            slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",

@@ -66,6 +66,13 @@ def test_it_is_marked_wherever_it_shows(visit):
     assert CAVEAT in run("fit model.json --chip v6e --sparsecore").stdout
     assert succeed("fit model.json --chip v6e --sparsecore")["chips"]["v6e"]["slices"][0]["sparsecore"] == CAVEAT
     assert succeed("explain out")["sparsecore"] == CAVEAT
+    assert CAVEAT in run("diff out out").stdout
+    changes = succeed("diff plain out")
+    assert (changes["before"].get("sparsecore"), changes["after"]["sparsecore"]) == (None, CAVEAT)
+    for file in ("manifest.json", "devices/0.json", "train.mlir", "predict.mlir"):
+        assert CAVEAT in Path("out", file).read_text(), file
+        assert CAVEAT not in Path("plain", file).read_text(), file
+    assert "it has no SparseCore" in run("fit plain.json --chip v5e --sparsecore").stdout
     tab = visit("out")
     assert CAVEAT in tab.figure("sparsecore")
     assert CAVEAT in tab.text("tables")
