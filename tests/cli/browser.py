@@ -64,13 +64,19 @@ class Tab:
     """A page, with all that it asked for and complained of."""
 
     def __init__(self, page):
-        self.page = page
+        self._page = page
         self.requests = []
         self.complaints = []
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("console", lambda message: self.complaints.append(message.text))
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("dialog", lambda dialog: (self.complaints.append(f"a dialog: {dialog.message}"), dialog.dismiss()))
+
+    @property
+    def page(self):
+        """Once the sections that are out of sight have caught up."""
+        self._page.wait_for_selector("main[aria-busy=true]", state="detached")
+        return self._page
 
     def figure(self, name):
         return self.page.locator(f'[data-figure="{name}"]').text_content()

@@ -1,6 +1,7 @@
 // The page's state, and drawing again what a change of it touches.
 
 import { readAddress, writeAddress } from "./address.js";
+import { makeBacklog } from "./backlog.js";
 import { h, redraw } from "./dom.js";
 import { title, toolbar } from "./header.js";
 import { prepare } from "./plan.js";
@@ -31,14 +32,14 @@ export function start(plans, served, sections) {
       element: h("section", { id: section.id }, heading, body, section.id === "what-if" && status),
     };
   });
-  document.body.append(
-    head,
-    h("div", { class: "sticky" }, bar),
-    h(
-      "main",
-      {},
-      parts.map((part) => part.element),
-    ),
+  const main = h(
+    "main",
+    {},
+    parts.map((part) => part.element),
+  );
+  document.body.append(head, h("div", { class: "sticky" }, bar), main);
+  const drawParts = makeBacklog(main, (/** @type {(typeof parts)[number]} */ { section, body }) =>
+    redraw(body, section.draw(context())),
   );
 
   /** @returns {Context} */
@@ -51,17 +52,22 @@ export function start(plans, served, sections) {
     return { view, pair: views.length > 1 ? [views[0], views[1]] : null, served, state, device, table, cause, set };
   }
 
-  /** @param {(key: StateKey) => boolean} changed */
-  function draw(changed) {
+  /**
+   * @param {(key: StateKey) => boolean} changed
+   * @param {boolean} jumps Whether the page then goes to a section.
+   */
+  function draw(changed, jumps = false) {
     const now = context();
     document.title = `${now.view.report.model.name} on ${now.view.plan.cluster}: Shardwright plan`;
     document.documentElement.dataset.theme = state.theme ?? "auto";
+    const otherPlan = now.view !== drawn;
+    // A jump to a section needs the heights of those above it.
+    drawParts(
+      parts.filter(({ section }) => section.keys.some(changed) || (otherPlan && section.id !== "what-if")),
+      otherPlan || jumps,
+    );
     redraw(head, title(now));
     redraw(bar, toolbar(now, sections));
-    for (const { section, body } of parts) {
-      if (section.keys.some(changed) || (now.view !== drawn && section.id !== "what-if"))
-        redraw(body, section.draw(now));
-    }
     drawn = now.view;
     markSection();
   }
@@ -109,20 +115,21 @@ export function start(plans, served, sections) {
 
   /**
    * @param {State} next
+   * @param {boolean} jumps
    * @param {boolean} asked Whether to plan again even with the same edits, which may have failed before.
    */
-  function become(next, asked = false) {
+  function become(next, jumps, asked = false) {
     const former = state;
     const changed = (/** @type {StateKey} */ key) => former[key] !== next[key];
     state = next;
     if (served && (asked || EDITED.some(changed))) followEdits();
-    draw(changed);
+    draw(changed, jumps);
   }
 
   /** @param {State} changes */
   function set(changes) {
     const asked = EDITED.some((key) => key in changes);
-    become({ ...state, ...changes, ...(asked && { side: undefined }) }, asked);
+    become({ ...state, ...changes, ...(asked && { side: undefined }) }, Boolean(changes.at), asked);
     writeAddress(state);
     if (changes.at) goToSection();
   }
@@ -142,7 +149,7 @@ export function start(plans, served, sections) {
   if (served) followEdits();
   draw(() => true);
   goToSection();
-  addEventListener("hashchange", () => (become(readAddress()), goToSection()));
+  addEventListener("hashchange", () => (become(readAddress(), true), goToSection()));
   addEventListener("scroll", followScrolling, { passive: true });
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && !(event.target instanceof HTMLInputElement))
