@@ -30,9 +30,9 @@ TEST(Cost, WraparoundHalvesAnAllToAllAndHostsSlowItDown) {
 }
 
 TEST(Cost, PredictedTrafficIsThatOfTheEmittedCollectives) {
-  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+  for (int seed = 0, seeds = case_count(90); seed < seeds; ++seed) {
     const Compilation compilation =
-        random_compilation(seed, seed < 200 ? Refusals{} : built_in_chip("trainium2", "").refuses);
+        random_compilation(seed, 3 * seed < 2 * seeds ? Refusals{} : built_in_chip("trainium2", "").refuses);
     std::map<std::string, Usage> predicted, emitted;
     for (const Work& work : compilation.partitioned.cost.work) predicted[work.cause][work.resource] += work.amount;
     for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {

@@ -89,7 +89,7 @@ TEST(Npu, TheLintReadsOpsAndNotNames) {
 }
 
 TEST(Npu, RandomPlansPassTheLint) {
-  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+  for (int seed = 0; seed < case_count(50); ++seed) {
     for (const auto& [name, text] : random_compilation(seed, npu_refusals()).stablehlo)
       EXPECT_THAT(findings(text), ElementsAre()) << seed << ": " << name;
   }

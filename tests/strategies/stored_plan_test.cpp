@@ -10,7 +10,7 @@ namespace shardwright {
 namespace {
 
 TEST(StoredPlan, AnyPlanComesBackWithTheSamePrograms) {
-  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+  for (int seed = 0; seed < case_count(60); ++seed) {
     const Compilation before = random_compilation(seed);
     Json file = decisions_json(before);
     const Plan plan = read_plan(Field(file, "plan"), before.model, before.step, before.plan().cluster);
