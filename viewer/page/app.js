@@ -58,15 +58,17 @@ export function start(plans, served, sections) {
    */
   function draw(changed, jumps = false) {
     const now = context();
-    document.title = `${now.view.report.model.name} on ${now.view.plan.cluster}: Shardwright plan`;
-    document.documentElement.dataset.theme = state.theme ?? "auto";
     const otherPlan = now.view !== drawn;
+    if (otherPlan || changed("theme")) {
+      document.title = `${now.view.report.model.name} on ${now.view.plan.cluster}: Shardwright plan`;
+      document.documentElement.dataset.theme = state.theme ?? "auto";
+      redraw(head, title(now));
+    }
     // A jump to a section needs the heights of those above it.
     drawParts(
       parts.filter(({ section }) => section.keys.some(changed) || (otherPlan && section.id !== "what-if")),
       otherPlan || jumps,
     );
-    redraw(head, title(now));
     redraw(bar, toolbar(now, sections));
     drawn = now.view;
     markSection();
