@@ -10,7 +10,7 @@
 
 #include "data/feed.h"
 #include "data/formats/arrow.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 
 namespace shardwright {
 namespace {

@@ -1,7 +1,7 @@
 // Slices of tensors, and what two of them share.
 #pragma once
 
-#include "parallel/placement.h"
+#include "parallel/plan/placement.h"
 
 namespace shardwright {
 

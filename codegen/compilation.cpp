@@ -1,8 +1,8 @@
 #include "codegen/compilation.h"
 
 #include "codegen/stablehlo.h"
-#include "parallel/ordering.h"
-#include "parallel/sparsecore/portable.h"
+#include "parallel/passes/ordering.h"
+#include "parallel/tables/exchanges/sparsecore/portable.h"
 #include "support/fail.h"
 
 namespace shardwright {

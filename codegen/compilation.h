@@ -5,7 +5,7 @@
 #include <string>
 
 #include "parallel/partition.h"
-#include "parallel/provenance.h"
+#include "parallel/plan/provenance.h"
 
 namespace shardwright {
 

@@ -1,6 +1,6 @@
 #include "codegen/decisions.h"
 
-#include "parallel/choices.h"
+#include "parallel/dense/choices.h"
 #include "support/json.h"
 
 namespace shardwright {

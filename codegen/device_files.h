@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/compilation.h"
-#include "parallel/constants.h"
+#include "parallel/plan/constants.h"
 
 namespace shardwright {
 

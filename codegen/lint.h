@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "parallel/dialect.h"
+#include "parallel/target/dialect.h"
 #include "support/integers.h"
 
 namespace shardwright {

@@ -4,7 +4,7 @@
 
 #include "codegen/decisions.h"
 #include "codegen/spelling.h"
-#include "parallel/parts.h"
+#include "parallel/analysis/profile_regions.h"
 #include "support/json.h"
 
 namespace shardwright {

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "parallel/sparsecore/stack.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 #include "support/json.h"
 #include "support/text.h"
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "codegen/spelling.h"
-#include "parallel/sparsecore/stack.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 #include "support/text.h"
 
 namespace shardwright {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "parallel/program.h"
+#include "parallel/ir/program.h"
 
 namespace shardwright {
 

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <set>
 
-#include "graph/prune.h"
+#include "graph/analysis/prune.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 

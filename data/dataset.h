@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "data/formats/reader.h"
-#include "graph/input_uses.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 

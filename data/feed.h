@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "data/encoder.h"
-#include "parallel/placement.h"
+#include "parallel/plan/placement.h"
 
 namespace shardwright {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "parallel/demand.h"
+#include "parallel/tables/demand.h"
 
 namespace shardwright {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/input_uses.h"
+#include "graph/analysis/input_uses.h"
 #include "support/json.h"
 
 namespace shardwright {

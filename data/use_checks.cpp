@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/evaluate.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
+#include "graph/reference/evaluate.h"
 
 namespace shardwright {
 namespace {

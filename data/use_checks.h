@@ -5,7 +5,7 @@
 
 #include "data/dataset.h"
 #include "data/spelling.h"
-#include "graph/conversions.h"
+#include "graph/analysis/conversions.h"
 #include "runtime/batch.h"
 
 namespace shardwright {

@@ -4,9 +4,9 @@
 #include "codegen/report.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
-#include "graph/load.h"
-#include "graph/warnings.h"
-#include "parallel/choices.h"
+#include "graph/loading/load.h"
+#include "graph/loading/warnings.h"
+#include "parallel/dense/choices.h"
 #include "strategies/stored_plan.h"
 #include "support/json.h"
 

@@ -4,8 +4,8 @@
 #include "driver/no_fit.h"
 #include "driver/options.h"
 #include "driver/wording.h"
-#include "graph/load.h"
-#include "graph/warnings.h"
+#include "graph/loading/load.h"
+#include "graph/loading/warnings.h"
 #include "shardwright/reports.h"
 #include "support/json.h"
 

@@ -10,7 +10,7 @@
 #include "codegen/device_files.h"
 #include "codegen/manifest.h"
 #include "driver/options.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "strategies/stored_plan.h"
 #include "viewer/page.h"
 

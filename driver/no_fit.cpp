@@ -6,8 +6,8 @@
 #include <functional>
 #include <utility>
 
-#include "graph/load.h"
-#include "parallel/state_bytes.h"
+#include "graph/loading/load.h"
+#include "parallel/plan/state_bytes.h"
 
 namespace shardwright {
 namespace {

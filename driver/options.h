@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "graph/load.h"
-#include "parallel/plan.h"
+#include "graph/loading/load.h"
+#include "parallel/plan/plan.h"
 #include "shardwright/compiler.h"
 #include "strategies/baselines.h"
 #include "strategies/hints.h"

@@ -1,7 +1,7 @@
 // Who decided where a table or a tensor is.
 #pragma once
 
-#include "parallel/provenance.h"
+#include "parallel/plan/provenance.h"
 #include "strategies/hints.h"
 
 namespace shardwright {

@@ -10,7 +10,7 @@
 #include "driver/compile.h"
 #include "driver/no_fit.h"
 #include "driver/wording.h"
-#include "parallel/choices.h"
+#include "parallel/dense/choices.h"
 #include "shardwright/compiler.h"
 #include "support/json.h"
 

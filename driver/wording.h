@@ -1,7 +1,7 @@
 // Laying out reports for people.
 #pragma once
 
-#include "parallel/plan.h"
+#include "parallel/plan/plan.h"
 
 namespace shardwright {
 

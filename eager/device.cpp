@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "codegen/stablehlo.h"
-#include "parallel/fusion.h"
-#include "parallel/lowering/whole.h"
+#include "parallel/dense/unsharded.h"
+#include "parallel/ir/fusion.h"
 
 namespace shardwright::eager {
 namespace {

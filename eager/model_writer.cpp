@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "eager/trace.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 
 namespace shardwright::eager {
 namespace {

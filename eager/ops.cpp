@@ -1,7 +1,7 @@
 // The op table, on eager tensors: plain ops, and modules for those with parameters.
 #include "eager/model_writer.h"
 #include "eager/trace.h"
-#include "graph/optimizer_choice.h"
+#include "graph/optimizers/optimizer_choice.h"
 
 namespace shardwright::eager {
 

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "eager/trace.h"
-#include "graph/update.h"
+#include "graph/optimizers/update.h"
 #include "support/json.h"
 
 namespace shardwright::eager {

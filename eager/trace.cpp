@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "graph/evaluate.h"
+#include "graph/reference/evaluate.h"
 
 namespace shardwright::eager {
 namespace {

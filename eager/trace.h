@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "eager/state.h"
-#include "graph/conversions.h"
+#include "graph/analysis/conversions.h"
 #include "graph/expr.h"
 
 namespace shardwright::eager {

@@ -5,7 +5,7 @@
 
 #include "eager/trace.h"
 #include "graph/layers/attribute.h"
-#include "graph/optimizer_choice.h"
+#include "graph/optimizers/optimizer_choice.h"
 #include "runtime/safetensors.h"
 #include "support/json.h"
 

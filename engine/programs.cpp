@@ -3,10 +3,10 @@
 #include "driver/compile.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
-#include "parallel/choices.h"
-#include "parallel/lowering/programs.h"
-#include "parallel/ordering.h"
-#include "parallel/split.h"
+#include "parallel/dense/choices.h"
+#include "parallel/passes/ordering.h"
+#include "parallel/passes/split.h"
+#include "parallel/step/programs.h"
 
 namespace shardwright::embedding {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/spec.h"
-#include "parallel/cluster.h"
+#include "parallel/target/cluster.h"
 #include "shardwright/compiler.h"
 
 namespace shardwright::embedding {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "graph/layers/attribute.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "support/json.h"
 
 namespace shardwright::embedding {

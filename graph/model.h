@@ -11,7 +11,7 @@
 
 #include "graph/graph.h"
 #include "graph/initializer.h"
-#include "graph/optimizer.h"
+#include "graph/optimizers/optimizer.h"
 #include "graph/pin.h"
 
 namespace shardwright {

@@ -4,7 +4,7 @@
 #include <regex>
 #include <set>
 
-#include "graph/input_uses.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "graph/declarations.h"
+#include "graph/loading/declarations.h"
 #include "graph/model.h"
 
 namespace shardwright {

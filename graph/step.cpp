@@ -4,7 +4,7 @@
 
 #include "graph/autodiff.h"
 #include "graph/ops/primitive.h"
-#include "graph/update.h"
+#include "graph/optimizers/update.h"
 
 namespace shardwright {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "importers/importers.h"
 #include "support/files.h"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "importers/importers.h"
 
 namespace shardwright::importers {

@@ -1,15 +1,21 @@
 shardwright_part(parallel
   SOURCES
-    builder.cpp choices.cpp cluster.cpp constants.cpp cost.cpp demand.cpp dense_cost.cpp first_layer.cpp fusion.cpp
-    group_load.cpp layout.cpp memory.cpp meter.cpp network.cpp obstacles.cpp ordering.cpp partition.cpp parts.cpp
-    placement.cpp program.cpp reshard.cpp sharding.cpp split.cpp substitutes.cpp table_cost.cpp timeline.cpp
-    usage.cpp
-    lowering/arena.cpp lowering/at_owners.cpp lowering/bfloat16.cpp lowering/columns.cpp lowering/context.cpp
-    lowering/exchange.cpp lowering/init.cpp lowering/pool_exchange.cpp lowering/pool_seats.cpp lowering/pooling.cpp
-    lowering/primitives.cpp lowering/random.cpp lowering/rounding.cpp lowering/stack.cpp lowering/step.cpp
-    lowering/tables.cpp lowering/tensors.cpp lowering/update.cpp lowering/verdict.cpp lowering/whole.cpp
-    sparsecore/exchange.cpp sparsecore/portable.cpp sparsecore/stack.cpp sparsecore/suitability.cpp
-    state_bytes.cpp
+    partition.cpp
+    analysis/cost.cpp analysis/memory.cpp analysis/profile_regions.cpp analysis/timeline.cpp
+    dense/choices.cpp dense/dense_cost.cpp dense/primitives.cpp dense/reshard.cpp dense/tensors.cpp dense/unsharded.cpp
+    ir/bfloat16.cpp ir/builder.cpp ir/columns.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/program.cpp
+    ir/random.cpp ir/sharding.cpp
+    passes/ordering.cpp passes/split.cpp
+    plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/layout.cpp plan/legality.cpp
+    plan/placement.cpp plan/state_bytes.cpp
+    step/init.cpp step/step.cpp step/verdict.cpp
+    tables/at_owners.cpp tables/demand.cpp tables/device_loads.cpp tables/group_load.cpp tables/pooling.cpp
+    tables/rounding.cpp tables/stack.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/update.cpp
+    tables/exchanges/fetch/route.cpp
+    tables/exchanges/pool/owner_pooling.cpp tables/exchanges/pool/pool_layout.cpp
+    tables/exchanges/sparsecore/lowering.cpp tables/exchanges/sparsecore/portable.cpp
+    tables/exchanges/sparsecore/stack.cpp tables/exchanges/sparsecore/suitability.cpp
+    target/cluster.cpp target/usage.cpp
   USES graph
   PRIVATE $<BUILD_INTERFACE:Boost::headers>)
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "parallel/lowering/programs.h"
-#include "parallel/obstacles.h"
+#include "parallel/plan/legality.h"
+#include "parallel/step/programs.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "parallel/cost.h"
-#include "parallel/memory.h"
+#include "parallel/analysis/cost.h"
+#include "parallel/analysis/memory.h"
 
 namespace shardwright {
 

@@ -4,7 +4,7 @@
 
 #include "data/metrics.h"
 #include "driver/compile.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "run/checks.h"
 #include "support/interrupt.h"
 

@@ -1,8 +1,8 @@
 #include "checkpoint/weights.h"
 #include "driver/compile.h"
 #include "driver/folder.h"
-#include "graph/load.h"
-#include "graph/prune.h"
+#include "graph/analysis/prune.h"
+#include "graph/loading/load.h"
 #include "run/common.h"
 #include "run/warm_start.h"
 

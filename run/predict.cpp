@@ -1,5 +1,5 @@
 #include "driver/compile.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "run/common.h"
 #include "run/live.h"
 #include "run/warm_start.h"

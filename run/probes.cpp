@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "parallel/lowering/arena.h"
-#include "parallel/lowering/exchange.h"
-#include "parallel/lowering/random.h"
-#include "parallel/network.h"
+#include "parallel/ir/network.h"
+#include "parallel/ir/random.h"
+#include "parallel/plan/arena.h"
+#include "parallel/tables/exchanges/fetch/route.h"
 
 namespace shardwright {
 namespace {

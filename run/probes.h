@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "parallel/cluster.h"
-#include "parallel/program.h"
-#include "parallel/usage.h"
+#include "parallel/ir/program.h"
+#include "parallel/target/cluster.h"
+#include "parallel/target/usage.h"
 
 namespace shardwright {
 

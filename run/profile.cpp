@@ -1,7 +1,7 @@
 #include "run/profile.h"
 
 #include "codegen/stablehlo.h"
-#include "parallel/parts.h"
+#include "parallel/analysis/profile_regions.h"
 #include "run/common.h"
 
 namespace shardwright {

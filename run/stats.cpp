@@ -3,7 +3,7 @@
 
 #include "checkpoint/weights.h"
 #include "data/id_stats.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "run/common.h"
 #include "run/warm_start.h"
 #include "support/interrupt.h"

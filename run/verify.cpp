@@ -3,7 +3,7 @@
 
 #include "codegen/stablehlo.h"
 #include "driver/compile.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "run/common.h"
 #include "runtime/random_data.h"
 #include "runtime/verifier.h"

@@ -4,8 +4,8 @@
 
 #include "data/source_record.h"
 #include "driver/compile.h"
-#include "graph/evaluate.h"
-#include "graph/input_uses.h"
+#include "graph/analysis/input_uses.h"
+#include "graph/reference/evaluate.h"
 #include "run/common.h"
 #include "runtime/state_map.h"
 #include "support/json.h"

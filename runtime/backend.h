@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "parallel/cluster.h"
+#include "parallel/target/cluster.h"
 #include "support/files.h"
 
 namespace shardwright {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "parallel/sparsecore/stack.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 
 namespace shardwright {
 

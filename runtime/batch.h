@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/model.h"
-#include "parallel/program.h"
+#include "parallel/ir/program.h"
 
 namespace shardwright {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/program.h"
+#include "parallel/ir/program.h"
 #include "runtime/executable_cache.h"
 #include "runtime/inspection.h"
 #include "runtime/plugin.h"

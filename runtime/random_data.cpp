@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/input_uses.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 namespace {

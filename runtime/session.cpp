@@ -7,7 +7,7 @@
 
 #include "codegen/manifest.h"
 #include "graph/bfloat16.h"
-#include "parallel/constants.h"
+#include "parallel/plan/constants.h"
 #include "runtime/processes.h"
 #include "runtime/safetensors.h"
 

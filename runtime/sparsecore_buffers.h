@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "parallel/placement.h"
-#include "parallel/sparsecore/stack.h"
+#include "parallel/plan/placement.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 #include "runtime/batch.h"
 
 namespace shardwright {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 #include "runtime/session.h"
 
 namespace shardwright {

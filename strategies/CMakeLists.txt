@@ -1,6 +1,8 @@
 shardwright_part(strategies
-  SOURCES alternatives.cpp annealing.cpp baselines.cpp bound.cpp budget.cpp contest.cpp dense_choices.cpp
-          dense_problem.cpp dense_search.cpp elimination.cpp fitting.cpp hints.cpp linear_cost.cpp pins.cpp probing.cpp
-          relations.cpp search.cpp stored_plan.cpp table_board.cpp table_moves.cpp table_search.cpp table_space.cpp
+  SOURCES
+    alternatives.cpp baselines.cpp best_plan.cpp fitting.cpp hints.cpp pins.cpp search.cpp stored_plan.cpp
+    dense/dense_choices.cpp dense/dense_problem.cpp dense/dense_search.cpp dense/elimination.cpp
+    tables/annealing.cpp tables/bound.cpp tables/budget.cpp tables/linear_cost.cpp tables/probing.cpp
+    tables/relations.cpp tables/search_state.cpp tables/table_moves.cpp tables/table_search.cpp tables/table_space.cpp
   USES parallel
   PRIVATE TBB::tbb)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "strategies/dense_choices.h"
-#include "strategies/dense_problem.h"
+#include "strategies/dense/dense_choices.h"
+#include "strategies/dense/dense_problem.h"
 
 namespace shardwright {
 namespace {

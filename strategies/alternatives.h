@@ -2,7 +2,7 @@
 #pragma once
 
 #include "parallel/partition.h"
-#include "strategies/table_board.h"
+#include "strategies/tables/search_state.h"
 
 namespace shardwright {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "parallel/table_cost.h"
+#include "parallel/tables/table_cost.h"
 #include "strategies/pins.h"
 
 namespace shardwright {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "strategies/probing.h"
-#include "strategies/table_search.h"
+#include "strategies/tables/probing.h"
+#include "strategies/tables/table_search.h"
 
 namespace shardwright {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <optional>
 
-#include "strategies/contest.h"
-#include "strategies/dense_problem.h"
-#include "strategies/table_space.h"
+#include "strategies/best_plan.h"
+#include "strategies/dense/dense_problem.h"
+#include "strategies/tables/table_space.h"
 
 namespace shardwright {
 

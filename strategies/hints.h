@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/plan.h"
+#include "parallel/plan/plan.h"
 
 namespace shardwright {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/demand.h"
+#include "parallel/tables/demand.h"
 #include "strategies/hints.h"
 
 namespace shardwright {

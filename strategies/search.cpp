@@ -8,13 +8,13 @@
 #include <deque>
 #include <utility>
 
-#include "parallel/choices.h"
-#include "parallel/obstacles.h"
-#include "parallel/state_bytes.h"
-#include "strategies/bound.h"
-#include "strategies/dense_search.h"
+#include "parallel/dense/choices.h"
+#include "parallel/plan/legality.h"
+#include "parallel/plan/state_bytes.h"
+#include "strategies/dense/dense_search.h"
 #include "strategies/fitting.h"
-#include "strategies/relations.h"
+#include "strategies/tables/bound.h"
+#include "strategies/tables/relations.h"
 
 namespace shardwright {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "parallel/partition.h"
-#include "parallel/provenance.h"
+#include "parallel/plan/provenance.h"
 #include "strategies/baselines.h"
 
 namespace shardwright {

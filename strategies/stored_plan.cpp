@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "parallel/choices.h"
+#include "parallel/dense/choices.h"
 #include "strategies/pins.h"
 #include "support/json.h"
 

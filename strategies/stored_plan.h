@@ -1,8 +1,8 @@
 // Reading a plan.json. Its decisions are all that a plan is; its report only says where they came from.
 #pragma once
 
-#include "parallel/plan.h"
-#include "parallel/provenance.h"
+#include "parallel/plan/plan.h"
+#include "parallel/plan/provenance.h"
 
 namespace shardwright {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "driver/compile.h"
-#include "graph/load.h"
-#include "parallel/choices.h"
+#include "graph/loading/load.h"
+#include "parallel/dense/choices.h"
 
 namespace shardwright {
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <map>
 
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "support/files.h"
 #include "support/json.h"
 #include "tools/op_examples.h"

@@ -8,9 +8,9 @@
 #include "driver/compile.h"
 #include "driver/reasons.h"
 #include "driver/report/sections.h"
-#include "parallel/state_bytes.h"
+#include "parallel/plan/state_bytes.h"
 #include "strategies/alternatives.h"
-#include "strategies/dense_choices.h"
+#include "strategies/dense/dense_choices.h"
 #include "support/json.h"
 
 namespace shardwright {

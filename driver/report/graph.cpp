@@ -7,7 +7,7 @@
 #include "codegen/decisions.h"
 #include "driver/report/sections.h"
 #include "graph/ops/primitive.h"
-#include "parallel/reshard.h"
+#include "parallel/dense/reshard.h"
 #include "support/json.h"
 
 namespace shardwright {

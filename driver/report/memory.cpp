@@ -6,8 +6,8 @@
 
 #include "codegen/report.h"
 #include "driver/report/sections.h"
-#include "parallel/state_bytes.h"
-#include "parallel/timeline.h"
+#include "parallel/analysis/timeline.h"
+#include "parallel/plan/state_bytes.h"
 #include "support/json.h"
 
 namespace shardwright {

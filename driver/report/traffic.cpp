@@ -4,8 +4,8 @@
 
 #include "codegen/report.h"
 #include "driver/report/sections.h"
-#include "parallel/network.h"
-#include "parallel/timeline.h"
+#include "parallel/analysis/timeline.h"
+#include "parallel/ir/network.h"
 #include "support/json.h"
 
 namespace shardwright {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/conversions.h"
-#include "graph/evaluate.h"
+#include "graph/analysis/conversions.h"
+#include "graph/reference/evaluate.h"
 #include "support/fail.h"
 
 namespace shardwright {

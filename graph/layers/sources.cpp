@@ -1,7 +1,7 @@
 // Ops that have no inputs.
 #include <cmath>
 
-#include "graph/conversions.h"
+#include "graph/analysis/conversions.h"
 #include "graph/layers/blocks.h"
 
 namespace shardwright {

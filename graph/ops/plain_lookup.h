@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/evaluate.h"
+#include "graph/reference/evaluate.h"
 
 namespace shardwright {
 

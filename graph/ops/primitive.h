@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/evaluate.h"
 #include "graph/expr.h"
+#include "graph/reference/evaluate.h"
 
 namespace shardwright {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/declarations.h"
 #include "graph/layers/blocks.h"
+#include "graph/loading/declarations.h"
 #include "importers/hugectr/reader.h"
 
 namespace shardwright::importers::hugectr {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/declarations.h"
 #include "graph/layers/blocks.h"
-#include "graph/load.h"
+#include "graph/loading/declarations.h"
+#include "graph/loading/load.h"
 
 namespace shardwright::importers::hugectr {
 namespace {

@@ -1,6 +1,6 @@
 // `jit`, modules, and tracing a model.
-#include "graph/load.h"
-#include "graph/reference.h"
+#include "graph/loading/load.h"
+#include "graph/reference/reference.h"
 #include "tests/eager/helpers.h"
 
 namespace shardwright::eager {

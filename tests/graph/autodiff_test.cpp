@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "graph/load.h"
-#include "graph/reference.h"
+#include "graph/loading/load.h"
+#include "graph/reference/reference.h"
 #include "tests/graph/finite_differences.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_model.h"

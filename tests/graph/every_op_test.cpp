@@ -5,7 +5,7 @@
 #include "graph/autodiff.h"
 #include "graph/ops/primitive.h"
 #include "runtime/random_data.h"
-#include "strategies/dense_choices.h"
+#include "strategies/dense/dense_choices.h"
 #include "tests/compiling.h"
 #include "tests/eager/helpers.h"
 #include "tests/graph/finite_differences.h"

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <random>
 
-#include "graph/input_uses.h"
-#include "graph/reference.h"
+#include "graph/analysis/input_uses.h"
+#include "graph/reference/reference.h"
 
 namespace shardwright {
 namespace {

@@ -1,6 +1,6 @@
-#include "graph/load.h"
+#include "graph/loading/load.h"
 
-#include "graph/warnings.h"
+#include "graph/loading/warnings.h"
 #include "support/json.h"
 #include "tests/helpers.h"
 

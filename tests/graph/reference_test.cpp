@@ -1,8 +1,8 @@
 // The reference evaluator judges everything else, so it is held to values that were worked out elsewhere.
 
-#include "graph/reference.h"
+#include "graph/reference/reference.h"
 
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "tests/helpers.h"
 
 namespace shardwright {

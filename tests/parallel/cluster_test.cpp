@@ -1,4 +1,4 @@
-#include "parallel/cluster.h"
+#include "parallel/target/cluster.h"
 
 #include "tests/helpers.h"
 

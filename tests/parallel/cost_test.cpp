@@ -1,9 +1,9 @@
-#include "parallel/cost.h"
+#include "parallel/analysis/cost.h"
 
 #include <cmath>
 #include <map>
 
-#include "parallel/fusion.h"
+#include "parallel/ir/fusion.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_plan.h"

@@ -1,5 +1,7 @@
-// What random plans emit. scripts/compare_builds.py reads the fingerprints that this records, to hold a change that only
-// moves code against the build before it.
+// What random plans emit. scripts/compare_builds.py reads the fingerprints that this records, to hold a change that
+// only moves code against the build before it.
+
+#include <fmt/format.h>
 
 #include "codegen/manifest.h"
 #include "codegen/report.h"

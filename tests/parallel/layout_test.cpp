@@ -1,4 +1,4 @@
-#include "parallel/layout.h"
+#include "parallel/plan/layout.h"
 
 #include "runtime/state_map.h"
 #include "tests/compiling.h"

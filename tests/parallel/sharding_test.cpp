@@ -1,7 +1,7 @@
-#include "parallel/sharding.h"
+#include "parallel/ir/sharding.h"
 
 #include "graph/expr.h"
-#include "parallel/reshard.h"
+#include "parallel/dense/reshard.h"
 #include "tests/helpers.h"
 
 namespace shardwright {

@@ -2,7 +2,7 @@
 
 #include "codegen/lint.h"
 #include "codegen/stablehlo.h"
-#include "parallel/lowering/random.h"
+#include "parallel/ir/random.h"
 #include "runtime/client.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"

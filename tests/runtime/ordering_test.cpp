@@ -1,6 +1,6 @@
 // No device can wait in two collectives at once.
 
-#include "parallel/ordering.h"
+#include "parallel/passes/ordering.h"
 
 #include <set>
 

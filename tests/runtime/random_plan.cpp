@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "strategies/dense_choices.h"
+#include "strategies/dense/dense_choices.h"
 #include "tests/compiling.h"
 
 namespace shardwright {

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "codegen/decisions.h"
-#include "graph/input_uses.h"
-#include "parallel/first_layer.h"
+#include "graph/analysis/input_uses.h"
+#include "parallel/plan/first_layer.h"
 #include "runtime/random_data.h"
 #include "support/json.h"
 #include "tests/helpers.h"

@@ -4,9 +4,9 @@
 #include <random>
 #include <set>
 
-#include "strategies/dense_choices.h"
-#include "strategies/dense_search.h"
-#include "strategies/elimination.h"
+#include "strategies/dense/dense_choices.h"
+#include "strategies/dense/dense_search.h"
+#include "strategies/dense/elimination.h"
 #include "support/json.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "driver/no_fit.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "tests/helpers.h"
 #include "tests/strategies/random_recommender.h"
 

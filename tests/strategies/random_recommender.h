@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "parallel/cluster.h"
+#include "parallel/target/cluster.h"
 
 namespace shardwright {
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "driver/report/sections.h"
-#include "graph/load.h"
+#include "graph/loading/load.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_model.h"

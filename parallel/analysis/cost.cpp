@@ -1,0 +1,100 @@
+#include "parallel/analysis/cost.h"
+
+#include <map>
+#include <set>
+
+#include "parallel/dense/dense_cost.h"
+
+namespace shardwright {
+namespace {
+
+using Ledger = std::map<std::string, Usage>;
+
+GroupMeters measure(const Group& group, const Plan& plan, const TableCost& tables) {
+  GroupMeters meters(group.exchange, tables.devices());
+  for (const int64_t t : group.tables) meters.add(tables.share(t, plan.tables[t]), plan.tables[t], 1);
+  meters.settle({});
+  return meters;
+}
+
+void price_tables(const Model& model, const Plan& plan, const Layout& layout, const TableCost& tables, Ledger& ledger,
+                  StepCost& cost) {
+  const auto charge = [&](const std::string& cause, const Usage& usage) {
+    ledger[cause] += usage;
+    cost.table_seconds += tables.prices().seconds(usage);
+  };
+  std::vector<Meter> arenas(layout.arenas.size(), Meter(tables.devices()));
+  for (const Group& group : layout.groups) {
+    for (const int64_t t : group.kind.lazy ? Sizes{} : group.tables)
+      arenas[group.arena].add(plan.tables[t], {cell_bytes(model.tables[t], plan.tables[t], layout.lanes)}, 1);
+    const GroupMeters meters = measure(group, plan, tables);
+    const GroupShape shape = tables.shape(group);
+    GroupTraffic& traffic = cost.traffic.emplace_back(meters.asked().amounts(), tables.rounds(shape, meters.load()));
+    if (plan.tables[group.tables[0]].replicated) traffic.rows_per_owner.resize(1);
+    if (group.on_sparsecore()) {
+      traffic.limits = tables.limits(group, plan, meters.load());
+      traffic.expected_distinct = meters.load().even.distinct;
+    }
+    charge(group_name(model, group), tables.usage(shape, meters.load(), traffic.rounds));
+  }
+  for (size_t a = 0; a < arenas.size(); ++a) {
+    arenas[a].settle({});
+    charge(layout.buffers[layout.arenas[a].first_buffer].name,
+           tables.sweep_usage(layout.arenas[a].optimizer, arenas[a].level()));
+  }
+}
+
+void price_dense(const Step& step, const Plan& plan, DenseCost& dense, Ledger& ledger, StepCost& cost) {
+  NodeMap<NodeSharding> shardings(step.graph);
+  for (const NodeId id : step.nodes) shardings[id] = shard_node(step.graph, step.graph[id], plan.dense[id], plan.mesh);
+  for (const NodeId id : step.nodes) {
+    Usage usage = dense.usage(id, plan.dense[id], shardings[id]);
+    std::set<Sharding> wanted;
+    for (const Use& use : dense.uses(id)) wanted.insert(dense.wanted(use, shardings[use.user]));
+    for (const Sharding& sharding : wanted) usage += dense.reshard(id, shardings[id].result, sharding).usage;
+    const double seconds = dense.prices().seconds(usage);
+    if (seconds > 0) ledger[tensor_name(step, id)] += usage;
+    cost.dense_seconds += seconds;
+  }
+}
+
+}  // namespace
+
+StepCost price_step(const Model& model, const Step& step, const Plan& plan, const Layout& layout) {
+  const std::optional<FirstLayer> at_owners = layer_at_owners(step, plan.dense);
+  StepCost cost;
+  Ledger ledger;
+  price_tables(model, plan, layout, TableCost(model, step, plan.cluster, at_owners), ledger, cost);
+  DenseCost dense(model, step, plan.mesh, plan.cluster, at_owners);
+  price_dense(step, plan, dense, ledger, cost);
+  for (const auto& [cause, usage] : ledger) {
+    for (size_t i = 0; i < kResources; ++i) {
+      if (usage.amounts[i] > 0) cost.work.push_back({static_cast<Resource>(i), usage.amounts[i], cause});
+    }
+  }
+  return cost;
+}
+
+std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const Plan& plan, const Layout& layout) {
+  const TableCost tables(model, step, plan.cluster, layer_at_owners(step, plan.dense));
+  std::vector<OwnerLoad> loads(tables.devices());
+  for (const Group& group : layout.groups) {
+    if (plan.tables[group.tables[0]].replicated) continue;
+    const GroupMeters meters = measure(group, plan, tables);
+    const GroupShape shape = tables.shape(group);
+    const auto seconds = [&](const GroupLoad& load) {
+      return tables.prices().seconds(tables.least_usage(shape, load));
+    };
+    const double busiest = seconds(meters.load());
+    for (int64_t device = 0; device < tables.devices(); ++device) {
+      const GroupLoad own = meters.load_on(device);
+      const auto [received, sent] = tables.owner_bytes(shape, own);
+      loads[device].idle_seconds += busiest - seconds(own);
+      loads[device].bytes_from_each += received;
+      loads[device].bytes_to_each += sent;
+    }
+  }
+  return loads;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,38 @@
+// The memory that a program needs on a device. Shapes are static, so this holds for full bags and any ids.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "parallel/ir/program.h"
+#include "parallel/plan/layout.h"
+
+namespace shardwright {
+
+struct MemoryUse {
+  int64_t tables = 0;           ///< The arenas of weights, padding included.
+  int64_t optimizer_state = 0;  ///< All slots.
+  int64_t dense_weights = 0;
+  int64_t inputs_and_outputs = 0;
+  int64_t temporaries = 0;  ///< At their peak, by liveness, with a margin.
+
+  int64_t total() const { return tables + optimizer_state + dense_weights + inputs_and_outputs + temporaries; }
+};
+
+/// How the temporaries come and go in a program, without the margin.
+struct MemoryTrace {
+  struct Alive {
+    double activations = 0;
+    double exchange_buffers = 0;
+  };
+  std::vector<Alive> alive;  ///< During each instruction of the body.
+  size_t peak = 0;
+  std::map<std::string, double> at_peak;  ///< By cause.
+};
+
+/// What has one of `table_causes` is an exchange buffer.
+MemoryTrace trace_memory(const Program& program, const Chip& chip, const std::set<std::string>& table_causes);
+
+MemoryUse predict_memory(const Program& program, const Layout& layout, const Chip& chip);
+
+}  // namespace shardwright

@@ -1,0 +1,22 @@
+// The lowering of each dense primitive, on one device's parts of its operands.
+#pragma once
+
+#include "graph/graph.h"
+#include "parallel/ir/builder.h"
+
+namespace shardwright {
+
+/// Where and when a node is computed.
+struct Site {
+  Builder& builder;
+  Sizes shape;  ///< Of the result on this device.
+  /// For each element of that, its position along an axis of the whole tensor.
+  std::function<Value(int64_t axis)> positions;
+  bool training = false;
+  bool bfloat16_matmuls = false;
+};
+
+/// Leaves that are given from outside, and all that reads a table, are the caller's.
+Value lower_primitive(const Site& site, const Node& node, const Values& operands);
+
+}  // namespace shardwright

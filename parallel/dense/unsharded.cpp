@@ -1,0 +1,147 @@
+#include "parallel/dense/unsharded.h"
+
+#include <map>
+
+#include "parallel/dense/primitives.h"
+#include "parallel/plan/arena.h"
+#include "parallel/tables/pooling.h"
+
+namespace shardwright {
+namespace {
+
+struct SparseRows {
+  Value ids;
+  Value rows;
+};
+
+/// A lookup in a table that is one plain array. It reads the rows that it needs, and no others.
+class WholeLookup {
+ public:
+  WholeLookup(const Node& node, const Values& in) : width_(in[0].size(1)), ids_shape_(in[1].shape()) {
+    const auto& lookup = node.get<attributes::Lookup>();
+    const auto within = [](Value x, int64_t size) {
+      const Value not_negative = x >= 0;
+      return not_negative & (x <= size - 1);
+    };
+    const Value ids = as_column(in[1]);
+    const int64_t length = lookup.pooling == Pooling::None ? 1 : ids_shape_.back();
+    const std::optional<Value> weights = lookup.weighted ? std::optional(as_column(in[2])) : std::nullopt;
+    Value given = not_equal(ids, -1);
+    if (weights) given = given & not_equal(*weights, 0);
+
+    // An entry whose weight is 0 does not count, but that weight's gradient needs its row.
+    Value reads = within(ids, in[0].size(0));
+    std::optional<Value> place;
+    if (lookup.pooling == Pooling::Fields) reads = reads & within(*(place = as_column(in[3])), lookup.places);
+    Value counts = given & reads;
+    out_of_range_ = count(given ^ counts, {0, 1});
+    if (lookup.pooling == Pooling::Sequence) {
+      place = as_column(count_before(reshape(counts, {-1, length})));
+      reads = reads & within(*place, lookup.places);
+      counts = given & reads;
+    }
+
+    Segments segments{.count = ids.size(0) / length * lookup.places};
+    if (place) {
+      const Value first = ids.builder->iota(ids.shape(), 0) / length * lookup.places;
+      segments.ids = flatten(select(reads, first + convert(*place, DType::Int32), kNoRow));
+    }
+    ids_ = flatten(select(counts, convert(ids, DType::Int32), -1));
+    gains_.emplace(lookup.combiner, segments, reads, weights);
+    const Value rows = gather(in[0], flatten(convert(ids, DType::Int32)));
+    PoolingOperands operands{lookup.combiner == Combiner::Max, segments,
+                             select(reads, quantize(rows, lookup.quantization), 0), counts, gains_->values()};
+    if (lookup.max_norm > 0) operands.max_norm = ids.builder->full({DType::Float32, ids.shape()}, lookup.max_norm);
+    if (weights) operands.idle = reads ^ counts;
+    result_ = reshape(pooled_.emplace(operands).result(), node.type.shape());
+  }
+
+  Value result() const { return result_; }
+  Value out_of_range() const { return out_of_range_; }
+
+  SparseRows table_gradient(Value cotangent) const {
+    return {ids_, select(as_column(ids_ >= 0), pooled_->row_gradients(reshape(cotangent, {-1, width_})), 0)};
+  }
+  Value weight_gradient(Value cotangent) const {
+    return reshape(gains_->weight_gradients(pooled_->gain_gradients(reshape(cotangent, {-1, width_}))), ids_shape_);
+  }
+
+ private:
+  int64_t width_;
+  Sizes ids_shape_;
+  Value ids_;  ///< Flat, and -1 for an entry that does not count.
+  Value out_of_range_;
+  Value result_;
+  std::optional<Gains> gains_;
+  std::optional<Pooled> pooled_;
+};
+
+class WholeLowering {
+ public:
+  WholeLowering(Builder& builder, const Graph& graph) : builder_(builder), graph_(graph), values_(graph) {}
+
+  void bind(NodeId id, Value value) { values_[id] = value; }
+
+  WholeResults lower(const std::vector<NodeId>& results) && {
+    for (const NodeId id : graph_.needed_for(results)) {
+      if (graph_[id].type.sparse) {
+        sparse_[id] = lower_sparse(graph_[id]);
+      } else if (values_[id].builder == nullptr) {
+        values_[id] = lower_dense(id);
+      }
+    }
+    return {values_of(results), out_of_range_};
+  }
+
+ private:
+  Values values_of(const std::vector<NodeId>& ids) const {
+    Values found;
+    for (const NodeId id : ids) found.push_back(values_[id]);
+    return found;
+  }
+
+  SparseRows lower_sparse(const Node& node) const {
+    if (node.op == Op::LookupGradient) return lookups_.at(node.inputs[0]).table_gradient(values_[node.inputs[1]]);
+    Values ids, rows;
+    for (const NodeId part : node.inputs) {
+      ids.push_back(sparse_.at(part).ids);
+      rows.push_back(sparse_.at(part).rows);
+    }
+    const Value all_ids = concatenate(ids, 0);
+    return {all_ids, concatenate(rows, 0)};
+  }
+
+  Value lower_dense(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::RowIds) return sparse_.at(node.inputs[0]).ids;
+    if (node.op == Op::RowValues) return sparse_.at(node.inputs[0]).rows;
+    if (node.op == Op::LookupWeightGradient)
+      return lookups_.at(node.inputs[0]).weight_gradient(values_[node.inputs[1]]);
+    if (node.op == Op::Lookup) {
+      const WholeLookup& lookup = lookups_.try_emplace(id, node, values_of(node.inputs)).first->second;
+      out_of_range_ = out_of_range_ ? *out_of_range_ + lookup.out_of_range() : lookup.out_of_range();
+      return lookup.result();
+    }
+    const Sizes shape = node.type.shape();
+    return lower_primitive({builder_, shape, [&](int64_t axis) { return builder_.iota(shape, axis); }}, node,
+                           values_of(node.inputs));
+  }
+
+  Builder& builder_;
+  const Graph& graph_;
+  NodeMap<Value> values_;
+  std::map<NodeId, SparseRows> sparse_;
+  std::map<NodeId, WholeLookup> lookups_;
+  std::optional<Value> out_of_range_;
+};
+
+}  // namespace
+
+WholeResults lower_whole(Builder& builder, const Graph& graph, const std::vector<std::pair<NodeId, Value>>& arguments,
+                         const std::vector<NodeId>& results) {
+  WholeLowering lowering(builder, graph);
+  for (const auto& [id, value] : arguments) lowering.bind(id, value);
+  return std::move(lowering).lower(results);
+}
+
+}  // namespace shardwright

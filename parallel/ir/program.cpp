@@ -1,0 +1,94 @@
+#include "parallel/ir/program.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <unordered_set>
+
+#include "parallel/tables/exchanges/sparsecore/stack.h"
+
+namespace shardwright {
+namespace {
+
+void sweep(Region& region, std::vector<bool>& live) {
+  for (const ValueId result : region.results) live[result] = true;
+  std::vector<Instruction> kept;
+  for (auto instruction = region.instructions.rbegin(); instruction != region.instructions.rend(); ++instruction) {
+    if (std::none_of(instruction->results.begin(), instruction->results.end(), [&](ValueId id) { return live[id]; }))
+      continue;
+    for (Region& inner : instruction->regions) sweep(inner, live);
+    for (const ValueId operand : instruction->operands) live[operand] = true;
+    kept.push_back(std::move(*instruction));
+  }
+  std::reverse(kept.begin(), kept.end());
+  region.instructions = std::move(kept);
+}
+
+}  // namespace
+
+std::string_view to_string(Role role) {
+  constexpr std::array kNames = {
+      "state",        "constant", "step",     "seed",  "rate",       "sample_count",       "input",  "loss", "output",
+      "out_of_range", "rounds",   "gradient", "route", "sparsecore", "allow_out_of_range", "applied"};
+  return kNames.at(static_cast<size_t>(role));
+}
+
+std::vector<ValueId> values_used(const Instruction& instruction) {
+  std::vector<ValueId> used = instruction.operands;
+  for (const Region& region : instruction.regions) {
+    std::unordered_set<ValueId> known(region.arguments.begin(), region.arguments.end());
+    const auto note = [&](const std::vector<ValueId>& values) {
+      for (const ValueId value : values) {
+        if (known.insert(value).second) used.push_back(value);
+      }
+    };
+    for (const Instruction& inner : region.instructions) {
+      note(values_used(inner));
+      known.insert(inner.results.begin(), inner.results.end());
+    }
+    note(region.results);
+  }
+  return used;
+}
+
+void for_each_instruction(const Region& region, const std::function<void(const Instruction&, double)>& visit,
+                          double times) {
+  for (const Instruction& instruction : region.instructions) {
+    visit(instruction, times);
+    for (const Region& inner : instruction.regions)
+      for_each_instruction(inner, visit, times * instruction.get<details::Loop>().expected_trips);
+  }
+}
+
+std::vector<CollectiveUse> list_collectives(const Program& program, const Instruction& instruction) {
+  std::vector<CollectiveUse> uses;
+  const auto note = [&](const Instruction& each, double times) {
+    if (is_collective(each.opcode)) {
+      const ArrayType& type = program.types[each.operands[0]];
+      uses.push_back({each.opcode, each.get<details::Collective>().mesh_axes, type, type.bytes(), times, each.cause});
+    }
+    if (!is_sparsecore(each.opcode) || program.mesh.devices() == 1) return;
+    const SparseCoreStack& stack = *each.get<details::SparseCore>().stack;
+    const int64_t rows = std::llround(stack.expected_distinct);
+    for (const ArrayType& type : {ArrayType{DType::Int32, {rows}}, ArrayType{DType::Float32, {rows, stack.width}}})
+      uses.push_back({Opcode::AllToAll, program.mesh.all_axes(), type, type.bytes(), times, each.cause});
+  };
+  note(instruction, 1);
+  for (const Region& inner : instruction.regions)
+    for_each_instruction(inner, note, instruction.get<details::Loop>().expected_trips);
+  return uses;
+}
+
+std::vector<CollectiveUse> list_collectives(const Program& program) {
+  std::vector<CollectiveUse> uses;
+  for (const Instruction& instruction : program.body.instructions)
+    std::ranges::move(list_collectives(program, instruction), std::back_inserter(uses));
+  return uses;
+}
+
+void remove_dead_code(Program& program) {
+  std::vector<bool> live(program.types.size());
+  sweep(program.body, live);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,247 @@
+// The per-device program: SSA with regions, close to StableHLO. Every device runs the same one on its own data.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "parallel/ir/sharding.h"
+
+namespace shardwright {
+
+struct ArrayType {
+  DType dtype = DType::Float32;
+  Sizes shape;
+
+  int64_t elements() const { return product(shape); }
+  double bytes() const { return static_cast<double>(elements()) * static_cast<double>(byte_width(dtype)); }
+  bool operator==(const ArrayType&) const = default;
+};
+
+enum class Opcode {
+  // Element by element.
+  Add,
+  Subtract,
+  Multiply,
+  Divide,
+  Remainder,
+  Power,
+  Maximum,
+  Minimum,
+  And,
+  Or,
+  Xor,
+  ShiftRight,
+  Negate,
+  Abs,
+  Sign,
+  Floor,
+  Sqrt,
+  Exp,
+  Expm1,
+  Log,
+  Log1p,
+  Logistic,
+  Tanh,
+  Equal,
+  NotEqual,
+  Less,
+  LessEqual,
+  Select,
+  Bitcast,
+  Convert,
+  // Making and moving elements.
+  Constant,
+  Iota,
+  Broadcast,
+  Reshape,
+  Transpose,
+  Slice,
+  Concatenate,
+  DynamicSlice,
+  DynamicUpdateSlice,
+  Gather,
+  Scatter,
+  // Combining them.
+  Reduce,
+  CumulativeSum,
+  Dot,
+  Sort,
+  While,
+  SparseCoreLookup,
+  SparseCoreUpdate,
+  AllReduce,
+  ReduceScatter,
+  AllGather,
+  AllToAll,
+};
+
+inline bool is_elementwise(Opcode opcode) { return opcode <= Opcode::Convert; }
+inline bool is_comparison(Opcode opcode) { return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual; }
+inline bool is_sparsecore(Opcode opcode) {
+  return opcode == Opcode::SparseCoreLookup || opcode == Opcode::SparseCoreUpdate;
+}
+inline bool is_collective(Opcode opcode) { return opcode >= Opcode::AllReduce; }
+
+enum class Reduction { Sum, Max, Min, Replace };
+
+using ValueId = std::int32_t;
+
+struct Program;
+struct SparseCoreStack;
+
+namespace details {
+
+/// A float's bits, or an integer. One element stands for all.
+struct Literal {
+  Sizes elements;
+};
+/// The axis of Iota, Concatenate and Gather; Broadcast's axes; Transpose's permutation; Slice's starts.
+/// A Gather with two axes reads windows, and a Scatter whose indices are pairs writes them.
+struct Axes {
+  Sizes axes;
+};
+struct Reduce {
+  Reduction reduction;
+  Sizes axes;
+};
+/// Along the first axis. Indices that are out of bounds are dropped.
+struct Scatter {
+  Reduction reduction;
+  bool sorted = false;
+  bool unique = false;
+};
+/// The result has the batch axes, then the left's others, then the right's.
+struct Dot {
+  Sizes left_batch;
+  Sizes right_batch;
+  Sizes left_inner;
+  Sizes right_inner;
+  bool bfloat16;
+};
+/// Ascending, by the first `keys` operands in turn.
+struct Sort {
+  int64_t keys;
+  bool stable;
+};
+struct Loop {
+  double expected_trips;
+};
+/// ReduceScatter and AllToAll cut along `split`, and AllGather and AllToAll join along `joined`.
+struct Collective {
+  Sizes mesh_axes;
+  Reduction reduction = Reduction::Sum;
+  int64_t joined = 0;
+  int64_t split = 0;
+};
+/// After the stack's buffers, a lookup takes the table and zeros, and an update the table, its slots, the gradient and
+/// the rate.
+struct SparseCore {
+  static constexpr std::ptrdiff_t kTable = 5;
+
+  std::shared_ptr<const SparseCoreStack> stack;
+  std::shared_ptr<const Program> optimizer = {};  ///< Of an update: its `row_optimizer`.
+};
+
+}  // namespace details
+
+using Details = std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter,
+                             details::Dot, details::Sort, details::Loop, details::Collective, details::SparseCore>;
+
+struct Instruction;
+
+/// It may also use the values of the regions around it.
+struct Region {
+  std::vector<ValueId> arguments;
+  std::vector<Instruction> instructions;
+  std::vector<ValueId> results;
+};
+
+struct Instruction {
+  Opcode opcode;
+  std::vector<ValueId> operands;
+  std::vector<ValueId> results;
+  Details details;
+  std::vector<Region> regions;  ///< A loop's condition and body.
+  std::string cause;            ///< The node, parameter or group of tables that it serves.
+
+  template <typename T>
+  const T& get() const {
+    return std::get<T>(details);
+  }
+};
+
+enum class Role {
+  State,        ///< `Layout::buffers[index]`. An argument and a result of one index share their memory.
+  Constant,     ///< `device_constants(...)[index]`.
+  Step,         ///< The number of finished updates.
+  Seed,         ///< Its low and high 32 bits.
+  Rate,         ///< `Model::rates`.
+  SampleCount,  ///< The real samples in the global batch.
+  Input,        ///< The model's inputs of one dtype, side by side: [samples, columns].
+  Loss,
+  Output,           ///< `Model::outputs[index]`.
+  OutOfRange,       ///< The entries that this device found out of range.
+  Rounds,           ///< For each group, the rounds of its lookups and of its update.
+  Gradient,         ///< Of `Model::outputs[index]`.
+  Route,            ///< What `lookup` passes on to `update`, under one index.
+  SparseCore,       ///< The `SparseCoreBuffer` with that index.
+  AllowOutOfRange,  ///< 1 if a step may go on with entries out of range, and else 0.
+  Applied,          ///< 1 if the state was updated, and 0 if it is as it was.
+};
+
+std::string_view to_string(Role role);
+
+/// One input's place in a prepared buffer.
+struct InputColumns {
+  int64_t input;
+  int64_t start;
+  int64_t width;
+};
+
+/// An argument or a result.
+struct Port {
+  Role role;
+  std::string name;
+  ArrayType type;  ///< On one device.
+  Sharding sharding;
+  int64_t index = 0;
+  std::vector<InputColumns> columns = {};
+  std::shared_ptr<const SparseCoreStack> stack = {};  ///< For `Role::SparseCore`.
+  bool sparsecore_layout = false;                     ///< Row after row, without the chip's usual tiles.
+};
+
+struct Program {
+  std::string name;
+  Mesh mesh;
+  std::vector<ArrayType> types;  ///< By `ValueId`.
+  Region body;
+  std::vector<Port> arguments;
+  std::vector<Port> results;
+};
+
+/// The values from outside that an instruction needs: its operands, and whatever its regions use.
+std::vector<ValueId> values_used(const Instruction& instruction);
+
+void remove_dead_code(Program& program);
+
+/// Calls `visit` for every instruction, with the number of times that it is expected to run.
+void for_each_instruction(const Region& region, const std::function<void(const Instruction&, double)>& visit,
+                          double times = 1);
+
+struct CollectiveUse {
+  Opcode opcode;
+  Sizes mesh_axes;
+  ArrayType operand;  ///< On one device.
+  double bytes;
+  double times;  ///< Expected, in one run of the program.
+  std::string cause;
+};
+
+/// Those inside SparseCore's calls are all-to-alls of the expected size.
+std::vector<CollectiveUse> list_collectives(const Program& program, const Instruction& instruction);
+std::vector<CollectiveUse> list_collectives(const Program& program);
+
+}  // namespace shardwright

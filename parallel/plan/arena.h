@@ -1,0 +1,31 @@
+// Reading and writing a group's rows in an arena.
+//
+// A TPU gathers and scatters whole lines in place. It copies or transposes a table that is stored narrower, and
+// turns a window at a run-time column into a serial loop. Only CPU devices get such windows. Rows have the buffer's
+// dtype.
+#pragma once
+
+#include "parallel/ir/builder.h"
+#include "parallel/plan/layout.h"
+
+namespace shardwright {
+
+/// Stands for no row. It sorts last, reads something arbitrary, and writes nothing.
+inline constexpr int64_t kNoRow = kInt32Max;
+
+/// Where a group's rows are in one of its arena's buffers.
+struct RowStore {
+  Packing packing;
+  Value first_line;
+
+  /// [n] row numbers to [n, width].
+  Value read(Value buffer, Value rows) const;
+  /// `rows` are distinct and ascend, and `before` is what `read` gave for them.
+  Value write(Value buffer, Value rows, Value before, Value after) const;
+
+  /// The group's first `count` rows, without a gather or a scatter.
+  Value read_all(Value buffer, int64_t count) const;
+  Value write_all(Value buffer, Value values) const;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,147 @@
+// Where tables lie in a device's memory.
+//
+// Every device runs one program, so every device has the same buffers. Shards of all widths share a few arenas of
+// [lines, lanes], each as large as the fullest device needs, and devices differ only in where their groups start.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tuple>
+#include "graph/model.h"
+#include "parallel/plan/plan.h"
+
+namespace shardwright {
+
+/// What differs between a sample's ids is a constant of the program, so their number is limited.
+inline constexpr int64_t kMostPiecesOfASample = 1 << 22;
+inline constexpr int64_t kMostPiecesOfADevice = 1 << 30;
+
+/// Of rows in a group and lines in an arena. The margin leaves room for the row that stands for none, and for a block
+/// that runs past the end.
+inline constexpr int64_t kMostAddressed = kInt32Max - (1 << 26);
+
+/// Rows of one width in lines. Narrow rows share a line and never straddle two; a wide one takes several whole lines.
+struct Packing {
+  int64_t width;
+  int64_t lanes;
+
+  int64_t rows_per_line() const { return width < lanes ? lanes / width : 1; }
+  int64_t lines_per_row() const { return ceil_div(width, lanes); }
+  int64_t lines(int64_t rows) const { return ceil_div(rows, rows_per_line()) * lines_per_row(); }
+  /// Where a row starts, in elements from the first line.
+  int64_t offset(int64_t row) const {
+    return row / rows_per_line() * lines_per_row() * lanes + row % rows_per_line() * width;
+  }
+};
+
+/// What decides a table's arena. Settings are per-table data, except for an optimizer that sweeps its whole arena.
+Optimizer arena_kind(const Optimizer& optimizer);
+/// An optimizer without what only the initial values depend on.
+Optimizer update_settings(Optimizer optimizer);
+/// Those of all tables of that `arena_kind`, distinct and sorted.
+std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& optimizer);
+
+/// What the tables of a group have in common.
+struct GroupKey {
+  Optimizer kind;  ///< Their `arena_kind`, or on SparseCore their `update_settings`.
+  Exchange exchange;
+  int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
+  /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width`
+  /// and 1.
+  int64_t row_width;
+  int64_t row_cells;
+  bool bfloat16;
+
+  /// Small replicated tables are read outside any loop, which may cost a copy of their arena, so they are kept apart.
+  /// A group on SparseCore is alone in its arena, and a line there is a row.
+  using ArenaKey = std::tuple<Optimizer, bool, bool, int64_t>;
+  ArenaKey arena_key() const { return {kind, exchange == Exchange::AllReduce, bfloat16, on_sparsecore() ? width : 0}; }
+  bool on_sparsecore() const { return exchange == Exchange::SparseCore; }
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch);
+
+/// Cells of one width in one arena, which are looked up and updated together.
+/// On each device their rows are numbered from 0, table after table, and on SparseCore core after core.
+struct Group : GroupKey {
+  int64_t arena;
+  Sizes tables;
+  // For each device.
+  Sizes rows;
+  Sizes first_line;
+  Sizes first_row_line;  ///< In the buffer of a per-row slot, whose rows have a width of 1.
+};
+
+/// A buffer for the weights and one for each slot. Its tables have one kind of optimizer.
+struct Arena {
+  Optimizer optimizer;  ///< The first table's.
+  bool bfloat16;        ///< Its weights. Slots are always float32.
+  bool on_sparsecore;
+  int64_t lanes;
+  int64_t lines = 0;
+  int64_t row_lines = 0;     ///< Of a per-row slot.
+  int64_t first_buffer = 0;  ///< Among `Layout::buffers`.
+};
+
+/// A buffer that lives from step to step.
+struct StateBuffer {
+  std::string name;
+  std::optional<int64_t> arena;  ///< Or else it is the dense parameter `dense`.
+  int64_t dense = 0;
+  int64_t tensor = 0;  ///< Among `state_tensors`: 0 for the weights, and then the slots.
+  bool per_row = false;
+  Sizes shape;  ///< On one device.
+  Sharding sharding;
+  DType dtype = DType::Float32;
+};
+
+struct TableLayout {
+  int64_t group;
+  /// The number of each cell's first row within the group. A table that spans all devices has one number for all,
+  /// and so has one on SparseCore, where it counts from the core's first row.
+  Sizes first_rows;
+};
+
+/// A cell, and where its device keeps it.
+struct Shard {
+  int64_t table;
+  Cell cell;
+  int64_t first_row;
+};
+
+struct Layout {
+  int64_t lanes;
+  std::vector<Arena> arenas;
+  std::vector<Group> groups;
+  std::vector<TableLayout> tables;
+  std::vector<StateBuffer> buffers;  ///< The arenas' first, and then the dense parameters'.
+
+  Packing packing(const Group& group, bool per_row) const {
+    return {per_row ? 1 : group.width, arenas[group.arena].lanes};
+  }
+  /// Rows and lines are addressed with 32 bits.
+  bool addressable() const;
+  bool uses_sparsecore() const { return std::ranges::any_of(arenas, &Arena::on_sparsecore); }
+};
+
+Layout make_layout(const Model& model, const Step& step, const Plan& plan);
+
+/// A device's shards, group after group.
+std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout& layout, int64_t device);
+
+/// What a device has of a dense parameter or slot, for each dimension.
+std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int64_t device);
+
+/// The bytes that one cell takes with its slots, lane padding included. On SparseCore, all of a device's cells.
+double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
+
+/// How a group is named as a cause: by its first table, and the number of others.
+std::string group_name(const Model& model, const Group& group);
+
+/// The ids, padding included, that one sample brings to each table.
+Sizes ids_per_sample(const Model& model);
+
+}  // namespace shardwright

@@ -1,0 +1,289 @@
+// The `train` and `predict` programs: their arguments, the order of their work, and their results.
+
+#include <algorithm>
+#include <cmath>
+
+#include "parallel/dense/choices.h"
+#include "parallel/dense/dense_cost.h"
+#include "parallel/dense/tensors.h"
+#include "parallel/step/programs.h"
+#include "parallel/step/verdict.h"
+#include "parallel/tables/at_owners.h"
+#include "parallel/tables/table_lowering.h"
+
+namespace shardwright {
+namespace {
+
+/// Those that `results` need, without what only goes to the host's preparation for SparseCore.
+std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::vector<NodeId>& results) {
+  const Graph& graph = context.step.graph;
+  std::vector<NodeId> order = graph.needed_for(results);
+  NodeMap<bool> used(graph);
+  for (const NodeId id : results) used[id] = true;
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    const Node& node = graph[*id];
+    const bool prepared =
+        node.op == Op::Lookup && context.plan.tables[node.get<attributes::Lookup>().table].sparsecores > 0;
+    for (size_t i = 0; used[*id] && i < (prepared ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
+  }
+  std::erase_if(order, [&](NodeId id) { return !used[id]; });
+  return order;
+}
+
+class StepLowering {
+ public:
+  StepLowering(const LoweringContext& context, Mode mode)
+      : context_(context),
+        graph_(context.step.graph),
+        mode_(mode),
+        order_(nodes_on_devices(context,
+                                mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
+        needed_(mark_needed()),
+        strategies_(mode == Mode::Train ? context.plan.dense
+                                        : prediction_strategies(context.model, context.step, context.plan)),
+        first_layer_(layer_at_owners(context.step, strategies_)),
+        waves_(find_waves(graph_, order_, first_layer_)),
+        builder_(word_for(modes(), mode), context.plan.mesh, context.chip().dialect()),
+        state_(take_state()),
+        device_(builder_, context, mode == Mode::Train && std::ranges::any_of(context.layout.arenas, &Arena::bfloat16)),
+        samples_(take_scalar(Role::SampleCount)),
+        tensors_(context, device_, strategies_, samples_, order_, mode),
+        tables_(context, device_, waves_, state_, real_samples(), mode) {}
+
+  Program train() && {
+    Clock clock = take_clock();
+    const Value allows_out_of_range = take_scalar(Role::AllowOutOfRange);
+    lower_nodes(clock.steps_done);
+
+    NodeMap<NodeId> cotangents(graph_);
+    for (const NodeId id : order_) {
+      if (graph_[id].op == Op::LookupGradient) cotangents[graph_[id].inputs[0]] = graph_[id].inputs[1];
+    }
+    const auto cotangent_of = [&](std::vector<NodeId> lookups) {
+      for (NodeId& id : lookups) id = cotangents[id];
+      return tensors_.side_by_side(lookups);
+    };
+    const Value magnitude = tables_.take_cotangents(cotangent_of);
+    builder_.set_cause(loss_name());
+    const Value loss = tensors_.value(*context_.model.loss, {});
+    clock.applies = judge_step(clock, allows_out_of_range > 0, loss, magnitude);
+
+    const Values state = tables_.update(clock);
+    for (int64_t i = 0; i < std::ssize(state); ++i) {
+      const StateBuffer& buffer = context_.layout.buffers[i];
+      builder_.result(state_port(context_.layout, i), buffer.arena ? state[i] : next_dense(buffer, clock.applies));
+    }
+    builder_.result({Role::Loss, "loss"}, loss);
+    return std::move(*this).finish(clock.applies);
+  }
+
+  Program predict() && {
+    lower_nodes(builder_.scalar(DType::Int32, 0));  // Only what training alone computes reads the step.
+    return_outputs();
+    return std::move(*this).finish();
+  }
+
+  Program lookups_and_update() && {
+    Clock clock = take_clock();
+    lower_nodes(clock.steps_done);
+    return_outputs();
+    NodeMap<Value> gradients(graph_);
+    for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
+      const auto& [name, id] = context_.model.outputs[i];
+      const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
+      const ArrayType type{DType::Float32, local_shape(graph_[id].type, sharding, builder_.mesh())};
+      gradients[id] =
+          reshape(builder_.argument({Role::Gradient, name, type, sharding, i}), {context_.local_batch(), -1});
+    }
+    const auto cotangent_of = [&](const std::vector<NodeId>& lookups) {
+      Values parts;
+      for (const NodeId id : lookups) parts.push_back(gradients[id]);
+      return select(real_samples(), concatenate(parts, 1), 0);
+    };
+    const Value magnitude = tables_.take_cotangents(cotangent_of);
+    builder_.set_cause(loss_name());
+    Verdict verdict(builder_, context_.model, clock.rates);
+    verdict.limit_tables(magnitude);
+    clock.applies = verdict.applies();
+
+    const Values state = tables_.update(clock);
+    for (int64_t i = 0; i < std::ssize(state); ++i) builder_.result(state_port(context_.layout, i), state[i]);
+    return std::move(*this).finish(clock.applies);
+  }
+
+ private:
+  /// The cause of the verdict, too.
+  std::string loss_name() const { return tensor_name(context_.step, *context_.model.loss); }
+
+  /// `magnitude` is that of the tables' gradients.
+  Value judge_step(const Clock& clock, Value allows_out_of_range, Value loss, Value magnitude) {
+    Verdict verdict(builder_, context_.model, clock.rates);
+    verdict.require(abs(loss) < INFINITY);
+    verdict.require(allows_out_of_range | equal(tables_.out_of_range(), 0));
+    verdict.limit_tables(magnitude);
+    for (size_t i = 0; i < context_.step.dense.size(); ++i) {
+      const DenseUpdate& update = context_.step.dense[i];
+      if (!update.gradient) continue;
+      builder_.set_cause(tensor_name(context_.step, update.after[0]));
+      verdict.limit_dense(context_.model.dense[i], tensors_.at_hand(*update.gradient));
+    }
+    builder_.set_cause(loss_name());
+    return verdict.applies();
+  }
+
+  Value next_dense(const StateBuffer& buffer, Value applies) {
+    const DenseUpdate& update = context_.step.dense[buffer.dense];
+    return tensors_.either(applies, update.after[buffer.tensor], update.before[buffer.tensor], buffer.sharding);
+  }
+
+  void return_outputs() {
+    for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
+      const auto& [name, id] = context_.model.outputs[i];
+      const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
+      builder_.set_cause(name);
+      builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
+    }
+  }
+
+  NodeMap<bool> mark_needed() const {
+    NodeMap<bool> needed(graph_);
+    for (const NodeId id : order_) needed[id] = true;
+    return needed;
+  }
+
+  Values take_state() {
+    const Layout& layout = context_.layout;
+    std::vector<bool> arena_needed(layout.arenas.size());
+    for (size_t t = 0; t < layout.tables.size(); ++t) {
+      if (needed_[context_.model.tables[t].node]) arena_needed[layout.groups[layout.tables[t].group].arena] = true;
+    }
+    Values state(layout.buffers.size());
+    for (int64_t i = 0; i < std::ssize(state); ++i) {
+      const StateBuffer& buffer = layout.buffers[i];
+      const bool read = buffer.tensor == 0 &&
+                        (buffer.arena ? arena_needed[*buffer.arena] : needed_[context_.model.dense[buffer.dense].node]);
+      if (read || mode_ == Mode::Train) state[i] = builder_.argument(state_port(layout, i));
+    }
+    return state;
+  }
+
+  Value take_scalar(Role role) { return builder_.argument({role, std::string(to_string(role)), {DType::Int32, {}}}); }
+
+  Clock take_clock() {
+    Clock clock{take_scalar(Role::Step)};
+    const std::vector<NodeId>& rates = context_.step.rates;
+    if (rates.empty()) return clock;
+    const Value all =
+        builder_.argument({Role::Rate, "rates", {DType::Float32, {std::ssize(rates)}}, Sharding::replicated(1)});
+    for (int64_t i = 0; i < std::ssize(rates); ++i) tensors_.bind(rates[i], clock.rates.emplace_back(element(all, i)));
+    return clock;
+  }
+
+  Value real_samples() const {
+    return device_.global_positions({context_.local_batch(), 1}, 0, builder_.mesh().all_axes()) < samples_;
+  }
+
+  /// The inputs come in one buffer for each dtype, however many there are.
+  void take_inputs() {
+    const std::vector<Input>& inputs = context_.model.inputs;
+    for (const DType dtype : {DType::Int32, DType::Int64, DType::Float32}) {
+      std::vector<InputColumns> columns;
+      int64_t width = 0;
+      for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+        const TensorType& type = graph_[inputs[i].node].type;
+        if (builder_.held_as(type.dtype) != dtype || !needed_[inputs[i].node]) continue;
+        columns.push_back({i, width, type.sample_elements()});
+        width += type.sample_elements();
+      }
+      if (columns.empty()) continue;
+      const Columns all(builder_.argument({Role::Input,
+                                           fmt::format("{}_inputs", to_string(dtype)),
+                                           {dtype, {context_.local_batch(), width}},
+                                           Sharding::by_device(2, builder_.mesh()),
+                                           0,
+                                           columns}));
+      for (const InputColumns& input : columns)
+        tensors_.bind(inputs[input.input].node, all.slice(input.start, input.width));
+    }
+  }
+
+  void lower_dense(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::LookupWeightGradient) {
+      const Value cotangent = tensors_.columns(node.inputs[1]).materialize();
+      tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], cotangent)));
+    } else if (strategies_[id].at_owners) {
+      builder_.set_cause(node.scope);
+      if (!at_owners_) at_owners_.emplace(context_, device_, *first_layer_, tables_.at_owners(), tensors_, samples_);
+      at_owners_->lower(id);
+    } else {
+      tensors_.lower(id);
+    }
+  }
+
+  void lower_nodes(Value steps_done) {
+    take_inputs();
+    for (size_t i = 0; i < state_.size(); ++i) {
+      const StateBuffer& buffer = context_.layout.buffers[i];
+      if (!buffer.arena && state_[i].builder != nullptr)
+        tensors_.bind(context_.step.dense[buffer.dense].before[buffer.tensor], state_[i]);
+    }
+    struct Stage {
+      std::vector<NodeId> lookups;
+      std::vector<NodeId> others;
+    };
+    std::vector<Stage> stages;
+    for (const NodeId id : order_) {
+      const Node& node = graph_[id];
+      if (std::ssize(stages) <= waves_.stages[id]) stages.resize(waves_.stages[id] + 1);
+      if (node.op == Op::StepCount) tensors_.bind(id, steps_done);
+      if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
+      Stage& stage = stages[waves_.stages[id]];
+      (node.op == Op::Lookup ? stage.lookups : stage.others).push_back(id);
+    }
+    for (const Stage& stage : stages) {
+      for (auto& [id, columns] :
+           tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }))
+        tensors_.bind(id, std::move(columns));
+      for (const NodeId id : stage.others) lower_dense(id);
+    }
+  }
+
+  Program finish(std::optional<Value> applies = std::nullopt) && {
+    builder_.set_cause("counters");
+    builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())},
+                    flatten(tables_.out_of_range()));
+    if (!context_.layout.groups.empty())
+      builder_.result({Role::Rounds, "rounds", {}, Sharding::by_device(2, builder_.mesh())}, tables_.rounds());
+    if (applies) builder_.result({Role::Applied, "applied"}, convert(*applies, DType::Int32));
+    return std::move(builder_).finish();
+  }
+
+  const LoweringContext& context_;
+  const Graph& graph_;
+  Mode mode_;
+  std::vector<NodeId> order_;
+  NodeMap<bool> needed_;
+  NodeMap<Strategy> strategies_;
+  std::optional<FirstLayer> first_layer_;
+  Waves waves_;
+  Builder builder_;
+  Values state_;
+  DeviceData device_;
+  Value samples_;
+  TensorLowering tensors_;
+  TableLowering tables_;
+  std::optional<LayerAtOwners> at_owners_;
+};
+
+}  // namespace
+
+Program lower_train(const LoweringContext& context) { return StepLowering(context, Mode::Train).train(); }
+
+Program lower_lookups_and_update(const LoweringContext& context) {
+  return StepLowering(context, Mode::Train).lookups_and_update();
+}
+
+Program lower_predict(const LoweringContext& context) { return StepLowering(context, Mode::Predict).predict(); }
+
+}  // namespace shardwright

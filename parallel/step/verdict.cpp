@@ -1,0 +1,48 @@
+#include "parallel/step/verdict.h"
+
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "graph/optimizers/gradient_limit.h"
+
+namespace shardwright {
+
+Verdict::Verdict(Builder& builder, const Model& model, Values rates)
+    : builder_(builder), model_(model), rates_(std::move(rates)), excess_(builder.scalar(DType::Float32, 0)) {
+  std::set<std::string> divisors;
+  for (const Parameter* parameter : model.parameters()) {
+    if (parameter->optimizer.kind == OptimizerKind::Ftrl) divisors.insert(parameter->optimizer.learning_rate.input);
+  }
+  for (size_t i = 0; i < rates_.size(); ++i)
+    require(divisors.contains(model.rates[i]) ? rates_[i] > 0 : rates_[i] >= 0);
+}
+
+Value Verdict::limit_for(double limit, const Rate& rate) const {
+  if (rate.input.empty()) return builder_.scalar(DType::Float32, limit);
+  return minimum(limit, kLargestChange / maximum(rates_[model_.rate_number(rate)], 1));
+}
+
+void Verdict::require(Value holds) { excess_ = select(holds, excess_, INFINITY); }
+
+void Verdict::limit_dense(const Parameter& parameter, Value gradient) {
+  const Value limit = limit_for(gradient_limit(parameter.optimizer), parameter.optimizer.learning_rate);
+  const Value faults = select(abs(gradient) < limit, builder_.scalar(DType::Float32, 0), 1);
+  excess_ = excess_ + sum(faults, first_integers(faults.rank()));
+}
+
+void Verdict::limit_tables(Value magnitude) {
+  std::map<std::string, double> limits;  // By the rate that is given at run time, if any.
+  for (const Table& table : model_.tables) {
+    if (!table.learns()) continue;
+    double& limit = limits.try_emplace(table.optimizer.learning_rate.input, kLargestChange).first->second;
+    limit = std::min(limit, gradient_limit(table.optimizer));
+  }
+  Value least = builder_.scalar(DType::Float32, kLargestChange);
+  for (const auto& [input, limit] : limits) least = minimum(least, limit_for(limit, {.input = input}));
+  excess_ = excess_ + magnitude / least;
+}
+
+Value Verdict::applies() const { return all_reduce(excess_, Reduction::Sum, builder_.mesh().all_axes()) < 1; }
+
+}  // namespace shardwright

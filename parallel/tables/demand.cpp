@@ -1,0 +1,148 @@
+#include "parallel/tables/demand.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "parallel/tables/exchanges/sparsecore/suitability.h"
+
+namespace shardwright {
+namespace {
+
+struct Skew {
+  double distinct = 0;
+  double hottest = 0;
+};
+
+Skew skew_of(double draws, int64_t rows, double zipf) {
+  if (draws <= 0) return {};
+  // Ids of about the same rank are about as likely, so they are summed in bands that grow geometrically.
+  std::vector<std::pair<double, double>> bands;
+  double total = 0;
+  for (int64_t start = 0; start < rows;) {
+    const int64_t size = zipf == 0 ? rows : std::min(rows - start, start / 4 + 1);
+    const double weight = std::pow(static_cast<double>(start) + static_cast<double>(size + 1) / 2, -zipf);
+    bands.emplace_back(size, weight);
+    total += static_cast<double>(size) * weight;
+    start += size;
+  }
+  Skew skew{.hottest = bands[0].second / total};
+  for (const auto& [size, weight] : bands) skew.distinct -= size * std::expm1(draws * std::log1p(-weight / total));
+  return skew;
+}
+
+int64_t bag_length(const Graph& graph, const Node& lookup) {
+  return lookup.get<attributes::Lookup>().pooling == Pooling::None ? 1 : graph[lookup.inputs[1]].type.dims.back().size;
+}
+
+}  // namespace
+
+Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std::optional<FirstLayer>& at_owners) {
+  Waves result{{}, NodeMap<int64_t>(graph), NodeMap<int64_t>(graph)};
+  std::map<NodeId, Wave> lookups;
+  for (const NodeId id : nodes) {
+    const Node& node = graph[id];
+    int64_t& stage = result.stages[id];
+    for (const NodeId input : node.inputs) stage = std::max(stage, result.stages[input]);
+    // The owners also compute the features' gradient, even where it depends on no lookup.
+    if (at_owners && id > at_owners->product && node.op == Op::Einsum &&
+        node.inputs[1] == graph[at_owners->product].inputs[1])
+      stage = std::max(stage, result.stages[at_owners->product]);
+    if (node.op == Op::LookupWeightGradient) lookups[node.inputs[0]].learner = node.inputs[0];
+    if (node.op != Op::Lookup) continue;
+    const auto& lookup = node.get<attributes::Lookup>();
+    lookups[id] = {
+        .stage = ++stage,
+        .takes_max = lookup.combiner == Combiner::Max,
+        .clips = lookup.max_norm > 0,
+        .weighted = lookup.weighted || lookup.combiner == Combiner::Mean || lookup.combiner == Combiner::Sqrtn,
+        .quantization = lookup.quantization};
+  }
+  if (at_owners) {
+    for (const FirstLayer::Part& part : at_owners->lookups) lookups[part.node].units = at_owners->units;
+  }
+  std::set<Wave> distinct;
+  for (const auto& [id, wave] : lookups) distinct.insert(wave);
+  result.waves.assign(distinct.begin(), distinct.end());
+  for (const auto& [id, wave] : lookups)
+    result.of[id] = std::lower_bound(result.waves.begin(), result.waves.end(), wave) - result.waves.begin();
+  return result;
+}
+
+std::vector<TableDemand> find_demand(const Model& model, const Step& step, const Waves& waves, int64_t local_batch) {
+  const Graph& graph = step.graph;
+  NodeMap<IdStats> stats(graph);
+  for (const Input& input : model.inputs) stats[input.node] = input.stats;
+  std::vector<NodeId> lookups = step.nodes;
+  std::erase_if(lookups, [&](NodeId id) { return graph[id].op != Op::Lookup; });
+  std::map<int64_t, std::set<int64_t>> lengths;  // By width.
+  for (const NodeId id : lookups) lengths[graph[id].type.dims.back().size].insert(bag_length(graph, graph[id]));
+
+  std::vector<TableDemand> result(model.tables.size());
+  std::vector<double> least_zipf(model.tables.size(), INFINITY);
+  for (const NodeId id : lookups) {
+    const Node& node = graph[id];
+    const auto& lookup = node.get<attributes::Lookup>();
+    const int64_t width = model.tables[lookup.table].width();
+    TableDemand& demand = result[lookup.table];
+    auto wave = std::find_if(demand.waves.begin(), demand.waves.end(),
+                             [&](const WaveDemand& other) { return other.wave >= waves.of[id]; });
+    if (wave == demand.waves.end() || wave->wave != waves.of[id]) wave = demand.waves.insert(wave, {waves.of[id]});
+    const auto entries = static_cast<double>(graph[node.inputs[1]].type.sample_elements());
+    const double results = static_cast<double>(node.type.sample_elements()) / static_cast<double>(width);
+    wave->entries += entries;
+    wave->results += results;
+    demand.entries += entries;
+    demand.results += results;
+    if (lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1)
+      demand.ragged += entries;
+
+    NodeId source = node.inputs[1];
+    while (graph[source].op == Op::Reshape) source = graph[source].inputs[0];
+    const TensorType& ids = graph[source].type;
+    const auto length = static_cast<double>(ids.rank() > 1 ? ids.dims.back().size : 1);
+    demand.expected += entries * stats[source].mean_length.value_or(length) / length;
+    least_zipf[lookup.table] = std::min(least_zipf[lookup.table], stats[source].zipf);
+  }
+  std::map<std::tuple<double, int64_t, double>, Skew> known;
+  for (size_t t = 0; t < result.size(); ++t) {
+    const std::tuple key(result[t].expected * static_cast<double>(local_batch), model.tables[t].rows(), least_zipf[t]);
+    const auto [skew, is_new] = known.try_emplace(key);
+    if (is_new) skew->second = std::apply(skew_of, key);
+    result[t].distinct = skew->second.distinct;
+    result[t].hottest = skew->second.hottest;
+    result[t].zipf = least_zipf[t];
+  }
+  return result;
+}
+
+double expected_distinct(double draws, int64_t rows, double zipf) { return skew_of(draws, rows, zipf).distinct; }
+
+std::string_view TableLimits::refusal(int64_t row_parts, int64_t column_parts) const {
+  if (takes_max && row_parts > 1)
+    return "under pool, max needs all of a bag's rows on one device, so rows cannot be split";
+  if (clips && column_parts > 1)
+    return "under pool, max_norm needs a whole row on one device, so columns cannot be split";
+  if (takes_max && row_state && column_parts > 1)
+    return "under pool, rowwise_adagrad needs the winners of max in the whole row, so columns cannot be split";
+  return "";
+}
+
+std::vector<TableLimits> find_table_limits(const Model& model) {
+  std::vector<TableLimits> limits;
+  for (const std::string_view obstacle : sparsecore_obstacles(model))
+    limits.push_back(
+        {.row_state = has_row_state(model.tables[limits.size()].optimizer), .against_sparsecore = obstacle});
+  for (size_t id = 0; id < model.graph.size(); ++id) {
+    const Node& node = model.graph[static_cast<NodeId>(id)];
+    if (node.op != Op::Lookup) continue;
+    const auto& lookup = node.get<attributes::Lookup>();
+    limits[lookup.table].takes_max |= lookup.combiner == Combiner::Max;
+    limits[lookup.table].clips |= lookup.max_norm > 0;
+  }
+  return limits;
+}
+
+}  // namespace shardwright

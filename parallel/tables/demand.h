@@ -1,0 +1,80 @@
+// What a step asks of each table, wherever it is placed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "parallel/plan/first_layer.h"
+
+namespace shardwright {
+
+/// Lookups that can share one `pool` exchange, if their tables are in one group.
+struct Wave {
+  /// One more than that of any lookup that it depends on. All of a stage's lookups go together, under any exchange.
+  int64_t stage = 0;
+  bool takes_max = false;
+  bool clips = false;     ///< It has `max_norm`.
+  bool weighted = false;  ///< By weights, or by the divisor of a mean.
+  int64_t units = 0;      ///< Of the first layer, where its results stay at the owners.
+  std::optional<Quantization> quantization = {};
+  /// A lookup whose weights are learned goes alone, because its gradient may be needed before the others'.
+  std::optional<NodeId> learner;
+
+  /// Whether the gradient of an entry depends on its row, so that the owner keeps all the rows that it read.
+  bool keeps_rows() const { return takes_max || clips || learner; }
+  auto operator<=>(const Wave&) const = default;
+};
+
+struct Waves {
+  std::vector<Wave> waves;  ///< Sorted.
+  NodeMap<int64_t> of;      ///< For a lookup, its wave.
+  NodeMap<int64_t> stages;  ///< For any node, the last stage that it depends on.
+};
+
+Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std::optional<FirstLayer>& at_owners);
+
+/// The entries and results of one sample in one wave.
+struct WaveDemand {
+  int64_t wave;
+  double entries = 0;
+  double results = 0;
+
+  auto operator<=>(const WaveDemand&) const = default;
+};
+
+struct TableDemand {
+  std::vector<WaveDemand> waves;
+  // Of one sample.
+  double entries = 0;
+  double results = 0;
+  double ragged = 0;    ///< The entries whose bags differ in length, or whose places are data.
+  double expected = 0;  ///< The entries that are not padding.
+
+  double distinct = 0;  ///< Expected, among the ids of one device.
+  double hottest = 0;   ///< The share of the commonest id.
+  double zipf = 0;
+
+  auto operator<=>(const TableDemand&) const = default;
+};
+
+std::vector<TableDemand> find_demand(const Model& model, const Step& step, const Waves& waves, int64_t local_batch);
+
+/// The expected number of distinct ids among `draws` from `rows`, where id k has a weight of (k + 1)^-zipf.
+double expected_distinct(double draws, int64_t rows, double zipf);
+
+/// What a table's lookups, in any program, rule out.
+struct TableLimits {
+  bool takes_max = false;
+  bool clips = false;
+  bool row_state = false;
+  std::string_view against_sparsecore = {};  ///< Why it cannot be there, or nothing.
+
+  /// Why `pool` would not be exact on such a grid, or nothing where it is.
+  std::string_view refusal(int64_t row_parts, int64_t column_parts) const;
+  auto operator<=>(const TableLimits&) const = default;
+};
+
+std::vector<TableLimits> find_table_limits(const Model& model);
+
+}  // namespace shardwright

@@ -1,0 +1,166 @@
+#include "parallel/tables/exchanges/fetch/route.h"
+
+#include <bit>
+
+#include "parallel/ir/bfloat16.h"
+#include "parallel/plan/arena.h"
+#include "support/fail.h"
+
+namespace shardwright {
+namespace {
+
+/// [owners, size]: the slots from each owner's `first` on, and its spare slot past its last.
+Value window(const Route& route, Value first, int64_t size) {
+  const Value offsets = first.builder->iota({1, size}, 1);
+  const Value slots = as_column(first) + offsets;
+  return minimum(slots, as_column(route.stops));
+}
+
+SortedEntries in_order(Values keys, Value order) {
+  for (Value& key : keys) key = gather(key, order);
+  return {keys, order, rank_of_sorted(keys)};
+}
+
+SortedEntries sort_addresses(const Addresses& addresses, int64_t owners) {
+  const auto& [owner, row] = addresses;
+  if (owners == 1) return sort_keys({row}, false);
+  // The row takes 31 bits of 63, and the position and the owner must share the rest.
+  if (!row.builder->for_cpu() || (owners + 1) * row.size(0) > kInt32Max) return sort_keys({owner, row}, false);
+  const Value upper = convert(minimum(owner, owners), DType::Int64) * (kInt32Max + 1);
+  return in_order({owner, row}, sorting_order(upper + convert(row, DType::Int64)));
+}
+
+/// `compact`, for values that differ where their positions are equal.
+Value one_of_each(Value values, Value positions, int64_t capacity) {
+  Builder& builder = *values.builder;
+  if (!builder.refuses().integer_scatters) return compact(values, positions, capacity);
+  const Value next = slice(pad(positions, 0, positions.size(0) + 1, kNoRow), 0, 1, positions.size(0) + 1);
+  const Value last_only = select(equal(positions, next), kNoRow, positions);
+  return scatter(builder.full({DType::Int32, {capacity}}, kNoRow), last_only, values, {Reduction::Replace});
+}
+
+Value lookup_rounds(const Route& route, const Rounds& expected) {
+  Builder& builder = *route.rows.builder;
+  if (builder.refuses().run_time_loops) return builder.scalar(DType::Int32, static_cast<double>(expected.count));
+  const Value own = (reduce(route.stops - route.starts, Reduction::Max, {0}) + (expected.chunk - 1)) / expected.chunk;
+  return route.starts.size(0) == 1 ? own : all_reduce(own, Reduction::Max, builder.mesh().all_axes());
+}
+
+}  // namespace
+
+Value rounds_done(const Values& results) {
+  if (!results[0].builder->refuses().run_time_loops) return results.back();
+  // XLA folds a fixed count, but not this zero.
+  const Value any = element(flatten(results[0]), 0);
+  return results.back() + minimum(convert(any < 0, DType::Int32), 0);
+}
+
+Value sorting_order(Value keys) {
+  const int64_t n = keys.size(0);
+  const Value positions = convert(keys.builder->iota({n}, 0), DType::Int64);
+  const int64_t room = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+  const Value sorted = sort({convert(keys, DType::Int64) * room + positions}, {1, false})[0];
+  return convert(sorted & (room - 1), DType::Int32);
+}
+
+SortedEntries sort_keys(const Values& keys, bool stable) {
+  Builder& builder = *keys[0].builder;
+  if (builder.for_cpu() && keys.size() == 1 && keys[0].dtype() == DType::Int32)
+    return in_order(keys, sorting_order(keys[0]));
+  Values operands = keys;
+  operands.push_back(builder.iota({keys[0].size(0)}, 0));
+  Values sorted = sort(operands, {std::ssize(keys), stable});
+  const Value order = sorted.back();
+  sorted.pop_back();
+  return {sorted, order, rank_of_sorted(sorted)};
+}
+
+Value rank_of_sorted(const Values& keys) {
+  const int64_t n = keys[0].size(0);
+  Value starts_run = keys[0].builder->full({DType::Bool, {n}}, 0);
+  for (const Value& key : keys) {
+    const Value previous = slice(concatenate({slice(key, 0, 0, 1), key}, 0), 0, 0, n);
+    starts_run = starts_run | not_equal(key, previous);
+  }
+  return cumulative_sum(convert(starts_run, DType::Int32));
+}
+
+Value compact(Value values, Value positions, int64_t capacity) {
+  return scatter_sorted(values.builder->full({DType::Int32, {capacity}}, kNoRow), positions, values,
+                        Reduction::Replace);
+}
+
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
+  Builder& builder = *addresses.row.builder;
+  const SortedEntries sorted = sort_addresses(addresses, owners);
+  const Value rows = sorted.keys.back();
+  const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
+  const Value slots = sorted.rank + owner;
+
+  const Value each_owner = builder.iota({owners + 1, 1}, 0);
+  const Value earlier = as_row(owner) < each_owner;
+  const Value rows_before = reduce(select(earlier, as_row(sorted.rank + 1), 0), Reduction::Max, {1});
+  const Value starts = rows_before + flatten(each_owner);
+
+  const int64_t capacity = most_rows + owners + 1;
+  const Value place =
+      scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
+  return {compact(rows, slots, capacity), one_of_each(sorted.order, slots, capacity), place,
+          slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
+}
+
+Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
+                   const std::function<Value(Value)>& read) {
+  Builder& builder = *route.rows.builder;
+  const bool local = route.starts.size(0) == 1;
+  const Value rounds = lookup_rounds(route, traffic.rounds);
+  const Values empty = {builder.zeros({route.rows.size(0), width})};
+  const auto one_round = [&](Value round, const Values& fetched) {
+    const Value slots = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
+    const Value wanted = gather(route.rows, slots);
+    return Values{scatter_sorted(
+        fetched[0], slots, as_floats(local ? read(wanted) : swap_parts(read(swap_parts(wanted)))), Reduction::Replace)};
+  };
+  const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty,
+                                        static_cast<double>(traffic.rounds.count), one_round);
+  return {results[0], rounds_done(results)};
+}
+
+Delivered deliver(const Route& route, std::optional<Value> touched, const GroupTraffic& traffic, Value after,
+                  const Values& state, const std::function<Values(Value)>& payload,
+                  const std::function<Values(const Values&, Value, const Values&)>& apply) {
+  Builder& builder = *route.rows.builder;
+  const Sizes everyone = builder.mesh().all_axes();
+  const int64_t chunk = traffic.rounds.chunk;
+  const auto send = [&](Value x) { return route.starts.size(0) == 1 ? all_gather(x, 0, everyone) : swap_parts(x); };
+
+  enum Carried { More, Rounds, Cursor, FirstState };
+  const bool fixed = builder.refuses().run_time_loops;
+  ensure(!fixed || traffic.rounds.count == 1, "fixed rounds must bring all rows at once");
+  Values carried = {after >= 0, builder.scalar(DType::Int32, 0),
+                    fixed ? route.starts + minimum(after, 0) : route.starts};
+  carried.insert(carried.end(), state.begin(), state.end());
+  const auto one_round = [&](const Values& now) {
+    // All senders stop at the same row of an owner: the least of their first rows that do not fit.
+    const Value ahead = window(route, now[Cursor], chunk + 1);
+    const Value rows_ahead = gather(route.rows, ahead);
+    const Value own_limit = flatten(slice(rows_ahead, 1, chunk, chunk + 1));
+    const Value limit = fixed ? own_limit : all_reduce(own_limit, Reduction::Min, everyone);
+    const Value rows = slice(rows_ahead, 1, 0, chunk);
+    const Value sent = rows < as_column(limit);
+
+    const Value slots = slice(ahead, 1, 0, chunk);
+    Values received = payload(flatten(slots));
+    for (Value& part : received) part = send(part);
+    const Value received_rows = send(flatten(select(touched ? sent & gather(*touched, slots) : sent, rows, kNoRow)));
+    Values next = {reduce(limit, Reduction::Min, {0}) < kNoRow, now[Rounds] + 1, now[Cursor] + count(sent, {1})};
+    for (const Value& buffer : apply(Values(now.begin() + FirstState, now.end()), received_rows, received))
+      next.push_back(buffer);
+    return next;
+  };
+  const auto goes_on = [&](const Values& now) { return fixed ? now[Rounds] < 1 : now[More]; };
+  carried = builder.loop(carried, static_cast<double>(traffic.rounds.count), goes_on, one_round);
+  return {Values(carried.begin() + FirstState, carried.end()), carried[Rounds]};
+}
+
+}  // namespace shardwright

@@ -1,0 +1,288 @@
+#include "parallel/tables/exchanges/pool/owner_pooling.h"
+
+#include <algorithm>
+
+#include "parallel/ir/bfloat16.h"
+
+namespace shardwright {
+namespace {
+
+std::vector<NodeId> lookups_of(const std::vector<LookupStack*>& stacks) {
+  std::vector<NodeId> lookups;
+  for (const LookupStack* stack : stacks)
+    lookups.insert(lookups.end(), stack->lookups().begin(), stack->lookups().end());
+  return lookups;
+}
+
+/// Sorts the others along with `rows`, skipping those that are absent.
+void sort_by_row(Value& rows, std::vector<Value*> others, const std::vector<std::optional<Value>*>& optional,
+                 bool stable) {
+  for (std::optional<Value>* other : optional) {
+    if (*other) others.push_back(&**other);
+  }
+  others.insert(others.begin(), &rows);
+  if (rows.builder->for_cpu()) {
+    const Value order = sorting_order(rows);
+    for (Value* other : others) *other = gather(*other, order);
+    return;
+  }
+  Values operands;
+  for (const Value* operand : others) operands.push_back(*operand);
+  const Values sorted = sort(operands, {1, stable});
+  for (size_t i = 0; i < sorted.size(); ++i) *others[i] = sorted[i];
+}
+
+/// Cuts arrays that go with the sorted `rows` into the chunks of a loop.
+class Chunks {
+ public:
+  Chunks(Value rows, const Rounds& expected) : size_(std::min(expected.chunk, rows.size(0))) {
+    const auto most = static_cast<double>(std::min(expected.count, ceil_div(rows.size(0), size_)));
+    count_ = rows.builder->refuses().run_time_loops ? rows.builder->scalar(DType::Int32, most)
+                                                    : (shardwright::count(rows < kNoRow, {0}) + (size_ - 1)) / size_;
+  }
+
+  int64_t size() const { return size_; }
+  Value count() const { return count_; }
+  /// Whole chunks, and `more` besides.
+  Value padded(Value x, int64_t more = 0) const { return pad(x, 0, round_up(x.size(0), size_) + more, kNoRow); }
+  Value at(Value padded, Value round) const { return dynamic_slice(padded, 0, round * size_, size_); }
+
+ private:
+  int64_t size_;
+  Value count_;
+};
+
+OwnedEntries merge(const std::vector<OwnedEntries>& waves, bool stable) {
+  if (waves.size() == 1 && !waves[0].has_gaps) return waves[0];
+  const bool weighted = std::any_of(waves.begin(), waves.end(), [](const OwnedEntries& wave) { return wave.gains; });
+  Values rows, index, gains, settings, gradients;
+  int64_t first = 0;
+  for (const OwnedEntries& wave : waves) {
+    rows.push_back(wave.rows);
+    index.push_back(select(wave.rows < kNoRow, wave.index, 0) + first);
+    gains.push_back(wave.gains ? *wave.gains : wave.rows.builder->full({DType::Float32, wave.rows.shape()}, 1));
+    if (wave.settings) settings.push_back(*wave.settings);
+    gradients.push_back(wave.gradients);
+    first += wave.gradients.size(0);
+  }
+  OwnedEntries all{
+      .rows = concatenate(rows, 0), .index = concatenate(index, 0), .gradients = concatenate(gradients, 0)};
+  if (weighted) all.gains = concatenate(gains, 0);
+  if (!settings.empty()) all.settings = concatenate(settings, 0);
+  sort_by_row(all.rows, {&all.index}, {&all.gains, &all.settings}, stable);
+  return all;
+}
+
+}  // namespace
+
+PoolExchange::PoolExchange(const LoweringContext& context, int64_t group, const Wave& wave,
+                           std::vector<LookupStack*> stacks, const std::function<Value(Value)>& read,
+                           const TableSettings* settings)
+    : context_(context),
+      group_(context.layout.groups[group]),
+      expected_(context.traffic[group].rounds),
+      wave_(wave),
+      stacks_(std::move(stacks)),
+      seats_(find_seats(context, lookups_of(stacks_))) {
+  send_entries(settings);
+  pool(read);
+}
+
+void PoolExchange::send_entries(const TableSettings* settings) {
+  Builder& builder = *stacks_[0]->addresses().row.builder;
+  const int64_t samples = context_.local_batch();
+  const Value pieces = builder.integers(seats_.entry_piece);
+  // [seats of all owners, samples]
+  const auto seated = [&](const std::function<Value(const LookupStack&)>& of_pieces) {
+    Values parts;
+    for (const LookupStack* stack : stacks_) parts.push_back(reshape(of_pieces(*stack), {samples, -1}));
+    return gather(transpose(concatenate(parts, 1), {1, 0}), pieces);
+  };
+  const auto send = [](Value x) { return flatten(swap_parts(x)); };
+
+  const Value owners = seated([](const LookupStack& stack) { return stack.addresses().owner; });
+  const Value taken = equal(owners, as_column(builder.integers(seats_.entry_owner)));
+  rows_ = send(select(taken, seated([](const LookupStack& stack) { return stack.addresses().row; }), kNoRow));
+  const Value places = seated([](const LookupStack& stack) { return stack.piece_places(); });
+  const Value seat = reshape(send(places + as_column(builder.integers(seats_.first_result))),
+                             {context_.devices(), seats_.entries, samples});
+  const Value sender = builder.iota(seat.shape(), 0);
+  const Value slots = (sender * seats_.results + seat) * samples;
+  const Value own_slots = flatten(slots + builder.iota(seat.shape(), 2));
+  slots_ = select(rows_ < kNoRow, own_slots, kNoRow);
+
+  if (wave_.weighted) gains_ = send(seated([](const LookupStack& stack) { return stack.piece_gains(); }));
+  if (wave_.clips) max_norm_ = send(seated([](const LookupStack& stack) { return stack.max_norms(); }));
+  if (settings != nullptr) {
+    settings_ = send(seated(
+        [&](const LookupStack& stack) { return stack.per_piece([&](int64_t table) { return settings->of(table); }); }));
+  }
+  std::vector<Value*> others = {&slots_};
+  if (wave_.learner) others.push_back(&(order_ = builder.iota(rows_.shape(), 0)));
+  // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
+  sort_by_row(rows_, others, {&gains_, &max_norm_, &settings_}, /*stable=*/group_.row_cells > 1);
+}
+
+Value PoolExchange::counts() const {
+  const Value present = rows_ < kNoRow;
+  return wave_.learner ? present & not_equal(*gains_, 0) : present;
+}
+
+void PoolExchange::pool(const std::function<Value(Value)>& read) {
+  Builder& builder = *rows_.builder;
+  const Chunks chunks(rows_, expected_);
+  const Value rows = chunks.padded(rows_);
+  const auto for_each_chunk = [&](int64_t size, const std::function<Value(Value, Value, Value)>& add) {
+    const Value first = builder.scalar(DType::Int32, 0);
+    const Values done =
+        builder.repeat(first, chunks.count(), {builder.zeros({size, group_.width})},
+                       static_cast<double>(expected_.count), [&](Value round, const Values& now) {
+                         return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), wave_.quantization))};
+                       });
+    rounds_ = rounds_done(done);
+    return done[0];
+  };
+  if (!wave_.keeps_rows()) {
+    const Value slots = chunks.padded(slots_);
+    const Value gains = gains_ ? chunks.padded(*gains_) : Value();
+    results_ = for_each_chunk(result_rows(), [&](Value results, Value round, Value values) {
+      if (gains_) values = values * as_column(chunks.at(gains, round));
+      return scatter_add(results, chunks.at(slots, round), values);
+    });
+    return;
+  }
+  const Value all = for_each_chunk(rows.size(0), [&](Value kept, Value round, Value values) {
+    return dynamic_update(kept, round * chunks.size(), values);
+  });
+  const Value reads = as_column(rows_ < kNoRow);
+  PoolingOperands operands{
+      wave_.takes_max, {result_rows(), slots_}, select(reads, slice(all, 0, 0, rows_.size(0)), 0), as_column(counts())};
+  if (wave_.learner) operands.idle = reads ^ operands.counts;
+  if (gains_) operands.gains = as_column(*gains_);
+  if (max_norm_) operands.max_norm = as_column(*max_norm_);
+  results_ = pooled_.emplace(operands).result();
+}
+
+Values PoolExchange::bring_results() const {
+  Builder& builder = *rows_.builder;
+  const int64_t samples = context_.local_batch();
+  // A seat's results travel as one row, so that narrow ones are not padded to the lanes.
+  const Value arrived =
+      as_floats(swap_parts(context_.for_the_wire(reshape(results_, {std::ssize(seats_.result), -1}))));
+  Sizes piece_of_seat, seat_of_piece(seats_.result_pieces);
+  for (const PoolSeats::Result& seat : seats_.result) {
+    if (seat.piece != PoolSeats::kEmpty) seat_of_piece[seat.piece] = std::ssize(piece_of_seat);
+    piece_of_seat.push_back(seat.piece == PoolSeats::kEmpty ? kNoRow : seat.piece);
+  }
+  const Value indices = builder.integers(seats_.splits_rows ? piece_of_seat : seat_of_piece);
+  const Value pieces = seats_.splits_rows
+                           ? scatter_add(builder.zeros({seats_.result_pieces, arrived.size(1)}), indices, arrived)
+                           : gather(arrived, indices);
+  Values results;
+  int64_t start = 0;
+  for (const LookupStack* stack : stacks_) {
+    const int64_t stop = start + stack->results() * stack->column_parts();
+    const Value own = transpose(reshape(slice(pieces, 0, start, stop), {-1, samples, group_.width}), {1, 0, 2});
+    const Value rows = reshape(own, {-1, stack->column_parts() * group_.width});
+    results.push_back(reshape(join_column_parts(rows, stack->column_parts(), stack->width()), {samples, -1}));
+    start = stop;
+  }
+  return results;
+}
+
+void PoolExchange::send_cotangents(const Values& cotangents) {
+  const int64_t samples = context_.local_batch();
+  Values pieces;
+  for (size_t s = 0; s < stacks_.size(); ++s) {
+    const int64_t parts = stacks_[s]->column_parts();
+    Value own = split_column_parts(reshape(cotangents[s], {-1, stacks_[s]->width()}), parts);
+    if (group_.row_cells > 1) {
+      const Value whole = reshape(own, {-1, parts * group_.width});
+      own = concatenate(
+          {own, reshape(broadcast(whole, {whole.size(0), parts, whole.size(1)}, {0, 2}), {own.size(0), -1})}, 1);
+    }
+    const Value by_piece = transpose(reshape(own, {samples, -1, own.size(1)}), {1, 0, 2});
+    pieces.push_back(reshape(by_piece, {by_piece.size(0), -1}));
+  }
+  Sizes piece_of_seat;
+  for (const PoolSeats::Result& seat : seats_.result) piece_of_seat.push_back(std::max<int64_t>(seat.piece, 0));
+  const Value all = concatenate(pieces, 0);
+  const Value seated = context_.for_the_wire(gather(all, all.builder->integers(piece_of_seat)));
+  cotangent_ = reshape(as_floats(swap_parts(seated)), {result_rows(), -1});
+}
+
+Value PoolExchange::owned_results() const {
+  const Value seated = reshape(results_, {context_.devices(), seats_.results, -1, group_.width});
+  return reshape(transpose(seated, {0, 2, 1, 3}), {-1, seats_.results * group_.width});
+}
+
+void PoolExchange::keep_cotangent(Value cotangent) {
+  const Value by_sample = reshape(cotangent, {context_.devices(), -1, seats_.results, group_.width});
+  cotangent_ = reshape(transpose(by_sample, {0, 2, 1, 3}), {-1, group_.width});
+}
+
+Value PoolExchange::gain_gradients() const {
+  Builder& builder = *rows_.builder;
+  const int64_t samples = context_.local_batch();
+  const Value sorted = flatten(pooled_->gain_gradients(slice(*cotangent_, 1, 0, group_.width)));
+  const Value seated =
+      scatter(builder.zeros(sorted.shape()), order_, sorted, {.reduction = Reduction::Replace, .unique = true});
+  const Value arrived = swap_parts(reshape(seated, {-1, samples}));
+  Sizes entries = seats_.entry_piece;
+  for (int64_t& piece : entries) piece /= stacks_[0]->column_parts();
+  const Value none = builder.zeros({stacks_[0]->entries(), samples});
+  return as_column(transpose(scatter_add(none, builder.integers(entries), arrived), {1, 0}));
+}
+
+Value PoolExchange::gradient_magnitude() const {
+  const Value each = gather(flatten(row_magnitudes(*cotangent_)), slots_);
+  return sum(select(counts(), gains_ ? each * abs(*gains_) : each, 0), {0});
+}
+
+OwnedEntries PoolExchange::entries() const {
+  const bool has_gaps = wave_.learner.has_value();
+  const Value rows = has_gaps ? select(counts(), rows_, kNoRow) : rows_;
+  if (!wave_.takes_max && !wave_.clips) return {rows, slots_, gains_, settings_, *cotangent_, has_gaps};
+  const Value each = rows.builder->iota(rows.shape(), 0);
+  return {rows, each, std::nullopt, settings_, pooled_->row_gradients(*cotangent_), has_gaps};
+}
+
+Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& expected, Value after, const Values& state,
+                       const GroupUpdate& update) {
+  Builder& builder = *after.builder;
+  const OwnedEntries entries = merge(waves, /*stable=*/update.group().row_cells > 1);
+  const Chunks chunks(entries.rows, expected);
+  const int64_t size = chunks.size();
+  // A zero that is known only after the lookups. A loop with a fixed count cannot start from it.
+  const Value zero = minimum(after, 0);
+  const bool fixed = builder.refuses().run_time_loops;
+  const Value first = fixed ? builder.scalar(DType::Int32, 0) : zero;
+  const Value all_rows = chunks.padded(fixed ? entries.rows + zero : entries.rows, 1);
+  const Value index = chunks.padded(entries.index);
+  const Value gains = entries.gains ? chunks.padded(*entries.gains) : Value();
+  const Value all_settings = entries.settings ? chunks.padded(*entries.settings) : Value();
+
+  const auto one_round = [&](Value round, const Values& now) {
+    const Value rows = chunks.at(all_rows, round);
+    const Value rank = rank_of_sorted({rows});
+    Value gradients = gather(entries.gradients, chunks.at(index, round));
+    if (entries.gains) gradients = gradients * as_column(chunks.at(gains, round));
+    // What is carried comes first, so a row's sum does not depend on where the chunks end.
+    const Value sums = scatter_sorted(pad(now.back(), 0, size, 0), rank, gradients, Reduction::Sum);
+
+    const Value next_row = element(dynamic_slice(all_rows, 0, (round + 1) * size, 1), 0);
+    const Value finished = compact(select(equal(rows, next_row), kNoRow, rows), rank, size);
+    std::optional<Value> settings;
+    if (entries.settings) settings = compact(chunks.at(all_settings, round), rank, size);
+    Values next = update.update_distinct(Values(now.begin(), now.end() - 1), finished, sums, settings);
+    const Value goes_on = equal(element(rows, size - 1), next_row);
+    next.push_back(select(goes_on, dynamic_slice(sums, 0, element(rank, size - 1), 1), 0));
+    return next;
+  };
+  Values carried = state;
+  carried.push_back(builder.zeros({1, entries.gradients.size(1)}));
+  carried = builder.repeat(first, chunks.count(), carried, static_cast<double>(expected.count), one_round);
+  return {Values(carried.begin(), carried.end() - 2), carried.back()};
+}
+
+}  // namespace shardwright

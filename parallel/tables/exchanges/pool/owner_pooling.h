@@ -1,0 +1,88 @@
+// The `pool` exchange: ids go to the table's owners, which pool the rows and send the results back.
+//
+// An owner has room for every entry that it could be sent, so none is dropped. It sorts those that came by row, and
+// goes through them in chunks, in a loop whose count is found at run time.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "parallel/tables/exchanges/pool/pool_layout.h"
+#include "parallel/tables/stack.h"
+#include "parallel/tables/update.h"
+
+namespace shardwright {
+
+/// An owner's entries, sorted by row. The gradient of one is row `index` of `gradients`, times its gain.
+struct OwnedEntries {
+  Value rows;
+  Value index;
+  std::optional<Value> gains;
+  std::optional<Value> settings;
+  Value gradients;
+  bool has_gaps = false;  ///< Some that have `kNoRow` are not yet at the end.
+};
+
+/// One wave of one group.
+class PoolExchange {
+ public:
+  /// `read` turns [m] row numbers into [m, width]. `settings` is given where the update will need each row's.
+  PoolExchange(const LoweringContext& context, int64_t group, const Wave& wave, std::vector<LookupStack*> stacks,
+               const std::function<Value(Value)>& read, const TableSettings* settings);
+
+  const Wave& wave() const { return wave_; }
+  const std::vector<LookupStack*>& stacks() const { return stacks_; }
+  const PoolSeats& seats() const { return seats_; }
+  /// A result of the loop itself, so whatever uses it comes after all the reads.
+  Value rounds() const { return rounds_; }
+
+  /// For each stack, [samples, all its results side by side].
+  Values bring_results() const;
+  /// The cotangents of those.
+  void send_cotangents(const Values& cotangents);
+
+  /// Instead: [global batch, an owner's result seats × width], which stays where it is.
+  Value owned_results() const;
+  void keep_cotangent(Value cotangent);
+
+  bool has_cotangent() const { return cotangent_.has_value(); }
+  /// For a lookup that is alone in its wave: [samples × entries, 1].
+  Value gain_gradients() const;
+  /// As a stack's, from the cotangent that the owner has.
+  Value gradient_magnitude() const;
+  OwnedEntries entries() const;
+
+ private:
+  void send_entries(const TableSettings* settings);
+  void pool(const std::function<Value(Value)>& read);
+  /// Whether an entry neither is absent nor is idle.
+  Value counts() const;
+  int64_t result_rows() const { return context_.devices() * seats_.results * context_.local_batch(); }
+
+  const LoweringContext& context_;
+  const Group& group_;
+  Rounds expected_;
+  Wave wave_;
+  std::vector<LookupStack*> stacks_;
+  PoolSeats seats_;
+  // At the owner, in the order of the rows.
+  Value rows_;
+  Value slots_;  ///< Among its results, which are [sender, seat, sample].
+  Value order_;
+  std::optional<Value> gains_;
+  std::optional<Value> max_norm_;
+  std::optional<Value> settings_;
+
+  std::optional<Pooled> pooled_;
+  Value results_;
+  Value rounds_;
+  std::optional<Value> cotangent_;
+};
+
+/// Updates each row once. A row that a chunk does not finish has its gradient carried into the next.
+/// `after` is as for `deliver`.
+Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& expected, Value after, const Values& state,
+                       const GroupUpdate& update);
+
+}  // namespace shardwright

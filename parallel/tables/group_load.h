@@ -1,0 +1,80 @@
+// What the tables of one group ask of the devices together.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "parallel/plan/layout.h"
+#include "parallel/tables/demand.h"
+#include "parallel/tables/device_loads.h"
+
+namespace shardwright {
+
+/// Work that is the same on every device. An entry is a piece for each column part of its table.
+struct EvenLoad {
+  double pieces = 0;   ///< Of one device's samples,
+  double ragged = 0;   ///< those of them that are pooled by a scatter,
+  double results = 0;  ///< and the pooled ones.
+  double slots = 0;    ///< The most that can be distinct.
+  double rows = 0;     ///< Of replicated tables.
+  double most = 0;     ///< No owner can be asked for more.
+  // Expected on SparseCore: a device's ids, and the rows that its cores ask for.
+  double ids = 0;
+  double distinct = 0;
+
+  void add(const EvenLoad& more, double sign);
+};
+
+/// Levels of the fullest device.
+struct GroupLoad {
+  EvenLoad even;
+  /// Expected: under `pool` the entries that an owner gets, and otherwise the distinct rows that one device asks of it.
+  double asked = 0;
+  /// In order. Under `pool`, the room that an owner needs for one sample.
+  std::vector<WaveDemand> waves;
+};
+
+/// What one table adds to its group on some grid.
+struct Share {
+  const TableDemand* demand;
+  EvenLoad even;
+  Deposit asked;
+};
+
+/// With `worst_case`, what is asked is the most that any ids can ask.
+Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
+               int64_t local_batch, int64_t devices, bool worst_case);
+
+class GroupMeters {
+ public:
+  struct WaveMeters {
+    int64_t tables;
+    Meter entries;
+    Meter results;
+  };
+
+  GroupMeters(Exchange exchange, int64_t devices) : pools_(exchange == Exchange::Pool), asked_(devices) {}
+
+  /// As for a `Meter`.
+  void add(const Share& share, const Placement& placement, int64_t sign);
+  void settle(Sharpness sharpness);
+
+  GroupLoad load() const;
+  /// As if every device had the load of this one.
+  GroupLoad load_on(int64_t device) const;
+  GroupLoad load_with(const Share& share, const Placement& placement) const;
+
+  const Meter& asked() const { return asked_; }
+  const std::map<int64_t, WaveMeters>& waves() const { return waves_; }
+
+ private:
+  WaveMeters empty_wave() const;
+
+  bool pools_;
+  Sharpness sharpness_;
+  EvenLoad even_;
+  Meter asked_;
+  std::map<int64_t, WaveMeters> waves_;
+};
+
+}  // namespace shardwright

@@ -1,0 +1,121 @@
+#include "parallel/tables/pooling.h"
+
+#include <cmath>
+
+#include "parallel/plan/arena.h"
+
+namespace shardwright {
+namespace {
+
+Value row_dots(Value a, Value b) { return as_column(sum(a * b, {1})); }
+
+}  // namespace
+
+Value Segments::reduce(Value entries, Reduction reduction) const {
+  const int64_t width = entries.size(1);
+  if (ids) {
+    const Value empty = broadcast(identity_of(*entries.builder, reduction, entries.dtype()), {count, width}, {});
+    return scatter(empty, *ids, entries, {reduction, sorted, false});
+  }
+  return entries.size(0) == count ? entries : shardwright::reduce(reshape(entries, {count, -1, width}), reduction, {1});
+}
+
+Value Segments::spread(Value results, int64_t n) const {
+  if (ids) return gather(results, *ids);
+  return n == count ? results : reshape(broadcast(results, {count, n / count, results.size(1)}, {0, 2}), {n, -1});
+}
+
+Gains::Gains(Combiner combiner, const Segments& segments, Value counts, std::optional<Value> weights)
+    : combiner_(combiner), segments_(segments), counts_(counts) {
+  if (weights) values_ = select(counts, *weights, 0);
+  if (combiner != Combiner::Mean && combiner != Combiner::Sqrtn) return;
+  const Value own = values_ ? *values_ : convert(counts, DType::Float32);
+  const bool mean = combiner == Combiner::Mean;
+  const Value total = segments.reduce(mean ? abs(own) : own * own, Reduction::Sum);
+  const Value divisor = mean ? total : sqrt(total);
+  divisors_ = segments.spread(select(equal(total, 0), 1, divisor), counts.size(0));
+  values_ = own / *divisors_;
+}
+
+Value Gains::weight_gradients(Value gain_gradients) const {
+  if (!divisors_) return gain_gradients;
+  const Value of_divisor =
+      segments_.spread(segments_.reduce(gain_gradients * *values_, Reduction::Sum), counts_.size(0));
+  const Value slope = combiner_ == Combiner::Mean ? elementwise(Opcode::Sign, {*values_}) : *values_;
+  return select(counts_, (gain_gradients - of_divisor * slope) / *divisors_, 0);
+}
+
+Value Transfer::add(Value source, Value total, int64_t block_bytes) const {
+  const int64_t n = from.size(0);
+  const int64_t blocks = ceil_div(n, std::max<int64_t>(block_bytes / (total.size(1) * byte_width(total.dtype())), 1));
+  const int64_t size = ceil_div(n, blocks);
+  Builder& builder = *total.builder;
+  // One more than is needed, so that the ops are the same for any number of entries.
+  const auto padded = [&](Value x, double fill) { return pad(x, 0, blocks * size + 1, fill); };
+  const Transfer all{padded(from, kNoRow), padded(to, kNoRow), gains ? std::optional(padded(*gains, 0)) : gains};
+  const auto one_block = [&](Value block, const Values& now) {
+    const auto cut = [start = block * size, size](Value x) { return dynamic_slice(x, 0, start, size); };
+    const Value rows = cut(all.from);
+    Value values = select(as_column(rows < kNoRow), gather(source, rows), 0);
+    if (gains) values = values * cut(*all.gains);
+    return Values{scatter(now[0], cut(all.to), values, {Reduction::Sum, sorted})};
+  };
+  const Value first = builder.scalar(DType::Int32, 0);
+  return builder.repeat(first, builder.scalar(DType::Int32, blocks), {total}, blocks, one_block)[0];
+}
+
+Value count_before(Value counts) {
+  const Value ones = convert(counts, DType::Int32);
+  return cumulative_sum(ones) - ones;
+}
+
+Value row_magnitudes(Value rows) { return as_column(sum(abs(rows), {1})); }
+
+Value quantize(Value rows, const std::optional<Quantization>& levels) {
+  if (!levels) return rows;
+  const Value above = minimum(maximum(rows, levels->lower), levels->upper) - levels->lower;
+  return elementwise(Opcode::Floor, {above * levels->levels_per_unit() + 0.5}) * levels->spacing() + levels->lower;
+}
+
+Pooled::Pooled(const PoolingOperands& operands) : in_(operands), clipped_(operands.rows) {
+  if (in_.max_norm) {
+    norms_ = sqrt(row_dots(in_.rows, in_.rows));
+    clipped_ = in_.rows * (*in_.max_norm / maximum(norms_, *in_.max_norm));
+  }
+  contributions_ = in_.gains ? clipped_ * *in_.gains : clipped_;
+  if (in_.idle) contributions_ = select(*in_.idle, 0, contributions_);
+  if (in_.takes_max) {
+    const Value largest = in_.segments.reduce(select(in_.counts, contributions_, -INFINITY), Reduction::Max);
+    result_ = select(equal(largest, -INFINITY), 0, largest);
+  } else {
+    result_ = in_.segments.reduce(contributions_, Reduction::Sum);
+  }
+}
+
+Value Pooled::contribution_gradients(Value cotangent) const {
+  if (!in_.takes_max) return spread(cotangent);
+  const Value wins = in_.counts & equal(contributions_, spread(result_));
+  const Value ties = in_.segments.reduce(convert(wins, DType::Float32), Reduction::Sum);
+  return select(wins, spread(cotangent / ties), 0);
+}
+
+Value Pooled::row_gradients(Value cotangent) const {
+  Value gradients = contribution_gradients(cotangent);
+  if (in_.gains) gradients = gradients * *in_.gains;
+  if (!in_.max_norm) return gradients;
+  // A clipped row has a fixed length, so the part of the gradient along it drops out.
+  const Value direction = in_.rows / norms_;
+  const Value across = gradients - direction * row_dots(direction, gradients);
+  const Value scaled = across * (*in_.max_norm / norms_);
+  return select(norms_ > *in_.max_norm, scaled, gradients);
+}
+
+Value Pooled::gain_gradients(Value cotangent) const {
+  Value gradients = contribution_gradients(cotangent);
+  if (in_.idle && in_.takes_max) gradients = select(*in_.idle, spread(select(result_ <= 0, cotangent, 0)), gradients);
+  // The column that pads a narrower cell may hold anything, and its gradient is zero.
+  return select(in_.idle ? in_.counts | *in_.idle : in_.counts,
+                row_dots(gradients, select(equal(gradients, 0), 0, clipped_)), 0);
+}
+
+}  // namespace shardwright

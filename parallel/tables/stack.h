@@ -1,0 +1,101 @@
+// Lookups that are alike, side by side as one. What differs between their tables is data.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "parallel/ir/columns.h"
+#include "parallel/plan/context.h"
+#include "parallel/tables/exchanges/fetch/route.h"
+#include "parallel/tables/pooling.h"
+
+namespace shardwright {
+
+/// Gives a node's value on this device as [samples, elements of a sample].
+using ColumnsOf = std::function<Columns(NodeId)>;
+
+/// Lookups can be stacked if these are equal and their tables are in one group.
+Sizes stacking_key(const LoweringContext& context, const Node& lookup);
+
+/// An entry is one id of one sample. It has a piece for each column part of its table.
+class LookupStack {
+ public:
+  /// `real` is [samples, 1], and says which samples count. With `learns_weights`, an entry whose weight is 0 is idle:
+  /// it does not count, but has an address, since its weight's gradient needs its row.
+  LookupStack(const LoweringContext& context, std::vector<NodeId> lookups, const ColumnsOf& columns_of, Value real,
+              bool learns_weights);
+
+  const std::vector<NodeId>& lookups() const { return lookups_; }
+  int64_t width() const { return width_; }
+  int64_t column_parts() const { return column_parts_; }
+  /// Of one sample.
+  int64_t entries() const { return counts_.size(1); }
+  int64_t results() const { return segments_.count / counts_.size(0); }
+  Value out_of_range() const { return out_of_range_; }
+  bool learns_weights() const { return idle_.has_value(); }
+
+  // For each piece, entry after entry.
+  const Addresses& addresses() const { return addresses_; }
+  /// A number of its table.
+  Value per_piece(const std::function<int64_t(int64_t table)>& number) const;
+  /// Which of its lookup's results in the sample it goes to.
+  Value piece_places() const { return flatten(for_each_piece(places_)); }
+  Value piece_gains() const { return flatten(for_each_piece(reshape(*gains_->values(), counts_.shape()))); }
+  /// `index`, with `kNoRow` for those of idle entries.
+  Value without_idle(Value index) const;
+  /// For each entry.
+  Value max_norms() const;
+
+  /// Gives [samples, all results side by side]. Each piece has row `index` of `source`, or zeros for `kNoRow`.
+  /// `keeps_rows` is that of the lookups' `Wave`.
+  Value pool(Value source, Value index, bool keeps_rows);
+  /// From the cotangent of that, adds the gradient of each piece to row `index` of `total`,
+  Value add_gradients(Value cotangent, Value total, Value index) const;
+  /// or gives that of each entry's gain,
+  Value gain_gradients(Value cotangent) const { return pooled_->gain_gradients(reshape(cotangent, {-1, width_})); }
+  /// or the sum, over the entries that count, of the magnitudes of the gain times the result's cotangent.
+  Value gradient_magnitude(Value cotangent) const;
+  /// [samples, entries of a sample]
+  Value weight_gradients(Value gain_gradients) const {
+    return reshape(gains_->weight_gradients(gain_gradients), counts_.shape());
+  }
+
+ private:
+  const Node& node(size_t member) const { return context_.step.graph[lookups_[member]]; }
+  const attributes::Lookup& settings(size_t member) const { return node(member).get<attributes::Lookup>(); }
+  const TensorType& ids_type(size_t member) const { return context_.step.graph[node(member).inputs[1]].type; }
+  int64_t bag_length(size_t member) const;
+  Value operand(size_t index, const ColumnsOf& columns_of) const;
+  /// A constant [1, entries of a sample × parts], from (member, entry within the member, part).
+  Value constant(DType dtype, int64_t parts, const std::function<int64_t(size_t, int64_t, int64_t)>& value) const;
+  Value for_each_piece(Value per_entry) const;
+  void find_segments(std::optional<Value> place);
+  void find_addresses(Value ids);
+
+  const LoweringContext& context_;
+  Builder& builder_;
+  std::vector<NodeId> lookups_;
+  int64_t width_;
+  int64_t column_parts_;
+  Value counts_;  ///< [samples, entries of a sample]: whether the entry counts.
+  std::optional<Value> idle_;
+  Value reads_;  ///< Whether it counts or is idle.
+  Value places_;
+  Value first_results_;  ///< [1, entries of a sample]: among a sample's results, the first of the entry's bag.
+  std::optional<Gains> gains_;
+  Value out_of_range_;
+  Segments segments_{};
+  Addresses addresses_;
+  std::optional<Pooled> pooled_;  ///< Absent where the results are plain sums of whole rows.
+};
+
+/// [n, parts × cell width] to [n, width], without the padding of the narrower parts.
+Value join_column_parts(Value pieces, int64_t parts, int64_t width);
+/// The inverse, as [n × parts, cell width].
+Value split_column_parts(Value rows, int64_t parts);
+
+/// A `NoFit` error, if a device's buffers with that many pieces and results for each sample pass a limit.
+void check_piece_limits(const LoweringContext& context, NodeId lookup, int64_t pieces, int64_t results);
+
+}  // namespace shardwright

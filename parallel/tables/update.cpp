@@ -1,0 +1,203 @@
+#include "parallel/tables/update.h"
+
+#include <algorithm>
+
+#include "parallel/dense/unsharded.h"
+#include "parallel/ir/bfloat16.h"
+#include "parallel/tables/exchanges/fetch/route.h"
+#include "parallel/tables/rounding.h"
+#include "parallel/tables/stack.h"
+
+namespace shardwright {
+namespace {
+
+/// A graph whose leaves are values of a program.
+class Formula {
+ public:
+  Expr operator()(Value value) {
+    const Expr leaf = argument(graph_, {value.dtype(), fixed_dims(value.shape())});
+    arguments_.emplace_back(leaf.id, value);
+    return leaf;
+  }
+  Values lower(const std::vector<Expr>& results) const {
+    return lower_whole(*arguments_[0].second.builder, graph_, arguments_, ids_of(results)).values;
+  }
+
+ private:
+  Graph graph_;
+  std::vector<std::pair<NodeId, Value>> arguments_;
+};
+
+Values run_optimizer(OptimizerKind kind, UpdatePart part, const Values& state, Value gradient,
+                     std::optional<Value> row_gradient, Value steps_done, const std::map<Setting, Value>& settings,
+                     bool plain_ops = false) {
+  Formula leaf;
+  UpdateOperands operands{.gradient = leaf(gradient), .steps_done = leaf(steps_done), .plain_ops = plain_ops};
+  for (const Value tensor : state) operands.state.push_back(leaf(tensor));
+  if (row_gradient) operands.row_gradient = leaf(*row_gradient);
+  for (const auto& [setting, value] : settings) operands.settings[setting] = leaf(value);
+  return leaf.lower(apply_optimizer(kind, part, operands));
+}
+
+Value varying_rate(const Model& model, const Rate& rate, const Clock& clock) {
+  if (!rate.input.empty()) return clock.rates[model.rate_number(rate)];
+  Formula leaf;
+  return leaf.lower({scheduled_rate(rate, leaf(clock.steps_done))})[0];
+}
+
+}  // namespace
+
+int64_t TableSettings::of(int64_t table) const {
+  return std::lower_bound(all_.begin(), all_.end(), update_settings(model_.tables[table].optimizer)) - all_.begin();
+}
+
+std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional<Value> numbers) const {
+  Builder& builder = *clock.steps_done.builder;
+  std::map<Setting, std::vector<double>> choices;
+  std::map<Rate, Sizes> varying;
+  for (size_t i = 0; i < all_.size(); ++i) {
+    for (const auto& [setting, value] : settings_of(all_[i]))
+      choices.try_emplace(setting, all_.size(), neutral_value(setting)).first->second[i] = value;
+    if (all_[i].learning_rate.varies()) varying.try_emplace(all_[i].learning_rate, all_.size()).first->second[i] = 1;
+  }
+
+  std::map<Setting, Value> values;
+  for (const auto& [setting, list] : choices) {
+    const bool varies = setting == Setting::Rate && !varying.empty();
+    if (!varies && std::ranges::count(list, list[0]) == std::ssize(list)) {
+      values[setting] = builder.scalar(DType::Float32, list[0]);
+      continue;
+    }
+    Value each = builder.floats(list);
+    for (auto own = varying.begin(); varies && own != varying.end(); ++own) {
+      const Value users = builder.integers(own->second, DType::Bool);
+      each = select(users, varying_rate(model_, own->first, clock), each);
+    }
+    values[setting] = differ() ? as_column(gather(each, *numbers)) : element(each, 0);
+  }
+  return values;
+}
+
+Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
+             const Clock& clock) {
+  Values next = run_optimizer(optimizer.kind, part, state, gradient, std::nullopt, clock.steps_done,
+                              TableSettings(model, optimizer).values(clock, std::nullopt));
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (next[i] != state[i]) next[i] = select(clock.applies, next[i], state[i]);
+  }
+  return next;
+}
+
+Program row_optimizer(const Optimizer& optimizer, int64_t width) {
+  Builder builder("optimizer", {});
+  const auto row = [&] { return builder.argument({Role::Input, "", {DType::Float32, {1, width}}}); };
+  const Value gradient = row();
+  Values state(1 + slots_of(optimizer).size());
+  std::ranges::generate(state, row);
+  std::map<Setting, Value> settings;
+  for (const auto& [setting, value] : settings_of(optimizer)) {
+    if (setting != Setting::LogBeta1 && setting != Setting::LogBeta2 && setting != Setting::FirstStep)
+      settings[setting] = setting == Setting::Rate ? row() : builder.full(gradient.type(), value);
+  }
+  for (const Value next : run_optimizer(optimizer.kind, UpdatePart::Whole, state, gradient, std::nullopt,
+                                        builder.scalar(DType::Int32, 0), settings, /*plain_ops=*/true))
+    builder.result({Role::Output}, next);
+  return std::move(builder).finish();
+}
+
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock) {
+  const std::map<Setting, double> settings = settings_of(optimizer);
+  const auto setting = [&](Setting which) {
+    return clock.steps_done.builder->scalar(DType::Float32, settings.at(which));
+  };
+  const Value rate =
+      optimizer.learning_rate.varies() ? varying_rate(model, optimizer.learning_rate, clock) : setting(Setting::Rate);
+  if (!settings.contains(Setting::LogBeta1)) return rate;
+  Formula leaf;
+  std::map<Setting, Expr> leaves;
+  for (const Setting which : {Setting::LogBeta1, Setting::LogBeta2, Setting::FirstStep}) {
+    if (settings.contains(which)) leaves[which] = leaf(setting(which));
+  }
+  return rate * leaf.lower({bias_correction(leaves, leaf(clock.steps_done))})[0];
+}
+
+GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock)
+    : context_(context),
+      device_(device),
+      number_(group),
+      group_(context.layout.groups[group]),
+      clock_(clock),
+      stores_{device.store(group, false)},
+      settings_(context.model, group_.kind) {
+  for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
+}
+
+Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const {
+  const Optimizer& optimizer = group_.kind;
+  if (needs_dense_gradient(optimizer)) return {before[0] + gradients};
+  const Value own = slice(gradients, 1, 0, group_.width);
+  std::optional<Value> whole;
+  if (group_.row_cells > 1)
+    whole = join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)), group_.row_cells, group_.row_width);
+  Values floats = before;
+  floats[0] = as_floats(before[0]);
+  Values after = run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, floats, own,
+                               whole, clock_.steps_done, settings_.values(clock_, settings));
+  if (group_.bfloat16)
+    after[0] = narrow_to_bfloat16(after[0], rounding_noise(context_, device_, number_, rows, clock_.steps_done));
+  return after;
+}
+
+Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
+  // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
+  const SortedEntries sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
+  const int64_t count = rows.size(0);
+  rows = compact(sorted.keys[0], sorted.rank, count);
+  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),
+                             Reduction::Sum);
+  if (settings) settings = compact(gather(*settings, sorted.order), sorted.rank, count);
+  return update_distinct(state, rows, gradients, settings);
+}
+
+Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradients,
+                                    std::optional<Value> settings) const {
+  rows = select(clock_.applies, rows, kNoRow);
+  Values before;
+  for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));
+  const Values after = apply(rows, before, gradients, settings);
+  Values result = state;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (after[i] != before[i]) result[i] = stores_[i].write(state[i], rows, before[i], after[i]);
+  }
+  return result;
+}
+
+Values GroupUpdate::update_all(const Values& state, Value gradient, Value touched) const {
+  Builder& builder = *gradient.builder;
+  const int64_t rows = gradient.size(0);
+  touched = touched & clock_.applies;
+  std::optional<Value> settings;
+  if (settings_.differ()) {
+    // Each table's first row holds the change from the table before, so a running sum gives every row its own.
+    Sizes first_rows, changes;
+    int64_t previous = 0;
+    for (const int64_t table : group_.tables) {
+      first_rows.push_back(context_.layout.tables[table].first_rows[0]);
+      changes.push_back(settings_.of(table) - previous);
+      previous += changes.back();
+    }
+    const Values operands = {builder.full({DType::Int32, {rows}}, 0), builder.integers(first_rows),
+                             builder.integers(changes)};
+    settings = cumulative_sum(scatter_add(operands[0], operands[1], operands[2]));
+  }
+  Values before;
+  for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read_all(state[i], rows));
+  const Values after = apply(builder.iota({rows}, 0), before, gradient, settings);
+  Values result = state;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (after[i] != before[i]) result[i] = stores_[i].write_all(state[i], select(touched, after[i], before[i]));
+  }
+  return result;
+}
+
+}  // namespace shardwright

@@ -1,0 +1,74 @@
+// Applying the optimizer to a group's rows, on the device that owns them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/optimizers/update.h"
+#include "parallel/plan/context.h"
+
+namespace shardwright {
+
+/// What updates read that changes from step to step.
+struct Clock {
+  Value steps_done;    ///< An integer.
+  Values rates = {};   ///< Scalars, for `Model::rates`.
+  Value applies = {};  ///< The step's `Verdict`. Where it does not hold, no update writes anything.
+};
+
+/// Where the settings of an arena's tables differ, each row needs the number of its table's.
+class TableSettings {
+ public:
+  TableSettings(const Model& model, const Optimizer& kind) : model_(model), all_(distinct_settings(model, kind)) {}
+
+  bool differ() const { return all_.size() > 1; }
+  int64_t of(int64_t table) const;
+  /// Scalars, or [rows, 1] for the rows' `numbers`.
+  std::map<Setting, Value> values(const Clock& clock, std::optional<Value> numbers) const;
+
+ private:
+  const Model& model_;
+  std::vector<Optimizer> all_;
+};
+
+/// An optimizer that is not lazy, or a part of it, on whole buffers: `state` is an arena's weights and slots.
+Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
+             const Clock& clock);
+
+/// A function from (gradient, weights, slots, `corrected_rate`), each [1, width], to the new weights and slots.
+Program row_optimizer(const Optimizer& optimizer, int64_t width);
+/// This step's, with Adam's bias correction.
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock);
+
+/// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
+/// gradient, it is that gradient instead, which is added to.
+class GroupUpdate {
+ public:
+  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock);
+
+  const Group& group() const { return group_; }
+  const TableSettings& settings() const { return settings_; }
+
+  /// Sums the gradients of equal rows, and updates each row once. `gradients` is [m, width], followed by the whole
+  /// row's padded parts where the group has `row_cells`.
+  Values update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
+  /// The same for rows that are distinct and ascend.
+  Values update_distinct(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
+
+  /// Updates the rows that are `touched`, [all rows, 1], from a dense gradient.
+  Values update_all(const Values& state, Value gradient, Value touched) const;
+
+ private:
+  /// `before` is the state of `rows`, as it is stored, and so is the result.
+  Values apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const;
+
+  const LoweringContext& context_;
+  const DeviceData& device_;
+  int64_t number_;
+  const Group& group_;
+  const Clock& clock_;
+  std::vector<RowStore> stores_;
+  TableSettings settings_;
+};
+
+}  // namespace shardwright

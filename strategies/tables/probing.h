@@ -1,0 +1,17 @@
+// Where the exchanges' buffers decide what fits, an estimate of memory can cost the best plan. These lower many
+// packings that are faster than a contest's best, with its dense layers, and enter them.
+#pragma once
+
+#include "strategies/best_plan.h"
+#include "strategies/tables/table_space.h"
+
+namespace shardwright {
+
+/// For a space whose packings can be listed: the fastest first, until one fits. `plan` gives the dense layers.
+void probe_all(const Model& model, const Step& step, const TableSpace& space, Plan plan, Contest& contest);
+
+/// For any other: one table or one group takes another form, for as long as that makes the best plan faster, or
+/// smaller while it does not fit. The larger the step's graph, the fewer plans are lowered.
+void probe_neighbours(const Model& model, const Step& step, const TableSpace& space, Contest& contest);
+
+}  // namespace shardwright

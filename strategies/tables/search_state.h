@@ -1,0 +1,116 @@
+// Tables on devices, with a cost that follows as they are put down and lifted again.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "strategies/tables/budget.h"
+
+namespace shardwright {
+
+struct Seat {
+  const Option* option = nullptr;
+  Placement placement;
+
+  bool operator==(const Seat&) const = default;
+};
+
+struct Standing {
+  double seconds = 0;
+  double arena_bytes = 0;
+  double bytes = 0;  ///< A device's arenas, and the fullest of the budget's moments.
+  /// What the search lowers. All that is over the budget scores worse than all that is within it.
+  double score = 0;
+};
+
+/// Whether a score is lower than another by more than rounding.
+inline bool is_lower(double score, double other) { return score < other * (1 - 1e-9); }
+
+class TableBoard {
+ public:
+  /// `per_byte` makes memory count a little even within the budget.
+  TableBoard(const TableSpace& space, Budget budget, double per_byte);
+  /// With all tables put down. Their forms must be in the space.
+  static TableBoard seated(const TableSpace& space, const std::vector<Placement>& placements, Budget budget);
+
+  /// With squarings, costs are also smoothed over the steps in which chunks grow. Without, they are the cost model's.
+  void set_sharpness(Sharpness sharpness);
+
+  /// With a fine, a packing may pass the budget, and each byte beyond it scores that many seconds.
+  void set_fine(std::optional<double> fine);
+
+  double budget() const { return budget_.bytes; }
+  const Seat& seat(int64_t table) const { return seats_[table]; }
+  void put(int64_t table, Seat seat);
+  Seat lift(int64_t table);
+  /// Moves seated tables to these seats, and leaves their former ones in the list. It is quicker than lifting and
+  /// putting each.
+  void reseat(std::vector<std::pair<int64_t, Seat>>& seats);
+
+  Standing standing() const;
+  /// For a table that is lifted: how things would stand with that seat,
+  Standing standing_with(const Seat& seat) const;
+  /// and the best devices for a form.
+  std::pair<Seat, Standing> try_option(int64_t table, const Option& option) const;
+  /// Quickly, about the least that `Standing::seconds` can grow by with that form, on any devices.
+  double least_added(const Option& option) const;
+
+  bool is_used(int64_t group) const { return groups_[group] && groups_[group]->tables > 0; }
+  /// What a group in use takes beyond its tables' linear costs: latency, and waiting for its fullest device.
+  double waste(int64_t group) const;
+  /// Roughly, as `TableCost::temporary_bytes` has them.
+  double buffer_bytes(int64_t index) const { return group(index).cost.bytes; }
+  const GroupMeters& meters(int64_t index) const { return group(index).meters; }
+  const Meter& arena_meter(int64_t group) const { return arenas_[space_.arena_of(group)]; }
+
+ private:
+  struct GroupCost {
+    double seconds = 0;
+    double bytes = 0;
+  };
+  struct Total {
+    double seconds = 0;
+    std::array<double, kMostMoments> bytes{};  ///< Of the buffers, at each moment.
+  };
+  struct GroupState {
+    GroupMeters meters;
+    GroupCost cost;
+    int64_t tables = 0;
+    // The sums of its tables' linear costs, without the sweeps of their arena.
+    double even = 0;
+    double mean = 0;
+  };
+  struct ArenaLevel {
+    double peak;
+    double level;
+  };
+
+  GroupState& group(int64_t index) const;
+  GroupCost price(int64_t group, const GroupLoad& load) const;
+  /// `settle` must follow for the seat's group, before anything is read.
+  void change(const Seat& seat, int64_t sign);
+  void settle(int64_t index);
+  Sharpness memory_sharpness() const;
+  Total total_with(int64_t group, GroupCost before, GroupCost after) const;
+  Standing stand(const Total& total, int64_t arena, std::optional<ArenaLevel> changed) const;
+  void rank_by_time(const Option& option) const;
+  Placement choose_devices(int64_t table, const Option& option, bool by_memory) const;
+
+  const TableSpace& space_;
+  Budget budget_;
+  std::optional<double> fine_;
+  double per_byte_;
+  Sharpness sharpness_;
+  std::vector<Seat> seats_;
+  mutable std::vector<std::optional<GroupState>> groups_;  ///< Made when they are first looked at.
+  std::vector<Meter> arenas_;
+  std::vector<double> sweep_prices_;
+  Total total_;
+  // Scratch space.
+  mutable std::vector<double> burdens_;  ///< For each device.
+  mutable std::vector<std::pair<double, int64_t>> lightest_;
+  Sizes unsettled_;
+};
+
+}  // namespace shardwright

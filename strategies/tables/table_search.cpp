@@ -1,0 +1,323 @@
+#include "strategies/tables/table_search.h"
+
+#include <tbb/parallel_for.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <random>
+
+#include "strategies/tables/annealing.h"
+#include "support/interrupt.h"
+
+namespace shardwright {
+namespace {
+
+/// A step tries one form for one table.
+constexpr double kLeastSteps = 5'000;
+constexpr double kStepsPerTable = 300;
+/// For each start. They do not grow with the tables, which keeps large models quick to plan.
+constexpr double kAnnealingSteps = 50'000;
+/// With this many devices a step takes twice as long as with a few.
+constexpr double kDevicesPerStep = 512;
+constexpr int64_t kMostRuined = 4;
+constexpr double kHeadroom = 0.9;
+constexpr int64_t kMostListed = 4096;
+
+using Filter = std::function<bool(const Option&)>;
+
+double step_length(const TableSpace& space) { return 1 + static_cast<double>(space.devices()) / kDevicesPerStep; }
+
+bool any_option(const Option& /*option*/) { return true; }
+
+const Option& cheapest(const std::vector<Option>& options, double per_byte) {
+  const auto cost = [&](const Option& option) { return option.linear.seconds() + per_byte * option.linear.mean_bytes; };
+  return *std::min_element(options.begin(), options.end(),
+                           [&](const Option& a, const Option& b) { return cost(a) < cost(b); });
+}
+
+/// The least price on memory at which each table's cheapest form leaves them all within the budget.
+double memory_price(const TableSpace& space, double budget) {
+  const auto total = [&](double per_byte) {
+    LinearCost sum;
+    for (int64_t t = 0; t < space.tables(); ++t) {
+      const LinearCost& own = cheapest(space.options(t), per_byte).linear;
+      sum.even += own.seconds();
+      sum.mean_bytes += own.mean_bytes;
+    }
+    return sum;
+  };
+  const LinearCost free = total(0);
+  const double enough = std::max(kHeadroom * budget, 1.02 * total(1).mean_bytes);
+  if (free.mean_bytes <= enough) return 0;
+  double per_byte = (free.even + 1e-9) / enough / 1024;
+  while (per_byte < 1 && total(per_byte).mean_bytes > enough) per_byte *= 2;
+  return per_byte;
+}
+
+class Climber {
+ public:
+  Climber(const TableSpace& space, const Budget& budget, double per_byte)
+      : space_(space), board_(space, budget, per_byte), per_byte_(per_byte), order_(first_integers(space.tables())) {
+    const auto tables = static_cast<double>(space.tables());
+    allowance_ = (kLeastSteps + kStepsPerTable * tables) / step_length(space);
+    // Tables with the least choice go first, and then the heaviest, so that the others can fill in around them.
+    std::vector<std::tuple<bool, bool, double>> urgency;
+    for (int64_t t = 0; t < space.tables(); ++t) {
+      const LinearCost& cost = cheapest(space.options(t), per_byte).linear;
+      urgency.emplace_back(!space.candidates(t).devices.empty(), space.options(t).size() <= 2,
+                           cost.mean + per_byte * cost.mean_bytes + 1e-18 * cost.mean_bytes);
+    }
+    std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return urgency[a] > urgency[b]; });
+    board_.set_sharpness({1});
+  }
+
+  /// Each table takes the exchange that would be cheapest if the others filled in around it perfectly.
+  void start_cheapest() {
+    for (const int64_t t : order_) {
+      const Option& wish = cheapest(space_.options(t), per_byte_);
+      place(t, [&](const Option& option) { return option.group == wish.group; });
+    }
+  }
+
+  /// Each is spread as thinly as it can be.
+  void start_spread() {
+    for (const int64_t t : order_) {
+      double least = INFINITY;
+      for (const Option& option : space_.options(t)) least = std::min(least, option.linear.cell_bytes);
+      place(t, [&](const Option& option) {
+        return !option.form.pools && !option.form.is_even() && option.linear.cell_bytes <= 1.25 * least;
+      });
+    }
+  }
+
+  void start_from(const std::vector<Placement>& placements) {
+    Sizes homeless;
+    for (const int64_t t : order_) {
+      if (const Option* option = space_.find(t, placements[t]); option != nullptr && keeps_devices(t, placements[t])) {
+        board_.put(t, {option, placements[t]});
+      } else {
+        homeless.push_back(t);
+      }
+    }
+    for (const int64_t t : homeless) place(t, any_option);
+  }
+
+  /// Costs are read ever more sharply, and each stage has its share of the steps.
+  Packed climb(double enough) && {
+    Packed best = result();
+    for (const auto& [sharpness, share] :
+         {std::pair<Sharpness, double>{{3}, 0.35}, {{5}, 0.65}, {{7}, 0.8}, {{}, 1.0}}) {
+      if (best.standing.score <= enough) break;
+      board_.set_sharpness(sharpness);
+      limit_ = share * allowance_;
+      sweep(order_);
+      regroup();
+      while (has_steps() && sweep(order_)) regroup();
+      while (has_steps()) shake();
+      if (Packed now = result(); now.standing.score < best.standing.score) best = std::move(now);
+    }
+    return best;
+  }
+
+ private:
+  bool has_steps() const { return steps_ < limit_; }
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+
+  bool keeps_devices(int64_t table, const Placement& placement) const {
+    const Candidates& candidates = space_.candidates(table);
+    if (candidates.devices.empty() && candidates.within.empty()) return true;
+    const Sizes used = placement.all_devices(space_.devices());
+    if (!candidates.devices.empty()) return used == candidates.devices;
+    return std::ranges::all_of(used,
+                               [&](int64_t device) { return std::ranges::binary_search(candidates.within, device); });
+  }
+
+  Packed result() {
+    board_.set_sharpness({});
+    Packed packed{{}, board_.standing()};
+    for (int64_t t = 0; t < space_.tables(); ++t) packed.placements.push_back(board_.seat(t).placement);
+    return packed;
+  }
+
+  /// Gives a lifted table its best seat. The filter holds unless it leaves none. `former` wins a draw.
+  void place(int64_t table, const Filter& filter, Seat former = {}) {
+    allow_interrupt();
+    const std::vector<Option>& options = space_.options(table);
+    const bool filtered = std::any_of(options.begin(), options.end(), filter);
+    Seat best = std::move(former);
+    double least = best.option == nullptr ? INFINITY : board_.standing_with(best).score;
+    const double without = board_.standing().score;
+    for (const Option& option : options) {
+      if (filtered && !filter(option)) continue;
+      ++steps_;
+      if (without + board_.least_added(option) >= least) continue;
+      auto [seat, standing] = board_.try_option(table, option);
+      if (!is_lower(standing.score, least)) continue;
+      least = standing.score;
+      best = std::move(seat);
+    }
+    board_.put(table, std::move(best));
+  }
+
+  /// Moves or re-splits one table at a time. Tells whether that was worth another pass.
+  bool sweep(const Sizes& tables) {
+    const double before = board_.standing().score;
+    for (const int64_t t : tables) place(t, any_option, board_.lift(t));
+    return board_.standing().score < before * (1 - 1e-3);
+  }
+
+  /// Lifts the tables, lets `rebuild` put them down, and undoes that unless it is no worse.
+  void attempt(const Sizes& tables, const std::function<void()>& rebuild) {
+    const double before = board_.standing().score;
+    std::vector<Seat> former;
+    for (const int64_t t : tables) former.push_back(board_.lift(t));
+    rebuild();
+    if (is_lower(board_.standing().score, before)) return;
+    for (const int64_t t : tables) board_.lift(t);
+    for (size_t i = 0; i < tables.size(); ++i) board_.put(tables[i], std::move(former[i]));
+  }
+
+  /// A group has costs that no single table can save or repay, so whole groups are dissolved and founded.
+  void regroup() {
+    std::map<int64_t, Sizes> members;
+    for (const int64_t t : order_) members[board_.seat(t).option->group].push_back(t);
+    std::vector<std::pair<size_t, int64_t>> by_size;
+    by_size.reserve(members.size());
+    for (const auto& [group, tables] : members) by_size.emplace_back(tables.size(), group);
+    std::sort(by_size.begin(), by_size.end());
+    for (const auto& [size, group] : by_size) {
+      if (has_steps()) move_all(members[group], [g = group](const Option& option) { return option.group != g; });
+    }
+
+    std::map<int64_t, std::pair<double, Sizes>> tempted;
+    for (const int64_t t : order_) {
+      const Option& now = *board_.seat(t).option;
+      for (const Option& option : space_.options(t)) {
+        const double gain = now.linear.seconds() - option.linear.seconds() +
+                            per_byte_ * (now.linear.mean_bytes - option.linear.mean_bytes);
+        if (option.group == now.group || gain <= 0) continue;
+        auto& [total, tables] = tempted[option.group];
+        if (!tables.empty() && tables.back() == t) continue;
+        total += gain;
+        tables.push_back(t);
+      }
+    }
+    std::vector<std::pair<double, int64_t>> by_gain;
+    by_gain.reserve(tempted.size());
+    for (const auto& [group, wish] : tempted) by_gain.emplace_back(-wish.first, group);
+    std::sort(by_gain.begin(), by_gain.end());
+    for (const auto& [loss, group] : by_gain) {
+      if (has_steps()) move_all(tempted[group].second, [g = group](const Option& option) { return option.group == g; });
+    }
+  }
+
+  void move_all(const Sizes& tables, const Filter& filter) {
+    attempt(tables, [&] {
+      for (const int64_t t : tables) place(t, filter);
+      sweep(tables);
+    });
+  }
+
+  /// Lifts a few tables at random and puts them down again, which swaps them where that helps.
+  void shake() {
+    Sizes tables;
+    for (int64_t count = 2 + below(kMostRuined - 1); count > 0; --count) {
+      // Heavy tables matter more, and come up more often.
+      const int64_t t = order_[below(1 + below(space_.tables()))];
+      if (std::count(tables.begin(), tables.end(), t) == 0) tables.push_back(t);
+    }
+    const std::vector<Option>& options = space_.options(tables[0]);
+    const Option* forced = below(2) == 0 ? &options[below(std::ssize(options))] : nullptr;
+    const bool same_group = below(2) == 0;
+    attempt(tables, [&] {
+      for (const int64_t t : tables) {
+        place(t, [&](const Option& option) {
+          return forced == nullptr ||
+                 (t == tables[0] ? &option == forced : !same_group || option.group == forced->group);
+        });
+      }
+    });
+  }
+
+  const TableSpace& space_;
+  TableBoard board_;
+  double per_byte_;
+  Sizes order_;
+  double allowance_;
+  double limit_ = 0;
+  double steps_ = 0;
+  std::mt19937_64 random_{1};
+};
+
+/// No packing has smaller arenas.
+double least_arena_bytes(const TableSpace& space) {
+  double bytes = 0;
+  for (int64_t t = 0; t < space.tables(); ++t) bytes += cheapest(space.options(t), 1).linear.mean_bytes;
+  return bytes;
+}
+
+}  // namespace
+
+Packed pack_tables(const TableSpace& space, const Budget& budget, const PackingOptions& options) {
+  if (space.tables() == 0) return {};
+  const double per_byte = memory_price(space, std::max(budget.bytes - budget.moments.back().fixed, 1.0));
+  const double steps =
+      least_arena_bytes(space) > budget.bytes ? 0 : options.effort * kAnnealingSteps / step_length(space);
+  const auto search_from = [&](int start) {
+    Climber climber(space, budget, per_byte);
+    if (start == 0) {
+      climber.start_spread();
+    } else if (options.earlier.empty()) {
+      climber.start_cheapest();
+    } else {
+      climber.start_from(options.earlier);
+    }
+    return anneal(space, budget, std::move(climber).climb(options.enough), steps, options.enough, start);
+  };
+  std::array<Packed, 2> results;
+  if (options.enough > 0) {
+    results[1] = search_from(1);
+    if (results[1].standing.score <= options.enough) return std::move(results[1]);
+    results[0] = search_from(0);
+  } else {
+    tbb::parallel_for(0, 2, [&](int start) { results[start] = search_from(start); });
+  }
+  return combine(space, budget, std::move(results[0]), std::move(results[1]));
+}
+
+bool can_list_packings(const TableSpace& space) {
+  Sizes counts;
+  for (int64_t t = 0; t < space.tables(); ++t) counts.push_back(std::ssize(space.options(t)));
+  return product(counts) <= kMostListed;
+}
+
+std::vector<Packed> list_packings(const TableSpace& space, double most_bytes) {
+  Sizes order = first_integers(space.tables());
+  const auto size = [&](int64_t t) { return cheapest(space.options(t), 1).linear.mean_bytes; };
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
+
+  TableBoard board(space, {most_bytes}, 0);
+  std::vector<Packed> all;
+  std::vector<Placement> placements(order.size());
+  const std::function<void(size_t)> extend = [&](size_t done) {
+    if (board.standing().arena_bytes > most_bytes) return;
+    if (done == order.size()) {
+      all.push_back({placements, board.standing()});
+      return;
+    }
+    const int64_t t = order[done];
+    for (const Option& option : space.options(t)) {
+      board.put(t, board.try_option(t, option).first);
+      placements[t] = board.seat(t).placement;
+      extend(done + 1);
+      board.lift(t);
+    }
+  };
+  extend(0);
+  std::ranges::stable_sort(all, {}, [](const Packed& packed) { return packed.standing.seconds; });
+  return all;
+}
+
+}  // namespace shardwright
