@@ -8,55 +8,71 @@ SHARDWRIGHT := build/bin/shardwright
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_DIR := $(CURDIR)/.cache/ccache
 export CCACHE_DEPEND := 1
+# Without these, ccache keeps nothing that uses a precompiled header.
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 export SHARDWRIGHT_CACHE ?= $(CURDIR)/.cache/executables
 export CMAKE_GENERATOR := Ninja
-# Left alone, CMake and pip would call the compiler by different names.
+# This Clang compiles the project much faster than GCC, and clang-tidy can read its precompiled headers.
 ifeq ($(origin CXX),default)
-export CXX := c++
+export CXX = $(if $(shell command -v clang++-22),clang++-22,c++)
 endif
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 CONFIGURE := cmake -S . -B build --log-level=WARNING
+WITH_TESTS := -DSHARDWRIGHT_BUILD_TESTS=ON -DSHARDWRIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.deps/venv/bin/python
 BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest
 # Most of a small test is XLA making fast machine code. These ask for plain code, and `test-full` runs all again without.
 QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+PHASE := scripts/phase
 
-.PHONY: all demo test test-full lint format docs libtpu build-tools build-tests wheel clean
+.PHONY: all demo quick test test-full lint format docs libtpu wheel clean
+.PHONY: build-tools test-tools lint-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
-.PHONY: benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-sparsecore benchmark-start-up
-.NOTPARALLEL:
+.PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up
 
 all: build-tools
 	@test -f build/build.ninja || $(CONFIGURE)
-	$(BUILD) --target shardwright_cli
+	@$(PHASE) "build the command" $(BUILD) --target shardwright_cli
 
 demo: all
 	$(SHARDWRIGHT) compile configs/models/quickstart.json --cluster cpu:8 -o build/demo
 	python3 examples/make_clicks.py build/clicks
 	$(SHARDWRIGHT) train build/demo --data build/clicks/train.csv --eval build/clicks/test.csv --shuffle
 
-# libtpu is optional here, since not every package index has it. pytest lists the tests that it then skips.
-test: lint wheel
-	@scripts/setup libtpu || echo "setup: libtpu could not be installed, so the tests of the TPU compiler are skipped" >&2
-	$(QUICK_XLA) $(CTEST)
-	$(QUICK_XLA) $(PYTEST) -m "not full" --numprocesses $(JOBS)
+quick: test-tools
+	@grep -qsx SHARDWRIGHT_BUILD_TESTS:BOOL=ON build/CMakeCache.txt || $(CONFIGURE) $(WITH_TESTS)
+	@$(QUICK_XLA) .deps/venv/bin/python scripts/quick.py --jobs $(JOBS) "$(FOLDER)"
 
-# The models' twins run in the benchmark's environment, which has JAX.
-test-full: libtpu test
-	@scripts/setup benchmark
-	$(PYTEST)
-	SHARDWRIGHT_RANDOM_CASES=300 $(CTEST)
+# Each phase starts as soon as it can: the downloads during the build, and the linters and the wheel during the tests.
+test:
+	@$(PHASE) --report $(MAKE) --no-print-directory --jobs lint python-tests
+
+test-full:
+	@$(PHASE) --report $(MAKE) --no-print-directory --jobs full-tests
+
+cpp-tests: build-tests
+	@$(QUICK_XLA) $(PHASE) "C++ tests" $(CTEST)
+
+python-tests: cpp-tests wheel libtpu-if-offered
+	@$(QUICK_XLA) $(PHASE) "Python tests" $(PYTEST) -m "not full" --numprocesses $(JOBS)
+
+# The models' twins run in the benchmark's environment, which has JAX. pytest goes last, and names each test it skipped.
+full-tests: lint python-tests
+	@$(PHASE) "install JAX" scripts/setup benchmark
+	@$(PHASE) "build the benchmarks" $(BUILD) --target shardwright_eager_benchmark shardwright_read_benchmark
+	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
+	@$(PHASE) "full Python tests" $(PYTEST) --no-fold-skipped
 
 # The tests install it. Its build tools come from the tests' environment.
 wheel: build-tests
-	.deps/venv/bin/python -m pip wheel . --quiet --disable-pip-version-check --no-deps --no-build-isolation \
-	  --config-settings build-dir=build-wheel --wheel-dir build-wheel/dist
+	@$(PHASE) wheel .deps/venv/bin/python -m pip wheel . --quiet --disable-pip-version-check --no-deps \
+	  --no-build-isolation --config-settings build-dir=build-wheel --wheel-dir build-wheel/dist
 
-# clang-tidy takes its flags from the build, and skips the files that the build did not recompile.
-lint: build-tests
-	@scripts/setup lint
-	scripts/lint --jobs $(JOBS)
+# clang-tidy takes its flags from the build, and skips the folders that the build did not recompile. Beside the tests,
+# the linters take the time that those leave idle.
+lint: build-tests lint-tools
+	@$(PHASE) lint nice scripts/lint --jobs $(JOBS)
 
 format:
 	@scripts/setup lint
@@ -67,6 +83,7 @@ docs: build-tests
 	build/bin/shardwright_op_reference . write
 
 benchmark-eager: build-tests
+	$(BUILD) --target shardwright_eager_benchmark
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.eager_ops $(BENCHMARK_FLAGS)
 
@@ -88,13 +105,14 @@ benchmark-checkpoints: all
 	python3 -m benchmarks.checkpoints $(BENCHMARK_FLAGS)
 
 benchmark-data: build-tests
+	$(BUILD) --target shardwright_read_benchmark
 	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
 
 benchmark: all
 	@scripts/setup benchmark torchrec
 	.deps/benchmark/bin/python -m benchmarks.step_time $(BENCHMARK_FLAGS)
 
-benchmark-cost-model benchmark-hot-rows benchmark-precision benchmark-start-up: benchmark-%: all
+benchmark-cost-model benchmark-precision benchmark-start-up: benchmark-%: all
 	@scripts/setup benchmark
 	.deps/benchmark/bin/python -m benchmarks.$(subst -,_,$*) $(BENCHMARK_FLAGS)
 
@@ -106,14 +124,26 @@ benchmark-planning: all
 libtpu:
 	@scripts/setup libtpu
 
-# A target of its own, since make looks for ccache before it runs the first line of a recipe.
-build-tools:
-	@scripts/setup build
+# Not every package index has it. pytest lists the tests that it then skips.
+libtpu-if-offered: build-tools
+	@$(PHASE) "install libtpu" sh -c 'scripts/setup libtpu || \
+	  echo "setup: libtpu could not be installed, so the tests of the TPU compiler are skipped" >&2'
 
-build-tests: build-tools
-	@scripts/setup test
-	$(CONFIGURE) -DSHARDWRIGHT_BUILD_TESTS=ON -DSHARDWRIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.deps/venv/bin/python
-	$(BUILD)
+# A target of its own, since make looks for the compiler and ccache before it runs the first line of a recipe.
+build-tools:
+	@$(PHASE) "install build tools" scripts/setup build
+
+# Only one apt-get can run at a time, so each of these waits for the one before.
+test-tools: build-tools
+	@$(PHASE) "install test tools" scripts/setup test
+
+lint-tools: test-tools
+	@$(PHASE) "install linters" scripts/setup lint
+
+# The command comes first, since it can be built while the tests' tools are installed.
+build-tests: all test-tools
+	@$(CONFIGURE) $(WITH_TESTS)
+	@$(PHASE) "build the tests" $(BUILD)
 
 # Downloads stay in .deps.
 clean:

@@ -1,11 +1,15 @@
-add_executable(shardwright_eager_benchmark eager_ops.cpp)
+# These two are built on request, by the make targets that run them.
+add_executable(shardwright_eager_benchmark EXCLUDE_FROM_ALL eager_ops.cpp)
 shardwright_warnings(shardwright_eager_benchmark)
 target_link_libraries(shardwright_eager_benchmark PRIVATE Shardwright::shardwright)
 
-add_executable(shardwright_read_benchmark read_speed.cpp)
+add_executable(shardwright_read_benchmark EXCLUDE_FROM_ALL read_speed.cpp)
 shardwright_warnings(shardwright_read_benchmark)
+shardwright_use_precompiled(shardwright_read_benchmark libraries)
 target_link_libraries(shardwright_read_benchmark PRIVATE shardwright_data shardwright_arrow)
 
+# A test runs this one too.
 add_executable(shardwright_sparsecore_benchmark sparsecore_buffers.cpp)
 shardwright_warnings(shardwright_sparsecore_benchmark)
+shardwright_use_precompiled(shardwright_sparsecore_benchmark parallel)
 target_link_libraries(shardwright_sparsecore_benchmark PRIVATE shardwright_run)

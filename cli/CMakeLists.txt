@@ -3,6 +3,7 @@ add_library(shardwright_command STATIC
   arguments.cpp browser.cpp check.cpp commands.cpp import.cpp progress.cpp run.cpp signals.cpp view.cpp)
 shardwright_own_headers(shardwright_command cli PUBLIC)
 shardwright_warnings(shardwright_command)
+shardwright_shorten_build(shardwright_command cli Shardwright::shardwright)
 target_compile_definitions(shardwright_command PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardwright_command
   PUBLIC Shardwright::shardwright

@@ -24,6 +24,7 @@ function(shardwright_part name)
   shardwright_own_headers(shardwright_${name} ${name} PUBLIC)
   target_link_libraries(shardwright_${name} PUBLIC ${part_USES} ${part_PUBLIC} PRIVATE ${part_PRIVATE})
   shardwright_warnings(shardwright_${name})
+  shardwright_shorten_build(shardwright_${name} ${name} ${part_USES})
   set_property(GLOBAL APPEND PROPERTY shardwright_targets shardwright_${name})
 endfunction()
 

@@ -4,7 +4,8 @@ execute_process(
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(shardwright_python NB_STATIC NB_SUPPRESS_WARNINGS module/bridge.cpp module/compiling.cpp module/running.cpp)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
+# nanobind has a batch of its own sources, which compiles several times as fast as they do one by one.
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF SOURCES "${NB_DIR}/src/nb_combined.cpp")
 shardwright_own_headers(shardwright_python python PRIVATE)
 shardwright_warnings(shardwright_python)
 target_compile_definitions(shardwright_python PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")

@@ -18,10 +18,24 @@ add_executable(shardwright_tests
   support/files_test.cpp support/json_test.cpp)
 shardwright_own_headers(shardwright_tests tests PRIVATE)
 shardwright_warnings(shardwright_tests)
-target_compile_options(shardwright_tests PRIVATE -O0)
+shardwright_batch(shardwright_tests)
+shardwright_precompile(tests HEADERS <gmock/gmock.h> <parallel/partition.h> LINKS shardwright_parallel GTest::gmock)
+shardwright_use_precompiled(shardwright_tests tests)
+foreach(target shardwright_tests shardwright_precompiled_tests)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
 target_compile_definitions(shardwright_tests PRIVATE SHARDWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_engine shardwright_tools
                                                 GTest::gmock GTest::gtest_main)
+
+# SHARDWRIGHT_RANDOM_CASES changes which tests there are, so ctest must not keep the list from its last run.
+file(CONFIGURE OUTPUT forget_list.cmake @ONLY CONTENT [[
+file(GLOB lists "@CMAKE_CURRENT_BINARY_DIR@/*_tests.cmake")
+if(lists)
+  file(REMOVE ${lists})
+endif()
+]])
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/forget_list.cmake")
 
 # XLA's CPU devices can hang rather than fail, so every test has a limit.
 gtest_discover_tests(shardwright_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
