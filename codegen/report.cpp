@@ -31,7 +31,7 @@ Json predicted_json(const Compilation& compilation) {
 
 Json measured_json(const Compilation& compilation, const Measurement& measured) {
   Json parts = Json::array();
-  for (const auto& [name, predicted] : list_parts(compilation.model, compilation.partitioned)) {
+  for (const auto& [name, predicted] : list_regions(compilation.model, compilation.partitioned)) {
     if (!measured.parts.contains(name)) continue;
     parts.push_back(
         {{"name", name}, {"seconds", rounded(measured.parts.at(name))}, {"predicted_seconds", rounded(predicted)}});

@@ -46,7 +46,7 @@ Program lower(const Graph& graph, const KernelSpec& spec) {
   for (size_t i = 0; i < arguments.size(); ++i)
     leaves.emplace_back(spec.arguments[i],
                         reshape(builder.argument(arguments[i]), graph[spec.arguments[i]].type.shape()));
-  const WholeResults lowered = lower_whole(builder, graph, leaves, spec.results);
+  const UnshardedResults lowered = lower_unsharded(builder, graph, leaves, spec.results);
   for (size_t i = 0; i < results.size(); ++i)
     builder.result(results[i], reshape(lowered.values[i], results[i].type.shape));
   if (lowered.out_of_range) builder.result({Role::OutOfRange}, *lowered.out_of_range);

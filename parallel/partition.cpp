@@ -23,7 +23,7 @@ const MemoryUse& Partitioned::peak() const {
 
 Partitioned partition(const Model& model, const Step& step, Plan plan) {
   allow_interrupt();
-  refuse_obstacles(model, plan.cluster.chip);
+  check_legality(model, plan.cluster.chip);
   Partitioned result{.plan = std::move(plan)};
   result.layout = make_layout(model, step, result.plan);
   if (!result.layout.addressable()) {

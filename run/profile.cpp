@@ -9,7 +9,7 @@ namespace shardwright {
 Measurement time_parts(DeviceSession& session, const Batch& batch) {
   constexpr int kRepeats = 7;
   const Compilation& whole = session.compilation();
-  const std::vector<StepPart> parts = list_parts(whole.model, whole.partitioned);
+  const std::vector<ProfileRegion> parts = list_regions(whole.model, whole.partitioned);
   const std::vector<StepPiece> pieces = cut_into_pieces(whole.model, whole.partitioned);
   Compilation cut = whole;
   for (const StepPiece& piece : pieces) {

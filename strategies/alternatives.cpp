@@ -40,7 +40,7 @@ TableAlternatives::TableAlternatives(const Model& model, const Step& step, const
       cost_(model, step, cluster_, at_owners_),
       open_(keep_split(unpinned_candidates(model, cluster_), step.graph, at_owners_)),
       space_(model, cost_, open_, cluster_, forms_to_try(thorough)),
-      board_(TableBoard::seated(space_, chosen.plan.tables, {budget()})) {}
+      state_(SearchState::assigned(space_, chosen.plan.tables, {budget()})) {}
 
 std::vector<std::pair<int64_t, Placement>> TableAlternatives::forms_to_try(const Sizes& thorough) const {
   std::vector<std::pair<int64_t, Placement>> forms;
@@ -55,7 +55,8 @@ std::vector<std::pair<int64_t, Placement>> TableAlternatives::forms_to_try(const
 
 double TableAlternatives::budget() const {
   const int64_t spare = std::max<int64_t>(0, cluster_.memory_bytes() - chosen_.peak().total());
-  return TableBoard::seated(space_, chosen_.plan.tables, {INFINITY}).standing().bytes + static_cast<double>(spare) + 1;
+  return SearchState::assigned(space_, chosen_.plan.tables, {INFINITY}).objective().bytes + static_cast<double>(spare) +
+         1;
 }
 
 bool TableAlternatives::is_usual(int64_t table, const Placement& placement) const {
@@ -95,16 +96,16 @@ std::string TableAlternatives::forbidding_hint(int64_t table, const Placement& p
 }
 
 std::vector<OtherPlacement> TableAlternatives::others(int64_t table) {
-  const double rest = chosen_.cost.seconds() - board_.standing().seconds;
-  Seat own = board_.lift(table);
+  const double rest = chosen_.cost.seconds() - state_.objective().seconds;
+  Assignment own = state_.lift(table);
   std::vector<OtherPlacement> found;
   for (const Option& option : space_.options(table)) {
     if (&option == own.option || !allows(model_.tables[table], open_[table], option.form, cluster_.devices())) continue;
-    const auto [seat, standing] = board_.try_option(table, option);
-    found.push_back({seat.placement, rest + standing.seconds, standing.bytes <= board_.budget(),
-                     forbidding_hint(table, seat.placement)});
+    const auto [assignment, objective] = state_.try_option(table, option);
+    found.push_back({assignment.placement, rest + objective.seconds, objective.bytes <= state_.budget(),
+                     forbidding_hint(table, assignment.placement)});
   }
-  board_.put(table, std::move(own));
+  state_.put(table, std::move(own));
   std::stable_sort(found.begin(), found.end(), [](const OtherPlacement& a, const OtherPlacement& b) {
     return std::pair(!a.seems_to_fit, a.seconds) < std::pair(!b.seems_to_fit, b.seconds);
   });

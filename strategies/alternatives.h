@@ -47,7 +47,7 @@ class TableAlternatives {
   TableCost cost_;
   std::vector<Candidates> open_;
   TableSpace space_;
-  TableBoard board_;
+  SearchState state_;
 };
 
 struct OtherSharding {

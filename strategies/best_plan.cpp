@@ -5,8 +5,8 @@
 
 namespace shardwright {
 
-std::optional<int64_t> Contest::enter(const Model& model, const Step& step, Plan plan) {
-  Contest entry;
+std::optional<int64_t> BestPlan::enter(const Model& model, const Step& step, Plan plan) {
+  BestPlan entry;
   std::optional<int64_t> peak;
   try {
     peak = entry.best_.emplace(partition(model, step, std::move(plan))).peak().total();
@@ -18,7 +18,7 @@ std::optional<int64_t> Contest::enter(const Model& model, const Step& step, Plan
   return peak;
 }
 
-void Contest::merge(Contest other, double handicap) {
+void BestPlan::merge(BestPlan other, double handicap) {
   const auto score = [](const Partitioned& plan, double scale) {
     return std::tuple(!plan.fits(),
                       plan.fits() ? scale * plan.cost.seconds() : static_cast<double>(plan.peak().total()));
@@ -27,13 +27,13 @@ void Contest::merge(Contest other, double handicap) {
   if (!refusal_) refusal_ = other.refusal_;
 }
 
-std::optional<double> Contest::seconds() const {
+std::optional<double> BestPlan::seconds() const {
   return best_ && best_->fits() ? std::optional(best_->cost.seconds()) : std::nullopt;
 }
 
-double Contest::table_seconds() const { return best_ && best_->fits() ? best_->cost.table_seconds : INFINITY; }
+double BestPlan::table_seconds() const { return best_ && best_->fits() ? best_->cost.table_seconds : INFINITY; }
 
-Partitioned Contest::winner() && {
+Partitioned BestPlan::winner() && {
   if (!best_) std::rethrow_exception(refusal_);
   return std::move(*best_);
 }

@@ -9,12 +9,12 @@
 namespace shardwright {
 
 /// The best of the plans that it is shown: the fastest that fits, or else the smallest.
-class Contest {
+class BestPlan {
  public:
   /// Lowers the plan, and returns its peak memory, unless it passes a limit of the programs' addresses.
   std::optional<int64_t> enter(const Model& model, const Step& step, Plan plan);
   /// `handicap` is the share by which the other must be faster.
-  void merge(Contest other, double handicap = 0);
+  void merge(BestPlan other, double handicap = 0);
 
   const std::optional<Partitioned>& best() const { return best_; }
   std::optional<double> seconds() const;

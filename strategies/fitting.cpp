@@ -36,23 +36,23 @@ constexpr int64_t kMostPackedAgain = 250'000;
 
 /// The target's compiler has the last word on temporaries. So a plan that fills its devices gives way to one that has
 /// room for more of them, if that is hardly slower.
-void leave_room(const Model& model, const Step& step, const TableSpace& space, Contest& contest) {
-  Plan plan = contest.best()->plan;
-  const MemoryUse peak = contest.best()->peak();
+void leave_room(const Model& model, const Step& step, const TableSpace& space, BestPlan& best_plan) {
+  Plan plan = best_plan.best()->plan;
+  const MemoryUse peak = best_plan.best()->peak();
   const auto spare = static_cast<double>(plan.cluster.memory_bytes() - peak.total());
   const double lacking = kRoomWanted * static_cast<double>(peak.temporaries) - spare;
   if (lacking <= 0 || space.tables() * space.devices() > kMostPackedAgain) return;
-  const Standing now = TableBoard::seated(space, plan.tables, {INFINITY}).standing();
+  const Objective now = SearchState::assigned(space, plan.tables, {INFINITY}).objective();
   // The packing counts the exchanges' buffers only roughly, so it may free less than it is asked to.
   for (const double freed : {lacking, 2 * lacking, 3 * lacking}) {
     if (freed > now.arena_bytes * kMostRoomSought) return;
     Packed packed = pack_tables(space, {now.bytes - freed}, {plan.tables, kLaterEffort / 2});
-    if (packed.standing.bytes >= now.bytes) return;
-    if (packed.standing.seconds > now.seconds + kWorthRoom * *contest.seconds()) return;
+    if (packed.objective.bytes >= now.bytes) return;
+    if (packed.objective.seconds > now.seconds + kWorthRoom * *best_plan.seconds()) return;
     plan.tables = std::move(packed.placements);
-    Contest roomier;
+    BestPlan roomier;
     if (static_cast<double>(peak.total() - roomier.enter(model, step, plan).value_or(peak.total())) < lacking) continue;
-    contest.merge(std::move(roomier), -kWorthRoom);
+    best_plan.merge(std::move(roomier), -kWorthRoom);
     return;
   }
 }
@@ -60,7 +60,7 @@ void leave_room(const Model& model, const Step& step, const TableSpace& space, C
 const Effort& effort_for(const TableSpace& space) { return space.is_small() ? kEffortIfSmall : kUsualEffort; }
 
 /// Whether a packing that has been lowered leaves hope for a better one. `peak` is absent if it could not be lowered.
-bool is_worth_another(const TableSpace& space, const Standing& own, std::optional<int64_t> peak, const Budget& budget,
+bool is_worth_another(const TableSpace& space, const Objective& own, std::optional<int64_t> peak, const Budget& budget,
                       double capacity, bool is_first) {
   if (!peak) return own.bytes <= budget.bytes;
   const double overrated = own.bytes - static_cast<double>(*peak);
@@ -84,14 +84,14 @@ bool pack_until_settled(const Model& model, const Step& step, const TableSpace& 
     const bool is_first = attempt == 0 && first.shares.empty();
     Packed packed = pack_tables(
         space, budget, {result.tables, is_first ? 1 : (last_missed ? kEffortAfterMiss : kLaterEffort), enough});
-    const Standing& own = packed.standing;
+    const Objective& own = packed.objective;
     result.tight = result.tight || own.bytes > effort.tight * budget.bytes;
     if (!is_first &&
-        (packed.placements == plan.tables || own.seconds > result.contest.table_seconds() * (1 - kWorthLowering)))
+        (packed.placements == plan.tables || own.seconds > result.best_plan.table_seconds() * (1 - kWorthLowering)))
       break;
     result.tables = plan.tables = std::move(packed.placements);
 
-    Contest entry;
+    BestPlan entry;
     const std::optional<int64_t> peak = entry.enter(model, step, plan);
     const bool fits = entry.seconds().has_value();
     const bool is_done = (fits && (!result.tight || own.seconds <= enough)) ||
@@ -106,7 +106,7 @@ bool pack_until_settled(const Model& model, const Step& step, const TableSpace& 
       budget.moments.push_back(fullest_moment(model, space, *lowered));
       last_missed = !fits;
     }
-    result.contest.merge(std::move(entry));
+    result.best_plan.merge(std::move(entry));
     misses += fits ? 0 : 1;
     if (is_done) break;
     result.tight = true;
@@ -119,15 +119,15 @@ bool pack_until_settled(const Model& model, const Step& step, const TableSpace& 
 /// Each moment is exact for one plan only, so together they may rule out plans that fit. They are therefore forgotten,
 /// and the packing starts again from the best plan, for as long as that pays.
 void refine(const Model& model, const Step& step, const TableSpace& space, double enough, Fitted& result) {
-  const std::optional<Partitioned>& best = result.contest.best();
-  for (int round = 0; best && result.contest.table_seconds() > enough; ++round) {
-    const double before = result.contest.table_seconds();
-    probe_neighbours(model, step, space, result.contest);
-    if (round == kMostRefinements || !best->fits() || result.contest.table_seconds() <= enough) return;
+  const std::optional<Partitioned>& best = result.best_plan.best();
+  for (int round = 0; best && result.best_plan.table_seconds() > enough; ++round) {
+    const double before = result.best_plan.table_seconds();
+    probe_neighbours(model, step, space, result.best_plan);
+    if (round == kMostRefinements || !best->fits() || result.best_plan.table_seconds() <= enough) return;
     result.tables = best->plan.tables;
     const bool missed =
         pack_until_settled(model, step, space, best->plan, fullest_moment(model, space, *best), enough, result);
-    if (!missed || result.contest.table_seconds() > before * (1 - kWorthLowering)) return;
+    if (!missed || result.best_plan.table_seconds() > before * (1 - kWorthLowering)) return;
   }
 }
 
@@ -146,25 +146,25 @@ Fitted fit_tables(const Model& model, const Step& step, const Cluster& cluster, 
   Fitted result{.dense_bytes = dense.bytes};
   if (roomy != nullptr) {
     result.tables = roomy->tables;
-    result.contest.enter(model, step, {cluster, dense.mesh, result.tables, dense.strategies});
-    if (result.contest.seconds() && (!roomy->tight || result.contest.table_seconds() <= enough)) return result;
+    result.best_plan.enter(model, step, {cluster, dense.mesh, result.tables, dense.strategies});
+    if (result.best_plan.seconds() && (!roomy->tight || result.best_plan.table_seconds() <= enough)) return result;
   }
   if (unpinned) result.tables = unpinned->tables;
   const auto capacity = static_cast<double>(cluster.memory_bytes());
   const Plan plan{cluster, dense.mesh, {}, dense.strategies};
   // Tables that still fit would be packed much the same again, unless this dense part leaves them more memory.
-  result.tight = roomy != nullptr && result.contest.seconds() &&
+  result.tight = roomy != nullptr && result.best_plan.seconds() &&
                  roomy->dense_bytes - dense.bytes < effort_for(space).worth_using * capacity;
   const MemoryMoment guess{std::min(dense.bytes, capacity / 2)};
   const bool missed = !result.tight && pack_until_settled(model, step, space, plan, guess, enough, result);
-  result.tight = result.tight || !result.contest.seconds();
+  result.tight = result.tight || !result.best_plan.seconds();
   if (can_list_packings(space)) {
-    probe_all(model, step, space, plan, result.contest);
+    probe_all(model, step, space, plan, result.best_plan);
   } else {
     if (missed && space.is_small()) refine(model, step, space, enough, result);
-    if (result.contest.seconds()) leave_room(model, step, space, result.contest);
+    if (result.best_plan.seconds()) leave_room(model, step, space, result.best_plan);
   }
-  if (result.contest.seconds()) result.tables = result.contest.best()->plan.tables;
+  if (result.best_plan.seconds()) result.tables = result.best_plan.best()->plan.tables;
   return result;
 }
 

@@ -10,7 +10,7 @@
 namespace shardwright {
 
 struct Fitted {
-  Contest contest;
+  BestPlan best_plan;
   std::vector<Placement> tables;  ///< The best that fit, or else the last that were tried.
   bool tight = false;             ///< Whether more memory might have given faster tables.
   double dense_bytes = 0;

@@ -68,13 +68,13 @@ class Search {
         step_(step),
         cluster_(cluster),
         hints_(hints),
-        ways_(seat_related(model, hints, find_candidates(model, hints, cluster), cluster)),
+        ways_(satisfy_relations(model, hints, find_candidates(model, hints, cluster), cluster)),
         by_sample_(model, step, cluster, std::nullopt),
         dense_(by_sample_.dense(hints)),
         plain_(dense_->plainest()) {}
 
   /// The better of its two exchanges. A plan whose tables alone are too large is lowered only if `always`.
-  Contest simple_baseline(Baseline baseline, bool always) const {
+  BestPlan simple_baseline(Baseline baseline, bool always) const {
     std::vector<std::pair<double, Plan>> plans;
     for (const bool pools : {false, true}) {
       Plan plan{cluster_, plain_.mesh, place_as(baseline, pools, model_, by_sample_.cost(), ways_[0]),
@@ -85,11 +85,11 @@ class Search {
         plans.emplace_back(price_step(model_, step_, plan, layout).seconds(), std::move(plan));
     }
     if (plans.size() == 2 && plans[1].first < plans[0].first) std::swap(plans[0], plans[1]);
-    Contest contest;
+    BestPlan best_plan;
     for (auto& [seconds, plan] : plans) {
-      if (!contest.seconds()) contest.enter(model_, step_, std::move(plan));
+      if (!best_plan.seconds()) best_plan.enter(model_, step_, std::move(plan));
     }
-    return contest;
+    return best_plan;
   }
 
   Found run(std::optional<Baseline> only) {
@@ -119,14 +119,14 @@ class Search {
   }
 
   Found choose(std::optional<Baseline> only) {
-    std::vector<Contest> contests(baselines().size());
+    std::vector<BestPlan> best_plans(baselines().size());
     tbb::parallel_invoke(
         [&] {
-          tbb::parallel_for(size_t{0}, contests.size() - 1, [&](size_t b) {
-            contests[b] = simple_baseline(baselines()[b].second, baselines()[b].second == only);
+          tbb::parallel_for(size_t{0}, best_plans.size() - 1, [&](size_t b) {
+            best_plans[b] = simple_baseline(baselines()[b].second, baselines()[b].second == only);
           });
         },
-        [&] { contests.back() = separate(); },
+        [&] { best_plans.back() = separate(); },
         [&] {
           if (std::exchange(is_solved_, true)) return;
           fastest_ = dense_->solve();
@@ -134,20 +134,20 @@ class Search {
         });
     LowerBound bound = bound_;
     Provenance provenance{only ? word_for(baselines(), *only) : Provenance::kSearched, hints_.text};
-    for (size_t b = 0; b < contests.size(); ++b)
-      provenance.baselines.emplace_back(baselines()[b].first, contests[b].seconds());
+    for (size_t b = 0; b < best_plans.size(); ++b)
+      provenance.baselines.emplace_back(baselines()[b].first, best_plans[b].seconds());
 
     // "Our best tables" are a baseline's where the packing did no better.
     std::optional<double>& separately = provenance.baselines.back().second;
-    for (const Contest& contest : contests) {
-      if (contest.seconds()) separately = std::min(*contest.seconds(), separately.value_or(INFINITY));
+    for (const BestPlan& best_plan : best_plans) {
+      if (best_plan.seconds()) separately = std::min(*best_plan.seconds(), separately.value_or(INFINITY));
     }
     const auto chosen = static_cast<size_t>(only.value_or(Baseline::Separate));
-    Contest best = std::move(contests[chosen]);
+    BestPlan best = std::move(best_plans[chosen]);
     const std::optional<double> packed = best.seconds();
-    for (size_t b = 0; chosen + 1 == contests.size() && b < chosen; ++b) best.merge(std::move(contests[b]));
+    for (size_t b = 0; chosen + 1 == best_plans.size() && b < chosen; ++b) best.merge(std::move(best_plans[b]));
     if (!only) {
-      Contest together = joint(*dense_, fastest_, spaces_, separate_);
+      BestPlan together = joint(*dense_, fastest_, spaces_, separate_);
       if (best.seconds() != packed)
         together.enter(model_, step_, {cluster_, fastest_.mesh, best.best()->plan.tables, fastest_.strategies});
       best.merge(std::move(together), kWorthDeparting);
@@ -163,21 +163,21 @@ class Search {
     return {std::move(best).winner(), std::move(provenance)};
   }
 
-  Contest separate() {
-    Contest contest;
+  BestPlan separate() {
+    BestPlan best_plan;
     for (const std::vector<Candidates>& way : ways_) {
       Fitted& fitted = separate_.emplace_back(fit_tables(
           model_, step_, cluster_, plain_, spaces_.emplace_back(model_, by_sample_.cost(), way, cluster_), unpinned_));
-      contest.merge(std::exchange(fitted.contest, {}));
+      best_plan.merge(std::exchange(fitted.best_plan, {}));
     }
-    return contest;
+    return best_plan;
   }
 
   /// The fastest dense solution, and leaner ones for as long as memory holds the tables back.
-  Contest joint(DenseSearch& dense, const DenseSolution& fastest, const std::deque<TableSpace>& spaces,
-                const std::vector<Fitted>& before) const {
+  BestPlan joint(DenseSearch& dense, const DenseSolution& fastest, const std::deque<TableSpace>& spaces,
+                 const std::vector<Fitted>& before) const {
     const auto capacity = static_cast<double>(cluster_.memory_bytes());
-    Contest contest;
+    BestPlan best_plan;
     bool tight = false;
     const auto complete = [&](const DenseSolution& solution) {
       tight = false;
@@ -188,7 +188,7 @@ class Search {
         Fitted fitted = is_new ? fit_tables(model_, step_, cluster_, solution, spaces[way], unpinned_, earlier)
                                : Fitted{.tight = earlier->tight};
         tight = tight || fitted.tight;
-        contest.merge(std::move(fitted.contest));
+        best_plan.merge(std::move(fitted.best_plan));
       }
     };
     complete(fastest);
@@ -198,15 +198,15 @@ class Search {
       const DenseSolution leaner =
           dense.solve({.per_byte = price * fastest.seconds / std::max(capacity, fastest.bytes)});
       // The tables take no less than nothing.
-      if (leaner.seconds >= contest.seconds().value_or(INFINITY)) break;
+      if (leaner.seconds >= best_plan.seconds().value_or(INFINITY)) break;
       if (leaner.bytes > bytes - kWorthFreeing * capacity) continue;
       bytes = leaner.bytes;
       complete(leaner);
     }
-    return contest;
+    return best_plan;
   }
 
-  Contest stay_split(const Handover& at_owners) const {
+  BestPlan stay_split(const Handover& at_owners) const {
     std::deque<TableSpace> spaces;
     for (const std::vector<Candidates>& way : ways_) {
       const TableSpace& space = spaces.emplace_back(model_, at_owners.cost(), at_owners.narrow(way), cluster_);
@@ -246,12 +246,12 @@ class Search {
 
 Found search(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints,
              std::optional<Baseline> only) {
-  refuse_obstacles(model, cluster.chip);
+  check_legality(model, cluster.chip);
   return Search(model, step, cluster, hints).run(only);
 }
 
 bool can_fit(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints) {
-  refuse_obstacles(model, cluster.chip);
+  check_legality(model, cluster.chip);
   Search search(model, step, cluster, hints);
   return search.simple_baseline(Baseline::RowWise, false).seconds() || search.run(std::nullopt).best.fits();
 }

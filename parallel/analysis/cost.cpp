@@ -10,11 +10,11 @@ namespace {
 
 using Ledger = std::map<std::string, Usage>;
 
-GroupMeters measure(const Group& group, const Plan& plan, const TableCost& tables) {
-  GroupMeters meters(group.exchange, tables.devices());
-  for (const int64_t t : group.tables) meters.add(tables.share(t, plan.tables[t]), plan.tables[t], 1);
-  meters.settle({});
-  return meters;
+GroupLoads measure(const Group& group, const Plan& plan, const TableCost& tables) {
+  GroupLoads loads(group.exchange, tables.devices());
+  for (const int64_t t : group.tables) loads.add(tables.share(t, plan.tables[t]), plan.tables[t], 1);
+  loads.settle({});
+  return loads;
 }
 
 void price_tables(const Model& model, const Plan& plan, const Layout& layout, const TableCost& tables, Ledger& ledger,
@@ -23,19 +23,19 @@ void price_tables(const Model& model, const Plan& plan, const Layout& layout, co
     ledger[cause] += usage;
     cost.table_seconds += tables.prices().seconds(usage);
   };
-  std::vector<Meter> arenas(layout.arenas.size(), Meter(tables.devices()));
+  std::vector<DeviceLoads> arenas(layout.arenas.size(), DeviceLoads(tables.devices()));
   for (const Group& group : layout.groups) {
     for (const int64_t t : group.kind.lazy ? Sizes{} : group.tables)
       arenas[group.arena].add(plan.tables[t], {cell_bytes(model.tables[t], plan.tables[t], layout.lanes)}, 1);
-    const GroupMeters meters = measure(group, plan, tables);
+    const GroupLoads loads = measure(group, plan, tables);
     const GroupShape shape = tables.shape(group);
-    GroupTraffic& traffic = cost.traffic.emplace_back(meters.asked().amounts(), tables.rounds(shape, meters.load()));
+    GroupTraffic& traffic = cost.traffic.emplace_back(loads.asked().amounts(), tables.rounds(shape, loads.load()));
     if (plan.tables[group.tables[0]].replicated) traffic.rows_per_owner.resize(1);
     if (group.on_sparsecore()) {
-      traffic.limits = tables.limits(group, plan, meters.load());
-      traffic.expected_distinct = meters.load().even.distinct;
+      traffic.limits = tables.limits(group, plan, loads.load());
+      traffic.expected_distinct = loads.load().even.distinct;
     }
-    charge(group_name(model, group), tables.usage(shape, meters.load(), traffic.rounds));
+    charge(group_name(model, group), tables.usage(shape, loads.load(), traffic.rounds));
   }
   for (size_t a = 0; a < arenas.size(); ++a) {
     arenas[a].settle({});
@@ -77,24 +77,24 @@ StepCost price_step(const Model& model, const Step& step, const Plan& plan, cons
 
 std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const Plan& plan, const Layout& layout) {
   const TableCost tables(model, step, plan.cluster, layer_at_owners(step, plan.dense));
-  std::vector<OwnerLoad> loads(tables.devices());
+  std::vector<OwnerLoad> owners(tables.devices());
   for (const Group& group : layout.groups) {
     if (plan.tables[group.tables[0]].replicated) continue;
-    const GroupMeters meters = measure(group, plan, tables);
+    const GroupLoads loads = measure(group, plan, tables);
     const GroupShape shape = tables.shape(group);
     const auto seconds = [&](const GroupLoad& load) {
       return tables.prices().seconds(tables.least_usage(shape, load));
     };
-    const double busiest = seconds(meters.load());
+    const double busiest = seconds(loads.load());
     for (int64_t device = 0; device < tables.devices(); ++device) {
-      const GroupLoad own = meters.load_on(device);
+      const GroupLoad own = loads.load_on(device);
       const auto [received, sent] = tables.owner_bytes(shape, own);
-      loads[device].idle_seconds += busiest - seconds(own);
-      loads[device].bytes_from_each += received;
-      loads[device].bytes_to_each += sent;
+      owners[device].idle_seconds += busiest - seconds(own);
+      owners[device].bytes_from_each += received;
+      owners[device].bytes_to_each += sent;
     }
   }
-  return loads;
+  return owners;
 }
 
 }  // namespace shardwright

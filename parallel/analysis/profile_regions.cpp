@@ -10,7 +10,7 @@ namespace shardwright {
 namespace {
 
 struct PartsByCause {
-  std::vector<StepPart> parts;
+  std::vector<ProfileRegion> parts;
   std::map<std::string, size_t> of_tables;
 
   size_t of(const std::string& cause) const {
@@ -31,13 +31,13 @@ PartsByCause assign_causes(const Model& model, const Layout& layout) {
       found.parts[part].name += "; " + name;
     }
   }
-  found.parts.push_back({StepPart::kDense});
+  found.parts.push_back({ProfileRegion::kDense});
   return found;
 }
 
 }  // namespace
 
-std::vector<StepPart> list_parts(const Model& model, const Partitioned& partitioned) {
+std::vector<ProfileRegion> list_regions(const Model& model, const Partitioned& partitioned) {
   PartsByCause found = assign_causes(model, partitioned.layout);
   const Prices prices(partitioned.plan.cluster);
   for (const Work& work : partitioned.cost.work)

@@ -9,7 +9,7 @@
 namespace shardwright {
 
 /// The lookups and updates of a group of tables, or all that is dense.
-struct StepPart {
+struct ProfileRegion {
   static constexpr const char* kDense = "dense layers and the rest";
 
   std::string name;
@@ -17,7 +17,7 @@ struct StepPart {
 };
 
 /// The groups of an arena that is swept make one part. The dense one is last.
-std::vector<StepPart> list_parts(const Model& model, const Partitioned& partitioned);
+std::vector<ProfileRegion> list_regions(const Model& model, const Partitioned& partitioned);
 
 struct StepPiece {
   size_t part;

@@ -82,7 +82,7 @@ class WholeLowering {
 
   void bind(NodeId id, Value value) { values_[id] = value; }
 
-  WholeResults lower(const std::vector<NodeId>& results) && {
+  UnshardedResults lower(const std::vector<NodeId>& results) && {
     for (const NodeId id : graph_.needed_for(results)) {
       if (graph_[id].type.sparse) {
         sparse_[id] = lower_sparse(graph_[id]);
@@ -137,8 +137,9 @@ class WholeLowering {
 
 }  // namespace
 
-WholeResults lower_whole(Builder& builder, const Graph& graph, const std::vector<std::pair<NodeId, Value>>& arguments,
-                         const std::vector<NodeId>& results) {
+UnshardedResults lower_unsharded(Builder& builder, const Graph& graph,
+                                 const std::vector<std::pair<NodeId, Value>>& arguments,
+                                 const std::vector<NodeId>& results) {
   WholeLowering lowering(builder, graph);
   for (const auto& [id, value] : arguments) lowering.bind(id, value);
   return std::move(lowering).lower(results);

@@ -6,12 +6,13 @@
 
 namespace shardwright {
 
-struct WholeResults {
+struct UnshardedResults {
   Values values;
   std::optional<Value> out_of_range;  ///< The entries of its lookups that are, where it has any lookup.
 };
 
-WholeResults lower_whole(Builder& builder, const Graph& graph, const std::vector<std::pair<NodeId, Value>>& arguments,
-                         const std::vector<NodeId>& results);
+UnshardedResults lower_unsharded(Builder& builder, const Graph& graph,
+                                 const std::vector<std::pair<NodeId, Value>>& arguments,
+                                 const std::vector<NodeId>& results);
 
 }  // namespace shardwright

@@ -50,7 +50,7 @@ void refuse_wide_integers(const Model& model, const Chip& chip) {
 
 }  // namespace
 
-void refuse_obstacles(const Model& model, const Chip& chip) {
+void check_legality(const Model& model, const Chip& chip) {
   if (chip.refuses.wide_integers) refuse_wide_integers(model, chip);
   for (const Table& table : model.tables) {
     if (table.bfloat16 && chip.refuses.integer_scatters) {

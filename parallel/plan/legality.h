@@ -7,6 +7,6 @@
 namespace shardwright {
 
 /// Fails with the way out, rather than let a result differ from that on other chips.
-void refuse_obstacles(const Model& model, const Chip& chip);
+void check_legality(const Model& model, const Chip& chip);
 
 }  // namespace shardwright

@@ -17,7 +17,7 @@ struct LowerBound {
 struct Measurement {
   std::string ran_on;
   double step_seconds = 0;
-  std::map<std::string, double> parts;  ///< By the name of a `StepPart`.
+  std::map<std::string, double> parts;  ///< By the name of a `ProfileRegion`.
 };
 
 struct Provenance {

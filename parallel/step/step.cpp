@@ -42,18 +42,18 @@ class StepLowering {
         strategies_(mode == Mode::Train ? context.plan.dense
                                         : prediction_strategies(context.model, context.step, context.plan)),
         first_layer_(layer_at_owners(context.step, strategies_)),
-        waves_(find_waves(graph_, order_, first_layer_)),
+        fusions_(fuse_lookups(graph_, order_, first_layer_)),
         builder_(word_for(modes(), mode), context.plan.mesh, context.chip().dialect()),
         state_(take_state()),
         device_(builder_, context, mode == Mode::Train && std::ranges::any_of(context.layout.arenas, &Arena::bfloat16)),
         samples_(take_scalar(Role::SampleCount)),
         tensors_(context, device_, strategies_, samples_, order_, mode),
-        tables_(context, device_, waves_, state_, real_samples(), mode) {}
+        tables_(context, device_, fusions_, state_, real_samples(), mode) {}
 
   Program train() && {
-    Clock clock = take_clock();
+    StepScalars scalars = take_step_scalars();
     const Value allows_out_of_range = take_scalar(Role::AllowOutOfRange);
-    lower_nodes(clock.steps_done);
+    lower_nodes(scalars.steps_done);
 
     NodeMap<NodeId> cotangents(graph_);
     for (const NodeId id : order_) {
@@ -66,15 +66,15 @@ class StepLowering {
     const Value magnitude = tables_.take_cotangents(cotangent_of);
     builder_.set_cause(loss_name());
     const Value loss = tensors_.value(*context_.model.loss, {});
-    clock.applies = judge_step(clock, allows_out_of_range > 0, loss, magnitude);
+    scalars.applies = judge_step(scalars, allows_out_of_range > 0, loss, magnitude);
 
-    const Values state = tables_.update(clock);
+    const Values state = tables_.update(scalars);
     for (int64_t i = 0; i < std::ssize(state); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
-      builder_.result(state_port(context_.layout, i), buffer.arena ? state[i] : next_dense(buffer, clock.applies));
+      builder_.result(state_port(context_.layout, i), buffer.arena ? state[i] : next_dense(buffer, scalars.applies));
     }
     builder_.result({Role::Loss, "loss"}, loss);
-    return std::move(*this).finish(clock.applies);
+    return std::move(*this).finish(scalars.applies);
   }
 
   Program predict() && {
@@ -84,8 +84,8 @@ class StepLowering {
   }
 
   Program lookups_and_update() && {
-    Clock clock = take_clock();
-    lower_nodes(clock.steps_done);
+    StepScalars scalars = take_step_scalars();
+    lower_nodes(scalars.steps_done);
     return_outputs();
     NodeMap<Value> gradients(graph_);
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
@@ -102,13 +102,13 @@ class StepLowering {
     };
     const Value magnitude = tables_.take_cotangents(cotangent_of);
     builder_.set_cause(loss_name());
-    Verdict verdict(builder_, context_.model, clock.rates);
+    Verdict verdict(builder_, context_.model, scalars.rates);
     verdict.limit_tables(magnitude);
-    clock.applies = verdict.applies();
+    scalars.applies = verdict.applies();
 
-    const Values state = tables_.update(clock);
+    const Values state = tables_.update(scalars);
     for (int64_t i = 0; i < std::ssize(state); ++i) builder_.result(state_port(context_.layout, i), state[i]);
-    return std::move(*this).finish(clock.applies);
+    return std::move(*this).finish(scalars.applies);
   }
 
  private:
@@ -116,8 +116,8 @@ class StepLowering {
   std::string loss_name() const { return tensor_name(context_.step, *context_.model.loss); }
 
   /// `magnitude` is that of the tables' gradients.
-  Value judge_step(const Clock& clock, Value allows_out_of_range, Value loss, Value magnitude) {
-    Verdict verdict(builder_, context_.model, clock.rates);
+  Value judge_step(const StepScalars& scalars, Value allows_out_of_range, Value loss, Value magnitude) {
+    Verdict verdict(builder_, context_.model, scalars.rates);
     verdict.require(abs(loss) < INFINITY);
     verdict.require(allows_out_of_range | equal(tables_.out_of_range(), 0));
     verdict.limit_tables(magnitude);
@@ -169,14 +169,15 @@ class StepLowering {
 
   Value take_scalar(Role role) { return builder_.argument({role, std::string(to_string(role)), {DType::Int32, {}}}); }
 
-  Clock take_clock() {
-    Clock clock{take_scalar(Role::Step)};
+  StepScalars take_step_scalars() {
+    StepScalars scalars{take_scalar(Role::Step)};
     const std::vector<NodeId>& rates = context_.step.rates;
-    if (rates.empty()) return clock;
+    if (rates.empty()) return scalars;
     const Value all =
         builder_.argument({Role::Rate, "rates", {DType::Float32, {std::ssize(rates)}}, Sharding::replicated(1)});
-    for (int64_t i = 0; i < std::ssize(rates); ++i) tensors_.bind(rates[i], clock.rates.emplace_back(element(all, i)));
-    return clock;
+    for (int64_t i = 0; i < std::ssize(rates); ++i)
+      tensors_.bind(rates[i], scalars.rates.emplace_back(element(all, i)));
+    return scalars;
   }
 
   Value real_samples() const {
@@ -235,10 +236,10 @@ class StepLowering {
     std::vector<Stage> stages;
     for (const NodeId id : order_) {
       const Node& node = graph_[id];
-      if (std::ssize(stages) <= waves_.stages[id]) stages.resize(waves_.stages[id] + 1);
+      if (std::ssize(stages) <= fusions_.stages[id]) stages.resize(fusions_.stages[id] + 1);
       if (node.op == Op::StepCount) tensors_.bind(id, steps_done);
       if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
-      Stage& stage = stages[waves_.stages[id]];
+      Stage& stage = stages[fusions_.stages[id]];
       (node.op == Op::Lookup ? stage.lookups : stage.others).push_back(id);
     }
     for (const Stage& stage : stages) {
@@ -266,7 +267,7 @@ class StepLowering {
   NodeMap<bool> needed_;
   NodeMap<Strategy> strategies_;
   std::optional<FirstLayer> first_layer_;
-  Waves waves_;
+  LookupFusions fusions_;
   Builder builder_;
   Values state_;
   DeviceData device_;

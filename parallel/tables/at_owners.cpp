@@ -6,7 +6,7 @@
 namespace shardwright {
 
 LayerAtOwners::LayerAtOwners(const LoweringContext& context, const DeviceData& device, const FirstLayer& layer,
-                             std::vector<PoolExchange*> exchanges, TensorLowering& tensors, Value samples)
+                             std::vector<OwnerPooling*> exchanges, TensorLowering& tensors, Value samples)
     : context_(context), layer_(layer), exchanges_(std::move(exchanges)), tensors_(tensors) {
   Builder& builder = *samples.builder;
   const int64_t devices = context.devices();
@@ -20,13 +20,14 @@ LayerAtOwners::LayerAtOwners(const LoweringContext& context, const DeviceData& d
 
   std::map<NodeId, int64_t> starts;
   for (const FirstLayer::Part& part : layer.lookups) starts[part.node] = part.start;
-  for (const PoolExchange* exchange : exchanges_) {
+  for (const OwnerPooling* exchange : exchanges_) {
     const Value results = exchange->owned_results();
-    const int64_t width = results.size(1) / exchange->seats().results;
+    const int64_t width = results.size(1) / exchange->layout().results;
     Sizes numbers;
-    for (const PoolSeats::Result& seat : exchange->seats().result) {
+    for (const PoolLayout::Result& position : exchange->layout().result) {
       for (int64_t column = 0; column < width; ++column)
-        numbers.push_back(column < seat.columns.size() ? starts.at(seat.lookup) + seat.columns.start + column : kNoRow);
+        numbers.push_back(
+            column < position.columns.size() ? starts.at(position.lookup) + position.columns.start + column : kNoRow);
     }
     add_block(results, numbers);
   }
@@ -56,7 +57,7 @@ Value LayerAtOwners::whole(NodeId id) { return tensors_.value(id, Sharding::repl
 /// The lookups' columns stay with their exchanges. Zeros stand for them among the features, and are never read.
 Columns LayerAtOwners::hand_back(Value gradient) {
   int64_t start = 0;
-  for (PoolExchange* exchange : exchanges_) {
+  for (OwnerPooling* exchange : exchanges_) {
     const int64_t stop = start + exchange->owned_results().size(1);
     exchange->keep_cotangent(slice(gradient, 1, start, stop));
     start = stop;

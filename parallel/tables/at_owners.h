@@ -14,7 +14,7 @@ class LayerAtOwners {
  public:
   /// `samples` is the number of real ones in the global batch. The features must have been lowered.
   LayerAtOwners(const LoweringContext& context, const DeviceData& device, const FirstLayer& layer,
-                std::vector<PoolExchange*> exchanges, TensorLowering& tensors, Value samples);
+                std::vector<OwnerPooling*> exchanges, TensorLowering& tensors, Value samples);
 
   /// Gives one of the three matmuls its value.
   void lower(NodeId id);
@@ -26,7 +26,7 @@ class LayerAtOwners {
 
   const LoweringContext& context_;
   const FirstLayer& layer_;
-  std::vector<PoolExchange*> exchanges_;
+  std::vector<OwnerPooling*> exchanges_;
   TensorLowering& tensors_;
   Value real_;      ///< [global batch, 1]
   Value columns_;   ///< Which column of the features each of this device's is, or `kNoRow`.

@@ -39,9 +39,10 @@ int64_t bag_length(const Graph& graph, const Node& lookup) {
 
 }  // namespace
 
-Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std::optional<FirstLayer>& at_owners) {
-  Waves result{{}, NodeMap<int64_t>(graph), NodeMap<int64_t>(graph)};
-  std::map<NodeId, Wave> lookups;
+LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
+                           const std::optional<FirstLayer>& at_owners) {
+  LookupFusions result{{}, NodeMap<int64_t>(graph), NodeMap<int64_t>(graph)};
+  std::map<NodeId, FusedLookups> lookups;
   for (const NodeId id : nodes) {
     const Node& node = graph[id];
     int64_t& stage = result.stages[id];
@@ -63,15 +64,16 @@ Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std
   if (at_owners) {
     for (const FirstLayer::Part& part : at_owners->lookups) lookups[part.node].units = at_owners->units;
   }
-  std::set<Wave> distinct;
-  for (const auto& [id, wave] : lookups) distinct.insert(wave);
-  result.waves.assign(distinct.begin(), distinct.end());
-  for (const auto& [id, wave] : lookups)
-    result.of[id] = std::lower_bound(result.waves.begin(), result.waves.end(), wave) - result.waves.begin();
+  std::set<FusedLookups> distinct;
+  for (const auto& [id, fusion] : lookups) distinct.insert(fusion);
+  result.all.assign(distinct.begin(), distinct.end());
+  for (const auto& [id, fusion] : lookups)
+    result.of[id] = std::lower_bound(result.all.begin(), result.all.end(), fusion) - result.all.begin();
   return result;
 }
 
-std::vector<TableDemand> find_demand(const Model& model, const Step& step, const Waves& waves, int64_t local_batch) {
+std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
+                                     int64_t local_batch) {
   const Graph& graph = step.graph;
   NodeMap<IdStats> stats(graph);
   for (const Input& input : model.inputs) stats[input.node] = input.stats;
@@ -87,13 +89,14 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     const auto& lookup = node.get<attributes::Lookup>();
     const int64_t width = model.tables[lookup.table].width();
     TableDemand& demand = result[lookup.table];
-    auto wave = std::find_if(demand.waves.begin(), demand.waves.end(),
-                             [&](const WaveDemand& other) { return other.wave >= waves.of[id]; });
-    if (wave == demand.waves.end() || wave->wave != waves.of[id]) wave = demand.waves.insert(wave, {waves.of[id]});
+    auto fusion = std::find_if(demand.fusions.begin(), demand.fusions.end(),
+                               [&](const FusedDemand& other) { return other.number >= fusions.of[id]; });
+    if (fusion == demand.fusions.end() || fusion->number != fusions.of[id])
+      fusion = demand.fusions.insert(fusion, {fusions.of[id]});
     const auto entries = static_cast<double>(graph[node.inputs[1]].type.sample_elements());
     const double results = static_cast<double>(node.type.sample_elements()) / static_cast<double>(width);
-    wave->entries += entries;
-    wave->results += results;
+    fusion->entries += entries;
+    fusion->results += results;
     demand.entries += entries;
     demand.results += results;
     if (lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1)

@@ -9,8 +9,8 @@
 
 namespace shardwright {
 
-/// Lookups that can share one `pool` exchange, if their tables are in one group.
-struct Wave {
+/// A fusion: lookups that are alike enough to share one `pool` exchange, if their tables are in one group.
+struct FusedLookups {
   /// One more than that of any lookup that it depends on. All of a stage's lookups go together, under any exchange.
   int64_t stage = 0;
   bool takes_max = false;
@@ -23,28 +23,29 @@ struct Wave {
 
   /// Whether the gradient of an entry depends on its row, so that the owner keeps all the rows that it read.
   bool keeps_rows() const { return takes_max || clips || learner; }
-  auto operator<=>(const Wave&) const = default;
+  auto operator<=>(const FusedLookups&) const = default;
 };
 
-struct Waves {
-  std::vector<Wave> waves;  ///< Sorted.
-  NodeMap<int64_t> of;      ///< For a lookup, its wave.
-  NodeMap<int64_t> stages;  ///< For any node, the last stage that it depends on.
+struct LookupFusions {
+  std::vector<FusedLookups> all;  ///< Sorted.
+  NodeMap<int64_t> of;            ///< For a lookup, its fusion.
+  NodeMap<int64_t> stages;        ///< For any node, the last stage that it depends on.
 };
 
-Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std::optional<FirstLayer>& at_owners);
+LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
+                           const std::optional<FirstLayer>& at_owners);
 
-/// The entries and results of one sample in one wave.
-struct WaveDemand {
-  int64_t wave;
+/// The entries and results of one sample in one fusion.
+struct FusedDemand {
+  int64_t number;  ///< Among `LookupFusions::all`.
   double entries = 0;
   double results = 0;
 
-  auto operator<=>(const WaveDemand&) const = default;
+  auto operator<=>(const FusedDemand&) const = default;
 };
 
 struct TableDemand {
-  std::vector<WaveDemand> waves;
+  std::vector<FusedDemand> fusions;
   // Of one sample.
   double entries = 0;
   double results = 0;
@@ -58,7 +59,8 @@ struct TableDemand {
   auto operator<=>(const TableDemand&) const = default;
 };
 
-std::vector<TableDemand> find_demand(const Model& model, const Step& step, const Waves& waves, int64_t local_batch);
+std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
+                                     int64_t local_batch);
 
 /// The expected number of distinct ids among `draws` from `rows`, where id k has a weight of (k + 1)^-zipf.
 double expected_distinct(double draws, int64_t rows, double zipf);

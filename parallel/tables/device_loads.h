@@ -8,7 +8,7 @@
 namespace shardwright {
 
 /// What a table puts on the device of each of its cells, or on every device where its placement is even.
-struct Deposit {
+struct LoadDelta {
   double each = 0;
   double first = 0;  ///< More on the cells of the first row part, which has the commonest id.
 };
@@ -17,32 +17,32 @@ struct Deposit {
 ///
 /// A mean of high order is near the maximum, but still falls when the second fullest device is relieved. A search
 /// needs that to get off plateaus.
-struct Sharpness {
+struct NormOrder {
   std::optional<int> squarings;
 };
 
-class Meter {
+class DeviceLoads {
  public:
-  explicit Meter(int64_t devices) : amounts_(devices) {}
+  explicit DeviceLoads(int64_t devices) : amounts_(devices) {}
 
   /// `sign` is 1, or -1 to take it away again. `settle` must follow before a level is read.
-  void add(const Placement& placement, Deposit deposit, double sign);
-  void settle(Sharpness sharpness);
+  void add(const Placement& placement, LoadDelta delta, double sign);
+  void settle(NormOrder norm);
 
   const std::vector<double>& amounts() const { return amounts_; }
   double level() const { return level_; }
   double peak() const { return peak_; }
 
   /// The same if that were added. Cells that share a device are taken one at a time.
-  double peak_with(const Placement& placement, Deposit deposit) const;
-  double level_with(const Placement& placement, Deposit deposit) const;
+  double peak_with(const Placement& placement, LoadDelta delta) const;
+  double level_with(const Placement& placement, LoadDelta delta) const;
 
  private:
   double raised(double ratio) const;
   double mean(double peak, double sum) const;
 
   std::vector<double> amounts_;
-  Sharpness sharpness_;
+  NormOrder norm_;
   double peak_ = 0;
   double sum_ = 0;  ///< Of the powers of amount / peak.
   double level_ = 0;

@@ -44,67 +44,68 @@ Share share_of(const Table& table, const TableDemand& demand, const Placement& p
   return share;
 }
 
-GroupMeters::WaveMeters GroupMeters::empty_wave() const {
-  // Other exchanges need only know which waves there are.
-  Meter meter(pools_ ? std::ssize(asked_.amounts()) : 1);
-  meter.settle(sharpness_);
-  return {0, meter, meter};
+GroupLoads::FusedLoads GroupLoads::no_loads() const {
+  // Other exchanges need only know which fusions there are.
+  DeviceLoads loads(pools_ ? std::ssize(asked_.amounts()) : 1);
+  loads.settle(norm_);
+  return {0, loads, loads};
 }
 
-void GroupMeters::add(const Share& share, const Placement& placement, int64_t sign) {
+void GroupLoads::add(const Share& share, const Placement& placement, int64_t sign) {
   even_.add(share.even, sign);
   asked_.add(placement, share.asked, sign);
-  for (const WaveDemand& demand : share.demand->waves) {
-    auto wave = waves_.find(demand.wave);
-    if (wave == waves_.end()) wave = waves_.emplace(demand.wave, empty_wave()).first;
+  for (const FusedDemand& demand : share.demand->fusions) {
+    auto fusion = fusions_.find(demand.number);
+    if (fusion == fusions_.end()) fusion = fusions_.emplace(demand.number, no_loads()).first;
     if (pools_) {
-      wave->second.entries.add(placement, {demand.entries}, sign);
-      wave->second.results.add(placement, {demand.results}, sign);
+      fusion->second.entries.add(placement, {demand.entries}, sign);
+      fusion->second.results.add(placement, {demand.results}, sign);
     }
-    wave->second.tables += sign;
-    if (wave->second.tables == 0) waves_.erase(wave);
+    fusion->second.tables += sign;
+    if (fusion->second.tables == 0) fusions_.erase(fusion);
   }
 }
 
-void GroupMeters::settle(Sharpness sharpness) {
-  sharpness_ = sharpness;
-  asked_.settle(sharpness);
-  for (auto& [number, wave] : waves_) {
-    wave.entries.settle(sharpness);
-    wave.results.settle(sharpness);
+void GroupLoads::settle(NormOrder norm) {
+  norm_ = norm;
+  asked_.settle(norm);
+  for (auto& [number, fusion] : fusions_) {
+    fusion.entries.settle(norm);
+    fusion.results.settle(norm);
   }
 }
 
-GroupLoad GroupMeters::load() const {
+GroupLoad GroupLoads::load() const {
   GroupLoad load{even_, asked_.level()};
-  load.waves.reserve(waves_.size() + 1);
-  for (const auto& [number, wave] : waves_) load.waves.push_back({number, wave.entries.level(), wave.results.level()});
+  load.fusions.reserve(fusions_.size() + 1);
+  for (const auto& [number, fusion] : fusions_)
+    load.fusions.push_back({number, fusion.entries.level(), fusion.results.level()});
   return load;
 }
 
-GroupLoad GroupMeters::load_on(int64_t device) const {
+GroupLoad GroupLoads::load_on(int64_t device) const {
   GroupLoad load{even_, asked_.amounts()[device]};
   const int64_t at = pools_ ? device : 0;
-  for (const auto& [number, wave] : waves_)
-    load.waves.push_back({number, wave.entries.amounts()[at], wave.results.amounts()[at]});
+  for (const auto& [number, fusion] : fusions_)
+    load.fusions.push_back({number, fusion.entries.amounts()[at], fusion.results.amounts()[at]});
   return load;
 }
 
-GroupLoad GroupMeters::load_with(const Share& share, const Placement& placement) const {
+GroupLoad GroupLoads::load_with(const Share& share, const Placement& placement) const {
   GroupLoad result = load();
   result.even.add(share.even, 1);
   result.asked = asked_.level_with(placement, share.asked);
-  for (const WaveDemand& demand : share.demand->waves) {
-    auto at = std::find_if(result.waves.begin(), result.waves.end(),
-                           [&](const WaveDemand& other) { return other.wave >= demand.wave; });
-    const auto wave = waves_.find(demand.wave);
-    if (wave == waves_.end()) at = result.waves.insert(at, {demand.wave});
+  for (const FusedDemand& demand : share.demand->fusions) {
+    auto at = std::find_if(result.fusions.begin(), result.fusions.end(),
+                           [&](const FusedDemand& other) { return other.number >= demand.number; });
+    const auto fusion = fusions_.find(demand.number);
+    if (fusion == fusions_.end()) at = result.fusions.insert(at, {demand.number});
     if (!pools_) continue;
-    const auto read = [&](const WaveMeters& meters) {
-      at->entries = meters.entries.level_with(placement, {demand.entries});
-      at->results = meters.results.level_with(placement, {demand.results});
+    const auto read = [&](const FusedLoads& loads) {
+      at->entries = loads.entries.level_with(placement, {demand.entries});
+      at->results = loads.results.level_with(placement, {demand.results});
     };
-    wave == waves_.end() ? read(empty_wave()) : read(wave->second);
+    fusion == fusions_.end() ? read(no_loads()) : read(fusion->second);
   }
   return result;
 }

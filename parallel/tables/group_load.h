@@ -31,50 +31,50 @@ struct GroupLoad {
   /// Expected: under `pool` the entries that an owner gets, and otherwise the distinct rows that one device asks of it.
   double asked = 0;
   /// In order. Under `pool`, the room that an owner needs for one sample.
-  std::vector<WaveDemand> waves;
+  std::vector<FusedDemand> fusions;
 };
 
 /// What one table adds to its group on some grid.
 struct Share {
   const TableDemand* demand;
   EvenLoad even;
-  Deposit asked;
+  LoadDelta asked;
 };
 
 /// With `worst_case`, what is asked is the most that any ids can ask.
 Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
                int64_t local_batch, int64_t devices, bool worst_case);
 
-class GroupMeters {
+class GroupLoads {
  public:
-  struct WaveMeters {
+  struct FusedLoads {
     int64_t tables;
-    Meter entries;
-    Meter results;
+    DeviceLoads entries;
+    DeviceLoads results;
   };
 
-  GroupMeters(Exchange exchange, int64_t devices) : pools_(exchange == Exchange::Pool), asked_(devices) {}
+  GroupLoads(Exchange exchange, int64_t devices) : pools_(exchange == Exchange::Pool), asked_(devices) {}
 
-  /// As for a `Meter`.
+  /// As for a `DeviceLoads`.
   void add(const Share& share, const Placement& placement, int64_t sign);
-  void settle(Sharpness sharpness);
+  void settle(NormOrder norm);
 
   GroupLoad load() const;
   /// As if every device had the load of this one.
   GroupLoad load_on(int64_t device) const;
   GroupLoad load_with(const Share& share, const Placement& placement) const;
 
-  const Meter& asked() const { return asked_; }
-  const std::map<int64_t, WaveMeters>& waves() const { return waves_; }
+  const DeviceLoads& asked() const { return asked_; }
+  const std::map<int64_t, FusedLoads>& fusions() const { return fusions_; }
 
  private:
-  WaveMeters empty_wave() const;
+  FusedLoads no_loads() const;
 
   bool pools_;
-  Sharpness sharpness_;
+  NormOrder norm_;
   EvenLoad even_;
-  Meter asked_;
-  std::map<int64_t, WaveMeters> waves_;
+  DeviceLoads asked_;
+  std::map<int64_t, FusedLoads> fusions_;
 };
 
 }  // namespace shardwright

@@ -48,7 +48,7 @@ class LookupStack {
   Value max_norms() const;
 
   /// Gives [samples, all results side by side]. Each piece has row `index` of `source`, or zeros for `kNoRow`.
-  /// `keeps_rows` is that of the lookups' `Wave`.
+  /// `keeps_rows` is that of the lookups' `FusedLookups`.
   Value pool(Value source, Value index, bool keeps_rows);
   /// From the cotangent of that, adds the gradient of each piece to row `index` of `total`,
   Value add_gradients(Value cotangent, Value total, Value index) const;

@@ -41,8 +41,8 @@ TableCost::TableCost(const Model& model, const Step& step, const Cluster& cluste
       devices_(cluster.devices()),
       local_batch_(ceil_div(model.batch, devices_)),
       trains_(model.loss.has_value()),
-      waves_(find_waves(step.graph, step.nodes, at_owners)),
-      demand_(find_demand(model, step, waves_, local_batch_)),
+      fusions_(fuse_lookups(step.graph, step.nodes, at_owners)),
+      demand_(find_demand(model, step, fusions_, local_batch_)),
       ids_(ids_per_sample(model)),
       all_to_all_(among_all(Opcode::AllToAll, cluster)),
       all_gather_(among_all(Opcode::AllGather, cluster)),
@@ -166,19 +166,19 @@ std::pair<double, double> TableCost::owner_bytes(const GroupShape& group, const 
   }
   double received = 0;
   double sent = 0;
-  for (const WaveDemand& room : load.waves) {
-    const Wave& wave = waves_.waves[room.wave];
-    received += kWord * room.entries * arrays_of_an_entry(group, wave);
-    if (wave.learner) sent += kWord * room.entries;
-    if (wave.units > 0) continue;
+  for (const FusedDemand& room : load.fusions) {
+    const FusedLookups& fusion = fusions_.all[room.number];
+    received += kWord * room.entries * arrays_of_an_entry(group, fusion);
+    if (fusion.learner) sent += kWord * room.entries;
+    if (fusion.units > 0) continue;
     sent += group.sum_word * room.results * width;
-    if (group.learns || wave.learner) received += group.sum_word * room.results * group.gradient_width;
+    if (group.learns || fusion.learner) received += group.sum_word * room.results * group.gradient_width;
   }
   return {static_cast<double>(local_batch_) * received, static_cast<double>(local_batch_) * sent};
 }
 
-double TableCost::arrays_of_an_entry(const GroupShape& group, const Wave& wave) {
-  return 2.0 + wave.weighted + wave.clips + (group.learns && group.settings_differ);
+double TableCost::arrays_of_an_entry(const GroupShape& group, const FusedLookups& fusion) {
+  return 2.0 + fusion.weighted + fusion.clips + (group.learns && group.settings_differ);
 }
 
 Usage TableCost::sweep_usage(const Optimizer& optimizer, double bytes) const {
@@ -192,7 +192,7 @@ Usage TableCost::sweep_usage(const Optimizer& optimizer, double bytes) const {
 /// `rows` are those of all `rounds`. Without rounds there is no latency either.
 Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const {
   Usage usage;
-  if (load.waves.empty()) return usage;
+  if (load.fusions.empty()) return usage;
   if (group.key.exchange == Exchange::Pool) {
     add_pool(group, load, rows, rounds, usage);
     return usage;
@@ -237,8 +237,8 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
   const double slots = rows * owners;
   const double pieces = load.even.pieces;
   double stages = 1;
-  for (size_t i = 1; i < load.waves.size(); ++i)
-    stages += waves_.waves[load.waves[i].wave].stage != waves_.waves[load.waves[i - 1].wave].stage ? 1 : 0;
+  for (size_t i = 1; i < load.fusions.size(); ++i)
+    stages += fusions_.all[load.fusions[i].number].stage != fusions_.all[load.fusions[i - 1].number].stage ? 1 : 0;
   const double routed = pieces * (group.learns && stages > 1 ? 2 : 1);
   const bool agrees_on_rounds = !chip_.refuses.run_time_loops;
   usage[SortedKeys] += routed * (owners > 1 && chip_.refuses.sort_comparators ? 2 : 1);
@@ -269,9 +269,9 @@ void TableCost::add_fetch(const GroupShape& group, const GroupLoad& load, double
 void TableCost::add_pool(const GroupShape& group, const GroupLoad& load, double rows, double rounds,
                          Usage& usage) const {
   const auto batch = static_cast<double>(local_batch_ * devices_);
-  for (const WaveDemand& room : load.waves) {
-    add_pool_wave(group, room, std::min(rounds, 1.0), usage);
-    if (group.learns && (load.waves.size() > 1 || waves_.waves[room.wave].learner))
+  for (const FusedDemand& room : load.fusions) {
+    add_fusion(group, room, std::min(rounds, 1.0), usage);
+    if (group.learns && (load.fusions.size() > 1 || fusions_.all[room.number].learner))
       usage[SortedKeys] += batch * room.entries;
   }
   store((load.even.results * kWord * static_cast<double>(group.key.width)) * (group.learns ? 2 : 1) +
@@ -297,14 +297,14 @@ void TableCost::add_sparsecore(const GroupShape& group, const EvenLoad& load, do
 }
 
 /// All that does not depend on the ids: an owner has room for every entry of every lookup that it serves.
-void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, double times, Usage& usage) const {
-  const Wave& wave = waves_.waves[room.wave];
+void TableCost::add_fusion(const GroupShape& group, const FusedDemand& room, double times, Usage& usage) const {
+  const FusedLookups& fusion = fusions_.all[room.number];
   const auto batch = static_cast<double>(local_batch_ * devices_);
   const double entries = batch * room.entries;
   const double results = batch * room.results;
   const auto width = static_cast<double>(group.key.width);
-  const double arrays = arrays_of_an_entry(group, wave);
-  all_to_all_.charge(times * (arrays + (wave.learner ? 1 : 0)), entries * kWord * (arrays + (wave.learner ? 1 : 0)),
+  const double arrays = arrays_of_an_entry(group, fusion);
+  all_to_all_.charge(times * (arrays + (fusion.learner ? 1 : 0)), entries * kWord * (arrays + (fusion.learner ? 1 : 0)),
                      usage);
   usage[SortedKeys] += entries;
   usage[GatheredRows] +=
@@ -312,24 +312,24 @@ void TableCost::add_pool_wave(const GroupShape& group, const WaveDemand& room, d
   store(4 * arrays * entries * kWord +
             results * (group.learns ? group.row_bytes + group.gradient_bytes : group.row_bytes),
         usage);
-  if (wave.keeps_rows()) {
-    usage[GatheredRows] += group.learns ? entries * (wave.takes_max ? 2 : 1) : 0;
-    usage[ScatteredRows] += entries * (group.learns && (wave.takes_max || wave.learner) ? 2 : 1);
+  if (fusion.keeps_rows()) {
+    usage[GatheredRows] += group.learns ? entries * (fusion.takes_max ? 2 : 1) : 0;
+    usage[ScatteredRows] += entries * (group.learns && (fusion.takes_max || fusion.learner) ? 2 : 1);
     store(entries * group.row_bytes * (group.learns ? 3 : 2), usage);
   }
-  const bool sends_back = group.learns || wave.learner;
+  const bool sends_back = group.learns || fusion.learner;
   const double result_bytes = results * kWord * (width + (sends_back ? group.gradient_width : 0));
   store(2 * result_bytes, usage);
-  if (wave.units == 0) {
+  if (fusion.units == 0) {
     all_to_all_.charge(times * (sends_back ? 2 : 1), result_bytes * group.sum_word / kWord, usage);
   } else {
     usage[model_.bfloat16_matmuls ? Bfloat16Flops : Float32Flops] +=
-        (trains_ ? 6 : 2) * results * width * static_cast<double>(wave.units);
+        (trains_ ? 6 : 2) * results * width * static_cast<double>(fusion.units);
   }
 }
 
 double TableCost::temporary_bytes(const GroupShape& group, const GroupLoad& load) const {
-  if (load.waves.empty()) return 0;
+  if (load.fusions.empty()) return 0;
   const EvenLoad& even = load.even;
   if (group.key.exchange == Exchange::AllReduce) return (even.pieces + even.results + 2 * even.rows) * group.row_bytes;
   if (group.key.on_sparsecore())
@@ -341,8 +341,8 @@ double TableCost::temporary_bytes(const GroupShape& group, const GroupLoad& load
            8 * kWord * even.pieces;
   }
   double per_sample = 0;
-  for (const WaveDemand& room : load.waves) {
-    per_sample += room.entries * (4 * kWord + (waves_.waves[room.wave].keeps_rows() ? 2 * group.row_bytes : 0)) +
+  for (const FusedDemand& room : load.fusions) {
+    per_sample += room.entries * (4 * kWord + (fusions_.all[room.number].keeps_rows() ? 2 * group.row_bytes : 0)) +
                   2 * room.results * group.gradient_bytes;
     // What the programs cannot address counts as too large for any device.
     if (room.entries * static_cast<double>(devices_) > kMostPiecesOfASample) per_sample += room.entries * 0x1p30;

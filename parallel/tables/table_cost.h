@@ -63,14 +63,14 @@ class TableCost {
   /// The chunk and the count, which are whole numbers unless `smooth`.
   std::pair<double, double> balance_rounds(const GroupShape& group, const GroupLoad& load, bool smooth) const;
   Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
-  static double arrays_of_an_entry(const GroupShape& group, const Wave& wave);
+  static double arrays_of_an_entry(const GroupShape& group, const FusedLookups& fusion);
   /// All devices learn the least or the most of their integers.
   void charge_agreement(double times, double bytes, Usage& usage) const;
   void add_local_pooling(const GroupShape& group, const GroupLoad& load, Usage& usage) const;
   void add_fetch(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
   void add_pool(const GroupShape& group, const GroupLoad& load, double rows, double rounds, Usage& usage) const;
   void add_sparsecore(const GroupShape& group, const EvenLoad& load, double times, Usage& usage) const;
-  void add_pool_wave(const GroupShape& group, const WaveDemand& room, double times, Usage& usage) const;
+  void add_fusion(const GroupShape& group, const FusedDemand& room, double times, Usage& usage) const;
 
   const Model& model_;
   const Chip& chip_;
@@ -78,7 +78,7 @@ class TableCost {
   int64_t devices_;
   int64_t local_batch_;
   bool trains_;
-  Waves waves_;
+  LookupFusions fusions_;
   std::vector<TableDemand> demand_;
   Sizes ids_;
   std::map<Optimizer, bool> settings_differ_;  ///< By `arena_kind`.

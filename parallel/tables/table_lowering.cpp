@@ -7,11 +7,11 @@
 
 namespace shardwright {
 
-TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, const Waves& waves, Values state,
-                             Value real, Mode mode)
+TableLowering::TableLowering(const LoweringContext& context, const DeviceData& device, const LookupFusions& fusions,
+                             Values state, Value real, Mode mode)
     : context_(context),
       device_(device),
-      waves_(waves),
+      fusions_(fusions),
       builder_(*real.builder),
       state_(std::move(state)),
       real_(real),
@@ -61,7 +61,7 @@ Values TableLowering::pool_locally(int64_t group, const Stacks& stacks) {
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
   Values results;
   const auto pool = [&](LookupStack& stack, Value source, Value index) {
-    results.push_back(stack.pool(as_floats(source), index, waves_.waves[waves_.of[stack.lookups()[0]]].keeps_rows()));
+    results.push_back(stack.pool(as_floats(source), index, fusions_.all[fusions_.of[stack.lookups()[0]]].keeps_rows()));
   };
   if (layout.exchange == Exchange::AllReduce) {
     for (LookupStack* stack : stacks) pool(*stack, store.read_all(weights, layout.rows[0]), stack->addresses().row);
@@ -86,25 +86,25 @@ Values TableLowering::pool_locally(int64_t group, const Stacks& stacks) {
   int64_t start = 0;
   for (LookupStack* stack : stacks) {
     const int64_t stop = start + stack->addresses().row.size(0);
-    pool(*stack, fetched.rows, slice(route.place, 0, start, stop));
+    pool(*stack, fetched.rows, slice(route.inverse, 0, start, stop));
     start = stop;
   }
   return results;
 }
 
 /// For each stack, its results side by side.
-Values TableLowering::pool_results(int64_t group, const Wave& wave, const Stacks& stacks) {
+Values TableLowering::pool_results(int64_t group, const FusedLookups& fusion, const Stacks& stacks) {
   const Group& layout = context_.layout.groups[group];
   if (layout.exchange != Exchange::Pool) return pool_locally(group, stacks);
   const RowStore store = device_.store(group, false);
   const Value weights = state_[context_.layout.arenas[layout.arena].first_buffer];
   const TableSettings settings(context_.model, layout.kind);
   GroupState& state = groups_[group];
-  const PoolExchange& exchange = state.pools.emplace_back(
-      context_, group, wave, stacks, [&](Value rows) { return as_floats(store.read(weights, rows)); },
+  const OwnerPooling& exchange = state.pools.emplace_back(
+      context_, group, fusion, stacks, [&](Value rows) { return as_floats(store.read(weights, rows)); },
       mode_ == Mode::Train && settings.differ() ? &settings : nullptr);
   state.lookup_rounds = state.lookup_rounds + exchange.rounds();
-  if (wave.units == 0) return exchange.bring_results();
+  if (fusion.units == 0) return exchange.bring_results();
   Values results;
   for (const LookupStack* stack : stacks)
     results.push_back(builder_.zeros({context_.local_batch(), stack->results() * stack->width()}));
@@ -122,7 +122,7 @@ std::map<NodeId, Columns> TableLowering::look_up_on_sparsecore(int64_t group, co
 
 std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of) {
   check_sizes(lookups);
-  // A group has one exchange for all its lookups, or under `pool` one for each wave.
+  // A group has one exchange for all its lookups, or under `pool` one for each fusion.
   std::map<std::pair<int64_t, int64_t>, std::map<Sizes, std::vector<NodeId>>> by_exchange;
   std::map<int64_t, std::vector<NodeId>> on_sparsecore;
   for (const NodeId id : lookups) {
@@ -133,23 +133,23 @@ std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& look
       continue;
     }
     Sizes key = stacking_key(context_, node);
-    key.push_back(waves_.of[id]);
-    by_exchange[{group, context_.layout.groups[group].exchange == Exchange::Pool ? waves_.of[id] : 0}][key].push_back(
+    key.push_back(fusions_.of[id]);
+    by_exchange[{group, context_.layout.groups[group].exchange == Exchange::Pool ? fusions_.of[id] : 0}][key].push_back(
         id);
   }
   std::map<NodeId, Columns> results;
   for (const auto& [group, members] : on_sparsecore) results.merge(look_up_on_sparsecore(group, members));
   for (const auto& [exchange, alike] : by_exchange) {
-    const auto [group, wave] = exchange;
+    const auto [group, fusion] = exchange;
     builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
     Stacks stacks;
     for (const auto& [key, members] : alike) {
-      const bool learns_weights = waves_.waves[waves_.of[members[0]]].learner.has_value();
+      const bool learns_weights = fusions_.all[fusions_.of[members[0]]].learner.has_value();
       stacks.push_back(&stacks_.emplace_back(context_, members, columns_of, real_, learns_weights));
       groups_[group].stacks.push_back(stacks.back());
       out_of_range_ = out_of_range_ + stacks.back()->out_of_range();
     }
-    const Values pooled = pool_results(group, waves_.waves[wave], stacks);
+    const Values pooled = pool_results(group, fusions_.all[fusion], stacks);
     for (size_t s = 0; s < stacks.size(); ++s) {
       int64_t start = 0;
       for (const NodeId id : stacks[s]->lookups()) {
@@ -162,11 +162,11 @@ std::map<NodeId, Columns> TableLowering::look_up(const std::vector<NodeId>& look
   return results;
 }
 
-std::vector<PoolExchange*> TableLowering::at_owners() {
-  std::vector<PoolExchange*> found;
+std::vector<OwnerPooling*> TableLowering::at_owners() {
+  std::vector<OwnerPooling*> found;
   for (GroupState& group : groups_) {
-    for (PoolExchange& exchange : group.pools) {
-      if (exchange.wave().units > 0) found.push_back(&exchange);
+    for (OwnerPooling& exchange : group.pools) {
+      if (exchange.fusion().units > 0) found.push_back(&exchange);
     }
   }
   return found;
@@ -175,8 +175,8 @@ std::vector<PoolExchange*> TableLowering::at_owners() {
 Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) {
   const int64_t group = context_.layout.tables[context_.step.graph[lookup].get<attributes::Lookup>().table].group;
   builder_.set_cause(group_name(context_.model, context_.layout.groups[group]));
-  for (PoolExchange& exchange : groups_[group].pools) {
-    if (exchange.wave().learner != lookup) continue;
+  for (OwnerPooling& exchange : groups_[group].pools) {
+    if (exchange.fusion().learner != lookup) continue;
     exchange.send_cotangents({cotangent});
     return exchange.stacks()[0]->weight_gradients(exchange.gain_gradients());
   }
@@ -198,7 +198,7 @@ Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& upda
   int64_t start = 0;
   for (size_t s = 0; s < stacks.size(); ++s) {
     const int64_t stop = start + stacks[s]->addresses().row.size(0);
-    piece_slots.push_back(stacks[s]->without_idle(slice(route.place, 0, start, stop)));
+    piece_slots.push_back(stacks[s]->without_idle(slice(route.inverse, 0, start, stop)));
     by_slot = stacks[s]->add_gradients(cotangents[s], by_slot, piece_slots.back());
     piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
@@ -217,7 +217,7 @@ Delivered TableLowering::update_by_rounds(int64_t group, const GroupUpdate& upda
       // The pieces of an entry are consecutive, so one of them leads to the slots of the whole row.
       const Value piece = gather(route.source, slots);
       const Value first_piece = as_column(piece - piece % layout.row_cells);
-      const Value row_slots = gather(route.place, flatten(first_piece + builder_.iota({1, layout.row_cells}, 1)));
+      const Value row_slots = gather(route.inverse, flatten(first_piece + builder_.iota({1, layout.row_cells}, 1)));
       parts[0] = concatenate({parts[0], reshape(gather(by_slot, row_slots), {slots.size(0), -1})}, 1);
     }
     parts[0] = context_.for_the_wire(parts[0]);
@@ -255,11 +255,11 @@ Value TableLowering::take_cotangents(const CotangentOf& cotangent_of) {
     builder_.set_cause(group_name(context_.model, context_.layout.groups[g]));
     GroupState& group = groups_[g];
     if (group.sparsecore) magnitude = magnitude + group.sparsecore->take_cotangents(cotangent_of);
-    for (const PoolExchange& pool : group.pools) {
-      if (pool.wave().units > 0) magnitude = magnitude + pool.gradient_magnitude();
+    for (const OwnerPooling& pool : group.pools) {
+      if (pool.fusion().units > 0) magnitude = magnitude + pool.gradient_magnitude();
     }
     for (const LookupStack* stack : group.stacks) {
-      if (waves_.waves[waves_.of[stack->lookups()[0]]].units > 0) continue;
+      if (fusions_.all[fusions_.of[stack->lookups()[0]]].units > 0) continue;
       cotangents_[stack] = cotangent_of(stack->lookups());
       magnitude = magnitude + stack->gradient_magnitude(cotangents_[stack]);
     }
@@ -273,17 +273,17 @@ Values TableLowering::cotangents_of(const Stacks& stacks) const {
   return cotangents;
 }
 
-Values TableLowering::update_group(int64_t group, const Values& state, const Clock& clock, Value after) {
+Values TableLowering::update_group(int64_t group, const Values& state, const StepScalars& scalars, Value after) {
   if (const auto& sparsecore = groups_[group].sparsecore) {
     groups_[group].update_rounds = sparsecore->minibatches();
-    return sparsecore->update(state, clock);
+    return sparsecore->update(state, scalars);
   }
   const Exchange exchange = context_.layout.groups[group].exchange;
-  const GroupUpdate update(context_, device_, group, clock);
+  const GroupUpdate update(context_, device_, group, scalars);
   Delivered delivered;
   if (exchange == Exchange::Pool) {
     std::vector<OwnedEntries> entries;
-    for (PoolExchange& pool : groups_[group].pools) {
+    for (OwnerPooling& pool : groups_[group].pools) {
       if (!pool.has_cotangent()) pool.send_cotangents(cotangents_of(pool.stacks()));
       entries.push_back(pool.entries());
     }
@@ -297,7 +297,7 @@ Values TableLowering::update_group(int64_t group, const Values& state, const Clo
   return std::move(delivered.state);
 }
 
-Values TableLowering::update(const Clock& clock) {
+Values TableLowering::update(const StepScalars& scalars) {
   const Layout& layout = context_.layout;
   Value lookups_done = builder_.scalar(DType::Int32, 0);
   for (const GroupState& group : groups_) lookups_done = lookups_done + group.lookup_rounds;
@@ -311,13 +311,13 @@ Values TableLowering::update(const Clock& clock) {
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena != a || (groups_[g].stacks.empty() && !groups_[g].sparsecore)) continue;
         builder_.set_cause(group_name(context_.model, layout.groups[g]));
-        now = update_group(g, now, clock, lookups_done);
+        now = update_group(g, now, scalars, lookups_done);
       }
       return now;
     };
     const auto sweep_all = [&](UpdatePart part, const Values& now, Value gradient) {
       builder_.set_cause(layout.buffers[layout.arenas[a].first_buffer].name);
-      return sweep(context_.model, optimizer, part, now, gradient, clock);
+      return sweep(context_.model, optimizer, part, now, gradient, scalars);
     };
     const Value zeros = builder_.zeros(state[0].shape());
     if (optimizer.lazy) {

@@ -14,13 +14,13 @@ namespace shardwright {
 class TableLowering {
  public:
   /// `state` has a value for each buffer of the layout that the program takes. `real` is [samples, 1].
-  TableLowering(const LoweringContext& context, const DeviceData& device, const Waves& waves, Values state, Value real,
-                Mode mode);
+  TableLowering(const LoweringContext& context, const DeviceData& device, const LookupFusions& fusions, Values state,
+                Value real, Mode mode);
 
   /// Looks up all of `lookups` at once, so none may depend on another. Zeros stand for results that stay at the owners.
   std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf& columns_of);
   /// The exchanges that have those.
-  std::vector<PoolExchange*> at_owners();
+  std::vector<OwnerPooling*> at_owners();
 
   Value weight_gradient(NodeId lookup, Value cotangent);
 
@@ -29,7 +29,7 @@ class TableLowering {
   using CotangentOf = std::function<Value(const std::vector<NodeId>&)>;
   Value take_cotangents(const CotangentOf& cotangent_of);
   /// From those, gives each table one update for all its lookups, and returns the state.
-  Values update(const Clock& clock);
+  Values update(const StepScalars& scalars);
 
   Value out_of_range() const { return out_of_range_; }
   /// [groups, 2]: the rounds of the lookups and of the update.
@@ -41,7 +41,7 @@ class TableLowering {
   struct GroupState {
     Stacks stacks;
     std::vector<Route> routes;  ///< One for each call of `look_up` that had the group.
-    std::deque<PoolExchange> pools;
+    std::deque<OwnerPooling> pools;
     std::optional<SparseCoreExchange> sparsecore;
     Value lookup_rounds;
     Value update_rounds;
@@ -50,17 +50,17 @@ class TableLowering {
   void check_sizes(const std::vector<NodeId>& lookups) const;
   Route route_for(int64_t group, const Stacks& stacks) const;
   Values pool_locally(int64_t group, const Stacks& stacks);
-  Values pool_results(int64_t group, const Wave& wave, const Stacks& stacks);
+  Values pool_results(int64_t group, const FusedLookups& fusion, const Stacks& stacks);
   std::map<NodeId, Columns> look_up_on_sparsecore(int64_t group, const std::vector<NodeId>& lookups);
   Values cotangents_of(const Stacks& stacks) const;
-  Values update_group(int64_t group, const Values& state, const Clock& clock, Value after);
+  Values update_group(int64_t group, const Values& state, const StepScalars& scalars, Value after);
   Delivered update_by_rounds(int64_t group, const GroupUpdate& update, const Values& state, const Values& cotangents,
                              Value after) const;
   Values update_densely(int64_t group, const GroupUpdate& update, const Values& state, const Values& cotangents) const;
 
   const LoweringContext& context_;
   const DeviceData& device_;
-  const Waves& waves_;
+  const LookupFusions& fusions_;
   Builder& builder_;
   Values state_;
   Value real_;

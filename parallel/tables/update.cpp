@@ -20,7 +20,7 @@ class Formula {
     return leaf;
   }
   Values lower(const std::vector<Expr>& results) const {
-    return lower_whole(*arguments_[0].second.builder, graph_, arguments_, ids_of(results)).values;
+    return lower_unsharded(*arguments_[0].second.builder, graph_, arguments_, ids_of(results)).values;
   }
 
  private:
@@ -39,10 +39,10 @@ Values run_optimizer(OptimizerKind kind, UpdatePart part, const Values& state, V
   return leaf.lower(apply_optimizer(kind, part, operands));
 }
 
-Value varying_rate(const Model& model, const Rate& rate, const Clock& clock) {
-  if (!rate.input.empty()) return clock.rates[model.rate_number(rate)];
+Value varying_rate(const Model& model, const Rate& rate, const StepScalars& scalars) {
+  if (!rate.input.empty()) return scalars.rates[model.rate_number(rate)];
   Formula leaf;
-  return leaf.lower({scheduled_rate(rate, leaf(clock.steps_done))})[0];
+  return leaf.lower({scheduled_rate(rate, leaf(scalars.steps_done))})[0];
 }
 
 }  // namespace
@@ -51,8 +51,8 @@ int64_t TableSettings::of(int64_t table) const {
   return std::lower_bound(all_.begin(), all_.end(), update_settings(model_.tables[table].optimizer)) - all_.begin();
 }
 
-std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional<Value> numbers) const {
-  Builder& builder = *clock.steps_done.builder;
+std::map<Setting, Value> TableSettings::values(const StepScalars& scalars, std::optional<Value> numbers) const {
+  Builder& builder = *scalars.steps_done.builder;
   std::map<Setting, std::vector<double>> choices;
   std::map<Rate, Sizes> varying;
   for (size_t i = 0; i < all_.size(); ++i) {
@@ -71,7 +71,7 @@ std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional
     Value each = builder.floats(list);
     for (auto own = varying.begin(); varies && own != varying.end(); ++own) {
       const Value users = builder.integers(own->second, DType::Bool);
-      each = select(users, varying_rate(model_, own->first, clock), each);
+      each = select(users, varying_rate(model_, own->first, scalars), each);
     }
     values[setting] = differ() ? as_column(gather(each, *numbers)) : element(each, 0);
   }
@@ -79,11 +79,11 @@ std::map<Setting, Value> TableSettings::values(const Clock& clock, std::optional
 }
 
 Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
-             const Clock& clock) {
-  Values next = run_optimizer(optimizer.kind, part, state, gradient, std::nullopt, clock.steps_done,
-                              TableSettings(model, optimizer).values(clock, std::nullopt));
+             const StepScalars& scalars) {
+  Values next = run_optimizer(optimizer.kind, part, state, gradient, std::nullopt, scalars.steps_done,
+                              TableSettings(model, optimizer).values(scalars, std::nullopt));
   for (size_t i = 0; i < next.size(); ++i) {
-    if (next[i] != state[i]) next[i] = select(clock.applies, next[i], state[i]);
+    if (next[i] != state[i]) next[i] = select(scalars.applies, next[i], state[i]);
   }
   return next;
 }
@@ -105,28 +105,29 @@ Program row_optimizer(const Optimizer& optimizer, int64_t width) {
   return std::move(builder).finish();
 }
 
-Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock) {
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepScalars& scalars) {
   const std::map<Setting, double> settings = settings_of(optimizer);
   const auto setting = [&](Setting which) {
-    return clock.steps_done.builder->scalar(DType::Float32, settings.at(which));
+    return scalars.steps_done.builder->scalar(DType::Float32, settings.at(which));
   };
   const Value rate =
-      optimizer.learning_rate.varies() ? varying_rate(model, optimizer.learning_rate, clock) : setting(Setting::Rate);
+      optimizer.learning_rate.varies() ? varying_rate(model, optimizer.learning_rate, scalars) : setting(Setting::Rate);
   if (!settings.contains(Setting::LogBeta1)) return rate;
   Formula leaf;
   std::map<Setting, Expr> leaves;
   for (const Setting which : {Setting::LogBeta1, Setting::LogBeta2, Setting::FirstStep}) {
     if (settings.contains(which)) leaves[which] = leaf(setting(which));
   }
-  return rate * leaf.lower({bias_correction(leaves, leaf(clock.steps_done))})[0];
+  return rate * leaf.lower({bias_correction(leaves, leaf(scalars.steps_done))})[0];
 }
 
-GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock)
+GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group,
+                         const StepScalars& scalars)
     : context_(context),
       device_(device),
       number_(group),
       group_(context.layout.groups[group]),
-      clock_(clock),
+      scalars_(scalars),
       stores_{device.store(group, false)},
       settings_(context.model, group_.kind) {
   for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
@@ -142,9 +143,9 @@ Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std
   Values floats = before;
   floats[0] = as_floats(before[0]);
   Values after = run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, floats, own,
-                               whole, clock_.steps_done, settings_.values(clock_, settings));
+                               whole, scalars_.steps_done, settings_.values(scalars_, settings));
   if (group_.bfloat16)
-    after[0] = narrow_to_bfloat16(after[0], rounding_noise(context_, device_, number_, rows, clock_.steps_done));
+    after[0] = narrow_to_bfloat16(after[0], rounding_noise(context_, device_, number_, rows, scalars_.steps_done));
   return after;
 }
 
@@ -161,7 +162,7 @@ Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients
 
 Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradients,
                                     std::optional<Value> settings) const {
-  rows = select(clock_.applies, rows, kNoRow);
+  rows = select(scalars_.applies, rows, kNoRow);
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));
   const Values after = apply(rows, before, gradients, settings);
@@ -175,7 +176,7 @@ Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradi
 Values GroupUpdate::update_all(const Values& state, Value gradient, Value touched) const {
   Builder& builder = *gradient.builder;
   const int64_t rows = gradient.size(0);
-  touched = touched & clock_.applies;
+  touched = touched & scalars_.applies;
   std::optional<Value> settings;
   if (settings_.differ()) {
     // Each table's first row holds the change from the table before, so a running sum gives every row its own.

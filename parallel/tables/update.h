@@ -10,7 +10,7 @@
 namespace shardwright {
 
 /// What updates read that changes from step to step.
-struct Clock {
+struct StepScalars {
   Value steps_done;    ///< An integer.
   Values rates = {};   ///< Scalars, for `Model::rates`.
   Value applies = {};  ///< The step's `Verdict`. Where it does not hold, no update writes anything.
@@ -24,7 +24,7 @@ class TableSettings {
   bool differ() const { return all_.size() > 1; }
   int64_t of(int64_t table) const;
   /// Scalars, or [rows, 1] for the rows' `numbers`.
-  std::map<Setting, Value> values(const Clock& clock, std::optional<Value> numbers) const;
+  std::map<Setting, Value> values(const StepScalars& scalars, std::optional<Value> numbers) const;
 
  private:
   const Model& model_;
@@ -33,18 +33,18 @@ class TableSettings {
 
 /// An optimizer that is not lazy, or a part of it, on whole buffers: `state` is an arena's weights and slots.
 Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
-             const Clock& clock);
+             const StepScalars& scalars);
 
 /// A function from (gradient, weights, slots, `corrected_rate`), each [1, width], to the new weights and slots.
 Program row_optimizer(const Optimizer& optimizer, int64_t width);
 /// This step's, with Adam's bias correction.
-Value corrected_rate(const Model& model, const Optimizer& optimizer, const Clock& clock);
+Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepScalars& scalars);
 
 /// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
 /// gradient, it is that gradient instead, which is added to.
 class GroupUpdate {
  public:
-  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const Clock& clock);
+  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const StepScalars& scalars);
 
   const Group& group() const { return group_; }
   const TableSettings& settings() const { return settings_; }
@@ -66,7 +66,7 @@ class GroupUpdate {
   const DeviceData& device_;
   int64_t number_;
   const Group& group_;
-  const Clock& clock_;
+  const StepScalars& scalars_;
   std::vector<RowStore> stores_;
   TableSettings settings_;
 };

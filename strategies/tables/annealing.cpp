@@ -20,7 +20,7 @@ constexpr double kLastHeat = 0.001;
 /// The share of the time that a byte beyond the budget costs, over its share of the budget.
 constexpr double kLeastFine = 0.3;
 constexpr double kLastFine = 300;
-/// From this share of the budget on, moves choose seats with a price on memory, which is in the unit of the fine.
+/// From this share of the budget on, moves choose assignments with a price on memory, which is in the unit of the fine.
 constexpr double kNearlyFull = 0.9;
 constexpr double kLeastPrice = 0.01;
 constexpr double kMostPrice = 1;
@@ -40,9 +40,9 @@ class Annealer {
  public:
   Annealer(const TableSpace& space, const Budget& budget, Packed start, std::uint64_t seed)
       : space_(space),
-        board_(TableBoard::seated(space, start.placements, budget)),
-        mover_(space, board_, seed),
-        best_{std::move(start.placements), board_.standing()},
+        state_(SearchState::assigned(space, start.placements, budget)),
+        mover_(space, state_, seed),
+        best_{std::move(start.placements), state_.objective()},
         confirmed_(space.tables()) {}
 
   Packed run(double allowance, double enough) && {
@@ -65,22 +65,22 @@ class Annealer {
   }
 
  private:
-  bool is_done() const { return best_.standing.score <= enough_; }
-  int64_t group_of(int64_t table) const { return board_.seat(table).option->group; }
-  Seat seat_at(int64_t table, const Placement& placement) const {
+  bool is_done() const { return best_.objective.score <= enough_; }
+  int64_t group_of(int64_t table) const { return state_.assignment(table).option->group; }
+  Assignment assignment_at(int64_t table, const Placement& placement) const {
     return {&space_.option_of(table, placement), placement};
   }
 
   void keep() {
-    best_.standing = board_.standing();
-    for (int64_t t = 0; t < space_.tables(); ++t) best_.placements[t] = board_.seat(t).placement;
+    best_.objective = state_.objective();
+    for (int64_t t = 0; t < space_.tables(); ++t) best_.placements[t] = state_.assignment(t).placement;
   }
 
   /// A move starts from a table the more often, the more is lost on it and on its group.
   /// Groups that have been confirmed often sit the round out. It returns how many tables take part.
   int64_t weigh(double per_byte, bool all) {
     const auto weight = [&](int64_t t) {
-      const LinearCost& linear = board_.seat(t).option->linear;
+      const LinearCost& linear = state_.assignment(t).option->linear;
       return linear.seconds() + per_byte * linear.mean_bytes + 1e-30;
     };
     std::map<int64_t, double> sums;
@@ -96,7 +96,7 @@ class Annealer {
     scales_.clear();
     double total = 0;
     for (int64_t t = 0; t < space_.tables(); ++t) {
-      const double waste = board_.waste(group_of(t));
+      const double waste = state_.waste(group_of(t));
       const double sum = sums[group_of(t)];
       active_.push_back(doubts[group_of(t)] >= needed);
       if (active_[t]) total += std::sqrt((1 + kNearEnough + waste / sum) * weight(t) - least_[t]);
@@ -108,29 +108,29 @@ class Annealer {
 
   void step(double heat, double per_byte) {
     allow_interrupt();
-    const double before = board_.standing().score;
+    const double before = state_.objective().score;
     const int64_t first = std::ranges::lower_bound(odds_, mover_.uniform() * odds_.back()) - odds_.begin();
     const double tolerated = -heat * scales_[first] * std::log1p(-mover_.uniform());
     mover_.move(first, per_byte * std::floor(3 * mover_.uniform()));
-    const Standing after = board_.standing();
-    if (after.bytes <= board_.budget() && is_lower(after.score, best_.standing.score)) keep();
+    const Objective after = state_.objective();
+    if (after.bytes <= state_.budget() && is_lower(after.score, best_.objective.score)) keep();
     mover_.finish(after.score <= before + tolerated);
   }
 
   void round(double allowance) {
     const Packed before = best_;
-    const double unit = (best_.standing.seconds + 1e-9) / board_.budget();
+    const double unit = (best_.objective.seconds + 1e-9) / state_.budget();
     const double first_fine = slide(kLeastFine, kLastFine, mover_.uniform() * mover_.uniform());
-    const bool tight = best_.standing.bytes > kNearlyFull * board_.budget();
+    const bool tight = best_.objective.bytes > kNearlyFull * state_.budget();
     const double per_byte = tight ? unit * slide(kLeastPrice, kMostPrice, mover_.uniform()) : 0;
     const double length = std::min(allowance, kRoundStepsPerTable * static_cast<double>(weigh(per_byte, tight)));
     for (const double start = mover_.steps(); mover_.steps() < start + length;) {
       const double progress = (mover_.steps() - start) / length;
-      board_.set_fine(unit * slide(first_fine, kLastFine, progress));
+      state_.set_fine(unit * slide(first_fine, kLastFine, progress));
       step(slide(kFirstHeat, kLastHeat, progress), per_byte);
       if (is_done()) return;
     }
-    board_.set_fine(std::nullopt);
+    state_.set_fine(std::nullopt);
     for (int64_t t = 0; t < space_.tables(); ++t) {
       mover_.improve(t);
       mover_.finish(true);
@@ -138,23 +138,23 @@ class Annealer {
     const std::vector<std::pair<Sizes, double>> gains = cross(before.placements);
     cross(best_.placements);
     for (const auto& [tables, gain] : gains) {
-      const double share = gain / before.standing.score;
+      const double share = gain / before.objective.score;
       for (const int64_t t : tables) {
         if (active_[t]) confirmed_[t] += share > kAsGood ? kWorthOfAFailure : 1;
         if (share < -kAsGood) confirmed_[t] = 0;
       }
     }
-    if (!is_lower(best_.standing.score, board_.standing().score)) {
+    if (!is_lower(best_.objective.score, state_.objective().score)) {
       keep();
       return;
     }
     for (int64_t t = 0; t < space_.tables(); ++t) {
-      mover_.reseat(t, seat_at(t, best_.placements[t]));
+      mover_.reassign(t, assignment_at(t, best_.placements[t]));
       mover_.finish(true);
     }
   }
 
-  /// Takes each part of another packing that improves the board. It returns all parts, with what each would gain.
+  /// Takes each part of another packing that improves the state. It returns all parts, with what each would gain.
   std::vector<std::pair<Sizes, double>> cross(const std::vector<Placement>& other) {
     boost::disjoint_sets_with_storage<> sets(space_.groups().size());
     for (int64_t t = 0; t < space_.tables(); ++t)
@@ -163,16 +163,16 @@ class Annealer {
     for (int64_t t = 0; t < space_.tables(); ++t) parts[sets.find_set(static_cast<size_t>(group_of(t)))].push_back(t);
     std::vector<std::pair<Sizes, double>> gains;
     for (const auto& [root, tables] : parts) {
-      const double before = board_.standing().score;
-      for (const int64_t t : tables) mover_.reseat(t, seat_at(t, other[t]));
-      gains.emplace_back(tables, before - board_.standing().score);
-      mover_.finish(is_lower(board_.standing().score, before));
+      const double before = state_.objective().score;
+      for (const int64_t t : tables) mover_.reassign(t, assignment_at(t, other[t]));
+      gains.emplace_back(tables, before - state_.objective().score);
+      mover_.finish(is_lower(state_.objective().score, before));
     }
     return gains;
   }
 
   const TableSpace& space_;
-  TableBoard board_;
+  SearchState state_;
   Mover mover_;
   Packed best_;
   double enough_ = 0;
@@ -192,7 +192,7 @@ Packed anneal(const TableSpace& space, const Budget& budget, Packed start, doubl
 }
 
 Packed combine(const TableSpace& space, const Budget& budget, Packed one, Packed other) {
-  if (other.standing.score < one.standing.score) std::swap(one, other);
+  if (other.objective.score < one.objective.score) std::swap(one, other);
   return Annealer(space, budget, std::move(one), 0).take_parts_of(other.placements);
 }
 

@@ -47,7 +47,7 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
     if (!allows(table, candidates, form, kInt64Max)) return;
     const LinearPricer pricer(model, cost, t, form, cluster.chip.lanes);
     const auto exchange = static_cast<size_t>(pricer.exchange());
-    if (!cost.demand(t).waves.empty()) kind.latency[exchange] = std::min(kind.latency[exchange], pricer.latency());
+    if (!cost.demand(t).fusions.empty()) kind.latency[exchange] = std::min(kind.latency[exchange], pricer.latency());
     const LinearCost whole = pricer.price(form);
     if (form.is_even()) {
       if (whole.cell_bytes <= capacity) kind.forms[exchange].push_back(whole);

@@ -20,14 +20,14 @@ MemoryMoment fullest_moment(const Model& model, const TableSpace& space, const P
   const SizedProgram& largest =
       *std::ranges::max_element(plan.programs, {}, [](const SizedProgram& sized) { return sized.memory.total(); });
   const MemoryTrace trace = trace_memory(largest.program, plan.plan.cluster.chip, {});
-  const TableBoard board = TableBoard::seated(space, plan.plan.tables, {INFINITY});
+  const SearchState state = SearchState::assigned(space, plan.plan.tables, {INFINITY});
 
-  MemoryMoment moment{static_cast<double>(largest.memory.total()) - board.standing().arena_bytes};
+  MemoryMoment moment{static_cast<double>(largest.memory.total()) - state.objective().arena_bytes};
   std::map<int64_t, double> seen;
   std::map<Exchange, std::pair<double, double>> by_exchange;  // The bytes that are alive, and the rough ones.
   for (const Group& group : plan.layout.groups) {
-    const int64_t index = board.seat(group.tables[0]).option->group;
-    const double rough = board.buffer_bytes(index);
+    const int64_t index = state.assignment(group.tables[0]).option->group;
+    const double rough = state.buffer_bytes(index);
     if (rough <= 0) continue;
     const auto found = trace.at_peak.find(group_name(model, group));
     const double alive =

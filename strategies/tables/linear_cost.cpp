@@ -11,8 +11,9 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
   const GroupShape shape = cost.shape(cost.key(table, form));
   exchange_ = shape.key.exchange;
   const auto load_of = [&](const EvenLoad& even, double asked, double entries, double results) {
-    GroupLoad load{even, asked, cost.demand(table).waves};
-    for (WaveDemand& wave : load.waves) wave = {wave.wave, entries * wave.entries, results * wave.results};
+    GroupLoad load{even, asked, cost.demand(table).fusions};
+    for (FusedDemand& fusion : load.fusions)
+      fusion = {fusion.number, entries * fusion.entries, results * fusion.results};
     return load;
   };
   const auto seconds = [&](const GroupLoad& load) { return cost.prices().seconds(cost.least_usage(shape, load)); };
@@ -28,7 +29,7 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
 LinearCost LinearPricer::price(const Placement& form) const {
   const auto devices = static_cast<double>(cost_.devices());
   const double spread = form.is_even() ? 1 : static_cast<double>(form.cells()) / devices;
-  const Deposit asked = cost_.share(index_, form).asked;
+  const LoadDelta asked = cost_.share(index_, form).asked;
   LinearCost result = fixed_;
   result.cell_bytes = cell_bytes(table_, form, lanes_);
   result.mean_bytes = result.cell_bytes * spread;

@@ -1,5 +1,5 @@
 // Where the exchanges' buffers decide what fits, an estimate of memory can cost the best plan. These lower many
-// packings that are faster than a contest's best, with its dense layers, and enter them.
+// packings that are faster than the best plan so far, with its dense layers, and enter them.
 #pragma once
 
 #include "strategies/best_plan.h"
@@ -8,10 +8,10 @@
 namespace shardwright {
 
 /// For a space whose packings can be listed: the fastest first, until one fits. `plan` gives the dense layers.
-void probe_all(const Model& model, const Step& step, const TableSpace& space, Plan plan, Contest& contest);
+void probe_all(const Model& model, const Step& step, const TableSpace& space, Plan plan, BestPlan& best_plan);
 
 /// For any other: one table or one group takes another form, for as long as that makes the best plan faster, or
 /// smaller while it does not fit. The larger the step's graph, the fewer plans are lowered.
-void probe_neighbours(const Model& model, const Step& step, const TableSpace& space, Contest& contest);
+void probe_neighbours(const Model& model, const Step& step, const TableSpace& space, BestPlan& best_plan);
 
 }  // namespace shardwright

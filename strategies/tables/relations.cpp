@@ -24,38 +24,39 @@ struct Bundle {
 constexpr int64_t kMostRetries = 2000;
 
 /// The devices of the first few bundles.
-struct Seating {
-  struct Seat {
+struct DeviceSets {
+  struct Chosen {
     Sizes devices;
     int64_t skipped;  ///< Open devices with less load.
   };
 
   std::vector<double> loads;
   std::vector<std::set<int64_t>> taken;  ///< For each `apart` relation.
-  std::vector<Seat> seats;
+  std::vector<Chosen> chosen;
 
-  void add(const Bundle& bundle, Seat seat) {
-    std::ranges::sort(seat.devices);
-    for (const int64_t device : seat.devices) loads[device] += bundle.bytes / static_cast<double>(seat.devices.size());
-    for (const int64_t list : bundle.lists) taken[list].insert(seat.devices.begin(), seat.devices.end());
-    seats.push_back(std::move(seat));
+  void add(const Bundle& bundle, Chosen own) {
+    std::ranges::sort(own.devices);
+    for (const int64_t device : own.devices) loads[device] += bundle.bytes / static_cast<double>(own.devices.size());
+    for (const int64_t list : bundle.lists) taken[list].insert(own.devices.begin(), own.devices.end());
+    chosen.push_back(std::move(own));
   }
 
-  /// Takes back the last seat, which is that bundle's, and returns what it had skipped.
+  /// Takes back the last choice, which is that bundle's, and returns what it had skipped.
   int64_t undo(const Bundle& bundle) {
-    const Seat seat = std::move(seats.back());
-    seats.pop_back();
-    for (const int64_t device : seat.devices) {
-      loads[device] -= bundle.bytes / static_cast<double>(seat.devices.size());
+    const Chosen own = std::move(chosen.back());
+    chosen.pop_back();
+    for (const int64_t device : own.devices) {
+      loads[device] -= bundle.bytes / static_cast<double>(own.devices.size());
       for (const int64_t list : bundle.lists) taken[list].erase(device);
     }
-    return seat.skipped;
+    return own.skipped;
   }
 };
 
-class Seater {
+class RelationSolver {
  public:
-  Seater(const Model& model, const Hints& hints, const std::vector<Candidates>& candidates, const Cluster& cluster)
+  RelationSolver(const Model& model, const Hints& hints, const std::vector<Candidates>& candidates,
+                 const Cluster& cluster)
       : model_(model), hints_(hints), candidates_(candidates), cluster_(cluster), devices_(cluster.devices()) {
     find_bundles();
     for (Bundle& bundle : bundles_) find_sizes(bundle);
@@ -63,26 +64,26 @@ class Seater {
   }
 
   /// Each bundle gets at most its share of the devices, and the fewest that leave it within `fill` of their memory.
-  /// Where there is no such seating, `required` makes that an error.
-  std::optional<std::vector<Candidates>> seat(double fill, bool required) const {
-    Seating seating{std::vector<double>(devices_), std::vector<std::set<int64_t>>(hints_.apart.size())};
+  /// Where there is no such choice, `required` makes that an error.
+  std::optional<std::vector<Candidates>> solve(double fill, bool required) const {
+    DeviceSets sets{std::vector<double>(devices_), std::vector<std::set<int64_t>>(hints_.apart.size())};
     std::optional<std::pair<int64_t, size_t>> first_stuck;
     // A bundle without room sends the one before it on to its next run of devices.
     int64_t skipped = 0;
-    for (int64_t retries = 0; seating.seats.size() < bundles_.size();) {
-      const size_t b = seating.seats.size();
-      const int64_t size = choose_size(b, fill, seating.taken);
+    for (int64_t retries = 0; sets.chosen.size() < bundles_.size();) {
+      const size_t b = sets.chosen.size();
+      const int64_t size = choose_size(b, fill, sets.taken);
       Sizes open = bundles_[b].pinned.empty() ? first_integers(devices_) : bundles_[b].pinned;
       for (const int64_t list : bundles_[b].lists) {
-        std::erase_if(open, [&](int64_t device) { return seating.taken[list].contains(device); });
+        std::erase_if(open, [&](int64_t device) { return sets.taken[list].contains(device); });
         if (std::ssize(open) < size && !first_stuck) first_stuck = {list, b};
       }
       if (skipped + size <= std::ssize(open)) {
-        std::ranges::stable_sort(open, {}, [&](int64_t device) { return seating.loads[device]; });
-        seating.add(bundles_[b], {Sizes(open.begin() + skipped, open.begin() + skipped + size), skipped});
+        std::ranges::stable_sort(open, {}, [&](int64_t device) { return sets.loads[device]; });
+        sets.add(bundles_[b], {Sizes(open.begin() + skipped, open.begin() + skipped + size), skipped});
         skipped = 0;
       } else if (b > 0 && ++retries <= kMostRetries) {
-        skipped = seating.undo(bundles_[b - 1]) + 1;
+        skipped = sets.undo(bundles_[b - 1]) + 1;
       } else if (required && first_stuck) {
         refuse_apart(first_stuck->first, bundles_[first_stuck->second]);
       } else {
@@ -91,7 +92,7 @@ class Seater {
     }
     std::vector<Candidates> result = candidates_;
     for (size_t b = 0; b < bundles_.size(); ++b) {
-      for (const int64_t t : bundles_[b].tables) result[t] = narrowed(bundles_[b], t, seating.seats[b].devices);
+      for (const int64_t t : bundles_[b].tables) result[t] = narrowed(bundles_[b], t, sets.chosen[b].devices);
     }
     return result;
   }
@@ -227,14 +228,15 @@ class Seater {
 
 }  // namespace
 
-std::vector<std::vector<Candidates>> seat_related(const Model& model, const Hints& hints,
-                                                  const std::vector<Candidates>& candidates, const Cluster& cluster) {
+std::vector<std::vector<Candidates>> satisfy_relations(const Model& model, const Hints& hints,
+                                                       const std::vector<Candidates>& candidates,
+                                                       const Cluster& cluster) {
   if (hints.together.empty() && hints.apart.empty()) return {candidates};
-  const Seater seater(model, hints, candidates, cluster);
+  const RelationSolver solver(model, hints, candidates, cluster);
   std::vector<std::vector<Candidates>> ways;
   // The last takes the fewest devices, so if it fails there is no room at all.
   for (const double fill : {0.0, 0.125, 0.5, double{INFINITY}}) {
-    std::optional<std::vector<Candidates>> way = seater.seat(fill, std::isinf(fill) && ways.empty());
+    std::optional<std::vector<Candidates>> way = solver.solve(fill, std::isinf(fill) && ways.empty());
     if (way && std::find(ways.begin(), ways.end(), *way) == ways.end()) ways.push_back(std::move(*way));
   }
   return ways;

@@ -9,45 +9,44 @@ namespace {
 
 /// In seconds: more than any step that is worth planning.
 constexpr double kOverBudget = 1e6;
-constexpr Sharpness kMemorySharpness{4};
+constexpr NormOrder kMemoryNorm{4};
 
 }  // namespace
 
-TableBoard::TableBoard(const TableSpace& space, Budget budget, double per_byte)
+SearchState::SearchState(const TableSpace& space, Budget budget, double per_byte)
     : space_(space),
       budget_(std::move(budget)),
       per_byte_(per_byte),
-      seats_(space.tables()),
+      assignments_(space.tables()),
       groups_(space.groups().size()),
-      arenas_(space.arenas().size(), Meter(space.devices())),
+      arenas_(space.arenas().size(), DeviceLoads(space.devices())),
       burdens_(space.devices()) {
   for (const Optimizer& kind : space.arenas())
     sweep_prices_.push_back(space.cost().prices().seconds(space.cost().sweep_usage(kind, 1)));
-  for (Meter& arena : arenas_) arena.settle(memory_sharpness());
+  for (DeviceLoads& arena : arenas_) arena.settle(memory_norm());
 }
 
-TableBoard TableBoard::seated(const TableSpace& space, const std::vector<Placement>& placements, Budget budget) {
-  TableBoard board(space, std::move(budget), 0);
-  for (int64_t t = 0; t < space.tables(); ++t) board.put(t, {&space.option_of(t, placements[t]), placements[t]});
-  return board;
+SearchState SearchState::assigned(const TableSpace& space, const std::vector<Placement>& placements, Budget budget) {
+  SearchState state(space, std::move(budget), 0);
+  for (int64_t t = 0; t < space.tables(); ++t) state.put(t, {&space.option_of(t, placements[t]), placements[t]});
+  return state;
 }
 
-TableBoard::GroupState& TableBoard::group(int64_t index) const {
-  std::optional<GroupState>& state = groups_[index];
-  if (!state)
-    state.emplace(GroupState{{space_.groups()[index].key.exchange, space_.devices()}}).meters.settle(sharpness_);
-  return *state;
+SearchState::GroupState& SearchState::group(int64_t index) const {
+  std::optional<GroupState>& own = groups_[index];
+  if (!own) own.emplace(GroupState{{space_.groups()[index].key.exchange, space_.devices()}}).loads.settle(norm_);
+  return *own;
 }
 
-TableBoard::GroupCost TableBoard::price(int64_t group, const GroupLoad& load) const {
+SearchState::GroupCost SearchState::price(int64_t group, const GroupLoad& load) const {
   const TableCost& cost = space_.cost();
   const GroupShape& shape = space_.groups()[group];
   const Usage usage =
-      sharpness_.squarings ? cost.smooth_usage(shape, load) : cost.usage(shape, load, cost.rounds(shape, load));
+      norm_.squarings ? cost.smooth_usage(shape, load) : cost.usage(shape, load, cost.rounds(shape, load));
   return {cost.prices().seconds(usage), cost.temporary_bytes(shape, load)};
 }
 
-TableBoard::Total TableBoard::total_with(int64_t group, GroupCost before, GroupCost after) const {
+SearchState::Total SearchState::total_with(int64_t group, GroupCost before, GroupCost after) const {
   Total total = total_;
   total.seconds += after.seconds - before.seconds;
   for (size_t m = 0; m < budget_.moments.size(); ++m)
@@ -55,147 +54,147 @@ TableBoard::Total TableBoard::total_with(int64_t group, GroupCost before, GroupC
   return total;
 }
 
-void TableBoard::set_sharpness(Sharpness sharpness) {
-  sharpness_ = sharpness;
+void SearchState::set_norm(NormOrder norm) {
+  norm_ = norm;
   total_ = {};
   for (int64_t g = 0; g < std::ssize(groups_); ++g) {
     if (!groups_[g]) continue;
-    groups_[g]->meters.settle(sharpness);
-    const GroupCost cost = groups_[g]->cost = price(g, groups_[g]->meters.load());
+    groups_[g]->loads.settle(norm);
+    const GroupCost cost = groups_[g]->cost = price(g, groups_[g]->loads.load());
     total_ = total_with(g, {}, cost);
   }
 }
 
 /// Under a fine, only the fullest device counts, which is quicker to follow.
-Sharpness TableBoard::memory_sharpness() const { return fine_ ? Sharpness{} : kMemorySharpness; }
+NormOrder SearchState::memory_norm() const { return fine_ ? NormOrder{} : kMemoryNorm; }
 
-void TableBoard::set_fine(std::optional<double> fine) {
+void SearchState::set_fine(std::optional<double> fine) {
   if (std::exchange(fine_, fine).has_value() == fine.has_value()) return;
-  for (Meter& arena : arenas_) arena.settle(memory_sharpness());
+  for (DeviceLoads& arena : arenas_) arena.settle(memory_norm());
 }
 
-void TableBoard::change(const Seat& seat, int64_t sign) {
-  const Option& option = *seat.option;
+void SearchState::change(const Assignment& assignment, int64_t sign) {
+  const Option& option = *assignment.option;
   const LinearCost& linear = option.linear;
   const int64_t arena = space_.arena_of(option.group);
-  GroupState& state = group(option.group);
-  state.meters.add(option.share, seat.placement, sign);
-  state.tables += sign;
-  state.even += static_cast<double>(sign) * linear.even;
-  state.mean += static_cast<double>(sign) * (linear.mean - sweep_prices_[arena] * linear.mean_bytes);
-  arenas_[arena].add(seat.placement, {linear.cell_bytes}, static_cast<double>(sign));
+  GroupState& own = group(option.group);
+  own.loads.add(option.share, assignment.placement, sign);
+  own.tables += sign;
+  own.even += static_cast<double>(sign) * linear.even;
+  own.mean += static_cast<double>(sign) * (linear.mean - sweep_prices_[arena] * linear.mean_bytes);
+  arenas_[arena].add(assignment.placement, {linear.cell_bytes}, static_cast<double>(sign));
 }
 
-void TableBoard::settle(int64_t index) {
-  GroupState& state = group(index);
-  state.meters.settle(sharpness_);
-  const GroupCost before = std::exchange(state.cost, price(index, state.meters.load()));
-  total_ = total_with(index, before, state.cost);
-  arenas_[space_.arena_of(index)].settle(memory_sharpness());
+void SearchState::settle(int64_t index) {
+  GroupState& own = group(index);
+  own.loads.settle(norm_);
+  const GroupCost before = std::exchange(own.cost, price(index, own.loads.load()));
+  total_ = total_with(index, before, own.cost);
+  arenas_[space_.arena_of(index)].settle(memory_norm());
 }
 
-void TableBoard::put(int64_t table, Seat seat) {
-  change(seat, 1);
-  settle(seat.option->group);
-  seats_[table] = std::move(seat);
+void SearchState::put(int64_t table, Assignment assignment) {
+  change(assignment, 1);
+  settle(assignment.option->group);
+  assignments_[table] = std::move(assignment);
 }
 
-Seat TableBoard::lift(int64_t table) {
-  change(seats_[table], -1);
-  settle(seats_[table].option->group);
-  return std::exchange(seats_[table], {});
+Assignment SearchState::lift(int64_t table) {
+  change(assignments_[table], -1);
+  settle(assignments_[table].option->group);
+  return std::exchange(assignments_[table], {});
 }
 
-void TableBoard::reseat(std::vector<std::pair<int64_t, Seat>>& seats) {
+void SearchState::reassign(std::vector<std::pair<int64_t, Assignment>>& assignments) {
   unsettled_.clear();
-  for (auto& [table, seat] : seats) {
-    if (seat == seats_[table]) continue;
-    change(seats_[table], -1);
-    change(seat, 1);
-    for (const int64_t index : {seats_[table].option->group, seat.option->group}) {
+  for (auto& [table, assignment] : assignments) {
+    if (assignment == assignments_[table]) continue;
+    change(assignments_[table], -1);
+    change(assignment, 1);
+    for (const int64_t index : {assignments_[table].option->group, assignment.option->group}) {
       if (std::ranges::count(unsettled_, index) == 0) unsettled_.push_back(index);
     }
-    std::swap(seats_[table], seat);
+    std::swap(assignments_[table], assignment);
   }
   for (const int64_t index : unsettled_) settle(index);
 }
 
-Standing TableBoard::stand(const Total& total, int64_t arena, std::optional<ArenaLevel> changed) const {
-  Standing standing{.seconds = total.seconds};
+Objective SearchState::evaluate(const Total& total, int64_t arena, std::optional<ArenaLevel> changed) const {
+  Objective objective{.seconds = total.seconds};
   for (size_t m = 0; m < budget_.moments.size(); ++m)
-    standing.bytes = std::max(standing.bytes, budget_.moments[m].fixed + total.bytes[m]);
-  double level = standing.bytes;
+    objective.bytes = std::max(objective.bytes, budget_.moments[m].fixed + total.bytes[m]);
+  double level = objective.bytes;
   for (int64_t a = 0; a < std::ssize(arenas_); ++a) {
     const ArenaLevel own = a == arena && changed ? *changed : ArenaLevel{arenas_[a].peak(), arenas_[a].level()};
-    standing.seconds += sweep_prices_[a] * own.peak;
-    standing.arena_bytes += own.peak;
-    standing.bytes += own.peak;
+    objective.seconds += sweep_prices_[a] * own.peak;
+    objective.arena_bytes += own.peak;
+    objective.bytes += own.peak;
     level += own.level;
   }
-  standing.score = standing.seconds + (sharpness_.squarings ? per_byte_ * level : 0);
-  if (standing.bytes <= budget()) return standing;
+  objective.score = objective.seconds + (norm_.squarings ? per_byte_ * level : 0);
+  if (objective.bytes <= budget()) return objective;
   // The level still falls when one of two full devices is relieved.
-  standing.score =
-      fine_ ? standing.score + *fine_ * (standing.bytes - budget()) : kOverBudget * (standing.bytes + level);
-  return standing;
+  objective.score =
+      fine_ ? objective.score + *fine_ * (objective.bytes - budget()) : kOverBudget * (objective.bytes + level);
+  return objective;
 }
 
-Standing TableBoard::standing() const { return stand(total_, 0, std::nullopt); }
+Objective SearchState::objective() const { return evaluate(total_, 0, std::nullopt); }
 
-Standing TableBoard::standing_with(const Seat& seat) const {
-  const Option& option = *seat.option;
-  const GroupState& state = group(option.group);
-  const GroupCost cost = price(option.group, state.meters.load_with(option.share, seat.placement));
+Objective SearchState::objective_with(const Assignment& assignment) const {
+  const Option& option = *assignment.option;
+  const GroupState& own = group(option.group);
+  const GroupCost cost = price(option.group, own.loads.load_with(option.share, assignment.placement));
   const int64_t arena = space_.arena_of(option.group);
-  const Deposit bytes{option.linear.cell_bytes};
-  return stand(
-      total_with(option.group, state.cost, cost), arena,
-      ArenaLevel{arenas_[arena].peak_with(seat.placement, bytes), arenas_[arena].level_with(seat.placement, bytes)});
+  const LoadDelta bytes{option.linear.cell_bytes};
+  return evaluate(total_with(option.group, own.cost, cost), arena,
+                  ArenaLevel{arenas_[arena].peak_with(assignment.placement, bytes),
+                             arenas_[arena].level_with(assignment.placement, bytes)});
 }
 
-double TableBoard::waste(int64_t group) const {
-  const GroupState& state = *groups_[group];
-  return std::max(0.0, state.cost.seconds - state.even - state.mean);
+double SearchState::waste(int64_t group) const {
+  const GroupState& own = *groups_[group];
+  return std::max(0.0, own.cost.seconds - own.even - own.mean);
 }
 
 /// A cell's work may hide in what the group's devices already wait for, but no more than that.
-double TableBoard::least_added(const Option& option) const {
+double SearchState::least_added(const Option& option) const {
   const LinearCost& linear = option.linear;
-  const std::optional<GroupState>& state = groups_[option.group];
-  const double uneven = state ? state->cost.seconds - state->even : 0;
+  const std::optional<GroupState>& own = groups_[option.group];
+  const double uneven = own ? own->cost.seconds - own->even : 0;
   const double sweep = sweep_prices_[space_.arena_of(option.group)];
-  const double spread = linear.mean - sweep * linear.mean_bytes + (state ? state->mean : 0);
-  const double busiest = sharpness_.squarings ? 0 : linear.peak - sweep * linear.cell_bytes;
+  const double spread = linear.mean - sweep * linear.mean_bytes + (own ? own->mean : 0);
+  const double busiest = norm_.squarings ? 0 : linear.peak - sweep * linear.cell_bytes;
   return linear.even + std::max(0.0, std::max(spread, busiest) - uneven);
 }
 
-/// A cell costs a device the more, the nearer it brings each of the device's meters to the top.
-void TableBoard::rank_by_time(const Option& option) const {
-  const auto weigh = [&](const Meter& meter, double deposit, double seconds) {
-    if (deposit <= 0) return;
-    const double scale = 1 / (meter.peak() + deposit);
+/// A cell costs a device the more, the nearer it brings each of the device's loads to the top.
+void SearchState::rank_by_time(const Option& option) const {
+  const auto weigh = [&](const DeviceLoads& loads, double delta, double seconds) {
+    if (delta <= 0) return;
+    const double scale = 1 / (loads.peak() + delta);
     for (size_t device = 0; device < burdens_.size(); ++device) {
-      const double ratio = (meter.amounts()[device] + deposit) * scale;
+      const double ratio = (loads.amounts()[device] + delta) * scale;
       burdens_[device] += seconds * ratio * ratio * ratio * ratio;
     }
   };
-  const GroupMeters& meters = group(option.group).meters;
+  const GroupLoads& loads = group(option.group).loads;
   const LinearCost& linear = option.linear;
-  weigh(meters.asked(), option.share.asked.each + option.share.asked.first,
+  weigh(loads.asked(), option.share.asked.each + option.share.asked.first,
         linear.peak - linear.entries - linear.results);
-  for (const WaveDemand& demand : option.share.demand->waves) {
-    const auto wave = meters.waves().find(demand.wave);
-    if (!option.form.pools || wave == meters.waves().end()) continue;
-    weigh(wave->second.entries, demand.entries, linear.entries * demand.entries / option.share.demand->entries);
-    weigh(wave->second.results, demand.results, linear.results * demand.results / option.share.demand->results);
+  for (const FusedDemand& demand : option.share.demand->fusions) {
+    const auto fusion = loads.fusions().find(demand.number);
+    if (!option.form.pools || fusion == loads.fusions().end()) continue;
+    weigh(fusion->second.entries, demand.entries, linear.entries * demand.entries / option.share.demand->entries);
+    weigh(fusion->second.results, demand.results, linear.results * demand.results / option.share.demand->results);
   }
 }
 
-Placement TableBoard::choose_devices(int64_t table, const Option& option, bool by_memory) const {
+Placement SearchState::choose_devices(int64_t table, const Option& option, bool by_memory) const {
   const Placement& form = option.form;
-  const Meter& arena = arenas_[space_.arena_of(option.group)];
+  const DeviceLoads& arena = arenas_[space_.arena_of(option.group)];
   const double cell = option.linear.cell_bytes;
-  const double room = budget() - standing().bytes + arena.peak() - cell;
+  const double room = budget() - objective().bytes + arena.peak() - cell;
   const double per_byte =
       by_memory ? 1 : std::max(per_byte_, 1e-6 * option.linear.peak / (arena.peak() + cell) + 1e-30);
   for (size_t device = 0; device < burdens_.size(); ++device) {
@@ -226,11 +225,11 @@ Placement TableBoard::choose_devices(int64_t table, const Option& option, bool b
   return place_on(form, std::move(chosen), space_.devices());
 }
 
-std::pair<Seat, Standing> TableBoard::try_option(int64_t table, const Option& option) const {
+std::pair<Assignment, Objective> SearchState::try_option(int64_t table, const Option& option) const {
   const auto tried = [&](Placement placement) {
-    Seat seat{&option, std::move(placement)};
-    const Standing standing = standing_with(seat);
-    return std::pair(std::move(seat), standing);
+    Assignment assignment{&option, std::move(placement)};
+    const Objective objective = objective_with(assignment);
+    return std::pair(std::move(assignment), objective);
   };
   const Sizes& pinned = space_.candidates(table).devices;
   if (option.form.replicated) return tried(option.form);
@@ -241,9 +240,9 @@ std::pair<Seat, Standing> TableBoard::try_option(int64_t table, const Option& op
     placement.first_device = table % space_.devices();
     return tried(std::move(placement));
   }
-  std::pair<Seat, Standing> best = tried(choose_devices(table, option, false));
+  std::pair<Assignment, Objective> best = tried(choose_devices(table, option, false));
   if (best.second.bytes <= budget()) return best;
-  std::pair<Seat, Standing> leaner = tried(choose_devices(table, option, true));
+  std::pair<Assignment, Objective> leaner = tried(choose_devices(table, option, true));
   return leaner.second.score < best.second.score ? leaner : best;
 }
 

@@ -9,14 +9,14 @@
 
 namespace shardwright {
 
-struct Seat {
+struct Assignment {
   const Option* option = nullptr;
   Placement placement;
 
-  bool operator==(const Seat&) const = default;
+  bool operator==(const Assignment&) const = default;
 };
 
-struct Standing {
+struct Objective {
   double seconds = 0;
   double arena_bytes = 0;
   double bytes = 0;  ///< A device's arenas, and the fullest of the budget's moments.
@@ -27,33 +27,33 @@ struct Standing {
 /// Whether a score is lower than another by more than rounding.
 inline bool is_lower(double score, double other) { return score < other * (1 - 1e-9); }
 
-class TableBoard {
+class SearchState {
  public:
   /// `per_byte` makes memory count a little even within the budget.
-  TableBoard(const TableSpace& space, Budget budget, double per_byte);
+  SearchState(const TableSpace& space, Budget budget, double per_byte);
   /// With all tables put down. Their forms must be in the space.
-  static TableBoard seated(const TableSpace& space, const std::vector<Placement>& placements, Budget budget);
+  static SearchState assigned(const TableSpace& space, const std::vector<Placement>& placements, Budget budget);
 
   /// With squarings, costs are also smoothed over the steps in which chunks grow. Without, they are the cost model's.
-  void set_sharpness(Sharpness sharpness);
+  void set_norm(NormOrder norm);
 
   /// With a fine, a packing may pass the budget, and each byte beyond it scores that many seconds.
   void set_fine(std::optional<double> fine);
 
   double budget() const { return budget_.bytes; }
-  const Seat& seat(int64_t table) const { return seats_[table]; }
-  void put(int64_t table, Seat seat);
-  Seat lift(int64_t table);
-  /// Moves seated tables to these seats, and leaves their former ones in the list. It is quicker than lifting and
-  /// putting each.
-  void reseat(std::vector<std::pair<int64_t, Seat>>& seats);
+  const Assignment& assignment(int64_t table) const { return assignments_[table]; }
+  void put(int64_t table, Assignment assignment);
+  Assignment lift(int64_t table);
+  /// Moves assigned tables to these assignments, and leaves their former ones in the list. It is quicker than lifting
+  /// and putting each.
+  void reassign(std::vector<std::pair<int64_t, Assignment>>& assignments);
 
-  Standing standing() const;
-  /// For a table that is lifted: how things would stand with that seat,
-  Standing standing_with(const Seat& seat) const;
+  Objective objective() const;
+  /// For a table that is lifted: the objective with that assignment,
+  Objective objective_with(const Assignment& assignment) const;
   /// and the best devices for a form.
-  std::pair<Seat, Standing> try_option(int64_t table, const Option& option) const;
-  /// Quickly, about the least that `Standing::seconds` can grow by with that form, on any devices.
+  std::pair<Assignment, Objective> try_option(int64_t table, const Option& option) const;
+  /// Quickly, about the least that `Objective::seconds` can grow by with that form, on any devices.
   double least_added(const Option& option) const;
 
   bool is_used(int64_t group) const { return groups_[group] && groups_[group]->tables > 0; }
@@ -61,8 +61,8 @@ class TableBoard {
   double waste(int64_t group) const;
   /// Roughly, as `TableCost::temporary_bytes` has them.
   double buffer_bytes(int64_t index) const { return group(index).cost.bytes; }
-  const GroupMeters& meters(int64_t index) const { return group(index).meters; }
-  const Meter& arena_meter(int64_t group) const { return arenas_[space_.arena_of(group)]; }
+  const GroupLoads& loads(int64_t index) const { return group(index).loads; }
+  const DeviceLoads& arena_loads(int64_t group) const { return arenas_[space_.arena_of(group)]; }
 
  private:
   struct GroupCost {
@@ -74,7 +74,7 @@ class TableBoard {
     std::array<double, kMostMoments> bytes{};  ///< Of the buffers, at each moment.
   };
   struct GroupState {
-    GroupMeters meters;
+    GroupLoads loads;
     GroupCost cost;
     int64_t tables = 0;
     // The sums of its tables' linear costs, without the sweeps of their arena.
@@ -88,12 +88,12 @@ class TableBoard {
 
   GroupState& group(int64_t index) const;
   GroupCost price(int64_t group, const GroupLoad& load) const;
-  /// `settle` must follow for the seat's group, before anything is read.
-  void change(const Seat& seat, int64_t sign);
+  /// `settle` must follow for the assignment's group, before anything is read.
+  void change(const Assignment& assignment, int64_t sign);
   void settle(int64_t index);
-  Sharpness memory_sharpness() const;
+  NormOrder memory_norm() const;
   Total total_with(int64_t group, GroupCost before, GroupCost after) const;
-  Standing stand(const Total& total, int64_t arena, std::optional<ArenaLevel> changed) const;
+  Objective evaluate(const Total& total, int64_t arena, std::optional<ArenaLevel> changed) const;
   void rank_by_time(const Option& option) const;
   Placement choose_devices(int64_t table, const Option& option, bool by_memory) const;
 
@@ -101,10 +101,10 @@ class TableBoard {
   Budget budget_;
   std::optional<double> fine_;
   double per_byte_;
-  Sharpness sharpness_;
-  std::vector<Seat> seats_;
+  NormOrder norm_;
+  std::vector<Assignment> assignments_;
   mutable std::vector<std::optional<GroupState>> groups_;  ///< Made when they are first looked at.
-  std::vector<Meter> arenas_;
+  std::vector<DeviceLoads> arenas_;
   std::vector<double> sweep_prices_;
   Total total_;
   // Scratch space.

@@ -37,18 +37,18 @@ const Option* coarsest_within(const std::vector<Option>& options, int64_t group,
 
 }  // namespace
 
-const Seat& Mover::former_seat(int64_t table) const {
-  return std::ranges::find(moved_, table, &std::pair<int64_t, Seat>::first)->second;
+const Assignment& Mover::former_assignment(int64_t table) const {
+  return std::ranges::find(moved_, table, &std::pair<int64_t, Assignment>::first)->second;
 }
 
 /// One of the amounts that make a group slow, or its arena large.
-const Meter& Mover::meter(int64_t group, int64_t which) const {
-  const GroupMeters& meters = board_.meters(group);
-  if (which == 0 && per_byte_ > 0) return board_.arena_meter(group);
-  if (which < 2 || space_.groups()[group].key.exchange != Exchange::Pool || meters.waves().empty())
-    return meters.asked();
-  const auto& wave = std::next(meters.waves().begin(), which / 2 % std::ssize(meters.waves()))->second;
-  return which % 2 == 0 ? wave.entries : wave.results;
+const DeviceLoads& Mover::loads(int64_t group, int64_t which) const {
+  const GroupLoads& loads = state_.loads(group);
+  if (which == 0 && per_byte_ > 0) return state_.arena_loads(group);
+  if (which < 2 || space_.groups()[group].key.exchange != Exchange::Pool || loads.fusions().empty())
+    return loads.asked();
+  const auto& fusion = std::next(loads.fusions().begin(), which / 2 % std::ssize(loads.fusions()))->second;
+  return which % 2 == 0 ? fusion.entries : fusion.results;
 }
 
 /// Cheap forms in other groups come up more often.
@@ -75,12 +75,12 @@ const Option& Mover::some_cut(int64_t table, int64_t group) {
   return *cuts[below(1 + below(std::ssize(cuts)))];
 }
 
-/// The seated tables for which `applies` holds, in a random order.
+/// The assigned tables for which `applies` holds, in a random order.
 template <typename Applies>
 Sizes Mover::shuffled(Applies applies) {
   Sizes tables;
   for (int64_t t = 0; t < space_.tables(); ++t) {
-    if (board_.seat(t).option == nullptr || !applies(t)) continue;
+    if (state_.assignment(t).option == nullptr || !applies(t)) continue;
     tables.push_back(t);
     std::swap(tables.back(), tables[below(std::ssize(tables))]);
   }
@@ -92,16 +92,17 @@ Sizes Mover::shuffled(Applies applies) {
 void Mover::arrange(Sizes& lifted) {
   if (one_in(4)) return;
   std::ranges::stable_sort(lifted, std::greater(), [&](int64_t t) {
-    const LinearCost& linear = former_seat(t).option->linear;
+    const LinearCost& linear = former_assignment(t).option->linear;
     return linear.seconds() + per_byte_ * linear.mean_bytes;
   });
 }
 
-Seat Mover::lift(int64_t table) {
+Assignment Mover::lift(int64_t table) {
   ++steps_;
-  Seat seat = board_.lift(table);
-  if (std::ranges::count(moved_, table, &std::pair<int64_t, Seat>::first) == 0) moved_.emplace_back(table, seat);
-  return seat;
+  Assignment assignment = state_.lift(table);
+  if (std::ranges::count(moved_, table, &std::pair<int64_t, Assignment>::first) == 0)
+    moved_.emplace_back(table, assignment);
+  return assignment;
 }
 
 Sizes Mover::lift_members(int64_t group, int64_t most) {
@@ -119,14 +120,14 @@ Sizes Mover::lift_layer(int64_t first) {
   const int64_t which = below(6);
   const bool by_count = one_in(2);
   const int64_t most = by_count ? 1 + below(std::min(kMostInALayer, std::ssize(members))) : kMostInALayer;
-  const double peak = meter(group, which).peak();
+  const double peak = loads(group, which).peak();
   Sizes lifted;
   while (std::ssize(lifted) < most && !members.empty()) {
-    const Meter& now = meter(group, which);
+    const DeviceLoads& now = loads(group, which);
     if (!by_count && !lifted.empty() && now.peak() < kLayerOff * peak) break;
     const int64_t fullest = std::ranges::max_element(now.amounts()) - now.amounts().begin();
     auto next = std::ranges::find_if(
-        members, [&](int64_t t) { return has_cell_on(board_.seat(t).placement, fullest, space_.devices()); });
+        members, [&](int64_t t) { return has_cell_on(state_.assignment(t).placement, fullest, space_.devices()); });
     if (next == members.end()) next = members.begin();
     lift(lifted.emplace_back(*next));
     members.erase(next);
@@ -134,38 +135,38 @@ Sizes Mover::lift_layer(int64_t first) {
   return lifted;
 }
 
-/// Gives a lifted table its best seat there, or anywhere if it has none there. `former` wins a draw.
-void Mover::place(int64_t table, const Destination& destination, Seat former) {
-  const int64_t home = former_seat(table).option->group;
+/// Gives a lifted table its best assignment there, or anywhere if it has none there. `former` wins a draw.
+void Mover::place(int64_t table, const Destination& destination, Assignment former) {
+  const int64_t home = former_assignment(table).option->group;
   const auto is_open = [&](const Option& option) {
     if (destination.option != nullptr) return &option == destination.option;
     if (destination.group) return option.group == *destination.group;
     return destination.anywhere ||
-           (option.group != destination.avoided && (option.group == home || board_.is_used(option.group)));
+           (option.group != destination.avoided && (option.group == home || state_.is_used(option.group)));
   };
   const auto extra = [&](const Option& option) {
     return hidden_ * option.linear.mean + per_byte_ * option.linear.mean_bytes;
   };
   const std::vector<Option>& options = space_.options(table);
   const bool any = former.option != nullptr || std::ranges::any_of(options, is_open);
-  const double without = board_.standing().score;
+  const double without = state_.objective().score;
   ranked_.clear();
   for (const Option& option : options) {
-    if (!any || is_open(option)) ranked_.emplace_back(without + board_.least_added(option) + extra(option), &option);
+    if (!any || is_open(option)) ranked_.emplace_back(without + state_.least_added(option) + extra(option), &option);
   }
   std::ranges::sort(ranked_);
 
-  Seat best = std::move(former);
-  double least = best.option == nullptr ? INFINITY : board_.standing_with(best).score + extra(*best.option);
+  Assignment best = std::move(former);
+  double least = best.option == nullptr ? INFINITY : state_.objective_with(best).score + extra(*best.option);
   for (const auto& [bound, option] : ranked_) {
     if (!is_lower(bound, least)) break;
     ++steps_;
-    auto [seat, standing] = board_.try_option(table, *option);
-    if (!is_lower(standing.score + extra(*option), least)) continue;
-    least = standing.score + extra(*option);
-    best = std::move(seat);
+    auto [assignment, objective] = state_.try_option(table, *option);
+    if (!is_lower(objective.score + extra(*option), least)) continue;
+    least = objective.score + extra(*option);
+    best = std::move(assignment);
   }
-  board_.put(table, std::move(best));
+  state_.put(table, std::move(best));
 }
 
 void Mover::reconsider(const Sizes& tables) {
@@ -176,7 +177,7 @@ void Mover::reconsider(const Sizes& tables) {
 void Mover::invite(int64_t group) {
   Sizes guests = shuffled([&](int64_t t) {
     return group_of(t) != group && std::ranges::any_of(space_.options(t), [&](const Option& option) {
-             return option.group == group && board_.least_added(option) < board_.seat(t).option->linear.seconds();
+             return option.group == group && state_.least_added(option) < state_.assignment(t).option->linear.seconds();
            });
   });
   guests.resize(std::min(std::ssize(guests), kMostInvited));
@@ -205,28 +206,28 @@ void Mover::move_cell(int64_t first) {
   const int64_t devices = space_.devices();
   const auto is_loose = [&](int64_t t) {
     const Candidates& candidates = space_.candidates(t);
-    return !board_.seat(t).placement.is_even() && candidates.devices.empty() && candidates.within.empty();
+    return !state_.assignment(t).placement.is_even() && candidates.devices.empty() && candidates.within.empty();
   };
   if (!is_loose(first)) {
     move_few(first);
     return;
   }
-  const Placement& placement = board_.seat(first).placement;
+  const Placement& placement = state_.assignment(first).placement;
   const int64_t from = placement.device_of(one_in(2) ? 0 : below(placement.cells()), devices);
   const int64_t to = below(devices);
   Sizes tables = shuffled([&](int64_t t) {
     return t != first && group_of(t) == group_of(first) && is_loose(t) &&
-           has_cell_on(board_.seat(t).placement, to, devices);
+           has_cell_on(state_.assignment(t).placement, to, devices);
   });
   tables.resize(std::min(std::ssize(tables), below(3)));
   tables.push_back(first);
   for (const int64_t t : tables) {
-    const Seat seat = lift(t);
-    Sizes chosen = seat.placement.all_devices(devices);
+    const Assignment assignment = lift(t);
+    Sizes chosen = assignment.placement.all_devices(devices);
     for (int64_t& device : chosen) {
       if (device == from || device == to) device = from + to - device;
     }
-    board_.put(t, {seat.option, place_on(seat.option->form, std::move(chosen), devices)});
+    state_.put(t, {assignment.option, place_on(assignment.option->form, std::move(chosen), devices)});
   }
 }
 
@@ -311,13 +312,13 @@ void Mover::recut(int64_t first) {
 /// A few tables of a group share their cells out anew, or a layer more or less.
 void Mover::resplit(int64_t first) {
   const int64_t group = group_of(first);
-  if (!board_.seat(first).placement.pools) {
+  if (!state_.assignment(first).placement.pools) {
     move_few(first);
     return;
   }
   Sizes tables = lift_members(group, 2 + below(4));
   int64_t cells = one_in(2) ? 0 : (below(3) - 1) * space_.devices();
-  for (const int64_t t : tables) cells += former_seat(t).placement.cells();
+  for (const int64_t t : tables) cells += former_assignment(t).placement.cells();
   share_cells(tables, group, cells);
 }
 
@@ -346,16 +347,16 @@ void Mover::improve(int64_t table) {
   place(table, {.anywhere = true}, lift(table));
 }
 
-void Mover::reseat(int64_t table, Seat seat) {
-  if (board_.seat(table) == seat) return;
+void Mover::reassign(int64_t table, Assignment assignment) {
+  if (state_.assignment(table) == assignment) return;
   lift(table);
-  board_.put(table, std::move(seat));
+  state_.put(table, std::move(assignment));
 }
 
 void Mover::finish(bool kept) {
   if (!kept) {
     steps_ += static_cast<double>(moved_.size()) / 2;
-    board_.reseat(moved_);
+    state_.reassign(moved_);
   }
   moved_.clear();
 }

@@ -13,14 +13,15 @@ namespace shardwright {
 /// leaving. Most moves therefore take a whole layer of a group, or cut all its tables anew.
 class Mover {
  public:
-  /// All tables must be seated. The space and the board must outlive it.
-  Mover(const TableSpace& space, TableBoard& board, std::uint64_t seed) : space_(space), board_(board), random_(seed) {}
+  /// All tables must be assigned. The space and the state must outlive it.
+  Mover(const TableSpace& space, SearchState& state, std::uint64_t seed)
+      : space_(space), state_(state), random_(seed) {}
 
-  /// A random move that starts from a table. While it chooses seats, memory costs `per_byte` seconds.
+  /// A random move that starts from a table. While it chooses assignments, memory costs `per_byte` seconds.
   void move(int64_t first, double per_byte);
-  /// Gives a table its best seat among all its forms.
+  /// Gives a table its best assignment among all its forms.
   void improve(int64_t table);
-  void reseat(int64_t table, Seat seat);
+  void reassign(int64_t table, Assignment assignment);
 
   /// Ends the move, and keeps it or takes it back.
   void finish(bool kept);
@@ -41,10 +42,10 @@ class Mover {
 
   int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
   bool one_in(int64_t count) { return below(count) == 0; }
-  int64_t group_of(int64_t table) const { return board_.seat(table).option->group; }
+  int64_t group_of(int64_t table) const { return state_.assignment(table).option->group; }
   bool are_alike(int64_t a, int64_t b) const { return &space_.options(a) == &space_.options(b); }
-  const Seat& former_seat(int64_t table) const;
-  const Meter& meter(int64_t group, int64_t which) const;
+  const Assignment& former_assignment(int64_t table) const;
+  const DeviceLoads& loads(int64_t group, int64_t which) const;
 
   const Option& some_option(int64_t table);
   const Option& some_cut(int64_t table, int64_t group);
@@ -52,10 +53,10 @@ class Mover {
   Sizes shuffled(Applies applies);
   void arrange(Sizes& lifted);
 
-  Seat lift(int64_t table);
+  Assignment lift(int64_t table);
   Sizes lift_members(int64_t group, int64_t most);
   Sizes lift_layer(int64_t first);
-  void place(int64_t table, const Destination& destination, Seat former = {});
+  void place(int64_t table, const Destination& destination, Assignment former = {});
   void reconsider(const Sizes& tables);
   void invite(int64_t group);
   void share_cells(const Sizes& tables, int64_t group, int64_t cells);
@@ -68,13 +69,13 @@ class Mover {
   void resplit(int64_t first);
 
   const TableSpace& space_;
-  TableBoard& board_;
+  SearchState& state_;
   std::mt19937_64 random_;
   double steps_ = 0;
   // Of the move that is under way.
   double per_byte_ = 0;
   double hidden_ = 0;  ///< Work that hides behind a fuller device is free, but takes room. It counts this much.
-  std::vector<std::pair<int64_t, Seat>> moved_;  ///< With the seats that they had.
+  std::vector<std::pair<int64_t, Assignment>> moved_;  ///< With the assignments that they had.
   std::vector<std::pair<double, const Option*>> ranked_;
 };
 

@@ -59,7 +59,7 @@ double memory_price(const TableSpace& space, double budget) {
 class Climber {
  public:
   Climber(const TableSpace& space, const Budget& budget, double per_byte)
-      : space_(space), board_(space, budget, per_byte), per_byte_(per_byte), order_(first_integers(space.tables())) {
+      : space_(space), state_(space, budget, per_byte), per_byte_(per_byte), order_(first_integers(space.tables())) {
     const auto tables = static_cast<double>(space.tables());
     allowance_ = (kLeastSteps + kStepsPerTable * tables) / step_length(space);
     // Tables with the least choice go first, and then the heaviest, so that the others can fill in around them.
@@ -70,7 +70,7 @@ class Climber {
                            cost.mean + per_byte * cost.mean_bytes + 1e-18 * cost.mean_bytes);
     }
     std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return urgency[a] > urgency[b]; });
-    board_.set_sharpness({1});
+    state_.set_norm({1});
   }
 
   /// Each table takes the exchange that would be cheapest if the others filled in around it perfectly.
@@ -96,7 +96,7 @@ class Climber {
     Sizes homeless;
     for (const int64_t t : order_) {
       if (const Option* option = space_.find(t, placements[t]); option != nullptr && keeps_devices(t, placements[t])) {
-        board_.put(t, {option, placements[t]});
+        state_.put(t, {option, placements[t]});
       } else {
         homeless.push_back(t);
       }
@@ -107,16 +107,15 @@ class Climber {
   /// Costs are read ever more sharply, and each stage has its share of the steps.
   Packed climb(double enough) && {
     Packed best = result();
-    for (const auto& [sharpness, share] :
-         {std::pair<Sharpness, double>{{3}, 0.35}, {{5}, 0.65}, {{7}, 0.8}, {{}, 1.0}}) {
-      if (best.standing.score <= enough) break;
-      board_.set_sharpness(sharpness);
+    for (const auto& [norm, share] : {std::pair<NormOrder, double>{{3}, 0.35}, {{5}, 0.65}, {{7}, 0.8}, {{}, 1.0}}) {
+      if (best.objective.score <= enough) break;
+      state_.set_norm(norm);
       limit_ = share * allowance_;
       sweep(order_);
       regroup();
       while (has_steps() && sweep(order_)) regroup();
       while (has_steps()) shake();
-      if (Packed now = result(); now.standing.score < best.standing.score) best = std::move(now);
+      if (Packed now = result(); now.objective.score < best.objective.score) best = std::move(now);
     }
     return best;
   }
@@ -135,54 +134,54 @@ class Climber {
   }
 
   Packed result() {
-    board_.set_sharpness({});
-    Packed packed{{}, board_.standing()};
-    for (int64_t t = 0; t < space_.tables(); ++t) packed.placements.push_back(board_.seat(t).placement);
+    state_.set_norm({});
+    Packed packed{{}, state_.objective()};
+    for (int64_t t = 0; t < space_.tables(); ++t) packed.placements.push_back(state_.assignment(t).placement);
     return packed;
   }
 
-  /// Gives a lifted table its best seat. The filter holds unless it leaves none. `former` wins a draw.
-  void place(int64_t table, const Filter& filter, Seat former = {}) {
+  /// Gives a lifted table its best assignment. The filter holds unless it leaves none. `former` wins a draw.
+  void place(int64_t table, const Filter& filter, Assignment former = {}) {
     allow_interrupt();
     const std::vector<Option>& options = space_.options(table);
     const bool filtered = std::any_of(options.begin(), options.end(), filter);
-    Seat best = std::move(former);
-    double least = best.option == nullptr ? INFINITY : board_.standing_with(best).score;
-    const double without = board_.standing().score;
+    Assignment best = std::move(former);
+    double least = best.option == nullptr ? INFINITY : state_.objective_with(best).score;
+    const double without = state_.objective().score;
     for (const Option& option : options) {
       if (filtered && !filter(option)) continue;
       ++steps_;
-      if (without + board_.least_added(option) >= least) continue;
-      auto [seat, standing] = board_.try_option(table, option);
-      if (!is_lower(standing.score, least)) continue;
-      least = standing.score;
-      best = std::move(seat);
+      if (without + state_.least_added(option) >= least) continue;
+      auto [assignment, objective] = state_.try_option(table, option);
+      if (!is_lower(objective.score, least)) continue;
+      least = objective.score;
+      best = std::move(assignment);
     }
-    board_.put(table, std::move(best));
+    state_.put(table, std::move(best));
   }
 
   /// Moves or re-splits one table at a time. Tells whether that was worth another pass.
   bool sweep(const Sizes& tables) {
-    const double before = board_.standing().score;
-    for (const int64_t t : tables) place(t, any_option, board_.lift(t));
-    return board_.standing().score < before * (1 - 1e-3);
+    const double before = state_.objective().score;
+    for (const int64_t t : tables) place(t, any_option, state_.lift(t));
+    return state_.objective().score < before * (1 - 1e-3);
   }
 
   /// Lifts the tables, lets `rebuild` put them down, and undoes that unless it is no worse.
   void attempt(const Sizes& tables, const std::function<void()>& rebuild) {
-    const double before = board_.standing().score;
-    std::vector<Seat> former;
-    for (const int64_t t : tables) former.push_back(board_.lift(t));
+    const double before = state_.objective().score;
+    std::vector<Assignment> former;
+    for (const int64_t t : tables) former.push_back(state_.lift(t));
     rebuild();
-    if (is_lower(board_.standing().score, before)) return;
-    for (const int64_t t : tables) board_.lift(t);
-    for (size_t i = 0; i < tables.size(); ++i) board_.put(tables[i], std::move(former[i]));
+    if (is_lower(state_.objective().score, before)) return;
+    for (const int64_t t : tables) state_.lift(t);
+    for (size_t i = 0; i < tables.size(); ++i) state_.put(tables[i], std::move(former[i]));
   }
 
   /// A group has costs that no single table can save or repay, so whole groups are dissolved and founded.
   void regroup() {
     std::map<int64_t, Sizes> members;
-    for (const int64_t t : order_) members[board_.seat(t).option->group].push_back(t);
+    for (const int64_t t : order_) members[state_.assignment(t).option->group].push_back(t);
     std::vector<std::pair<size_t, int64_t>> by_size;
     by_size.reserve(members.size());
     for (const auto& [group, tables] : members) by_size.emplace_back(tables.size(), group);
@@ -193,7 +192,7 @@ class Climber {
 
     std::map<int64_t, std::pair<double, Sizes>> tempted;
     for (const int64_t t : order_) {
-      const Option& now = *board_.seat(t).option;
+      const Option& now = *state_.assignment(t).option;
       for (const Option& option : space_.options(t)) {
         const double gain = now.linear.seconds() - option.linear.seconds() +
                             per_byte_ * (now.linear.mean_bytes - option.linear.mean_bytes);
@@ -242,7 +241,7 @@ class Climber {
   }
 
   const TableSpace& space_;
-  TableBoard board_;
+  SearchState state_;
   double per_byte_;
   Sizes order_;
   double allowance_;
@@ -279,7 +278,7 @@ Packed pack_tables(const TableSpace& space, const Budget& budget, const PackingO
   std::array<Packed, 2> results;
   if (options.enough > 0) {
     results[1] = search_from(1);
-    if (results[1].standing.score <= options.enough) return std::move(results[1]);
+    if (results[1].objective.score <= options.enough) return std::move(results[1]);
     results[0] = search_from(0);
   } else {
     tbb::parallel_for(0, 2, [&](int start) { results[start] = search_from(start); });
@@ -298,25 +297,25 @@ std::vector<Packed> list_packings(const TableSpace& space, double most_bytes) {
   const auto size = [&](int64_t t) { return cheapest(space.options(t), 1).linear.mean_bytes; };
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
 
-  TableBoard board(space, {most_bytes}, 0);
+  SearchState state(space, {most_bytes}, 0);
   std::vector<Packed> all;
   std::vector<Placement> placements(order.size());
   const std::function<void(size_t)> extend = [&](size_t done) {
-    if (board.standing().arena_bytes > most_bytes) return;
+    if (state.objective().arena_bytes > most_bytes) return;
     if (done == order.size()) {
-      all.push_back({placements, board.standing()});
+      all.push_back({placements, state.objective()});
       return;
     }
     const int64_t t = order[done];
     for (const Option& option : space.options(t)) {
-      board.put(t, board.try_option(t, option).first);
-      placements[t] = board.seat(t).placement;
+      state.put(t, state.try_option(t, option).first);
+      placements[t] = state.assignment(t).placement;
       extend(done + 1);
-      board.lift(t);
+      state.lift(t);
     }
   };
   extend(0);
-  std::ranges::stable_sort(all, {}, [](const Packed& packed) { return packed.standing.seconds; });
+  std::ranges::stable_sort(all, {}, [](const Packed& packed) { return packed.objective.seconds; });
   return all;
 }
 

@@ -10,7 +10,7 @@ namespace shardwright {
 
 struct Packed {
   std::vector<Placement> placements;
-  Standing standing;
+  Objective objective;
 };
 
 struct PackingOptions {

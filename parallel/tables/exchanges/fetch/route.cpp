@@ -9,11 +9,11 @@
 namespace shardwright {
 namespace {
 
-/// [owners, size]: the slots from each owner's `first` on, and its spare slot past its last.
+/// [owners, size]: the uniques from each owner's `first` on, and its spare unique index past its last.
 Value window(const Route& route, Value first, int64_t size) {
   const Value offsets = first.builder->iota({1, size}, 1);
-  const Value slots = as_column(first) + offsets;
-  return minimum(slots, as_column(route.stops));
+  const Value uniques = as_column(first) + offsets;
+  return minimum(uniques, as_column(route.stops));
 }
 
 SortedEntries in_order(Values keys, Value order) {
@@ -95,7 +95,7 @@ Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) 
   const SortedEntries sorted = sort_addresses(addresses, owners);
   const Value rows = sorted.keys.back();
   const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
-  const Value slots = sorted.rank + owner;
+  const Value uniques = sorted.rank + owner;
 
   const Value each_owner = builder.iota({owners + 1, 1}, 0);
   const Value earlier = as_row(owner) < each_owner;
@@ -103,9 +103,9 @@ Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) 
   const Value starts = rows_before + flatten(each_owner);
 
   const int64_t capacity = most_rows + owners + 1;
-  const Value place =
-      scatter(builder.full(slots.type(), 0), sorted.order, slots, {.reduction = Reduction::Replace, .unique = true});
-  return {compact(rows, slots, capacity), one_of_each(sorted.order, slots, capacity), place,
+  const Value inverse = scatter(builder.full(uniques.type(), 0), sorted.order, uniques,
+                                {.reduction = Reduction::Replace, .unique = true});
+  return {compact(rows, uniques, capacity), one_of_each(sorted.order, uniques, capacity), inverse,
           slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
 }
 
@@ -116,10 +116,11 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   const Value rounds = lookup_rounds(route, traffic.rounds);
   const Values empty = {builder.zeros({route.rows.size(0), width})};
   const auto one_round = [&](Value round, const Values& fetched) {
-    const Value slots = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
-    const Value wanted = gather(route.rows, slots);
-    return Values{scatter_sorted(
-        fetched[0], slots, as_floats(local ? read(wanted) : swap_parts(read(swap_parts(wanted)))), Reduction::Replace)};
+    const Value uniques = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
+    const Value wanted = gather(route.rows, uniques);
+    return Values{scatter_sorted(fetched[0], uniques,
+                                 as_floats(local ? read(wanted) : swap_parts(read(swap_parts(wanted)))),
+                                 Reduction::Replace)};
   };
   const Values results = builder.repeat(builder.scalar(DType::Int32, 0), rounds, empty,
                                         static_cast<double>(traffic.rounds.count), one_round);
@@ -149,10 +150,10 @@ Delivered deliver(const Route& route, std::optional<Value> touched, const GroupT
     const Value rows = slice(rows_ahead, 1, 0, chunk);
     const Value sent = rows < as_column(limit);
 
-    const Value slots = slice(ahead, 1, 0, chunk);
-    Values received = payload(flatten(slots));
+    const Value uniques = slice(ahead, 1, 0, chunk);
+    Values received = payload(flatten(uniques));
     for (Value& part : received) part = send(part);
-    const Value received_rows = send(flatten(select(touched ? sent & gather(*touched, slots) : sent, rows, kNoRow)));
+    const Value received_rows = send(flatten(select(touched ? sent & gather(*touched, uniques) : sent, rows, kNoRow)));
     Values next = {reduce(limit, Reduction::Min, {0}) < kNoRow, now[Rounds] + 1, now[Cursor] + count(sent, {1})};
     for (const Value& buffer : apply(Values(now.begin() + FirstState, now.end()), received_rows, received))
       next.push_back(buffer);

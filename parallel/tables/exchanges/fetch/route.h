@@ -35,16 +35,16 @@ struct Addresses {
   Value row;    ///< Among the owner's rows of the group; likewise.
 };
 
-/// A device's distinct rows, sorted by (owner, row). A position among them is a slot.
+/// A device's distinct rows, sorted by (owner, row). A position among them is a unique index.
 ///
-/// A spare slot with `kNoRow` follows each owner's, and pads its chunks. So a round's slots ascend, and a TPU need not
-/// sort them to scatter. Entries that do not count share the slot after all these, which is never exchanged.
+/// A spare index with `kNoRow` follows each owner's, and pads its chunks. So a round's indices ascend, and a TPU need
+/// not sort them to scatter. Entries that do not count share the index after all these, which is never exchanged.
 struct Route {
   Value rows;
-  Value source;  ///< For each slot, one entry that has its row.
-  Value place;   ///< For each entry, its slot.
-  Value starts;  ///< [owners]: the first slot of each owner,
-  Value stops;   ///< and its spare one.
+  Value source;   ///< For each unique index, one entry that has its row.
+  Value inverse;  ///< For each entry, its unique index.
+  Value starts;   ///< [owners]: the first unique index of each owner,
+  Value stops;    ///< and its spare one.
 };
 
 /// At most `most_rows` of the entries' rows are distinct.
@@ -54,7 +54,7 @@ Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 Value rounds_done(const Values& results);
 
 struct Fetched {
-  Value rows;    ///< [slots, width]. The slot of entries that do not count is zero.
+  Value rows;    ///< By unique index. That of entries that do not count has zeros.
   Value rounds;  ///< Whatever uses it comes after all the reads.
 };
 
@@ -68,12 +68,12 @@ struct Delivered {
   Value rounds;
 };
 
-/// Sends each slot's `payload` to its row's owner, which is every device where there is one owner.
+/// Sends each unique index's `payload` to its row's owner, which is every device where there is one owner.
 ///
-/// `payload` turns [m] slots into arrays of [m, ...]. `apply` runs on the owner, with the state, [m] rows and the
+/// `payload` turns [m] uniques into arrays of [m, ...]. `apply` runs on the owner, with the state, [m] rows and the
 /// payloads. All that any device has for a row arrives in one call, so that the row can be updated once.
 /// The loop starts only when the integer `after`, which is not negative, is known: that orders it after the lookups,
-/// so XLA need not copy the state. With `touched`, the slots for which it does not hold arrive as `kNoRow`.
+/// so XLA need not copy the state. With `touched`, the uniques for which it does not hold arrive as `kNoRow`.
 Delivered deliver(const Route& route, std::optional<Value> touched, const GroupTraffic& traffic, Value after,
                   const Values& state, const std::function<Values(Value)>& payload,
                   const std::function<Values(const Values&, Value, const Values&)>& apply);

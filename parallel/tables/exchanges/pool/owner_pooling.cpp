@@ -52,18 +52,19 @@ class Chunks {
   Value count_;
 };
 
-OwnedEntries merge(const std::vector<OwnedEntries>& waves, bool stable) {
-  if (waves.size() == 1 && !waves[0].has_gaps) return waves[0];
-  const bool weighted = std::any_of(waves.begin(), waves.end(), [](const OwnedEntries& wave) { return wave.gains; });
+OwnedEntries merge(const std::vector<OwnedEntries>& fusions, bool stable) {
+  if (fusions.size() == 1 && !fusions[0].has_gaps) return fusions[0];
+  const bool weighted =
+      std::any_of(fusions.begin(), fusions.end(), [](const OwnedEntries& fusion) { return fusion.gains; });
   Values rows, index, gains, settings, gradients;
   int64_t first = 0;
-  for (const OwnedEntries& wave : waves) {
-    rows.push_back(wave.rows);
-    index.push_back(select(wave.rows < kNoRow, wave.index, 0) + first);
-    gains.push_back(wave.gains ? *wave.gains : wave.rows.builder->full({DType::Float32, wave.rows.shape()}, 1));
-    if (wave.settings) settings.push_back(*wave.settings);
-    gradients.push_back(wave.gradients);
-    first += wave.gradients.size(0);
+  for (const OwnedEntries& fusion : fusions) {
+    rows.push_back(fusion.rows);
+    index.push_back(select(fusion.rows < kNoRow, fusion.index, 0) + first);
+    gains.push_back(fusion.gains ? *fusion.gains : fusion.rows.builder->full({DType::Float32, fusion.rows.shape()}, 1));
+    if (fusion.settings) settings.push_back(*fusion.settings);
+    gradients.push_back(fusion.gradients);
+    first += fusion.gradients.size(0);
   }
   OwnedEntries all{
       .rows = concatenate(rows, 0), .index = concatenate(index, 0), .gradients = concatenate(gradients, 0)};
@@ -75,79 +76,79 @@ OwnedEntries merge(const std::vector<OwnedEntries>& waves, bool stable) {
 
 }  // namespace
 
-PoolExchange::PoolExchange(const LoweringContext& context, int64_t group, const Wave& wave,
+OwnerPooling::OwnerPooling(const LoweringContext& context, int64_t group, const FusedLookups& fusion,
                            std::vector<LookupStack*> stacks, const std::function<Value(Value)>& read,
                            const TableSettings* settings)
     : context_(context),
       group_(context.layout.groups[group]),
       expected_(context.traffic[group].rounds),
-      wave_(wave),
+      fusion_(fusion),
       stacks_(std::move(stacks)),
-      seats_(find_seats(context, lookups_of(stacks_))) {
+      layout_(lay_out_pool(context, lookups_of(stacks_))) {
   send_entries(settings);
   pool(read);
 }
 
-void PoolExchange::send_entries(const TableSettings* settings) {
+void OwnerPooling::send_entries(const TableSettings* settings) {
   Builder& builder = *stacks_[0]->addresses().row.builder;
   const int64_t samples = context_.local_batch();
-  const Value pieces = builder.integers(seats_.entry_piece);
-  // [seats of all owners, samples]
-  const auto seated = [&](const std::function<Value(const LookupStack&)>& of_pieces) {
+  const Value pieces = builder.integers(layout_.entry_piece);
+  // [positions of all owners, samples]
+  const auto placed = [&](const std::function<Value(const LookupStack&)>& of_pieces) {
     Values parts;
     for (const LookupStack* stack : stacks_) parts.push_back(reshape(of_pieces(*stack), {samples, -1}));
     return gather(transpose(concatenate(parts, 1), {1, 0}), pieces);
   };
   const auto send = [](Value x) { return flatten(swap_parts(x)); };
 
-  const Value owners = seated([](const LookupStack& stack) { return stack.addresses().owner; });
-  const Value taken = equal(owners, as_column(builder.integers(seats_.entry_owner)));
-  rows_ = send(select(taken, seated([](const LookupStack& stack) { return stack.addresses().row; }), kNoRow));
-  const Value places = seated([](const LookupStack& stack) { return stack.piece_places(); });
-  const Value seat = reshape(send(places + as_column(builder.integers(seats_.first_result))),
-                             {context_.devices(), seats_.entries, samples});
-  const Value sender = builder.iota(seat.shape(), 0);
-  const Value slots = (sender * seats_.results + seat) * samples;
-  const Value own_slots = flatten(slots + builder.iota(seat.shape(), 2));
-  slots_ = select(rows_ < kNoRow, own_slots, kNoRow);
+  const Value owners = placed([](const LookupStack& stack) { return stack.addresses().owner; });
+  const Value taken = equal(owners, as_column(builder.integers(layout_.entry_owner)));
+  rows_ = send(select(taken, placed([](const LookupStack& stack) { return stack.addresses().row; }), kNoRow));
+  const Value places = placed([](const LookupStack& stack) { return stack.piece_places(); });
+  const Value position = reshape(send(places + as_column(builder.integers(layout_.first_result))),
+                                 {context_.devices(), layout_.entries, samples});
+  const Value sender = builder.iota(position.shape(), 0);
+  const Value targets = (sender * layout_.results + position) * samples;
+  const Value own_targets = flatten(targets + builder.iota(position.shape(), 2));
+  targets_ = select(rows_ < kNoRow, own_targets, kNoRow);
 
-  if (wave_.weighted) gains_ = send(seated([](const LookupStack& stack) { return stack.piece_gains(); }));
-  if (wave_.clips) max_norm_ = send(seated([](const LookupStack& stack) { return stack.max_norms(); }));
+  if (fusion_.weighted) gains_ = send(placed([](const LookupStack& stack) { return stack.piece_gains(); }));
+  if (fusion_.clips) max_norm_ = send(placed([](const LookupStack& stack) { return stack.max_norms(); }));
   if (settings != nullptr) {
-    settings_ = send(seated(
+    settings_ = send(placed(
         [&](const LookupStack& stack) { return stack.per_piece([&](int64_t table) { return settings->of(table); }); }));
   }
-  std::vector<Value*> others = {&slots_};
-  if (wave_.learner) others.push_back(&(order_ = builder.iota(rows_.shape(), 0)));
+  std::vector<Value*> others = {&targets_};
+  if (fusion_.learner) others.push_back(&(order_ = builder.iota(rows_.shape(), 0)));
   // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
   sort_by_row(rows_, others, {&gains_, &max_norm_, &settings_}, /*stable=*/group_.row_cells > 1);
 }
 
-Value PoolExchange::counts() const {
+Value OwnerPooling::counts() const {
   const Value present = rows_ < kNoRow;
-  return wave_.learner ? present & not_equal(*gains_, 0) : present;
+  return fusion_.learner ? present & not_equal(*gains_, 0) : present;
 }
 
-void PoolExchange::pool(const std::function<Value(Value)>& read) {
+void OwnerPooling::pool(const std::function<Value(Value)>& read) {
   Builder& builder = *rows_.builder;
   const Chunks chunks(rows_, expected_);
   const Value rows = chunks.padded(rows_);
   const auto for_each_chunk = [&](int64_t size, const std::function<Value(Value, Value, Value)>& add) {
     const Value first = builder.scalar(DType::Int32, 0);
-    const Values done =
-        builder.repeat(first, chunks.count(), {builder.zeros({size, group_.width})},
-                       static_cast<double>(expected_.count), [&](Value round, const Values& now) {
-                         return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), wave_.quantization))};
-                       });
+    const Values done = builder.repeat(
+        first, chunks.count(), {builder.zeros({size, group_.width})}, static_cast<double>(expected_.count),
+        [&](Value round, const Values& now) {
+          return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), fusion_.quantization))};
+        });
     rounds_ = rounds_done(done);
     return done[0];
   };
-  if (!wave_.keeps_rows()) {
-    const Value slots = chunks.padded(slots_);
+  if (!fusion_.keeps_rows()) {
+    const Value targets = chunks.padded(targets_);
     const Value gains = gains_ ? chunks.padded(*gains_) : Value();
     results_ = for_each_chunk(result_rows(), [&](Value results, Value round, Value values) {
       if (gains_) values = values * as_column(chunks.at(gains, round));
-      return scatter_add(results, chunks.at(slots, round), values);
+      return scatter_add(results, chunks.at(targets, round), values);
     });
     return;
   }
@@ -155,28 +156,30 @@ void PoolExchange::pool(const std::function<Value(Value)>& read) {
     return dynamic_update(kept, round * chunks.size(), values);
   });
   const Value reads = as_column(rows_ < kNoRow);
-  PoolingOperands operands{
-      wave_.takes_max, {result_rows(), slots_}, select(reads, slice(all, 0, 0, rows_.size(0)), 0), as_column(counts())};
-  if (wave_.learner) operands.idle = reads ^ operands.counts;
+  PoolingOperands operands{fusion_.takes_max,
+                           {result_rows(), targets_},
+                           select(reads, slice(all, 0, 0, rows_.size(0)), 0),
+                           as_column(counts())};
+  if (fusion_.learner) operands.idle = reads ^ operands.counts;
   if (gains_) operands.gains = as_column(*gains_);
   if (max_norm_) operands.max_norm = as_column(*max_norm_);
   results_ = pooled_.emplace(operands).result();
 }
 
-Values PoolExchange::bring_results() const {
+Values OwnerPooling::bring_results() const {
   Builder& builder = *rows_.builder;
   const int64_t samples = context_.local_batch();
-  // A seat's results travel as one row, so that narrow ones are not padded to the lanes.
+  // A position's results travel as one row, so that narrow ones are not padded to the lanes.
   const Value arrived =
-      as_floats(swap_parts(context_.for_the_wire(reshape(results_, {std::ssize(seats_.result), -1}))));
-  Sizes piece_of_seat, seat_of_piece(seats_.result_pieces);
-  for (const PoolSeats::Result& seat : seats_.result) {
-    if (seat.piece != PoolSeats::kEmpty) seat_of_piece[seat.piece] = std::ssize(piece_of_seat);
-    piece_of_seat.push_back(seat.piece == PoolSeats::kEmpty ? kNoRow : seat.piece);
+      as_floats(swap_parts(context_.for_the_wire(reshape(results_, {std::ssize(layout_.result), -1}))));
+  Sizes piece_at, position_of(layout_.result_pieces);
+  for (const PoolLayout::Result& position : layout_.result) {
+    if (position.piece != PoolLayout::kEmpty) position_of[position.piece] = std::ssize(piece_at);
+    piece_at.push_back(position.piece == PoolLayout::kEmpty ? kNoRow : position.piece);
   }
-  const Value indices = builder.integers(seats_.splits_rows ? piece_of_seat : seat_of_piece);
-  const Value pieces = seats_.splits_rows
-                           ? scatter_add(builder.zeros({seats_.result_pieces, arrived.size(1)}), indices, arrived)
+  const Value indices = builder.integers(layout_.splits_rows ? piece_at : position_of);
+  const Value pieces = layout_.splits_rows
+                           ? scatter_add(builder.zeros({layout_.result_pieces, arrived.size(1)}), indices, arrived)
                            : gather(arrived, indices);
   Values results;
   int64_t start = 0;
@@ -190,7 +193,7 @@ Values PoolExchange::bring_results() const {
   return results;
 }
 
-void PoolExchange::send_cotangents(const Values& cotangents) {
+void OwnerPooling::send_cotangents(const Values& cotangents) {
   const int64_t samples = context_.local_batch();
   Values pieces;
   for (size_t s = 0; s < stacks_.size(); ++s) {
@@ -204,53 +207,53 @@ void PoolExchange::send_cotangents(const Values& cotangents) {
     const Value by_piece = transpose(reshape(own, {samples, -1, own.size(1)}), {1, 0, 2});
     pieces.push_back(reshape(by_piece, {by_piece.size(0), -1}));
   }
-  Sizes piece_of_seat;
-  for (const PoolSeats::Result& seat : seats_.result) piece_of_seat.push_back(std::max<int64_t>(seat.piece, 0));
+  Sizes piece_at;
+  for (const PoolLayout::Result& position : layout_.result) piece_at.push_back(std::max<int64_t>(position.piece, 0));
   const Value all = concatenate(pieces, 0);
-  const Value seated = context_.for_the_wire(gather(all, all.builder->integers(piece_of_seat)));
-  cotangent_ = reshape(as_floats(swap_parts(seated)), {result_rows(), -1});
+  const Value placed = context_.for_the_wire(gather(all, all.builder->integers(piece_at)));
+  cotangent_ = reshape(as_floats(swap_parts(placed)), {result_rows(), -1});
 }
 
-Value PoolExchange::owned_results() const {
-  const Value seated = reshape(results_, {context_.devices(), seats_.results, -1, group_.width});
-  return reshape(transpose(seated, {0, 2, 1, 3}), {-1, seats_.results * group_.width});
+Value OwnerPooling::owned_results() const {
+  const Value placed = reshape(results_, {context_.devices(), layout_.results, -1, group_.width});
+  return reshape(transpose(placed, {0, 2, 1, 3}), {-1, layout_.results * group_.width});
 }
 
-void PoolExchange::keep_cotangent(Value cotangent) {
-  const Value by_sample = reshape(cotangent, {context_.devices(), -1, seats_.results, group_.width});
+void OwnerPooling::keep_cotangent(Value cotangent) {
+  const Value by_sample = reshape(cotangent, {context_.devices(), -1, layout_.results, group_.width});
   cotangent_ = reshape(transpose(by_sample, {0, 2, 1, 3}), {-1, group_.width});
 }
 
-Value PoolExchange::gain_gradients() const {
+Value OwnerPooling::gain_gradients() const {
   Builder& builder = *rows_.builder;
   const int64_t samples = context_.local_batch();
   const Value sorted = flatten(pooled_->gain_gradients(slice(*cotangent_, 1, 0, group_.width)));
-  const Value seated =
+  const Value placed =
       scatter(builder.zeros(sorted.shape()), order_, sorted, {.reduction = Reduction::Replace, .unique = true});
-  const Value arrived = swap_parts(reshape(seated, {-1, samples}));
-  Sizes entries = seats_.entry_piece;
+  const Value arrived = swap_parts(reshape(placed, {-1, samples}));
+  Sizes entries = layout_.entry_piece;
   for (int64_t& piece : entries) piece /= stacks_[0]->column_parts();
   const Value none = builder.zeros({stacks_[0]->entries(), samples});
   return as_column(transpose(scatter_add(none, builder.integers(entries), arrived), {1, 0}));
 }
 
-Value PoolExchange::gradient_magnitude() const {
-  const Value each = gather(flatten(row_magnitudes(*cotangent_)), slots_);
+Value OwnerPooling::gradient_magnitude() const {
+  const Value each = gather(flatten(row_magnitudes(*cotangent_)), targets_);
   return sum(select(counts(), gains_ ? each * abs(*gains_) : each, 0), {0});
 }
 
-OwnedEntries PoolExchange::entries() const {
-  const bool has_gaps = wave_.learner.has_value();
+OwnedEntries OwnerPooling::entries() const {
+  const bool has_gaps = fusion_.learner.has_value();
   const Value rows = has_gaps ? select(counts(), rows_, kNoRow) : rows_;
-  if (!wave_.takes_max && !wave_.clips) return {rows, slots_, gains_, settings_, *cotangent_, has_gaps};
+  if (!fusion_.takes_max && !fusion_.clips) return {rows, targets_, gains_, settings_, *cotangent_, has_gaps};
   const Value each = rows.builder->iota(rows.shape(), 0);
   return {rows, each, std::nullopt, settings_, pooled_->row_gradients(*cotangent_), has_gaps};
 }
 
-Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& expected, Value after, const Values& state,
-                       const GroupUpdate& update) {
+Delivered update_owned(const std::vector<OwnedEntries>& fusions, const Rounds& expected, Value after,
+                       const Values& state, const GroupUpdate& update) {
   Builder& builder = *after.builder;
-  const OwnedEntries entries = merge(waves, /*stable=*/update.group().row_cells > 1);
+  const OwnedEntries entries = merge(fusions, /*stable=*/update.group().row_cells > 1);
   const Chunks chunks(entries.rows, expected);
   const int64_t size = chunks.size();
   // A zero that is known only after the lookups. A loop with a fixed count cannot start from it.

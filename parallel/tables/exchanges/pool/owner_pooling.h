@@ -24,16 +24,17 @@ struct OwnedEntries {
   bool has_gaps = false;  ///< Some that have `kNoRow` are not yet at the end.
 };
 
-/// One wave of one group.
-class PoolExchange {
+/// One fusion of one group.
+class OwnerPooling {
  public:
   /// `read` turns [m] row numbers into [m, width]. `settings` is given where the update will need each row's.
-  PoolExchange(const LoweringContext& context, int64_t group, const Wave& wave, std::vector<LookupStack*> stacks,
-               const std::function<Value(Value)>& read, const TableSettings* settings);
+  OwnerPooling(const LoweringContext& context, int64_t group, const FusedLookups& fusion,
+               std::vector<LookupStack*> stacks, const std::function<Value(Value)>& read,
+               const TableSettings* settings);
 
-  const Wave& wave() const { return wave_; }
+  const FusedLookups& fusion() const { return fusion_; }
   const std::vector<LookupStack*>& stacks() const { return stacks_; }
-  const PoolSeats& seats() const { return seats_; }
+  const PoolLayout& layout() const { return layout_; }
   /// A result of the loop itself, so whatever uses it comes after all the reads.
   Value rounds() const { return rounds_; }
 
@@ -42,12 +43,12 @@ class PoolExchange {
   /// The cotangents of those.
   void send_cotangents(const Values& cotangents);
 
-  /// Instead: [global batch, an owner's result seats × width], which stays where it is.
+  /// Instead: [global batch, an owner's result positions × width], which stays where it is.
   Value owned_results() const;
   void keep_cotangent(Value cotangent);
 
   bool has_cotangent() const { return cotangent_.has_value(); }
-  /// For a lookup that is alone in its wave: [samples × entries, 1].
+  /// For a lookup that is alone in its fusion: [samples × entries, 1].
   Value gain_gradients() const;
   /// As a stack's, from the cotangent that the owner has.
   Value gradient_magnitude() const;
@@ -58,17 +59,17 @@ class PoolExchange {
   void pool(const std::function<Value(Value)>& read);
   /// Whether an entry neither is absent nor is idle.
   Value counts() const;
-  int64_t result_rows() const { return context_.devices() * seats_.results * context_.local_batch(); }
+  int64_t result_rows() const { return context_.devices() * layout_.results * context_.local_batch(); }
 
   const LoweringContext& context_;
   const Group& group_;
   Rounds expected_;
-  Wave wave_;
+  FusedLookups fusion_;
   std::vector<LookupStack*> stacks_;
-  PoolSeats seats_;
+  PoolLayout layout_;
   // At the owner, in the order of the rows.
   Value rows_;
-  Value slots_;  ///< Among its results, which are [sender, seat, sample].
+  Value targets_;  ///< Among its results, which are [sender, position, sample].
   Value order_;
   std::optional<Value> gains_;
   std::optional<Value> max_norm_;
@@ -82,7 +83,7 @@ class PoolExchange {
 
 /// Updates each row once. A row that a chunk does not finish has its gradient carried into the next.
 /// `after` is as for `deliver`.
-Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& expected, Value after, const Values& state,
-                       const GroupUpdate& update);
+Delivered update_owned(const std::vector<OwnedEntries>& fusions, const Rounds& expected, Value after,
+                       const Values& state, const GroupUpdate& update);
 
 }  // namespace shardwright

@@ -23,58 +23,58 @@ Lookup look_at(const LoweringContext& context, NodeId id) {
           node.type.sample_elements() / table.width()};
 }
 
-PoolSeats empty_seats(const LoweringContext& context, const std::vector<NodeId>& lookups) {
+PoolLayout empty_pool_layout(const LoweringContext& context, const std::vector<NodeId>& lookups) {
   const int64_t devices = context.devices();
   Sizes entries(devices), results(devices);
-  PoolSeats seats;
+  PoolLayout positions;
   for (const NodeId id : lookups) {
     const Lookup lookup = look_at(context, id);
     for (const int64_t owner : lookup.placement.all_devices(devices)) {
-      seats.entries = std::max(seats.entries, entries[owner] += lookup.entries);
-      seats.results = std::max(seats.results, results[owner] += lookup.results);
+      positions.entries = std::max(positions.entries, entries[owner] += lookup.entries);
+      positions.results = std::max(positions.results, results[owner] += lookup.results);
     }
-    check_piece_limits(context, id, devices * seats.entries, devices * seats.results);
+    check_piece_limits(context, id, devices * positions.entries, devices * positions.results);
   }
-  seats.entry_piece.resize(devices * seats.entries);
-  seats.entry_owner.assign(devices * seats.entries, PoolSeats::kEmpty);
-  seats.first_result.resize(devices * seats.entries);
-  seats.result.resize(devices * seats.results);
-  return seats;
+  positions.entry_piece.resize(devices * positions.entries);
+  positions.entry_owner.assign(devices * positions.entries, PoolLayout::kEmpty);
+  positions.first_result.resize(devices * positions.entries);
+  positions.result.resize(devices * positions.results);
+  return positions;
 }
 
 }  // namespace
 
-PoolSeats find_seats(const LoweringContext& context, const std::vector<NodeId>& lookups) {
-  PoolSeats seats = empty_seats(context, lookups);
+PoolLayout lay_out_pool(const LoweringContext& context, const std::vector<NodeId>& lookups) {
+  PoolLayout positions = empty_pool_layout(context, lookups);
   Sizes entries_taken(context.devices()), results_taken(context.devices());
   int64_t first_piece = 0;
   for (const NodeId id : lookups) {
     const auto [table, placement, entries, results] = look_at(context, id);
     const int64_t parts = placement.column_parts;
-    // Where two row parts share a device, the first one's seats serve both.
+    // Where two row parts share a device, the first one's positions serve both.
     std::set<std::pair<int64_t, int64_t>> served;
     for (int64_t cell = 0; cell < placement.cells(); ++cell) {
       const int64_t owner = placement.device_of(cell, context.devices());
       const int64_t part = cell % parts;
       const bool is_first = served.emplace(owner, part).second;
       for (int64_t entry = 0; entry < entries; ++entry) {
-        const int64_t seat = owner * seats.entries + entries_taken[owner]++;
-        seats.entry_piece[seat] = first_piece + entry * parts + part;
-        seats.entry_owner[seat] = is_first ? owner : PoolSeats::kEmpty;
-        seats.first_result[seat] = results_taken[owner];
+        const int64_t position = owner * positions.entries + entries_taken[owner]++;
+        positions.entry_piece[position] = first_piece + entry * parts + part;
+        positions.entry_owner[position] = is_first ? owner : PoolLayout::kEmpty;
+        positions.first_result[position] = results_taken[owner];
       }
       const Range columns = column_part(table.width(), parts, part);
       for (int64_t result = 0; result < results; ++result) {
         const int64_t start = result * table.width();
-        seats.result[owner * seats.results + results_taken[owner]++] = {
-            seats.result_pieces + result * parts + part, id, {start + columns.start, start + columns.stop}};
+        positions.result[owner * positions.results + results_taken[owner]++] = {
+            positions.result_pieces + result * parts + part, id, {start + columns.start, start + columns.stop}};
       }
     }
     first_piece += entries * parts;
-    seats.result_pieces += results * parts;
-    seats.splits_rows = seats.splits_rows || placement.row_parts > 1;
+    positions.result_pieces += results * parts;
+    positions.splits_rows = positions.splits_rows || placement.row_parts > 1;
   }
-  return seats;
+  return positions;
 }
 
 }  // namespace shardwright

@@ -1,4 +1,4 @@
-// Who sits where in the buffers of a `pool` exchange. It follows from the plan alone, so it is constant.
+// What goes where in the buffers of a `pool` exchange. It follows from the plan alone, so it is constant.
 #pragma once
 
 #include <vector>
@@ -7,11 +7,11 @@
 
 namespace shardwright {
 
-/// Each cell of a table has, at its owner, a seat for every entry and every result of the table's lookups in one
-/// sample. All owners have as many seats as the fullest. The lists go owner after owner.
+/// Each cell of a table has, at its owner, a position for every entry and every result of the table's lookups in one
+/// sample. All owners have as many positions as the fullest. The lists go owner after owner.
 ///
 /// Pieces and results are counted through the lookups in order, with the column parts of each side by side.
-struct PoolSeats {
+struct PoolLayout {
   static constexpr int64_t kEmpty = -1;
 
   struct Result {
@@ -25,15 +25,15 @@ struct PoolSeats {
   int64_t result_pieces = 0;
   bool splits_rows = false;
 
-  // For each seat of an entry.
+  // For each position of an entry.
   Sizes entry_piece;
-  Sizes entry_owner;   ///< The piece takes the seat only if this device owns its row. `kEmpty` matches none.
-  Sizes first_result;  ///< The owner's seat for the first result of the entry's lookup.
+  Sizes entry_owner;   ///< The piece takes the position only if this device owns its row. `kEmpty` matches none.
+  Sizes first_result;  ///< The owner's position for the first result of the entry's lookup.
 
   std::vector<Result> result;
 };
 
 /// A `NoFit` error says that the buffers would pass the limit of 32-bit addresses.
-PoolSeats find_seats(const LoweringContext& context, const std::vector<NodeId>& lookups);
+PoolLayout lay_out_pool(const LoweringContext& context, const std::vector<NodeId>& lookups);
 
 }  // namespace shardwright

@@ -96,13 +96,13 @@ Value SparseCoreExchange::take_cotangents(const std::function<Value(const std::v
   return sum(select(equal(gains, 0), 0, gains * row_magnitudes(cotangent_)), {0, 1});
 }
 
-Values SparseCoreExchange::update(const Values& state, const Clock& clock) const {
+Values SparseCoreExchange::update(const Values& state, const StepScalars& scalars) const {
   Values operands = operands_with(state);
   // With all partitions empty, as for a batch without ids, the call updates no row.
   Value& pointers = operands[static_cast<size_t>(SparseCoreBuffer::RowPointers)];
-  pointers = select(clock.applies, pointers, 0);
+  pointers = select(scalars.applies, pointers, 0);
   operands.push_back(cotangent_);
-  operands.push_back(corrected_rate(context_.model, group_.kind, clock));
+  operands.push_back(corrected_rate(context_.model, group_.kind, scalars));
   const auto optimizer = std::make_shared<const Program>(row_optimizer(group_.kind, stack_->width));
   return builder_.emit(Opcode::SparseCoreUpdate, operands, std::vector(state.size(), state[0].type()),
                        details::SparseCore{stack_, optimizer});

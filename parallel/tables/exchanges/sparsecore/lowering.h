@@ -17,7 +17,7 @@ class SparseCoreExchange {
   /// As `TableLowering`'s.
   Value take_cotangents(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of);
   /// `state` is the arena's weights and slots.
-  Values update(const Values& state, const Clock& clock) const;
+  Values update(const Values& state, const StepScalars& scalars) const;
 
   Value minibatches() const { return buffer(SparseCoreBuffer::Minibatches); }
   Value out_of_range() const { return reshape(buffer(SparseCoreBuffer::OutOfRange), {}); }
