@@ -30,11 +30,12 @@ void prepare(const Compilation& compilation, const Path& from, const Path& to, i
   const Program& program = compilation.partitioned.step().program;
   const Batch batch = read_batch(compilation.model, program, SafetensorsFile(from));
   std::vector<Port> ports = program.arguments;
-  std::erase_if(ports, [](const Port& port) { return !port.stack; });
-  std::map<const SparseCoreStack*, SparseCoreBuffers> stacks;
+  std::erase_if(ports, [](const Port& port) { return !port.staging; });
+  std::map<const Staging*, SparseCoreBuffers> stacks;
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Port& port : ports) {
-    stacks.try_emplace(port.stack.get(), port.stack, Range{0, compilation.devices()});
+    stacks.try_emplace(port.staging.get(), std::static_pointer_cast<const SparseCoreStack>(port.staging),
+                       Range{0, compilation.devices()});
     entries.emplace_back(port.name, port.type.dtype, Sizes{compilation.devices(), port.type.elements()});
   }
   for (int repeat = 0; repeat < repeats; ++repeat) {
@@ -48,7 +49,7 @@ void prepare(const Compilation& compilation, const Path& from, const Path& to, i
     const auto bytes = static_cast<int64_t>(port.type.bytes());
     for (int64_t device = 0; device < compilation.devices(); ++device) {
       std::memcpy(file.data(port.name) + device * bytes,
-                  stacks.at(port.stack.get()).elements(static_cast<SparseCoreBuffer>(port.index), device), bytes);
+                  stacks.at(port.staging.get()).elements(static_cast<SparseCoreBuffer>(port.index), device), bytes);
     }
   }
   file.commit();

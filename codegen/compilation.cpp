@@ -1,34 +1,28 @@
 #include "codegen/compilation.h"
 
 #include "codegen/stablehlo.h"
-#include "parallel/passes/ordering.h"
-#include "parallel/tables/exchanges/sparsecore/portable.h"
+#include "parallel/passes/prepare.h"
 #include "support/fail.h"
 
 namespace shardwright {
 
-std::string text_for_backend(const Compilation& compilation, const std::string& name, Platform platform, int64_t room) {
+std::string text_for(const Compilation& compilation, const std::string& name, const Target& target, int64_t room) {
   const Program& emitted = compilation.partitioned.program(name).program;
   const std::string& text = compilation.stablehlo.at(name);
-  const bool changes_calls = uses_sparsecore(emitted) && (platform != Platform::Tpu || room > 1);
-  if (!changes_calls && platform != Platform::Cpu) return text;
-  if (text != print_stablehlo(emitted)) {
-    if (!changes_calls) return text;
-    bad_input(name + ".mlir",
-              "it has been changed since it was compiled, so its SparseCore calls cannot be replaced; compile the "
-              "model again");
-  }
-  Program program = with_limits(
-      emitted, [&](PartitionLimits limits) { return PartitionLimits{room * limits.ids, room * limits.distinct}; });
-  if (changes_calls && platform != Platform::Tpu) program = with_portable_calls(std::move(program));
-  if (platform == Platform::Cpu) program = with_ordered_collectives(std::move(program));
-  return print_stablehlo(program);
+  if (text == print_stablehlo(emitted)) return print_stablehlo(prepare_for(emitted, target, room));
+  if (!needs_rewriting(emitted, target, room)) return text;
+  const Trial* trial = compilation.layout().trial();
+  bad_input(name + ".mlir",
+            "it has been changed since it was compiled, so its {} calls cannot be replaced; compile the model again",
+            trial != nullptr ? trial->hardware : "custom");
 }
 
-std::string sparsecore_remark(const Compilation& compilation, Platform platform) {
-  if (!compilation.layout().uses_sparsecore()) return "";
-  return platform == Platform::Tpu ? fmt::format(", with SparseCore ({} by us)", kSparseCoreCaveat)
-                                   : ", with portable ops in the place of SparseCore";
+std::string remark_on(const Compilation& compilation, const Target& target) {
+  const Trial* trial = compilation.layout().trial();
+  if (trial == nullptr) return "";
+  return needs_rewriting(compilation.partitioned.step().program, target)
+             ? fmt::format(", with portable ops in the place of {}", trial->hardware)
+             : fmt::format(", with {} ({} by us)", trial->hardware, trial->caveat);
 }
 
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance) {

@@ -6,10 +6,9 @@
 
 #include "parallel/partition.h"
 #include "parallel/plan/provenance.h"
+#include "parallel/target/target.h"
 
 namespace shardwright {
-
-enum class Platform { Cpu, Tpu, Other };
 
 struct Compilation {
   Model model;
@@ -23,13 +22,12 @@ struct Compilation {
   int64_t devices() const { return partitioned.plan.mesh.devices(); }
 };
 
-/// A program's text for a back end. One that uses SparseCore is printed again if it needs `room` times its limits, or
-/// portable calls, and an edited file is then an error. Any other edited file is taken as it is.
-std::string text_for_backend(const Compilation& compilation, const std::string& name, Platform platform,
-                             int64_t room = 1);
+/// A program's text as `prepare_for` leaves it. A file that the user has edited is taken as it is, or is an error if it
+/// `needs_rewriting`.
+std::string text_for(const Compilation& compilation, const std::string& name, const Target& target, int64_t room = 1);
 
-/// What follows the description of the devices. Empty for a plan that does not use SparseCore.
-std::string sparsecore_remark(const Compilation& compilation, Platform platform);
+/// What follows the description of the devices. Empty for a plan with no exchange on trial.
+std::string remark_on(const Compilation& compilation, const Target& target);
 
 /// Prints the programs.
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance = {});

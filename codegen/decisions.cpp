@@ -58,11 +58,15 @@ Json sharding_json(const Sharding& sharding, const Mesh& mesh) {
 }
 
 Json placement_json(const Placement& placement, int64_t device_count) {
-  if (placement.replicated) return "replicated";
+  if (placement.replicated()) return "replicated";
   return {{"row_parts", placement.row_parts},
           {"column_parts", placement.column_parts},
           {"devices", placement.all_devices(device_count)},
-          {"exchange", to_string(placement.exchange())}};
+          {"exchange", to_string(placement.exchange)}};
+}
+
+void note_trial(const Trial* trial, Json& object) {
+  if (trial != nullptr) object[trial->word()] = trial->caveat;
 }
 
 Json decisions_json(const Compilation& compilation) {
@@ -73,7 +77,9 @@ Json decisions_json(const Compilation& compilation) {
   file.update({{"format", kPlanFormat}, {"cluster", plan.cluster.name()}});
   if (!plan.cluster.chip.own_profile.empty()) file["chip"] = Json::parse(plan.cluster.chip.own_profile);
   if (plan.cluster.memory_override) file["memory_bytes"] = *plan.cluster.memory_override;
-  if (plan.cluster.sparsecores() > 0) file["sparsecore"] = true;
+  for (const Exchange exchange : plan.cluster.requested) {
+    if (rules_of(exchange).form_on(plan.cluster)) file[to_string(exchange)] = true;
+  }
   file["mode"] = word_for(modes(), compilation.model.mode());
   file["mesh"] = mesh_json(plan.mesh);
   file["tensors"] = tensors_json(compilation);

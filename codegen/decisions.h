@@ -23,4 +23,7 @@ Json ops_json(const Compilation& compilation);
 /// All of plan.json but its report.
 Json decisions_json(const Compilation& compilation);
 
+/// Adds the caveat of an exchange on trial, unless that is null.
+void note_trial(const Trial* trial, Json& object);
+
 }  // namespace shardwright

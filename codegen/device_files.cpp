@@ -2,8 +2,6 @@
 
 #include <fmt/compile.h>
 
-#include <cmath>
-
 #include "codegen/report.h"
 #include "support/json.h"
 
@@ -36,39 +34,21 @@ std::string DeviceFiles::exchange(size_t group, int64_t device) const {
   const Group& layout = compilation_.layout().groups[group];
   const GroupTraffic& traffic = compilation_.partitioned.cost.traffic[group];
   const auto member = [](std::string_view key, const auto& value) { return fmt::format("\"{}\": {}", key, value); };
-  const auto own = [&] {
-    return fmt::format("{:.0f}", traffic.rows_per_owner[device % std::ssize(traffic.rows_per_owner)]);
+  const auto listed = [&](const std::vector<Message>& messages) {
+    Names parts;
+    for (const auto& [what, rows] : messages)
+      parts.push_back(member(what, rows ? fmt::format("{:.0f}", *rows) : rows_by_owner_[group]));
+    return parts;
   };
   Names members = {member("group", group), member("exchange", one_line(to_string(layout.exchange)))};
-  if (layout.on_sparsecore()) members.push_back(member("sparsecore", one_line(kSparseCoreCaveat)));
-  if (layout.exchange != Exchange::AllReduce && !layout.on_sparsecore())
+  if (const Trial* trial = layout.traits().trial) members.push_back(member(trial->word(), one_line(trial->caveat)));
+  if (layout.traits().has_rounds)
     members.insert(members.end(),
                    {member("chunk_rows", traffic.rounds.chunk), member("predicted_rounds", traffic.rounds.count)});
-  Names sends, receives;
-  switch (layout.exchange) {
-    case Exchange::AllReduce:
-      sends = receives = {member("gradient_rows", layout.rows[device])};
-      break;
-    case Exchange::AllGather:
-      sends = {member("gradient_rows_to_each_device", own())};
-      receives = {member("gradient_rows_from_each_device", own())};
-      break;
-    case Exchange::Fetch:
-      sends = {member("ids_and_gradient_rows_by_device", rows_by_owner_[group]), member("rows_to_each_device", own())};
-      receives = {member("rows_by_device", rows_by_owner_[group]),
-                  member("ids_and_gradient_rows_from_each_device", own())};
-      break;
-    case Exchange::Pool:
-      sends = {member("ids_of_all_senders_by_device", rows_by_owner_[group])};
-      receives = {member("ids", own())};
-      break;
-    case Exchange::SparseCore:
-      sends = {member("ids_and_gradient_rows", std::llround(traffic.expected_distinct))};
-      receives = {member("rows", std::llround(traffic.expected_distinct))};
-      break;
-  }
-  return fmt::format(R"({{{}, "sends": {{{}}}, "receives": {{{}}}}})", fmt::join(members, ", "), fmt::join(sends, ", "),
-                     fmt::join(receives, ", "));
+  const auto [sends, receives] =
+      rules_of(layout.exchange).messages(traffic, traffic.rows_per_owner[device % std::ssize(traffic.rows_per_owner)]);
+  return fmt::format(R"({{{}, "sends": {{{}}}, "receives": {{{}}}}})", fmt::join(members, ", "),
+                     fmt::join(listed(sends), ", "), fmt::join(listed(receives), ", "));
 }
 
 std::string DeviceFiles::document(int64_t device) const {

@@ -1,6 +1,7 @@
 #include "codegen/manifest.h"
 
 #include "codegen/decisions.h"
+#include "parallel/ir/composite.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -8,33 +9,19 @@ namespace {
 
 constexpr int64_t kManifestFormat = 1;
 
-Json stack_json(const Model& model, const SparseCoreStack& stack) {
-  Json lookups = Json::array();
-  for (const StackedLookup& lookup : stack.lookups) {
-    lookups.push_back({{"table", model.tables[lookup.settings.table].name},
-                       {"ids", model.inputs[lookup.ids].name},
-                       {"first_sample_id", lookup.first_result * stack.samples_of_a_core()},
-                       {"first_row", lookup.first_row},
-                       {"first_core", lookup.first_core}});
-  }
-  return {{"cores", stack.cores},
-          {"max_ids_per_partition", stack.limits.ids},
-          {"max_unique_ids_per_partition", stack.limits.distinct},
-          {"lookups", lookups}};
-}
-
 Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
-    Json& entry = list.emplace_back(Json{{"role", to_string(port.role)},
-                                         {"name", port.name},
-                                         {"dtype", to_string(port.type.dtype)},
-                                         {"shape", port.type.shape},
-                                         {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
+    Json& entry =
+        list.emplace_back(Json{{"role", port.staging ? to_string(port.staging->exchange()) : to_string(port.role)},
+                               {"name", port.name},
+                               {"dtype", to_string(port.type.dtype)},
+                               {"shape", port.type.shape},
+                               {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
     if (port.role == Role::State) entry["buffer"] = port.index;
     if (port.role == Role::Rate) entry["rates"] = compilation.model.rates;
-    if (port.sparsecore_layout) entry["layout"] = kSparseCoreLayout;
-    if (port.stack && port.index == 0) entry["stack"] = stack_json(compilation.model, *port.stack);
+    if (port.row_tile > 0) entry["layout"] = port.layout();
+    if (port.staging && port.index == 0) entry["stack"] = port.staging->describe(compilation.model);
     for (const InputColumns& input : port.columns) {
       entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
                                   {"start", input.start},
@@ -59,7 +46,7 @@ std::string manifest_document(const Compilation& compilation) {
                {"devices", compilation.devices()}, {"mesh", mesh_json(compilation.plan().mesh)},
                {"batch", compilation.model.batch}, {"lanes", layout.lanes},
                {"groups", Json::array()}};
-  if (layout.uses_sparsecore()) file["sparsecore"] = kSparseCoreCaveat;
+  note_trial(layout.trial(), file);
   for (const Group& group : layout.groups) {
     file["groups"].push_back({{"arena", layout.buffers[layout.arenas[group.arena].first_buffer].name},
                               {"width", group.width},

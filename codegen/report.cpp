@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "codegen/decisions.h"
-#include "codegen/spelling.h"
 #include "parallel/analysis/profile_regions.h"
 #include "support/json.h"
 
@@ -46,9 +45,8 @@ double rounded(double value) { return std::stod(fmt::format("{:.6g}", value)); }
 Sizes table_bytes_by_device(const Compilation& compilation) {
   Sizes bytes(compilation.devices());
   for (int64_t device = 0; device < compilation.devices(); ++device) {
-    for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device))
-      bytes[device] +=
-          shard.cell.rows.size() * shard.cell.columns.size() * compilation.model.tables[shard.table].element_bytes();
+    const std::vector<Shard> shards = shards_on(compilation.model, compilation.plan(), compilation.layout(), device);
+    bytes[device] = std::llround(shard_bytes(compilation.model, shards).weights);
   }
   return bytes;
 }
@@ -62,7 +60,7 @@ Json collectives_json(const Compilation& compilation) {
                     {"axes", axes},
                     {"bytes", std::llround(use.bytes)},
                     {"predicted_times", std::llround(use.times)},
-                    {"cause", use.cause}});
+                    {"cause", use.cause.text}});
   }
   return list;
 }
@@ -74,7 +72,7 @@ Json report_json(const Compilation& compilation) {
                  {"predicted", predicted_json(compilation)},
                  {"baselines", Json::object()},
                  {"devices", Json::array()}};
-  if (partitioned.layout.uses_sparsecore()) report["sparsecore"] = kSparseCoreCaveat;
+  note_trial(partitioned.layout.trial(), report);
   if (const auto& measured = compilation.provenance.measured)
     report["measured"] = measured_json(compilation, *measured);
   for (const auto& [name, seconds] : compilation.provenance.baselines)
@@ -96,7 +94,7 @@ Json plan_json(const Compilation& compilation) {
   const Prices prices(compilation.plan().cluster);
   Json& work = report["work"] = Json::array();
   for (const Work& item : compilation.partitioned.cost.work) {
-    work.push_back({{"cause", item.cause},
+    work.push_back({{"cause", item.cause.text},
                     {"resource", to_string(item.resource)},
                     {"amount", rounded(item.amount)},
                     {"seconds", rounded(prices.seconds(item.resource, item.amount))}});

@@ -2,20 +2,21 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <bit>
 #include <cmath>
 
-#include "parallel/tables/exchanges/sparsecore/stack.h"
+#include "parallel/ir/composite.h"
 #include "support/json.h"
 #include "support/text.h"
 
 namespace shardwright {
 namespace {
 
-std::string_view element_type(DType dtype) {
-  constexpr std::array kNames = {"i1", "i32", "i64", "f32", "ui32", "ui64", "ui16"};
-  return kNames.at(static_cast<size_t>(dtype));
+const std::string& element_type(DType dtype) {
+  using enum DType;
+  static const Choices<DType> kWords = {{"f32", Float32}, {"i32", Int32},   {"i1", Bool},    {"i64", Int64},
+                                        {"ui32", UInt32}, {"ui64", UInt64}, {"ui16", UInt16}};
+  return word_for(kWords, dtype);
 }
 
 std::string list(const Sizes& values) { return format_shape(values); }
@@ -36,19 +37,11 @@ std::string literal(const ArrayType& type, const Sizes& elements) {
   return fmt::format("dense<{}> : {}", elements.size() <= 1 ? text : "[" + text + "]", tensor_type(type));
 }
 
-/// What Google's kernel is told. The calls are those that take minibatches.
-std::string sparsecore_attributes(const Instruction& call) {
-  const auto& [stack, optimizer] = call.get<details::SparseCore>();
-  Json config = {{"max_ids_per_partition", stack->limits.ids},
-                 {"max_unique_ids_per_partition", stack->limits.distinct},
-                 {"pad_value", kInt32Max},
-                 {"sharding_strategy", 1}};
-  if (optimizer) config.update({{"num_slot_variables", call.results.size() - 1}, {"num_hyperparameters", 1}});
-  return fmt::format(
-      R"(call_target_name = "SparseDenseMatmul{}WithMinibatchingOp", api_version = 1 : i32, backend_config = {}, called_computations = [{}])",
-      optimizer ? "GradOptimizerUpdate" : "",
-      one_line(one_line({{"sparse_dense_matmul_config", config}, {"device_type", "DEVICE_TYPE_SPARSECORE"}})),
-      optimizer ? fmt::format("@optimizer{}", call.results[0]) : "");
+std::string custom_call_attributes(const Instruction& instruction) {
+  const CustomCall call = instruction.composite().call();
+  return fmt::format("call_target_name = {}, api_version = 1 : i32, backend_config = {}, called_computations = [{}]",
+                     one_line(call.target), one_line(call.backend_config),
+                     call.function ? fmt::format("@{}{}", call.function->name, instruction.results[0]) : "");
 }
 
 std::string collective_attributes(const Program& program, const Instruction& instruction, int64_t channel) {
@@ -98,63 +91,6 @@ std::string tensor_type(const ArrayType& type) {
                      element_type(type.dtype));
 }
 
-std::string_view stablehlo_name(Opcode opcode) {
-  constexpr std::array kNames = {"add",
-                                 "subtract",
-                                 "multiply",
-                                 "divide",
-                                 "remainder",
-                                 "power",
-                                 "maximum",
-                                 "minimum",
-                                 "and",
-                                 "or",
-                                 "xor",
-                                 "shift_right_logical",
-                                 "negate",
-                                 "abs",
-                                 "sign",
-                                 "floor",
-                                 "sqrt",
-                                 "exponential",
-                                 "exponential_minus_one",
-                                 "log",
-                                 "log_plus_one",
-                                 "logistic",
-                                 "tanh",
-                                 "compare",
-                                 "compare",
-                                 "compare",
-                                 "compare",
-                                 "select",
-                                 "bitcast_convert",
-                                 "convert",
-                                 "constant",
-                                 "iota",
-                                 "broadcast_in_dim",
-                                 "reshape",
-                                 "transpose",
-                                 "slice",
-                                 "concatenate",
-                                 "dynamic_slice",
-                                 "dynamic_update_slice",
-                                 "gather",
-                                 "scatter",
-                                 "reduce",
-                                 "reduce_window",
-                                 "dot_general",
-                                 "sort",
-                                 "while",
-                                 "custom_call",
-                                 "custom_call",
-                                 "all_reduce",
-                                 "reduce_scatter",
-                                 "all_gather",
-                                 "all_to_all"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::AllToAll) + 1);
-  return kNames.at(static_cast<size_t>(opcode));
-}
-
 std::string attributes_of(const Program& program, const Instruction& instruction, int64_t channel) {
   const ArrayType& result = program.types[instruction.results[0]];
   const int64_t rank = std::ssize(result.shape);
@@ -189,9 +125,8 @@ std::string attributes_of(const Program& program, const Instruction& instruction
       return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
     case Opcode::Gather:
       return gather_attributes(program, instruction);
-    case Opcode::SparseCoreLookup:
-    case Opcode::SparseCoreUpdate:
-      return sparsecore_attributes(instruction);
+    case Opcode::Composite:
+      return custom_call_attributes(instruction);
     case Opcode::Slice: {
       Sizes stops = axes();
       for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];

@@ -11,9 +11,6 @@ namespace shardwright {
 /// "tensor<4x2xf32>"
 std::string tensor_type(const ArrayType& type);
 
-/// "all_to_all"
-std::string_view stablehlo_name(Opcode opcode);
-
 /// Without the braces. Only a collective has a `channel`, which no other in its module may share.
 std::string attributes_of(const Program& program, const Instruction& instruction, int64_t channel = 0);
 

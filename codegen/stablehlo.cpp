@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "codegen/spelling.h"
-#include "parallel/tables/exchanges/sparsecore/stack.h"
+#include "parallel/ir/composite.h"
 #include "support/text.h"
 
 namespace shardwright {
@@ -37,13 +37,16 @@ class Printer {
     line("module @{} attributes {{mhlo.num_partitions = {} : i32, mhlo.num_replicas = 1 : i32}} {{", program_.name,
          program_.mesh.devices());
     ++depth_;
-    if (std::ranges::any_of(program_.body.instructions, is_sparsecore, &Instruction::opcode))
-      line("// With SparseCore, {}.", kSparseCoreCaveat);
-    if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
+    std::set<std::string> remarks;
+    std::string functions;
     for (const Instruction& each : program_.body.instructions) {
-      if (each.opcode == Opcode::SparseCoreUpdate)
-        out_ += Printer(*each.get<details::SparseCore>().optimizer).print_optimizer(each.results[0]);
+      if (each.opcode != Opcode::Composite) continue;
+      const CustomCall call = each.composite().call();
+      if (remarks.insert(call.remark).second) line("// {}", call.remark);
+      if (call.function) functions += Printer(*call.function).print_function(each.results[0]);
     }
+    if (partitioned()) line("sdy.mesh @mesh = <[{}]>", joined(mesh));
+    out_ += functions;
     print_main();
     --depth_;
     line("}}");
@@ -58,10 +61,11 @@ class Printer {
     out_ += '\n';
   }
 
-  std::string print_optimizer(ValueId number) && {
+  std::string print_function(ValueId number) && {
     const Region& body = program_.body;
     depth_ = 1;
-    line("func.func private @optimizer{}({}) -> tuple<{}> {{", number, declare(body.arguments), types(body.results));
+    line("func.func private @{}{}({}) -> tuple<{}> {{", program_.name, number, declare(body.arguments),
+         types(body.results));
     ++depth_;
     for (const Instruction& instruction : body.instructions) print_instruction(instruction);
     line("%all = \"stablehlo.tuple\"({0}) : ({1}) -> tuple<{1}>", names(body.results), types(body.results));
@@ -105,7 +109,7 @@ class Printer {
     const Signature out = signature(program_.results);
     const auto annotations = [&](const Port& port, const std::string& sharding) {
       Names notes;
-      if (port.sparsecore_layout) notes.push_back(fmt::format("mhlo.layout_mode = \"{}\"", kSparseCoreLayout));
+      if (port.row_tile > 0) notes.push_back(fmt::format("mhlo.layout_mode = \"{}\"", port.layout()));
       if (partitioned()) notes.push_back("sdy.sharding = #sdy.sharding" + sharding);
       return notes;
     };
@@ -180,12 +184,13 @@ class Printer {
   }
 
   void print_combiner(Reduction reduction, DType dtype) {
-    constexpr std::array kOps = {"add", "maximum", "minimum"};
+    const Opcode extreme = reduction == Reduction::Max ? Opcode::Maximum : Opcode::Minimum;
     const std::string type = tensor_type({dtype, {}});
     line("^bb0(%a: {0}, %b: {0}):", type);
     const bool replaces = reduction == Reduction::Replace;
     if (!replaces)
-      line("  %c = \"stablehlo.{1}\"(%a, %b) : ({0}, {0}) -> {0}", type, kOps.at(static_cast<size_t>(reduction)));
+      line("  %c = \"stablehlo.{1}\"(%a, %b) : ({0}, {0}) -> {0}", type,
+           stablehlo_name(reduction == Reduction::Sum ? Opcode::Add : extreme));
     line("  \"stablehlo.return\"({}) : ({}) -> ()", replaces ? "%b" : "%c", type);
   }
 
@@ -246,21 +251,20 @@ class Printer {
     return {joined(rounded), joined(rounded_types)};
   }
 
-  /// Its results come as a tuple.
-  void print_sparsecore_update(const Instruction& call) {
+  void print_tuple_call(const Instruction& call, const std::string& attributes) {
     const std::string all = fmt::format("%v{}", next_number_++);
     line("{} = \"stablehlo.custom_call\"({}) {{{}}} : ({}) -> (tuple<{}>) loc({})", all, names(call.operands),
-         attributes_of(program_, call), types(call.operands), types(call.results), string_literal(call.cause));
+         attributes_of(program_, call), types(call.operands), types(call.results), string_literal(call.cause.text));
     for (size_t i = 0; i < call.results.size(); ++i) {
-      line(
-          R"({} = "stablehlo.get_tuple_element"({}) {{index = {} : i32, mhlo.frontend_attributes = {{_xla_compute_type = "sparse"}}}} : (tuple<{}>) -> ({}))",
-          define(call.results[i]), all, i, types(call.results), types({call.results[i]}));
+      line(R"({} = "stablehlo.get_tuple_element"({}) {{index = {} : i32, {}}} : (tuple<{}>) -> ({}))",
+           define(call.results[i]), all, i, attributes, types(call.results), types({call.results[i]}));
     }
   }
 
   void print_instruction(const Instruction& instruction) {
-    if (instruction.opcode == Opcode::SparseCoreUpdate) {
-      print_sparsecore_update(instruction);
+    if (const auto attributes =
+            instruction.opcode == Opcode::Composite ? instruction.composite().call().tuple_attributes : std::nullopt) {
+      print_tuple_call(instruction, *attributes);
       return;
     }
     const auto [operands, operand_types] = print_operands(instruction);
@@ -271,7 +275,7 @@ class Printer {
     const std::string settings =
         attributes_of(program_, instruction, is_collective(instruction.opcode) ? ++channels_ : 0);
     const std::string place =
-        instruction.cause + std::string(instruction.opcode == Opcode::Scatter ? kScatterMark : "");
+        instruction.cause.text + std::string(instruction.opcode == Opcode::Scatter ? kScatterMark : "");
     const std::string tail = fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",
                                          operand_types, types(instruction.results), string_literal(place));
     const std::optional<Reduction> reduction = reduction_of(instruction);

@@ -15,7 +15,7 @@ namespace {
 
 Compilation compile_by_search(std::string_view text, const std::string& source, const CompileOptions& options) {
   const Cluster cluster = choose_cluster(options, parse_cluster("v5e:2x4", ""));
-  if (options.sparsecore) require_sparsecore(cluster, "--sparsecore");
+  require_requested(options, cluster);
   const std::optional<Baseline> only = baseline_of(options);
   Model model = load_with(text, source, options);
   refuse_doubts(model, source);
@@ -33,7 +33,7 @@ Compilation compile_by_plan(std::string_view text, const std::string& source, co
   refuse_doubts(model, source);
   Step step = make_step(model);
   const Cluster cluster = choose_cluster(options, read_plan_cluster(file.root));
-  if (options.sparsecore) require_sparsecore(cluster, "--sparsecore");
+  require_requested(options, cluster);
   Plan plan = read_plan(file.root, model, step, cluster);
   Compilation compilation = compile_planned(std::move(model), std::move(step), std::move(plan));
   if (options.predict_only && compilation.model.loss) {

@@ -24,7 +24,7 @@ using Pairs = std::map<std::string, std::array<Decision, 2>>;
 
 std::string detailed(const Placement& placement, int64_t devices) {
   std::string words = describe(placement, devices);
-  if (placement.replicated || placement.cells() == 1 || (placement.cells() < devices && placement.cells() <= 8))
+  if (placement.replicated() || placement.cells() == 1 || (placement.cells() < devices && placement.cells() <= 8))
     return words;
   return fmt::format("{}, from device {}", words, placement.device_of(0, devices));
 }
@@ -87,12 +87,13 @@ class Differ {
       json_[side == 0 ? "before" : "after"].update({{"mesh", mesh_json(plans_[side]->plan().mesh)},
                                                     {"batch", plans_[side]->model.batch},
                                                     {"fits", plans_[side]->partitioned.fits()}});
-      if (plans_[side]->layout().uses_sparsecore())
-        json_[side == 0 ? "before" : "after"]["sparsecore"] = kSparseCoreCaveat;
+      note_trial(plans_[side]->layout().trial(), json_[side == 0 ? "before" : "after"]);
     }
-    if (plans_[0]->layout().uses_sparsecore() || plans_[1]->layout().uses_sparsecore()) {
-      add(fmt::format("SparseCore, {}", kSparseCoreCaveat),
-          [](const Compilation& c) { return std::string(c.layout().uses_sparsecore() ? "yes" : "no"); });
+    for (const Trial* trial : all_trials()) {
+      const auto uses = [&](const Compilation& c) { return c.layout().trial() == trial; };
+      if (!uses(*plans_[0]) && !uses(*plans_[1])) continue;
+      add(fmt::format("{}, {}", trial->hardware, trial->caveat),
+          [&](const Compilation& c) { return std::string(uses(c) ? "yes" : "no"); });
     }
     using P = const Partitioned&;
     figure("step, predicted", "step_seconds", format_seconds, [](P p) { return rounded(p.cost.seconds()); });

@@ -34,7 +34,7 @@ struct Subject {
   std::string pinned_at;
   std::vector<RunnerUp> others;
   std::vector<Illegal> illegal;
-  Names causes;  ///< The names that its work goes under.
+  std::vector<Cause> causes;
 };
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
@@ -105,13 +105,17 @@ class Explainer {
     }
     text_ += "\n" + tabulate_some(std::move(rows), "<<<<>");
 
-    if (compilation_.layout().uses_sparsecore()) json_["sparsecore"] = kSparseCoreCaveat;
-    rows = {{"table", "why SparseCore cannot serve it"}};
+    note_trial(compilation_.layout().trial(), json_);
+    for (const Trial* trial : all_trials()) list_refused(*trial, alternatives);
+  }
+
+  void list_refused(const Trial& trial, const TableAlternatives& alternatives) {
+    std::vector<Names> rows = {{"table", fmt::format("why {} cannot serve it", trial.hardware)}};
     for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
-      const std::string reason = alternatives.against_sparsecore(t);
+      const std::string reason = alternatives.refusal_of(trial, t);
       if (reason.empty()) continue;
       rows.push_back({shown(model_.tables[t].name), reason});
-      json_["tables"][model_.tables[t].name]["not_on_sparsecore"] = reason;
+      json_["tables"][model_.tables[t].name]["not_on_" + trial.word()] = reason;
     }
     if (rows.size() > 1) text_ += "\n" + tabulate_some(std::move(rows), "<<");
   }
@@ -130,11 +134,13 @@ class Explainer {
   }
 
   /// All, or those with one of these causes.
-  void list_collectives(const Names* causes) {
-    std::vector<Json> all = collectives_json(compilation_);
-    std::erase_if(all, [&](const Json& use) {
-      return causes != nullptr && std::ranges::count(*causes, use["cause"].get<std::string>()) == 0;
-    });
+  void list_collectives(const std::vector<Cause>* causes) {
+    const Json described = collectives_json(compilation_);
+    const std::vector<CollectiveUse> uses = shardwright::list_collectives(compilation_.partitioned.step().program);
+    std::vector<Json> all;
+    for (size_t i = 0; i < uses.size(); ++i) {
+      if (causes == nullptr || std::ranges::count(*causes, uses[i].cause) > 0) all.push_back(described[i]);
+    }
     json_["collectives"] = all;
     const auto bytes = [](const Json& use) {
       return use["bytes"].get<double>() * use["predicted_times"].get<double>();
@@ -172,7 +178,7 @@ class Explainer {
                     .sharding = placement_json(plan_.tables[t], devices),
                     .pinned_at = table_pin(hints_, t),
                     .illegal = alternatives.illegal(t),
-                    .causes = {group_name(model_, layout.groups[layout.tables[t].group])}};
+                    .causes = {cause_of(model_, layout.groups[layout.tables[t].group])}};
     for (const OtherPlacement& other : alternatives.others(t)) {
       if (subject.others.size() >= kRunnersUpTold && !alternatives.is_usual(t, other.placement)) continue;
       subject.others.push_back(
@@ -192,7 +198,7 @@ class Explainer {
                     .sharding = sharding_json(sharding, plan_.mesh),
                     .pinned_at = tensor_pin(hints_, tensor.node),
                     .illegal = illegal_shardings(type, plan_.mesh),
-                    .causes = {scope, "the gradient of " + scope, "the update of " + scope}};
+                    .causes = {{scope}, Cause::gradient_of(scope), Cause::update_of(scope)}};
     for (OtherSharding& other : other_shardings(model_, step_, plan_, hints_, tensor)) {
       subject.others.push_back({describe(other.sharding, plan_.mesh), sharding_json(other.sharding, plan_.mesh),
                                 std::move(other.plan), other.ruled_out_by});

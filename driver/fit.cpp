@@ -1,5 +1,6 @@
 // Which slices hold a model, and how fast a step is on each.
 
+#include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
@@ -22,7 +23,7 @@ struct Slice {
   Cluster cluster;
   double seconds;
   int64_t memory_bytes;
-  bool uses_sparsecore;
+  const Trial* trial;
 };
 
 struct Sizing {
@@ -56,7 +57,7 @@ Sizing size_up(const Chip& chip, const Model& model, const Document* hints, cons
       const auto peak = static_cast<double>(best.peak().total());
       searched = true;
       if (best.fits()) {
-        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total(), best.layout.uses_sparsecore()});
+        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total(), best.layout.trial()});
         continue;
       }
       if (peak < last_peak)
@@ -123,10 +124,11 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
     for (const Slice& slice : sizing.slices) {
       Names remarks;
       if (chip["slices"].empty()) remarks.emplace_back("the smallest");
-      if (slice.uses_sparsecore) {
-        remarks.push_back(fmt::format("with SparseCore, {}", kSparseCoreCaveat));
-      } else if (slice.cluster.wants_sparsecore) {
-        remarks.emplace_back(slice.cluster.chip.sparsecores > 0 ? "no table on SparseCore" : "it has no SparseCore");
+      for (const Exchange exchange : slice.cluster.requested) {
+        const Trial& trial = *traits_of(exchange).trial;
+        const std::string_view absent = trial.exists_on(slice.cluster.chip) ? "no table on" : "it has no";
+        remarks.push_back(slice.trial == &trial ? fmt::format("with {}, {}", trial.hardware, trial.caveat)
+                                                : fmt::format("{} {}", absent, trial.hardware));
       }
       rows.push_back(
           {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
@@ -138,7 +140,7 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
                                 {"step_seconds", rounded(slice.seconds)},
                                 {"memory_bytes", slice.memory_bytes},
                                 {"capacity_bytes", slice.cluster.memory_bytes()}});
-      if (slice.uses_sparsecore) chip["slices"].back()["sparsecore"] = kSparseCoreCaveat;
+      note_trial(slice.trial, chip["slices"].back());
     }
   }
   if (halved && !smaller.empty()) notes += fmt::format("\n  {}, it fits {}", halved->words, list_words(smaller));

@@ -99,7 +99,7 @@ std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& clus
        devices *= 2) {
     Cluster larger = make_cluster(cluster.chip, std::to_string(devices), "");
     larger.memory_override = cluster.memory_override;
-    larger.wants_sparsecore = cluster.wants_sparsecore;
+    larger.requested = cluster.requested;
     if (fits(model, larger, hints)) return larger;
     if (table_bytes(model) <= capacity(larger)) ++searches;
   }

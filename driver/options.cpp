@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "parallel/tables/exchange_rules.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -43,11 +44,16 @@ std::optional<Baseline> baseline_of(const CompileOptions& options) {
 }
 
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
-  const bool wants_sparsecore = options.sparsecore || usual.wants_sparsecore;
+  std::set<Exchange> requested = usual.requested;
+  if (options.sparsecore) requested.insert(Exchange::SparseCore);
   Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
-  cluster.wants_sparsecore = wants_sparsecore;
+  cluster.requested = std::move(requested);
   if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");
   return cluster;
+}
+
+void require_requested(const CompileOptions& options, const Cluster& cluster) {
+  if (options.sparsecore) traits_of(Exchange::SparseCore).trial->require(cluster, "--sparsecore");
 }
 
 void with_threads(int threads, const std::function<void()>& work) {

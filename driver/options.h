@@ -39,6 +39,8 @@ std::optional<Baseline> baseline_of(const CompileOptions& options);
 
 /// `usual` is the one that holds unless the options name another.
 Cluster choose_cluster(const CompileOptions& options, Cluster usual);
+/// An error, unless the cluster has every exchange that the options ask for.
+void require_requested(const CompileOptions& options, const Cluster& cluster);
 
 /// Runs `work` with at most that many threads, or 0 for one on each core.
 void with_threads(int threads, const std::function<void()>& work);

@@ -21,15 +21,9 @@ constexpr size_t kMostDevicesShown = 16;
 constexpr size_t kMostTablesShown = 30;
 
 std::string time_shares(const StepCost& step, const Cluster& cluster) {
-  const auto kind = [](Resource resource) {
-    if (resource == Resource::Float32Flops || resource == Resource::Bfloat16Flops) return "matmuls";
-    if (resource == Resource::LinkBytes || resource == Resource::Collectives) return "network";
-    if (resource == Resource::SparseCoreRows) return "SparseCore";
-    return resource == Resource::MemoryBytes ? "memory traffic" : "gathers, scatters and sorts";
-  };
-  std::map<std::string, double> seconds;
+  std::map<std::string_view, double> seconds;
   for (const Work& work : step.work)
-    seconds[kind(work.resource)] += Prices(cluster).seconds(work.resource, work.amount);
+    seconds[entry_of(work.resource).heading] += Prices(cluster).seconds(work.resource, work.amount);
   Names parts;
   for (const auto& [name, amount] : seconds)
     parts.push_back(fmt::format("{} {:.0f}%", name, 100 * amount / step.seconds()));
@@ -63,12 +57,12 @@ std::string table_table(const Compilation& compilation) {
   for (const int64_t t : order) {
     const Placement& placement = compilation.plan().tables[t];
     if (rows.size() > kMostTablesShown) {
-      replicated_unshown += placement.replicated ? 1 : 0;
+      replicated_unshown += placement.replicated() ? 1 : 0;
       continue;
     }
     rows.push_back(
         {shown(tables[t].name), format_count(tables[t].rows()), format_count(tables[t].width()),
-         format_bytes(tables[t].element_bytes() * product(tables[t].shape)),
+         format_bytes(state_bytes(tables[t]).weights),
          describe(placement, compilation.devices()) + (hints[t].pin.kind == PinKind::Auto ? "" : " (pinned)")});
   }
   std::string text = tabulate(rows, "<>>><");
@@ -88,6 +82,19 @@ std::string describe_origin(const Compilation& compilation) {
   return fmt::format("{}; {:.1f}% above the lower bound of {}, which no plan can beat", text,
                      100 * std::max(0.0, compilation.partitioned.cost.seconds() / provenance.bound->seconds - 1),
                      format_seconds(provenance.bound->seconds));
+}
+
+/// `used` is the plan's, or null.
+std::string describe_trial(const Trial& requested, const Trial* used) {
+  if (used != &requested) {
+    return fmt::format(
+        "\n  No table is on {}. `explain` names those that it cannot serve, and prices it for the others.\n",
+        requested.hardware);
+  }
+  return fmt::format(
+      "\n  This plan uses {}, which has {}. Its time and memory are estimates, and\n"
+      "  `verify --backend {}` tests it on yours.\n",
+      used->hardware, used->caveat, used->backend);
 }
 
 std::string baseline_table(const Compilation& compilation) {
@@ -135,34 +142,27 @@ std::string Compiled::summary() const {
   const Partitioned& partitioned = compilation.partitioned;
   const Cluster& cluster = compilation.plan().cluster;
   const Model& model = compilation.model;
+  const Trial* trial = partitioned.layout.trial();
   std::string text =
       fmt::format("{} {} {}: {}, global batch {}\n\n", shown(model.name), partitioned.fits() ? "fits" : "does not fit",
                   shown(cluster.name()), counted(cluster.devices(), "device"), format_count(model.batch));
-  text += tabulate(
-      {{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.cost.seconds()),
-                            word_for(modes(), model.mode()))},
-       {"", time_shares(partitioned.cost, cluster)},
-       {"plan", describe_origin(compilation)},
-       {"memory", fmt::format("{} of {} on each device, predicted for full bags and {}",
-                              format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()),
-                              partitioned.layout.uses_sparsecore() ? "ids that minibatches can part" : "any ids")},
-       {"", describe_memory(partitioned.peak())}},
-      "<<");
+  text +=
+      tabulate({{"step", fmt::format("{} to {}, predicted", format_seconds(partitioned.cost.seconds()),
+                                     word_for(modes(), model.mode()))},
+                {"", time_shares(partitioned.cost, cluster)},
+                {"plan", describe_origin(compilation)},
+                {"memory", fmt::format("{} of {} on each device, predicted for full bags and {}",
+                                       format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()),
+                                       trial != nullptr ? trial->ids_that_fit : "any ids")},
+                {"", describe_memory(partitioned.peak())}},
+               "<<");
   const MemoryUse& peak = partitioned.peak();
   if (partitioned.fits() && cluster.memory_bytes() - peak.total() < peak.temporaries / 2) {
     text +=
         "\n  Little memory is left, and the temporaries are an estimate. `check` asks the target's own compiler, and\n"
         "  a lower --memory leaves more room.\n";
   }
-  if (partitioned.layout.uses_sparsecore()) {
-    text += fmt::format(
-        "\n  This plan uses SparseCore, which has {}. Its time and memory are estimates, and\n"
-        "  `verify --backend tpu` tests it on yours.\n",
-        kSparseCoreCaveat);
-  } else if (cluster.wants_sparsecore) {
-    text +=
-        "\n  No table is on SparseCore. `explain` names those that it cannot serve, and prices it for the others.\n";
-  }
+  for (const Exchange exchange : cluster.requested) text += describe_trial(*traits_of(exchange).trial, trial);
   if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);
   if (!model.tables.empty()) text += "\n" + table_table(compilation);

@@ -271,7 +271,7 @@ EmittedProgram Engine::program(const std::string& name, bool on_cpu) const {
   const Compiled plan = compiled();
   EmittedProgram program = plan.program(name);
   if (on_cpu && !plan.internals().plan().cluster.chip.is_cpu())
-    program.stablehlo = text_for_backend(plan.internals(), name, Platform::Cpu);
+    program.stablehlo = text_for(plan.internals(), name, {});
   return program;
 }
 

@@ -19,8 +19,8 @@ Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placeme
   plan.tables = std::move(tables);
   Partitioned partitioned = partition(model, step, std::move(plan));
   if (model.loss) {
-    const LoweringContext context{model, step, partitioned.plan, partitioned.layout, partitioned.cost.traffic};
-    auto [lookup, update] = split_at_gradients(lower_lookups_and_update(context));
+    const LoweringContext context{model, step, partitioned.plan, partitioned.layout};
+    auto [lookup, update] = split_at_gradients(lower_lookups_and_update(context, partitioned.cost.traffic));
     for (Program* program : {&lookup, &update}) {
       const MemoryUse memory = predict_memory(*program, partitioned.layout, cluster.chip);
       partitioned.programs.push_back({std::move(*program), memory});
@@ -63,9 +63,7 @@ Compiled widen_engine(const Spec& spec, const Compiled& former) {
   std::vector<Placement> tables = before.plan().tables;
   for (size_t t = 0; t < tables.size(); ++t) {
     // Left open, it would follow the number of ids, and move the table to another arena.
-    if (tables[t].replicated)
-      tables[t].dense_gradient =
-          before.layout().groups[before.layout().tables[t].group].exchange == Exchange::AllReduce;
+    tables[t].exchange = before.layout().groups[before.layout().tables[t].group].exchange;
   }
   auto engine = std::make_shared<const Compilation>(
       emit_engine(spec.model(before.model.batch), before.plan().cluster, tables, {}));

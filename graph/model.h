@@ -68,7 +68,6 @@ struct Parameter {
   /// As a matrix: the last axis gives the columns.
   int64_t width() const { return shape.empty() ? 1 : shape.back(); }
   int64_t rows() const { return product(shape) / width(); }
-  int64_t element_bytes() const { return bfloat16 ? 2 : 4; }
   std::string rounding_name() const { return name + "/rounding"; }
   bool learns() const { return !optimizer.is_frozen() && observations.empty(); }
 };

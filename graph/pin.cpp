@@ -1,13 +1,6 @@
 #include "graph/pin.h"
 
-#include <array>
-
 namespace shardwright {
-
-std::string_view to_string(Exchange exchange) {
-  constexpr std::array kNames = {"fetch", "pool", "all_gather", "all_reduce", "sparsecore"};
-  return kNames.at(static_cast<size_t>(exchange));
-}
 
 const Choices<PinKind>& pin_words() {
   static const Choices<PinKind> kWords = {
@@ -37,9 +30,7 @@ Pin read_pin(const Field& field) {
     pin.devices = devices->integers(0, kMostDevices - 1);
     if (pin.devices.empty()) devices->refuse("list a device for each cell, or leave it out");
   }
-  if (const auto exchange = field.optional("exchange"))
-    pin.exchange = exchange->choice(
-        Choices<Exchange>{{"fetch", Exchange::Fetch}, {"pool", Exchange::Pool}, {"sparsecore", Exchange::SparseCore}});
+  if (const auto exchange = field.optional("exchange")) pin.exchange = exchange->choice(pinnable_exchanges());
   return pin;
 }
 

@@ -3,22 +3,11 @@
 
 #include <optional>
 
-#include "support/json_field.h"
+#include "graph/exchange.h"
 
 namespace shardwright {
 
 enum class PinKind { Auto, Replicated, Table, Row, Column, Grid };
-
-/// How a sharded table's rows reach the samples, and its gradients the rows. The `All` ones serve replicated tables.
-enum class Exchange {
-  Fetch,       ///< Distinct ids go to their owners, and rows come back.
-  Pool,        ///< All ids go to the table's owners, and pooled results come back.
-  AllGather,   ///< Every copy receives every device's (ids, rows).
-  AllReduce,   ///< The gradient is made dense and summed.
-  SparseCore,  ///< The host sorts the ids, and a TPU's SparseCores do the rest.
-};
-
-std::string_view to_string(Exchange exchange);
 
 struct Pin {
   PinKind kind = PinKind::Auto;

@@ -65,8 +65,8 @@ struct Source {
   std::vector<double> boundaries;
   int64_t quantiles = 0;
 
-  bool follows() const { return kind >= Kind::WeightsOf; }
-  bool makes_ids() const { return kind >= Kind::Hash && !follows(); }
+  bool follows() const { return kind == Kind::WeightsOf || kind == Kind::FieldsOf || kind == Kind::LengthOf; }
+  bool makes_ids() const { return kind == Kind::Hash || kind == Kind::Vocabulary || kind == Kind::Buckets; }
   bool has_fallback() const { return fallback.index() > 0; }
   bool learns_numbers() const { return quantiles > 0 || (standardizes && !moments); }
   bool changes_numbers() const { return clamp != Interval{} || log_offset || standardizes; }

@@ -101,16 +101,16 @@ Step make_step(const Model& model) {
   return step;
 }
 
-std::string tensor_name(const Step& step, NodeId id) {
+Cause cause_of(const Step& step, NodeId id) {
   const Tie& tie = step.ties[step.tie_of[id]];
   const std::string& scope = step.graph[id].scope;
-  if (tie.kind == Tie::Kind::Update) return "the update of " + scope;
-  if (tie.kind == Tie::Kind::Forward && id == tie.leader()) return scope;
+  if (tie.kind == Tie::Kind::Update) return Cause::update_of(scope);
+  if (tie.kind == Tie::Kind::Forward && id == tie.leader()) return {scope};
   for (const NodeId input : step.graph[tie.leader()].inputs) {
     if (step.cotangents[input] != id) continue;
-    return "the gradient of " + step.graph[input].scope;
+    return Cause::gradient_of(step.graph[input].scope);
   }
-  return "the gradient of " + scope;
+  return Cause::gradient_of(scope);
 }
 
 Names tie_names(const Step& step) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "graph/cause.h"
 #include "graph/model.h"
 #include "graph/ties.h"
 
@@ -37,8 +38,8 @@ struct Step {
 
 Step make_step(const Model& model);
 
-/// For people: the parameter or the model's node that a tensor is, is part of, or is the gradient of.
-std::string tensor_name(const Step& step, NodeId id);
+/// The parameter or the model's node that a tensor is, is part of, or is the gradient of.
+Cause cause_of(const Step& step, NodeId id);
 
 /// A name for each tie, the same for any batch and in either mode: "top:einsum1", "top.0.weight:update".
 Names tie_names(const Step& step);

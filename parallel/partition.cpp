@@ -1,25 +1,11 @@
 #include "parallel/partition.h"
 
-#include <algorithm>
-
 #include "parallel/plan/legality.h"
 #include "parallel/step/programs.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
 
 namespace shardwright {
-
-const SizedProgram& Partitioned::program(std::string_view name) const {
-  const auto found = std::find_if(programs.begin(), programs.end(),
-                                  [&](const SizedProgram& sized) { return sized.program.name == name; });
-  ensure(found != programs.end(), "a program is missing");
-  return *found;
-}
-
-const MemoryUse& Partitioned::peak() const {
-  const auto less = [](const SizedProgram& a, const SizedProgram& b) { return a.memory.total() < b.memory.total(); };
-  return std::max_element(programs.begin(), programs.end(), less)->memory;
-}
 
 Partitioned partition(const Model& model, const Step& step, Plan plan) {
   allow_interrupt();
@@ -32,10 +18,10 @@ Partitioned partition(const Model& model, const Step& step, Plan plan) {
   }
   result.cost = price_step(model, step, result.plan, result.layout);
 
-  const LoweringContext context{model, step, result.plan, result.layout, result.cost.traffic};
+  const LoweringContext context{model, step, result.plan, result.layout};
   result.programs.push_back({lower_init(context)});
-  if (model.loss) result.programs.push_back({lower_train(context)});
-  result.programs.push_back({lower_predict(context)});
+  if (model.loss) result.programs.push_back({lower_train(context, result.cost.traffic)});
+  result.programs.push_back({lower_predict(context, result.cost.traffic)});
   for (SizedProgram& sized : result.programs)
     sized.memory = predict_memory(sized.program, result.layout, result.plan.cluster.chip);
   return result;

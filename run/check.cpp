@@ -16,7 +16,7 @@ std::vector<Sizes> large_arenas(const Compilation& compilation) {
   const Layout& layout = compilation.layout();
   std::set<int64_t> read_whole;
   for (const Group& group : layout.groups) {
-    if (group.exchange == Exchange::AllReduce) read_whole.insert(group.arena);
+    if (group.traits().reads_whole) read_whole.insert(group.arena);
   }
   std::vector<Sizes> shapes;
   for (const StateBuffer& buffer : layout.buffers) {
@@ -51,13 +51,13 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
     client.emplace(backend, cluster.devices());
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
   }
-  result.compiler += sparsecore_remark(compilation, platform_of(backend));
+  result.compiler += remark_on(compilation, target_for(platform_of(backend)));
 
   const std::vector<Sizes> arenas = large_arenas(compilation);
   for (ProgramCheck& program : result.programs) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
-      const std::string text = text_for_backend(compilation, program.name, platform_of(backend));
+      const std::string text = text_for(compilation, program.name, target_for(platform_of(backend)));
       const auto [memory, was_read, copies, scatters] =
           client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
       if (!was_read)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "parallel/blocks/random.h"
 #include "parallel/ir/network.h"
-#include "parallel/ir/random.h"
 #include "parallel/plan/arena.h"
 #include "parallel/tables/exchanges/fetch/route.h"
 

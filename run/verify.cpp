@@ -75,7 +75,7 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
       .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
   std::vector<Placement> placements = compilation.plan().tables;
   for (const Group& group : compilation.layout().groups) {
-    for (const int64_t table : group.tables) placements[table].dense_gradient = group.exchange == Exchange::AllReduce;
+    for (const int64_t table : group.tables) placements[table].exchange = group.exchange;
   }
   try {
     Model model = load_model(compilation.model.text, "model.json", smaller);

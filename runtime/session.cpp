@@ -46,7 +46,7 @@ DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Run
       runtime_(std::move(runtime)),
       plugin_(dynamic_cast<const PluginRuntime*>(runtime_.get())) {
   if (plugin_ != nullptr) check_room(plugin_->backend(), compilation);
-  description_ = runtime_->open(compilation.devices()) + sparsecore_remark(compilation, platform());
+  description_ = runtime_->open(compilation.devices()) + remark_on(compilation, target_for(platform()));
   const int64_t count = compilation.devices() / runtime_->processes();
   devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};
   state_.assign(compilation.layout().buffers.size(), Handles(count));
@@ -77,7 +77,7 @@ const Runtime::Handle& DeviceSession::executable(const std::string& program, int
   try {
     if (!executable) {
       executable =
-          runtime_->compile(text_for_backend(*compilation_, program, platform(), room),
+          runtime_->compile(text_for(*compilation_, program, target_for(platform()), room),
                             signature_document(*compilation_, compilation_->partitioned.program(program).program));
     }
   } catch (const Error& error) {
@@ -103,7 +103,8 @@ Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
   const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
   const std::int32_t allows = allow_out_of_range ? 1 : 0;
   return upload(port.type, [&](int64_t device) -> const void* {
-    if (port.stack) return sparsecore_.at(port.stack.get()).elements(static_cast<SparseCoreBuffer>(port.index), device);
+    if (port.staging)
+      return sparsecore_.at(port.staging.get()).elements(static_cast<SparseCoreBuffer>(port.index), device);
     if (port.role == Role::Step) return &step;
     if (port.role == Role::AllowOutOfRange) return &allows;
     if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.
@@ -116,8 +117,11 @@ int64_t DeviceSession::prepare_sparsecore(const Program& program, const Batch* b
   std::vector<SparseCoreBuffers*> stacks;
   Sizes own;  // The minibatches and the room of each.
   for (const Port& port : program.arguments) {
-    if (!port.stack) continue;
-    SparseCoreBuffers& buffers = sparsecore_.try_emplace(port.stack.get(), port.stack, devices_).first->second;
+    if (!port.staging) continue;
+    SparseCoreBuffers& buffers =
+        sparsecore_
+            .try_emplace(port.staging.get(), std::static_pointer_cast<const SparseCoreStack>(port.staging), devices_)
+            .first->second;
     if (std::ranges::count(stacks, &buffers) > 0) continue;
     stacks.push_back(&buffers);
     const PartitionNeed need = buffers.sort(*batch);
@@ -258,8 +262,8 @@ void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float
   std::vector<std::uint16_t> bits(layout.dtype == DType::UInt16 ? values.size() : 0);
   for (size_t i = 0; i < bits.size(); ++i) bits[i] = to_bfloat16(values[i]);
   const void* elements = bits.empty() ? static_cast<const void*>(values.data()) : bits.data();
-  if (platform() == Platform::Tpu && layout.arena && compilation_->layout().arenas[*layout.arena].on_sparsecore) {
-    own = plugin_->client().upload(elements, {layout.dtype, layout.shape}, device, kSparseCoreAlignment);
+  if (platform() == Platform::Tpu && layout.row_tile > 0) {
+    own = plugin_->client().upload(elements, {layout.dtype, layout.shape}, device, layout.row_tile);
   } else {
     own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);
   }

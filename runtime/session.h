@@ -109,7 +109,7 @@ class DeviceSession {
   std::string description_;
   Range devices_;
   std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
-  std::map<const SparseCoreStack*, SparseCoreBuffers> sparsecore_;
+  std::map<const Staging*, SparseCoreBuffers> sparsecore_;
   int64_t room_ = 1;  ///< Of the last run.
   std::vector<Handles> constants_;
   std::vector<Handles> state_;

@@ -23,7 +23,7 @@ StatePiece table_piece(const Compilation& compilation, const StateBuffer& buffer
                    table.shape,
                    {shard.cell.rows, shard.cell.columns},
                    shard.cell.columns.size(),
-                   device == 0 || !compilation.plan().tables[shard.table].replicated,
+                   device == 0 || !compilation.plan().tables[shard.table].replicated(),
                    layout.packing(group, buffer.per_row),
                    group.first_line[device],
                    shard.first_row};

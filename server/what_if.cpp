@@ -52,7 +52,7 @@ std::string plan_again(const Compilation& original, std::string_view changes) {
 
   Cluster cluster = read_cluster(given("cluster").value_or(original.plan().cluster.name()), original.plan().cluster);
   cluster.memory_override = given("memory") ? std::optional(parse_bytes(*given("memory"), "memory")) : std::nullopt;
-  cluster.wants_sparsecore = original.plan().cluster.wants_sparsecore;
+  cluster.requested = original.plan().cluster.requested;
   CompileOptions options{.hints_json = given("hints")};
   if (given("batch")) options.batch = read_batch(*given("batch"));
   Model model = load_with(original.model.text, "model", options, original.model.mode());

@@ -9,12 +9,13 @@
 namespace shardwright {
 namespace {
 
-std::vector<Placement> usual_forms(const Table& table, int64_t devices) {
-  std::vector<Placement> forms = {{.replicated = true}};
-  for (const bool pools : {false, true}) {
-    forms.push_back({.pools = pools});
-    forms.push_back({.row_parts = std::min(table.rows(), devices), .pools = pools});
-    forms.push_back({.column_parts = std::min(table.width(), devices), .pools = pools});
+std::vector<Placement> usual_forms(const Table& table, const Candidates& candidates, int64_t devices) {
+  std::vector<Placement> forms;
+  std::ranges::copy_if(candidates.even_forms, std::back_inserter(forms), &Placement::replicated);
+  for (const Exchange exchange : grid_exchanges()) {
+    forms.push_back({.exchange = exchange});
+    forms.push_back({.row_parts = std::min(table.rows(), devices), .exchange = exchange});
+    forms.push_back({.column_parts = std::min(table.width(), devices), .exchange = exchange});
   }
   return forms;
 }
@@ -46,7 +47,7 @@ std::vector<std::pair<int64_t, Placement>> TableAlternatives::forms_to_try(const
   std::vector<std::pair<int64_t, Placement>> forms;
   for (const Placement& placement : chosen_.plan.tables) forms.emplace_back(forms.size(), placement);
   for (const int64_t t : thorough) {
-    for (const Placement& form : usual_forms(model_.tables[t], cluster_.devices())) {
+    for (const Placement& form : usual_forms(model_.tables[t], open_[t], cluster_.devices())) {
       if (allows(model_.tables[t], open_[t], form, cluster_.devices())) forms.emplace_back(t, form);
     }
   }
@@ -60,9 +61,8 @@ double TableAlternatives::budget() const {
 }
 
 bool TableAlternatives::is_usual(int64_t table, const Placement& placement) const {
-  return placement.sparsecores > 0 ||
-         std::ranges::any_of(usual_forms(model_.tables[table], cluster_.devices()),
-                             [&](const Placement& form) { return same_form(form, placement); });
+  return placement.is_even() || std::ranges::any_of(usual_forms(model_.tables[table], open_[table], cluster_.devices()),
+                                                    [&](const Placement& form) { return same_form(form, placement); });
 }
 
 std::string TableAlternatives::forbidding_hint(int64_t table, const Placement& placement) const {
@@ -112,8 +112,10 @@ std::vector<OtherPlacement> TableAlternatives::others(int64_t table) {
   return found;
 }
 
-std::string TableAlternatives::against_sparsecore(int64_t table) const {
-  return cluster_.sparsecores() > 0 ? sparsecore_refusal(model_.tables[table], open_[table].limits, cluster_) : "";
+std::string TableAlternatives::refusal_of(const Trial& trial, int64_t table) const {
+  const ExchangeRules& rules = rules_of(trial.exchange);
+  const std::optional<Placement> form = rules.form_on(cluster_);
+  return form ? rules.refusal(model_.tables[table], open_[table].limits, *form) : "";
 }
 
 std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
@@ -127,14 +129,20 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
         {"more than " + counted(table.width(), "column part"), "it has " + counted(table.width(), "column")});
   }
   if (table.needs_whole_rows()) found.push_back({"split columns", std::string(kNeedsWholeRows)});
-  const auto refuse_pool = [&](std::string what, std::string_view reason) {
-    if (!reason.empty()) found.push_back({std::move(what), std::string(reason)});
+  const auto refuse = [&](std::string what, std::string reason) {
+    if (!reason.empty()) found.push_back({std::move(what), std::move(reason)});
   };
-  refuse_pool("pool with split rows", open_[t].limits.refusal(2, 1));
-  refuse_pool("pool with split columns", open_[t].limits.refusal(1, 2));
-  if (open_[t].limits.refusal(2, 1).empty() && open_[t].limits.refusal(1, 2).empty())
-    refuse_pool("pool with rows and columns split", open_[t].limits.refusal(2, 2));
-  if (const std::string reason = against_sparsecore(t); !reason.empty()) found.push_back({"sparsecore", reason});
+  for (const Exchange exchange : grid_exchanges()) {
+    const auto refusal = [&](int64_t row_parts, int64_t column_parts) {
+      return rules_of(exchange).refusal(table, open_[t].limits,
+                                        {.row_parts = row_parts, .column_parts = column_parts, .exchange = exchange});
+    };
+    refuse(to_string(exchange) + " with split rows", refusal(2, 1));
+    refuse(to_string(exchange) + " with split columns", refusal(1, 2));
+    if (refusal(2, 1).empty() && refusal(1, 2).empty())
+      refuse(to_string(exchange) + " with rows and columns split", refusal(2, 2));
+  }
+  for (const Trial* trial : all_trials()) refuse(trial->word(), refusal_of(*trial, t));
   if (open_[t].stays_split) {
     found.push_back({"all but pool with one row part",
                      "its results stay at its owners, which apply the first dense layer to whole sums"});

@@ -31,8 +31,8 @@ class TableAlternatives {
   /// Replicated, whole, by row or by column.
   bool is_usual(int64_t table, const Placement& placement) const;
   std::vector<Illegal> illegal(int64_t table) const;
-  /// Where SparseCore was asked for: why the table cannot use it, or nothing.
-  std::string against_sparsecore(int64_t table) const;
+  /// Where that exchange may be used: why it cannot serve the table, or nothing.
+  std::string refusal_of(const Trial& trial, int64_t table) const;
 
  private:
   std::vector<std::pair<int64_t, Placement>> forms_to_try(const Sizes& thorough) const;

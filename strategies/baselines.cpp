@@ -8,18 +8,18 @@ namespace {
 
 Placement nearest_form(Baseline baseline, bool pools, const Table& table, const Candidates& candidates,
                        int64_t devices) {
-  Placement wish{.replicated = baseline == Baseline::DataParallel};
+  Placement wish;
   if (baseline == Baseline::RowWise) wish.row_parts = std::min(table.rows(), devices);
   if (baseline == Baseline::ColumnWise) wish.column_parts = std::min(table.width(), devices);
-  for (const bool own_pools : {pools && !wish.replicated, false}) {
-    wish.pools = own_pools;
+  for (const Exchange exchange : {pools ? Exchange::Pool : Exchange::Fetch, Exchange::Fetch}) {
+    wish.exchange = baseline == Baseline::DataParallel ? Exchange::Replicated : exchange;
     if (allows(table, candidates, wish, devices)) return wish;
   }
   const auto distance = [&](const Placement& form) {
     const auto apart = [](int64_t a, int64_t b) { return std::abs(std::log2(a) - std::log2(b)); };
-    return std::tuple(form.sparsecores, form.replicated,
+    return std::tuple(traits_of(form.exchange).trial != nullptr, form.replicated(),
                       apart(form.row_parts, wish.row_parts) + apart(form.column_parts, wish.column_parts),
-                      form.pools != pools);
+                      form.pools() != pools);
   };
   const std::vector<Placement> forms = list_forms(table, candidates, devices);
   return *std::min_element(forms.begin(), forms.end(),
@@ -58,7 +58,7 @@ std::vector<Placement> place_as(Baseline baseline, bool pools, const Model& mode
   for (const int64_t t : order) {
     Placement& placement = placements[t] = nearest_form(baseline, pools, model.tables[t], candidates[t], devices);
     Sizes chosen = candidates[t].devices;
-    if (placement.replicated) continue;
+    if (placement.replicated()) continue;
     if (chosen.empty() && (placement.cells() == devices || placement.is_even())) {
       placement.first_device = t % devices;
       continue;

@@ -37,7 +37,7 @@ void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, co
   any_exchange.exchange.reset();
   if (const auto forms = list_forms(table, any_exchange, cluster.devices()); !forms.empty()) {
     bad_input(place, "{}; choose the exchange \"fetch\", or other parts",
-              candidates.limits.refusal(forms[0].row_parts, forms[0].column_parts));
+              rules_of(*candidates.exchange).refusal(table, candidates.limits, forms[0]));
   }
   if (candidates.devices.empty()) {
     bad_input(place,
@@ -53,25 +53,21 @@ void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, co
             shown(candidates.column_parts), format_shape(table.shape));
 }
 
-Candidates pinned_to_sparsecore(const Table& table, const TableLimits& limits, const Pin& pin, const Cluster& cluster,
-                                const std::string& place) {
-  require_sparsecore(cluster, place);
-  if (const std::string reason = sparsecore_refusal(table, limits, cluster); !reason.empty())
-    bad_input(place, "SparseCore cannot serve this table: {}; choose another exchange", reason);
-  Placement only = Placement::on_sparsecores(cluster.sparsecores(), cluster.devices());
-  if (!pin.devices.empty()) only.first_device = pin.devices[0];
-  if (pin.row_parts.value_or(only.row_parts) != only.row_parts || pin.column_parts > 1 ||
-      (!pin.devices.empty() && pin.devices != only.all_devices(cluster.devices()))) {
-    bad_input(
-        place,
-        "under sparsecore, a table has a row part on each of the {} cores in turn; leave out its parts and devices",
-        only.row_parts);
+Candidates pinned_to_trial(const Trial& trial, const Table& table, const TableLimits& limits, const Pin& pin,
+                           const Cluster& cluster, const std::string& place) {
+  trial.require(cluster, place);
+  const ExchangeRules& rules = rules_of(trial.exchange);
+  const Placement form = *rules.form_on(cluster);
+  if (const std::string reason = rules.refusal(table, limits, form); !reason.empty())
+    bad_input(place, "{} cannot serve this table: {}; choose another exchange", trial.hardware, reason);
+  if (pin.row_parts.value_or(form.row_parts) != form.row_parts || pin.column_parts > 1 ||
+      (!pin.devices.empty() &&
+       pin.devices != place_on(form, pin.devices, cluster.devices()).all_devices(cluster.devices()))) {
+    bad_input(place,
+              "under {}, a table has a row part on each of the {} cores in turn; leave out its parts and devices",
+              trial.word(), form.row_parts);
   }
-  return {.may_replicate = false,
-          .may_shard = false,
-          .devices = pin.devices,
-          .limits = limits,
-          .sparsecores = only.sparsecores};
+  return {.even_forms = {form}, .may_shard = false, .devices = pin.devices, .limits = limits};
 }
 
 /// The number of cells, where only one will do.
@@ -109,21 +105,21 @@ Sizes row_counts(int64_t most) {
 bool allows(const Table& table, const Candidates& candidates, const Placement& form, int64_t devices) {
   if (candidates.stays_split && !can_stay_split(table, form)) return false;
   if (form.is_even()) {
-    return (form.replicated ? candidates.may_replicate : form.sparsecores == candidates.sparsecores) &&
+    return std::ranges::any_of(candidates.even_forms, [&](const Placement& own) { return same_form(own, form); }) &&
            (candidates.within.empty() || std::ssize(candidates.within) == devices);
   }
-  const Exchange exchange = form.exchange();
   return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= most_column_parts(table) &&
          candidates.row_parts.value_or(form.row_parts) == form.row_parts &&
          candidates.column_parts.value_or(form.column_parts) == form.column_parts &&
-         candidates.exchange.value_or(exchange) == exchange && form.cells() <= most_cells(candidates, devices) &&
+         candidates.exchange.value_or(form.exchange) == form.exchange &&
+         form.cells() <= most_cells(candidates, devices) &&
          fixed_cells(candidates).value_or(form.cells()) == form.cells() &&
-         (!form.pools || candidates.limits.refusal(form.row_parts, form.column_parts).empty());
+         rules_of(form.exchange).refusal(table, candidates.limits, form).empty();
 }
 
 bool same_form(const Placement& a, const Placement& b) {
-  return std::tie(a.replicated, a.row_parts, a.column_parts, a.pools, a.sparsecores) ==
-         std::tie(b.replicated, b.row_parts, b.column_parts, b.pools, b.sparsecores);
+  return a.row_parts == b.row_parts && a.column_parts == b.column_parts &&
+         (a.exchange == b.exchange || (a.replicated() && b.replicated()));
 }
 
 std::vector<Placement> list_forms(const Table& table, const Candidates& candidates, int64_t devices) {
@@ -131,8 +127,7 @@ std::vector<Placement> list_forms(const Table& table, const Candidates& candidat
   const auto offer = [&](const Placement& form) {
     if (allows(table, candidates, form, devices)) forms.push_back(form);
   };
-  offer({.replicated = true});
-  if (candidates.sparsecores > 0) offer(Placement::on_sparsecores(candidates.sparsecores, devices));
+  std::ranges::for_each(candidates.even_forms, offer);
   const int64_t most = most_cells(candidates, devices);
   const bool fixed = fixed_cells(candidates).has_value();
   const Sizes useful = column_counts(table.width(), most);
@@ -143,32 +138,37 @@ std::vector<Placement> list_forms(const Table& table, const Candidates& candidat
     const Sizes rows = fixed || candidates.row_parts ? Sizes{candidates.row_parts.value_or(most / column_parts)}
                                                      : row_counts(std::min(table.rows(), most / column_parts));
     for (const int64_t row_parts : rows) {
-      for (const bool pools : {false, true})
-        offer({.row_parts = row_parts, .column_parts = column_parts, .pools = pools});
+      for (const Exchange exchange : grid_exchanges())
+        offer({.row_parts = row_parts, .column_parts = column_parts, .exchange = exchange});
     }
   }
   return forms;
 }
 
 Placement place_on(const Placement& form, Sizes chosen, int64_t devices) {
-  if (form.sparsecores > 0)
-    return {.row_parts = form.row_parts, .first_device = chosen[0], .sparsecores = form.sparsecores};
+  if (form.is_even())
+    return {.row_parts = form.row_parts, .first_device = chosen[0], .exchange = form.exchange, .cores = form.cores};
   Placement placement = Placement::grid(form.row_parts, form.column_parts, std::move(chosen), devices);
-  placement.pools = form.pools;
+  placement.exchange = form.exchange;
   return placement;
 }
 
 Candidates find_candidates(const Table& table, const TableLimits& limits, const Pin& pin, const Cluster& cluster,
                            const std::string& place) {
   if (pin.kind == PinKind::Auto) {
-    const bool suits = cluster.sparsecores() > 0 && sparsecore_refusal(table, limits, cluster).empty();
-    return {.limits = limits, .sparsecores = suits ? cluster.sparsecores() : 0};
+    Candidates open{.limits = limits};
+    for (const ExchangeRules* rules : all_exchanges()) {
+      const std::optional<Placement> form = rules->form_on(cluster);
+      if (form && rules->refusal(table, limits, *form).empty()) open.even_forms.push_back(*form);
+    }
+    return open;
   }
-  if (pin.kind == PinKind::Replicated) return {.may_shard = false, .limits = limits};
+  if (pin.kind == PinKind::Replicated)
+    return {.even_forms = {{.exchange = Exchange::Replicated}}, .may_shard = false, .limits = limits};
   check_bounds(table, pin, cluster, place);
-  if (pin.exchange == Exchange::SparseCore) return pinned_to_sparsecore(table, limits, pin, cluster, place);
-  Candidates candidates{.may_replicate = false,
-                        .row_parts = pin.row_parts,
+  if (const Trial* trial = pin.exchange ? traits_of(*pin.exchange).trial : nullptr)
+    return pinned_to_trial(*trial, table, limits, pin, cluster, place);
+  Candidates candidates{.row_parts = pin.row_parts,
                         .column_parts = pin.column_parts,
                         .exchange = pin.exchange,
                         .devices = pin.devices,
@@ -195,13 +195,6 @@ std::vector<Candidates> unpinned_candidates(const Model& model, const Cluster& c
   for (const TableLimits& limits : find_table_limits(model))
     all.push_back(find_candidates(model.tables[all.size()], limits, {}, cluster, ""));
   return all;
-}
-
-std::string sparsecore_refusal(const Table& table, const TableLimits& limits, const Cluster& cluster) {
-  const int64_t cores = cluster.devices() * cluster.sparsecores();
-  if (!limits.against_sparsecore.empty() || table.rows() >= cores) return std::string(limits.against_sparsecore);
-  return fmt::format("each of the {} cores needs a row, and the table has {}", format_count(cores),
-                     format_count(table.rows()));
 }
 
 std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,

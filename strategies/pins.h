@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/tables/demand.h"
+#include "parallel/tables/exchange_rules.h"
 #include "strategies/hints.h"
 
 namespace shardwright {
@@ -15,8 +15,8 @@ inline constexpr std::string_view kNeedsWholeRows =
 
 /// What is absent is open.
 struct Candidates {
-  bool may_replicate = true;
-  bool may_shard = true;
+  std::vector<Placement> even_forms;  ///< Those that it may take under the exchanges that have one form.
+  bool may_shard = true;              ///< As a grid, under the other exchanges.
   std::optional<int64_t> row_parts;
   std::optional<int64_t> column_parts;
   std::optional<Exchange> exchange;
@@ -25,7 +25,6 @@ struct Candidates {
   Sizes within;
   bool fills = false;
   TableLimits limits;
-  int64_t sparsecores = 0;   ///< Of a device, if it may use them.
   bool stays_split = false;  ///< Its results go into a layer that is applied at the owners.
 
   auto operator<=>(const Candidates&) const = default;
@@ -37,9 +36,6 @@ Candidates find_candidates(const Table& table, const TableLimits& limits, const 
 std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, const Cluster& cluster);
 
 std::vector<Candidates> unpinned_candidates(const Model& model, const Cluster& cluster);
-
-/// Why a table cannot use the cluster's SparseCores, or nothing.
-std::string sparsecore_refusal(const Table& table, const TableLimits& limits, const Cluster& cluster);
 
 /// Leaves the tables of a layer that is applied at the owners only the forms that allow it.
 std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,

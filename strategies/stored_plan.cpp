@@ -64,12 +64,12 @@ Placement read_placement(const Field& entry, const Table& table, const TableLimi
   entry.allow_keys({"sharding"});
   const Field sharding = entry.required("sharding");
   Pin pin = read_pin(sharding);
-  if (pin.kind == PinKind::Replicated) return {.replicated = true};
+  if (pin.kind == PinKind::Replicated) return find_candidates(table, limits, pin, cluster, entry.place()).even_forms[0];
   if (!pin.row_parts || !pin.column_parts || pin.devices.empty()) {
     sharding.refuse(
         "a plan says \"replicated\", or gives row_parts, column_parts and devices; to leave some open, use --hints");
   }
-  pin.exchange = pin.exchange.value_or(Exchange::Fetch);
+  pin.exchange = pin.exchange.value_or(Placement().exchange);
   const Candidates candidates = find_candidates(table, limits, pin, cluster, entry.place());
   return place_on(list_forms(table, candidates, cluster.devices())[0], pin.devices, cluster.devices());
 }
@@ -154,8 +154,10 @@ class DenseReader {
 
 Mode read_plan_mode(const Field& file) {
   file.check_format(kPlanFormat);
-  file.allow_keys({"format", "cluster", "chip", "memory_bytes", "sparsecore", "mode", "mesh", "tensors", "ops",
-                   "tables", "report"});
+  Names keys = {"format", "cluster", "chip", "memory_bytes"};
+  for (const Trial* trial : all_trials()) keys.push_back(trial->word());
+  keys.insert(keys.end(), {"mode", "mesh", "tensors", "ops", "tables", "report"});
+  file.allow_keys(keys);
   return file.required("mode").choice(modes());
 }
 
@@ -168,7 +170,9 @@ Cluster read_plan_cluster(const Field& file) {
   Cluster cluster = make_cluster(own ? read_own_chip(*own) : built_in_chip(text.substr(0, colon), file.place()),
                                  text.substr(colon + 1), file.place());
   if (const auto memory = file.optional("memory_bytes")) cluster.memory_override = memory->integer(1, kInt64Max);
-  if (const auto wanted = file.optional("sparsecore")) cluster.wants_sparsecore = wanted->boolean();
+  for (const Trial* trial : all_trials()) {
+    if (file.or_default(trial->word(), false).boolean()) cluster.requested.insert(trial->exchange);
+  }
   return cluster;
 }
 

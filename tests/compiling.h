@@ -12,6 +12,10 @@ inline Compilation searched(const std::string& text, const Cluster& cluster) {
   return compile_model(model, make_step(model), cluster, model_hints(model));
 }
 
+inline Placement on_sparsecores(int64_t cores, int64_t devices) {
+  return {.row_parts = cores * devices, .exchange = Exchange::SparseCore, .cores = cores};
+}
+
 /// With data-parallel dense layers.
 inline Compilation placed(const std::string& text, const Cluster& cluster, std::vector<Placement> tables) {
   const Model model = load_model(text, "m");

@@ -24,10 +24,10 @@ constexpr int64_t kMostNodesSolved = 12000;
 
 /// A pin that leaves the devices to the search.
 Json form_json(const Placement& placement) {
-  if (placement.replicated) return "replicated";
+  if (placement.replicated()) return "replicated";
   return {{"row_parts", placement.row_parts},
           {"column_parts", placement.column_parts},
-          {"exchange", to_string(placement.exchange())}};
+          {"exchange", to_string(placement.exchange)}};
 }
 
 Json tables_json(const Compilation& compilation, const Hints& hints) {
@@ -40,7 +40,7 @@ Json tables_json(const Compilation& compilation, const Hints& hints) {
     Json& entry = list.emplace_back(Json{{"name", table.name},
                                          {"rows", table.rows()},
                                          {"dim", table.width()},
-                                         {"element_bytes", table.element_bytes()},
+                                         {"element_bytes", byte_width(format_of(table).stored)},
                                          {"state_bytes", std::llround(state_bytes(table).slots)},
                                          {"group", compilation.layout().tables[t].group},
                                          {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});
@@ -97,7 +97,7 @@ Json parameters_json(const Compilation& compilation, const Hints& hints) {
 void add_choices(const Compilation& compilation, Json& report) {
   Json& groups = report["groups"] = Json::array();
   for (const Group& group : compilation.layout().groups)
-    groups.push_back({{"cause", group_name(compilation.model, group)}, {"exchange", to_string(group.exchange)}});
+    groups.push_back({{"cause", cause_of(compilation.model, group).text}, {"exchange", to_string(group.exchange)}});
   const Hints hints = hints_of(compilation);
   report["tables"] = tables_json(compilation, hints);
   report["parameters"] = parameters_json(compilation, hints);

@@ -16,9 +16,15 @@ namespace {
 /// Of one node, such as a very deep `mlp`.
 constexpr size_t kMostPrimitives = 200;
 
-std::string_view word_of(ReshardStep::Kind kind) {
-  constexpr std::array kWords = {"all_reduce", "reduce_scatter", "all_gather", "all_to_all", "slice", "keep_one"};
-  return kWords.at(static_cast<size_t>(kind));
+std::string word_of(ReshardStep::Kind kind) {
+  using enum ReshardStep::Kind;
+  return word_for({{"all_reduce", AllReduce},
+                   {"reduce_scatter", ReduceScatter},
+                   {"all_gather", AllGather},
+                   {"all_to_all", AllToAll},
+                   {"slice", Slice},
+                   {"keep_one", KeepOne}},
+                  kind);
 }
 
 class GraphWriter {

@@ -19,12 +19,8 @@ int64_t whole(double bytes) { return std::llround(std::min(bytes, 0x1p60)); }
 
 /// The bytes of tables, and of all slots, that a device has.
 std::pair<int64_t, int64_t> bytes_held(const Compilation& compilation, int64_t device) {
-  StateBytes held;
-  for (const Shard& shard : shards_on(compilation.model, compilation.plan(), compilation.layout(), device)) {
-    const int64_t rows = shard.cell.rows.size();
-    const StateBytes own = state_bytes(compilation.model.tables[shard.table], rows, rows * shard.cell.columns.size());
-    held = {held.weights + own.weights, held.slots + own.slots};
-  }
+  StateBytes held =
+      shard_bytes(compilation.model, shards_on(compilation.model, compilation.plan(), compilation.layout(), device));
   for (const StateBuffer& buffer : compilation.layout().buffers) {
     if (!buffer.arena && buffer.tensor > 0) held.slots += ArrayType{buffer.dtype, buffer.shape}.bytes();
   }
@@ -53,27 +49,27 @@ Json devices_json(const Compilation& compilation, const MemoryUse& memory, const
   return devices;
 }
 
-Json peak_json(const MemoryTrace& trace, const std::set<std::string>& of_tables) {
-  std::vector<std::pair<std::string, double>> causes(trace.at_peak.begin(), trace.at_peak.end());
+Json peak_json(const MemoryTrace& trace) {
+  std::vector<std::pair<Cause, double>> causes(trace.at_peak.begin(), trace.at_peak.end());
   std::stable_sort(causes.begin(), causes.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
   causes.resize(std::min(causes.size(), kMostCausesAtPeak));
   Json list = Json::array();
   for (const auto& [cause, bytes] : causes) {
-    list.push_back({{"cause", cause.empty() ? "bookkeeping" : cause},
-                    {"part", of_tables.contains(cause) ? "exchange_buffers" : "activations"},
+    list.push_back({{"cause", cause.text.empty() ? "bookkeeping" : cause.text},
+                    {"part", cause.is_tables() ? "exchange_buffers" : "activations"},
                     {"bytes", whole(bytes)}});
   }
   return list;
 }
 
-Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace, const std::set<std::string>& of_tables) {
+Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace) {
   const auto total = [](const MemoryTrace::Alive& alive) { return alive.activations + alive.exchange_buffers; };
-  const size_t backward = start_of_backward(partitioned.step().program, of_tables);
+  const size_t backward = start_of_backward(partitioned.step().program);
   Json list = Json::array();
   for (const Span& span : make_timeline(partitioned)) {
     const auto most =
         std::ranges::max(std::span(trace.alive).subspan(span.first, span.last + 1 - span.first), {}, total);
-    list.push_back({{"cause", span.cause},
+    list.push_back({{"cause", span.cause.text},
                     {"backward", span.last >= backward},
                     {"lane", span.network ? "network" : "compute"},
                     {"seconds", rounded(span.seconds)},
@@ -87,19 +83,17 @@ Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace, con
 
 void add_memory_and_time(const Compilation& compilation, Json& report) {
   const Partitioned& partitioned = compilation.partitioned;
-  const std::set<std::string> of_tables = table_causes(compilation.model, compilation.layout());
   const auto trace_of = [&](const SizedProgram& sized) {
-    return trace_memory(sized.program, compilation.plan().cluster.chip, of_tables);
+    return trace_memory(sized.program, compilation.plan().cluster.chip);
   };
-  const SizedProgram& largest =
-      std::ranges::max_element(partitioned.programs, {}, [](const auto& sized) { return sized.memory.total(); })[0];
+  const SizedProgram& largest = partitioned.largest();
   const MemoryTrace of_step = trace_of(partitioned.step());
   const MemoryTrace of_largest = &largest == &partitioned.step() ? of_step : trace_of(largest);
   const MemoryTrace::Alive peak = of_largest.alive.empty() ? MemoryTrace::Alive{} : of_largest.alive[of_largest.peak];
   report["memory"] = {{"program", largest.program.name},
                       {"devices", devices_json(compilation, largest.memory, peak)},
-                      {"live_at_peak", peak_json(of_step, of_tables)}};
-  report["timeline"] = timeline_json(partitioned, of_step, of_tables);
+                      {"live_at_peak", peak_json(of_step)}};
+  report["timeline"] = timeline_json(partitioned, of_step);
 }
 
 }  // namespace shardwright

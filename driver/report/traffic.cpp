@@ -15,7 +15,7 @@ namespace {
 /// Says for each of `collectives` what it carries, and in which half of the step.
 void describe_operands(const Compilation& compilation, Json& collectives) {
   const Program& program = compilation.partitioned.step().program;
-  const size_t backward = start_of_backward(program, table_causes(compilation.model, compilation.layout()));
+  const size_t backward = start_of_backward(program);
   auto entry = collectives.begin();
   for (size_t i = 0; i < program.body.instructions.size(); ++i) {
     for (const CollectiveUse& use : list_collectives(program, program.body.instructions[i])) {

@@ -80,8 +80,9 @@ ConversionCheck::ConversionCheck(const Graph& graph, const std::vector<NodeId>& 
   for (const NodeId id : given) on_host[id] = true;
   for (const NodeId id : graph.needed_for(results)) {
     const Node& node = graph[id];
-    const bool is_light = node.op >= Op::Constant && node.op < Op::Einsum && node.op != Op::StepCount &&
-                          node.op != Op::ByMode && node.type.batch_axes() <= 1;
+    const bool is_light = !is_table_op(node.op) && node.op != Op::Argument && node.op != Op::Table &&
+                          node.op != Op::Einsum && node.op != Op::StepCount && node.op != Op::ByMode &&
+                          node.type.batch_axes() <= 1;
     if (is_light) on_host[id] = std::ranges::all_of(node.inputs, [&](NodeId input) -> bool { return on_host[input]; });
     if (!must_be_exact(graph, id)) continue;
     std::vector<NodeId> integers = integers_behind(graph, node.inputs[0]);

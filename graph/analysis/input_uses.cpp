@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/ops/primitive.h"
 #include "graph/source.h"
 
 namespace shardwright {
@@ -58,7 +59,8 @@ std::vector<InputUse> find_input_uses(const Model& model) {
       if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
     } else if (use.limit) {
       // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
-      const bool moves = node.op >= Op::Select && node.op <= Op::Take;
+      const bool moves = family_of(node.op) == OpFamily::Movement || node.op == Op::Take || node.op == Op::Select ||
+                         node.op == Op::StopGradient || node.op == Op::ByMode || node.op == Op::Cast;
       for (size_t k = node.op == Op::Select ? 1 : 0; k < (node.op == Op::Take ? 1 : node.inputs.size()); ++k) {
         const NodeId input = node.inputs[k];
         bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);

@@ -36,7 +36,7 @@ Primitive pairwise(Op op, std::string_view name, double (*function)(double, doub
     for (size_t i = 0; i < other.size(); ++i) result.values[i] = function(result.values[i], other[i]);
     return result;
   };
-  const bool compares = op >= Op::Equal && op <= Op::GreaterEqual;
+  const bool compares = op == Op::Equal || op == Op::Greater || op == Op::GreaterEqual;
   const bool linear = op == Op::Add || op == Op::Sub;
   return {op, name, compares ? boolean_type : same_type, aligned_factors, linear, std::move(gradient), evaluate};
 }

@@ -9,9 +9,15 @@ namespace {
 
 std::vector<Primitive> make_table() {
   std::vector<Primitive> table;
-  for (const auto family : {leaf_primitives, elementwise_primitives, movement_primitives, indexing_primitives,
-                            contraction_primitives, lookup_primitives, row_primitives}) {
-    for (Primitive& entry : family()) table.push_back(std::move(entry));
+  using enum OpFamily;
+  for (const auto& [family, list] : {std::pair(Leaf, &leaf_primitives),
+                                     {Elementwise, elementwise_primitives},
+                                     {Movement, movement_primitives},
+                                     {Indexing, indexing_primitives},
+                                     {Contraction, contraction_primitives},
+                                     {Lookup, lookup_primitives},
+                                     {Rows, row_primitives}}) {
+    for (Primitive& entry : list()) table.emplace_back(std::move(entry)).family = family;
   }
   std::sort(table.begin(), table.end(), [](const Primitive& a, const Primitive& b) { return a.op < b.op; });
   for (size_t i = 0; i < table.size(); ++i) ensure(table[i].op == static_cast<Op>(i), "the op table has a gap");

@@ -22,6 +22,9 @@ struct Factors {
   Sizes result;
 };
 
+/// The file of graph/ops/ that has a primitive.
+enum class OpFamily { Leaf, Elementwise, Movement, Indexing, Contraction, Lookup, Rows };
+
 struct Primitive {
   Op op;
   std::string_view name;
@@ -38,12 +41,16 @@ struct Primitive {
   /// For an op whose gradient jumps: the nearest that its operands came to such a point without being on it, relative
   /// to their size. Rounding can carry them across.
   std::function<double(const Evaluation&, const Node&)> nearest_kink = {};
+  OpFamily family = {};  ///< The table fills it in.
 };
 
 using Cotangents = std::vector<std::optional<Expr>>;
 
 const std::vector<Primitive>& primitives();
 const Primitive& primitive(Op op);
+inline OpFamily family_of(Op op) { return primitive(op).family; }
+/// Whether it reads a table, or works on a table's sparse gradient.
+inline bool is_table_op(Op op) { return family_of(op) == OpFamily::Lookup || family_of(op) == OpFamily::Rows; }
 
 // The families.
 std::vector<Primitive> leaf_primitives();

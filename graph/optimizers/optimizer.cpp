@@ -53,8 +53,9 @@ void read_own_keys(const Field& field, int64_t batch, Optimizer& optimizer) {
 }
 
 bool moves_without_gradient(const Optimizer& optimizer) {
-  return optimizer.kind >= OptimizerKind::AdagradMomentum || optimizer.weight_decay > 0 ||
-         !optimizer.clip_gradient.holds_zero() || optimizer.clip_weight != Interval{};
+  using enum OptimizerKind;
+  return (optimizer.kind != Sgd && optimizer.kind != Adagrad && optimizer.kind != RowwiseAdagrad) ||
+         optimizer.weight_decay > 0 || !optimizer.clip_gradient.holds_zero() || optimizer.clip_weight != Interval{};
 }
 
 }  // namespace

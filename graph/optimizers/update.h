@@ -54,7 +54,7 @@ struct UpdateOperands {
   std::optional<Expr> row_gradient;
   Expr steps_done;                   ///< An integer scalar.
   std::map<Setting, Expr> settings;  ///< Scalars, or [rows, 1].
-  bool plain_ops = false;            ///< Without expm1 and log1p, which SparseCore is not known to have.
+  bool plain_ops = false;            ///< Without expm1 and log1p, which a chip's own embedding kernels may lack.
 };
 
 /// By which Adam multiplies its rate. Without the logarithms among the settings, that is left to the caller.

@@ -160,8 +160,12 @@ std::string Reader::parameter(const std::string& suffix, const Sizes& shape, con
 }
 
 Reader::Start Reader::read_start(const std::optional<Field>& field, Start usual) {
-  const size_t start = field ? read_enum(*field, {"Default", "Uniform", "XavierNorm", "XavierUniform", "Zero"}) : 0;
-  return start == Default ? usual : static_cast<Start>(start);
+  const Choices<Start> starts = {{"Default", usual},
+                                 {"Uniform", Uniform},
+                                 {"XavierNorm", XavierNorm},
+                                 {"XavierUniform", XavierUniform},
+                                 {"Zero", Zero}};
+  return field ? starts[read_enum(*field, words_of(starts))].second : usual;
 }
 
 Json Reader::initializer(Start start, int64_t in, int64_t out) {

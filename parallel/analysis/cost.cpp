@@ -8,7 +8,7 @@
 namespace shardwright {
 namespace {
 
-using Ledger = std::map<std::string, Usage>;
+using Ledger = std::map<Cause, Usage>;
 
 GroupLoads measure(const Group& group, const Plan& plan, const TableCost& tables) {
   GroupLoads loads(group.exchange, tables.devices());
@@ -19,7 +19,7 @@ GroupLoads measure(const Group& group, const Plan& plan, const TableCost& tables
 
 void price_tables(const Model& model, const Plan& plan, const Layout& layout, const TableCost& tables, Ledger& ledger,
                   StepCost& cost) {
-  const auto charge = [&](const std::string& cause, const Usage& usage) {
+  const auto charge = [&](const Cause& cause, const Usage& usage) {
     ledger[cause] += usage;
     cost.table_seconds += tables.prices().seconds(usage);
   };
@@ -29,18 +29,15 @@ void price_tables(const Model& model, const Plan& plan, const Layout& layout, co
       arenas[group.arena].add(plan.tables[t], {cell_bytes(model.tables[t], plan.tables[t], layout.lanes)}, 1);
     const GroupLoads loads = measure(group, plan, tables);
     const GroupShape shape = tables.shape(group);
-    GroupTraffic& traffic = cost.traffic.emplace_back(loads.asked().amounts(), tables.rounds(shape, loads.load()));
-    if (plan.tables[group.tables[0]].replicated) traffic.rows_per_owner.resize(1);
-    if (group.on_sparsecore()) {
-      traffic.limits = tables.limits(group, plan, loads.load());
-      traffic.expected_distinct = loads.load().even.distinct;
-    }
-    charge(group_name(model, group), tables.usage(shape, loads.load(), traffic.rounds));
+    GroupTraffic& traffic =
+        cost.traffic.emplace_back(loads.asked().amounts(), tables.rounds(shape, loads.load()), loads.load().even);
+    if (group.traits().replicates) traffic.rows_per_owner.resize(1);
+    for (const int64_t t : group.tables) traffic.demand.push_back(tables.demand(t));
+    charge(cause_of(model, group), tables.usage(shape, loads.load(), traffic.rounds));
   }
   for (size_t a = 0; a < arenas.size(); ++a) {
     arenas[a].settle({});
-    charge(layout.buffers[layout.arenas[a].first_buffer].name,
-           tables.sweep_usage(layout.arenas[a].optimizer, arenas[a].level()));
+    charge(layout.cause_of(layout.arenas[a]), tables.sweep_usage(layout.arenas[a].optimizer, arenas[a].level()));
   }
 }
 
@@ -53,7 +50,7 @@ void price_dense(const Step& step, const Plan& plan, DenseCost& dense, Ledger& l
     for (const Use& use : dense.uses(id)) wanted.insert(dense.wanted(use, shardings[use.user]));
     for (const Sharding& sharding : wanted) usage += dense.reshard(id, shardings[id].result, sharding).usage;
     const double seconds = dense.prices().seconds(usage);
-    if (seconds > 0) ledger[tensor_name(step, id)] += usage;
+    if (seconds > 0) ledger[cause_of(step, id)] += usage;
     cost.dense_seconds += seconds;
   }
 }
@@ -68,8 +65,8 @@ StepCost price_step(const Model& model, const Step& step, const Plan& plan, cons
   DenseCost dense(model, step, plan.mesh, plan.cluster, at_owners);
   price_dense(step, plan, dense, ledger, cost);
   for (const auto& [cause, usage] : ledger) {
-    for (size_t i = 0; i < kResources; ++i) {
-      if (usage.amounts[i] > 0) cost.work.push_back({static_cast<Resource>(i), usage.amounts[i], cause});
+    for (const ResourceEntry& entry : resources()) {
+      if (usage[entry.resource] > 0) cost.work.push_back({entry.resource, usage[entry.resource], cause});
     }
   }
   return cost;
@@ -79,7 +76,7 @@ std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const P
   const TableCost tables(model, step, plan.cluster, layer_at_owners(step, plan.dense));
   std::vector<OwnerLoad> owners(tables.devices());
   for (const Group& group : layout.groups) {
-    if (plan.tables[group.tables[0]].replicated) continue;
+    if (group.traits().replicates) continue;
     const GroupLoads loads = measure(group, plan, tables);
     const GroupShape shape = tables.shape(group);
     const auto seconds = [&](const GroupLoad& load) {
@@ -88,7 +85,7 @@ std::vector<OwnerLoad> owner_loads(const Model& model, const Step& step, const P
     const double busiest = seconds(loads.load());
     for (int64_t device = 0; device < tables.devices(); ++device) {
       const GroupLoad own = loads.load_on(device);
-      const auto [received, sent] = tables.owner_bytes(shape, own);
+      const auto [received, sent] = shape.rules->owner_bytes(tables.context(), shape, own);
       owners[device].idle_seconds += busiest - seconds(own);
       owners[device].bytes_from_each += received;
       owners[device].bytes_to_each += sent;

@@ -15,16 +15,7 @@ namespace shardwright {
 struct Work {
   Resource resource;
   double amount;
-  std::string cause;
-};
-
-struct GroupTraffic {
-  /// `GroupLoad::asked`, for each owner. A replicated group has one.
-  std::vector<double> rows_per_owner;
-  Rounds rounds;
-  // On SparseCore.
-  PartitionLimits limits = {};
-  double expected_distinct = 0;
+  Cause cause;
 };
 
 struct StepCost {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "parallel/analysis/margins.h"
+#include "parallel/ir/composite.h"
 #include "parallel/ir/fusion.h"
-#include "parallel/tables/exchanges/sparsecore/stack.h"
 
 namespace shardwright {
 namespace {
@@ -89,8 +89,7 @@ class Liveness {
     const Opcode opcode = instruction.opcode;
     const ValueId first = instruction.operands.empty() ? 0 : instruction.operands[0];
     if (opcode == Opcode::While || opcode == Opcode::Sort) return instruction.operands[result];
-    if (opcode == Opcode::SparseCoreLookup) return instruction.operands.back();
-    if (opcode == Opcode::SparseCoreUpdate) return instruction.operands[details::SparseCore::kTable + result];
+    if (opcode == Opcode::Composite) return instruction.operands[instruction.composite().overwritten(result)];
     if (opcode == Opcode::Scatter || opcode == Opcode::DynamicUpdateSlice || opcode == Opcode::AllReduce) return first;
     // A reshape moves nothing if the rows stay as they are.
     const auto width = [&](ValueId id) {
@@ -112,9 +111,7 @@ class Liveness {
     if (instruction.opcode == Opcode::Scatter) most = 4 * bytes(instruction.operands[1]);
     if (instruction.opcode == Opcode::Sort)
       most = bytes(instruction.operands[0]) * static_cast<double>(instruction.operands.size());
-    if (is_sparsecore(instruction.opcode))
-      most =
-          instruction.get<details::SparseCore>().stack->scratch_bytes(instruction.opcode == Opcode::SparseCoreUpdate);
+    if (instruction.opcode == Opcode::Composite) most = instruction.composite().scratch_bytes();
     return most;
   }
 
@@ -167,11 +164,11 @@ class Liveness {
 
 }  // namespace
 
-MemoryTrace trace_memory(const Program& program, const Chip& chip, const std::set<std::string>& table_causes) {
+MemoryTrace trace_memory(const Program& program, const Chip& chip) {
   const std::vector<Instruction>& instructions = program.body.instructions;
   const std::vector<Life> lives = Liveness(program, chip).lives(program.body);
   std::vector<Life> of_tables = lives;
-  std::erase_if(of_tables, [&](const Life& life) { return !table_causes.contains(instructions[life.first].cause); });
+  std::erase_if(of_tables, [&](const Life& life) { return !instructions[life.first].cause.is_tables(); });
   const std::vector<double> all = bytes_alive(lives, instructions.size());
   const std::vector<double> buffers = bytes_alive(of_tables, instructions.size());
 
@@ -191,7 +188,7 @@ MemoryUse predict_memory(const Program& program, const Layout& layout, const Chi
   std::vector<bool> counted(layout.buffers.size());
   for (const std::vector<Port>* ports : {&program.arguments, &program.results}) {
     for (const Port& port : *ports) {
-      const double bytes = port.sparsecore_layout ? port.type.bytes() : compact_bytes(port.type, chip);
+      const double bytes = port.row_tile > 0 ? port.type.bytes() : compact_bytes(port.type, chip);
       if (port.role != Role::State) {
         others += bytes;
       } else if (!counted[port.index]) {

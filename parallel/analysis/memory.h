@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "parallel/ir/program.h"
 #include "parallel/plan/layout.h"
@@ -27,11 +26,10 @@ struct MemoryTrace {
   };
   std::vector<Alive> alive;  ///< During each instruction of the body.
   size_t peak = 0;
-  std::map<std::string, double> at_peak;  ///< By cause.
+  std::map<Cause, double> at_peak;
 };
 
-/// What has one of `table_causes` is an exchange buffer.
-MemoryTrace trace_memory(const Program& program, const Chip& chip, const std::set<std::string>& table_causes);
+MemoryTrace trace_memory(const Program& program, const Chip& chip);
 
 MemoryUse predict_memory(const Program& program, const Layout& layout, const Chip& chip);
 

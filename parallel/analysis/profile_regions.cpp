@@ -11,24 +11,22 @@ namespace {
 
 struct PartsByCause {
   std::vector<ProfileRegion> parts;
-  std::map<std::string, size_t> of_tables;
+  std::map<Cause, size_t> of_tables;
 
-  size_t of(const std::string& cause) const {
-    return of_tables.contains(cause) ? of_tables.at(cause) : parts.size() - 1;
-  }
+  size_t of(const Cause& cause) const { return of_tables.contains(cause) ? of_tables.at(cause) : parts.size() - 1; }
 };
 
 PartsByCause assign_causes(const Model& model, const Layout& layout) {
   PartsByCause found;
   for (const Group& group : layout.groups) {
-    const std::string name = group_name(model, group);
-    const std::string& arena = layout.buffers[layout.arenas[group.arena].first_buffer].name;
+    const Cause name = cause_of(model, group);
+    const Cause arena = layout.cause_of(layout.arenas[group.arena]);
     const size_t part = found.of_tables.emplace(group.kind.lazy ? name : arena, found.parts.size()).first->second;
     found.of_tables[name] = part;
     if (part == found.parts.size()) {
-      found.parts.push_back({name});
+      found.parts.push_back({name.text});
     } else {
-      found.parts[part].name += "; " + name;
+      found.parts[part].name += "; " + name.text;
     }
   }
   found.parts.push_back({ProfileRegion::kDense});

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "parallel/partition.h"
+#include "parallel/analysis/partitioned.h"
 
 namespace shardwright {
 

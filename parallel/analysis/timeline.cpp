@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "parallel/ir/composite.h"
 #include "parallel/ir/fusion.h"
 #include "parallel/ir/network.h"
 
 namespace shardwright {
 namespace {
 
-using Account = std::pair<std::string, bool>;
+using Account = std::pair<Cause, bool>;
 
 /// Only its ratio to others of the same cause matters.
 Usage rough_usage(const Instruction& instruction, const Program& program, const Cluster& cluster) {
@@ -21,10 +22,7 @@ Usage rough_usage(const Instruction& instruction, const Program& program, const 
         .charge(1, operand(0).bytes(), usage);
     return usage;
   }
-  if (is_sparsecore(instruction.opcode)) {
-    usage[Resource::SparseCoreRows] = static_cast<double>(operand(1).elements()) * (instruction.results.size() + 1.0);
-    return usage;
-  }
+  if (instruction.opcode == Opcode::Composite) return instruction.composite().usage(cluster.chip);
   const bool writes_a_part = instruction.opcode == Opcode::Scatter || instruction.opcode == Opcode::DynamicUpdateSlice;
   usage[Resource::MemoryBytes] = 2 * (writes_a_part ? operand(1) : result).bytes();
   if (instruction.opcode == Opcode::Gather) usage[Resource::GatheredRows] = operand(1).elements();
@@ -58,20 +56,10 @@ std::vector<Span> rough_spans(const Program& program, const Cluster& cluster) {
 
 }  // namespace
 
-std::set<std::string> table_causes(const Model& model, const Layout& layout) {
-  std::set<std::string> causes;
-  for (const Group& group : layout.groups) causes.insert(group_name(model, group));
-  for (const StateBuffer& buffer : layout.buffers) {
-    if (buffer.arena) causes.insert(buffer.name);
-  }
-  return causes;
-}
-
-size_t start_of_backward(const Program& program, const std::set<std::string>& of_tables) {
+size_t start_of_backward(const Program& program) {
   const std::vector<Instruction>& all = program.body.instructions;
-  const auto is_backward = [](const Instruction& each) { return each.cause.starts_with("the gradient of "); };
-  const auto lookup =
-      std::ranges::find_if(all, [&](const Instruction& each) { return of_tables.contains(each.cause); });
+  const auto is_backward = [](const Instruction& each) { return each.cause.kind == Cause::Kind::Gradient; };
+  const auto lookup = std::ranges::find_if(all, [&](const Instruction& each) { return each.cause.is_tables(); });
   return std::find_if(lookup == all.end() ? all.begin() : lookup, all.end(), is_backward) - all.begin();
 }
 
@@ -80,14 +68,13 @@ std::vector<Span> make_timeline(const Partitioned& partitioned) {
   const Prices prices(partitioned.plan.cluster);
   std::map<Account, double> budgets, weights;
   for (const Work& work : partitioned.cost.work) {
-    const bool network = work.resource == Resource::LinkBytes || work.resource == Resource::Collectives;
-    budgets[{work.cause, network}] += prices.seconds(work.resource, work.amount);
+    budgets[{work.cause, is_network(work.resource)}] += prices.seconds(work.resource, work.amount);
   }
   std::vector<Span> rough = rough_spans(program, partitioned.plan.cluster);
   for (const Span& span : rough) weights[{span.cause, span.network}] += span.seconds;
 
   // Work that is fused into another cause's instruction goes where its own cause first shows, or else at the end.
-  std::map<std::string, size_t> first_seen;
+  std::map<Cause, size_t> first_seen;
   const std::vector<Instruction>& instructions = program.body.instructions;
   for (size_t i = 0; i < instructions.size(); ++i) first_seen.try_emplace(instructions[i].cause, i);
   for (const auto& [account, seconds] : budgets) {

@@ -1,12 +1,12 @@
 // When a step's predicted time is spent. Nothing is taken to overlap, so one span follows the other.
 #pragma once
 
-#include "parallel/partition.h"
+#include "parallel/analysis/partitioned.h"
 
 namespace shardwright {
 
 struct Span {
-  std::string cause;
+  Cause cause;
   bool network;
   double seconds;
   /// The instructions of the program's body that it is for, from the first to the last.
@@ -14,11 +14,8 @@ struct Span {
   size_t last;
 };
 
-/// The causes of the work on tables.
-std::set<std::string> table_causes(const Model& model, const Layout& layout);
-
 /// The first instruction after a lookup that serves a gradient, or the number of instructions if none does.
-size_t start_of_backward(const Program& program, const std::set<std::string>& of_tables);
+size_t start_of_backward(const Program& program);
 
 /// Each cause's time, as the cost model has it, is spread over that cause's instructions by their rough weight.
 /// So the spans add up to the step, and for each cause to its work.

@@ -54,7 +54,7 @@ std::vector<bool> fixed_ties(const Model& model, const Step& step) {
   std::vector<bool> fixed;
   for (const Tie& tie : step.ties) {
     const Node& node = step.graph[tie.leader()];
-    fixed.push_back(node.op == Op::Table || node.op >= Op::Lookup || node.type.sparse);
+    fixed.push_back(node.op == Op::Table || is_table_op(node.op) || node.type.sparse);
   }
   for (const Input& input : model.inputs) fixed[step.tie_of[input.node]] = true;
   return fixed;

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "graph/ops/primitive.h"
 #include "parallel/ir/fusion.h"
 #include "parallel/ir/network.h"
 
 namespace shardwright {
 namespace {
 
-bool is_elementwise(Op op) { return op >= Op::Add && op <= Op::Cast; }
-
 /// Leaves are there already, lookups are the tables' work, and the rest only change how elements are addressed.
 bool is_free(Op op) {
-  return op <= Op::SampleCount || op >= Op::Lookup || op == Op::Broadcast || op == Op::Reshape || op == Op::Slice;
+  return family_of(op) == OpFamily::Leaf || is_table_op(op) || op == Op::Broadcast || op == Op::Reshape ||
+         op == Op::Slice;
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ void DenseCost::find_stored() {
     const std::vector<Use>& uses = uses_[id];
     const bool one_user = std::all_of(uses.begin(), uses.end(),
                                       [&](const Use& use) { return use.operand >= 0 && use.user == uses[0].user; });
-    stored_[id] = !is_free(op) && !(is_elementwise(op) && one_user);
+    stored_[id] = !is_free(op) && !(family_of(op) == OpFamily::Elementwise && one_user);
   }
   if (!at_owners_) return;
   for (const NodeId id : at_owners_->joins) stored_[id] = false;

@@ -4,8 +4,8 @@
 #include <array>
 #include <optional>
 
-#include "parallel/ir/random.h"
-#include "parallel/tables/exchanges/fetch/route.h"
+#include "parallel/blocks/random.h"
+#include "parallel/blocks/sorting.h"
 #include "support/fail.h"
 
 namespace shardwright {

@@ -112,8 +112,10 @@ class Resharder::Paths {
     if (step.kind == Slice || mesh_.size(step.axes) == 1) return usage;
     usage[Resource::MemoryBytes] = 2 * compact_bytes(after, cluster.chip);
     if (step.kind == KeepOne) return usage;
-    constexpr std::array kOpcodes = {Opcode::AllReduce, Opcode::ReduceScatter, Opcode::AllGather, Opcode::AllToAll};
-    Collective(kOpcodes.at(static_cast<size_t>(step.kind)), step.axes, mesh_, cluster).charge(1, before.bytes(), usage);
+    Opcode opcode = step.kind == AllReduce ? Opcode::AllReduce : Opcode::ReduceScatter;
+    if (step.kind == AllGather) opcode = Opcode::AllGather;
+    if (step.kind == AllToAll) opcode = Opcode::AllToAll;
+    Collective(opcode, step.axes, mesh_, cluster).charge(1, before.bytes(), usage);
     return usage;
   }
 

@@ -18,7 +18,7 @@ std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis
 
 /// The batch axes of an operand that the node reduces over.
 Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
-  if (node.op < Op::Put || node.op > Op::Einsum) return {};
+  if (family_of(node.op) != OpFamily::Contraction && node.op != Op::Put) return {};
   const Factors factors = primitive(node.op).factors(graph, node);
   const TensorType& type = graph[node.inputs[operand]].type;
   Sizes axes = first_integers(type.rank());
@@ -94,8 +94,8 @@ Value TensorLowering::value(NodeId id, const Sharding& wanted) {
   if (wanted == tensor.sharding) return *tensor.value;
   const auto [found, is_new] = tensor.resharded.emplace(wanted, *tensor.value);
   if (!is_new) return found->second;
-  const std::string cause = builder_.cause();
-  builder_.set_cause(tensor_name(context_.step, id));
+  const Cause cause = builder_.cause();
+  builder_.set_cause(cause_of(context_.step, id));
   for (const ReshardStep& step : resharder_.path(type, tensor.sharding, wanted).steps)
     found->second = move(found->second, step);
   builder_.set_cause(cause);
@@ -111,7 +111,7 @@ Value TensorLowering::at_hand(NodeId id) {
 
 Value TensorLowering::either(Value condition, NodeId yes, NodeId no, const Sharding& wanted) {
   if (yes == no) return value(no, wanted);
-  builder_.set_cause(tensor_name(context_.step, yes));
+  builder_.set_cause(cause_of(context_.step, yes));
   // Choosing among the shards lets the reshard write straight to its result.
   Tensor& made = tensors_[yes];
   if (!made.resharded.empty() || !made.sharding.pending.empty() || !tensors_[no].resharded.contains(made.sharding)) {
@@ -186,7 +186,7 @@ Value TensorLowering::hide_filler_samples(Value value, const TensorType& type, c
 
 void TensorLowering::lower(NodeId id) {
   const Node& node = graph()[id];
-  builder_.set_cause(tensor_name(context_.step, id));
+  builder_.set_cause(cause_of(context_.step, id));
   if (node.op == Op::SampleCount) {
     bind(id, convert(samples_, DType::Float32));
     return;

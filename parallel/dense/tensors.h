@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "parallel/blocks/columns.h"
 #include "parallel/dense/reshard.h"
-#include "parallel/ir/columns.h"
 #include "parallel/plan/context.h"
 
 namespace shardwright {

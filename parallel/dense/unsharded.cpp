@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "parallel/blocks/pooling.h"
 #include "parallel/dense/primitives.h"
 #include "parallel/plan/arena.h"
-#include "parallel/tables/pooling.h"
 
 namespace shardwright {
 namespace {

@@ -162,6 +162,13 @@ Values Builder::repeat(Value first, Value stop, const Values& initial, double ex
       });
 }
 
+Value rounds_done(const Values& results) {
+  if (!results[0].builder->refuses().run_time_loops) return results.back();
+  // XLA folds a fixed count, but not this zero.
+  const Value any = element(flatten(results[0]), 0);
+  return results.back() + minimum(convert(any < 0, DType::Int32), 0);
+}
+
 Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
   const size_t first_data = opcode == Opcode::Select ? 1 : 0;
   Value model;

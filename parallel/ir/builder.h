@@ -41,8 +41,8 @@ class Builder {
   Program finish() &&;
 
   /// Names what the instructions from now on serve.
-  void set_cause(std::string cause) { cause_ = std::move(cause); }
-  const std::string& cause() const { return cause_; }
+  void set_cause(Cause cause) { cause_ = std::move(cause); }
+  const Cause& cause() const { return cause_; }
   bool for_cpu() const { return dialect_.for_cpu; }
   const Refusals& refuses() const { return dialect_.refuses; }
   /// The type that stands for `dtype` in this program.
@@ -77,10 +77,13 @@ class Builder {
 
   Program program_;
   Region* region_ = &program_.body;
-  std::string cause_;
+  Cause cause_;
   Dialect dialect_;
   std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
+
+/// The count that ends the results of `Builder::repeat`, such that whatever uses it comes after the whole loop.
+Value rounds_done(const Values& results);
 
 /// A value, or a number that takes the dtype of the value beside it.
 struct Operand {

@@ -1,11 +1,9 @@
 #include "parallel/ir/program.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <unordered_set>
 
-#include "parallel/tables/exchanges/sparsecore/stack.h"
+#include "parallel/ir/composite.h"
 
 namespace shardwright {
 namespace {
@@ -26,11 +24,24 @@ void sweep(Region& region, std::vector<bool>& live) {
 
 }  // namespace
 
-std::string_view to_string(Role role) {
-  constexpr std::array kNames = {
-      "state",        "constant", "step",     "seed",  "rate",       "sample_count",       "input",  "loss", "output",
-      "out_of_range", "rounds",   "gradient", "route", "sparsecore", "allow_out_of_range", "applied"};
-  return kNames.at(static_cast<size_t>(role));
+std::string to_string(Role role) {
+  static const Choices<Role> kWords = {{"state", Role::State},
+                                       {"constant", Role::Constant},
+                                       {"step", Role::Step},
+                                       {"seed", Role::Seed},
+                                       {"rate", Role::Rate},
+                                       {"sample_count", Role::SampleCount},
+                                       {"input", Role::Input},
+                                       {"loss", Role::Loss},
+                                       {"output", Role::Output},
+                                       {"out_of_range", Role::OutOfRange},
+                                       {"rounds", Role::Rounds},
+                                       {"gradient", Role::Gradient},
+                                       {"route", Role::Route},
+                                       {"staged", Role::Staged},
+                                       {"allow_out_of_range", Role::AllowOutOfRange},
+                                       {"applied", Role::Applied}};
+  return word_for(kWords, role);
 }
 
 std::vector<ValueId> values_used(const Instruction& instruction) {
@@ -67,10 +78,8 @@ std::vector<CollectiveUse> list_collectives(const Program& program, const Instru
       const ArrayType& type = program.types[each.operands[0]];
       uses.push_back({each.opcode, each.get<details::Collective>().mesh_axes, type, type.bytes(), times, each.cause});
     }
-    if (!is_sparsecore(each.opcode) || program.mesh.devices() == 1) return;
-    const SparseCoreStack& stack = *each.get<details::SparseCore>().stack;
-    const int64_t rows = std::llround(stack.expected_distinct);
-    for (const ArrayType& type : {ArrayType{DType::Int32, {rows}}, ArrayType{DType::Float32, {rows, stack.width}}})
+    if (each.opcode != Opcode::Composite || program.mesh.devices() == 1) return;
+    for (const ArrayType& type : each.composite().all_to_alls())
       uses.push_back({Opcode::AllToAll, program.mesh.all_axes(), type, type.bytes(), times, each.cause});
   };
   note(instruction, 1);

@@ -7,6 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "graph/cause.h"
+#include "parallel/ir/opcode.h"
 #include "parallel/ir/sharding.h"
 
 namespace shardwright {
@@ -20,77 +22,12 @@ struct ArrayType {
   bool operator==(const ArrayType&) const = default;
 };
 
-enum class Opcode {
-  // Element by element.
-  Add,
-  Subtract,
-  Multiply,
-  Divide,
-  Remainder,
-  Power,
-  Maximum,
-  Minimum,
-  And,
-  Or,
-  Xor,
-  ShiftRight,
-  Negate,
-  Abs,
-  Sign,
-  Floor,
-  Sqrt,
-  Exp,
-  Expm1,
-  Log,
-  Log1p,
-  Logistic,
-  Tanh,
-  Equal,
-  NotEqual,
-  Less,
-  LessEqual,
-  Select,
-  Bitcast,
-  Convert,
-  // Making and moving elements.
-  Constant,
-  Iota,
-  Broadcast,
-  Reshape,
-  Transpose,
-  Slice,
-  Concatenate,
-  DynamicSlice,
-  DynamicUpdateSlice,
-  Gather,
-  Scatter,
-  // Combining them.
-  Reduce,
-  CumulativeSum,
-  Dot,
-  Sort,
-  While,
-  SparseCoreLookup,
-  SparseCoreUpdate,
-  AllReduce,
-  ReduceScatter,
-  AllGather,
-  AllToAll,
-};
-
-inline bool is_elementwise(Opcode opcode) { return opcode <= Opcode::Convert; }
-inline bool is_comparison(Opcode opcode) { return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual; }
-inline bool is_sparsecore(Opcode opcode) {
-  return opcode == Opcode::SparseCoreLookup || opcode == Opcode::SparseCoreUpdate;
-}
-inline bool is_collective(Opcode opcode) { return opcode >= Opcode::AllReduce; }
-
 enum class Reduction { Sum, Max, Min, Replace };
 
 using ValueId = std::int32_t;
 
-struct Program;
-struct SparseCoreStack;
+class Composite;
+class Staging;
 
 namespace details {
 
@@ -136,19 +73,12 @@ struct Collective {
   int64_t joined = 0;
   int64_t split = 0;
 };
-/// After the stack's buffers, a lookup takes the table and zeros, and an update the table, its slots, the gradient and
-/// the rate.
-struct SparseCore {
-  static constexpr std::ptrdiff_t kTable = 5;
-
-  std::shared_ptr<const SparseCoreStack> stack;
-  std::shared_ptr<const Program> optimizer = {};  ///< Of an update: its `row_optimizer`.
-};
 
 }  // namespace details
 
-using Details = std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter,
-                             details::Dot, details::Sort, details::Loop, details::Collective, details::SparseCore>;
+using Details =
+    std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter, details::Dot,
+                 details::Sort, details::Loop, details::Collective, std::shared_ptr<const Composite>>;
 
 struct Instruction;
 
@@ -165,12 +95,13 @@ struct Instruction {
   std::vector<ValueId> results;
   Details details;
   std::vector<Region> regions;  ///< A loop's condition and body.
-  std::string cause;            ///< The node, parameter or group of tables that it serves.
+  Cause cause;
 
   template <typename T>
   const T& get() const {
     return std::get<T>(details);
   }
+  const Composite& composite() const { return *get<std::shared_ptr<const Composite>>(); }
 };
 
 enum class Role {
@@ -187,12 +118,12 @@ enum class Role {
   Rounds,           ///< For each group, the rounds of its lookups and of its update.
   Gradient,         ///< Of `Model::outputs[index]`.
   Route,            ///< What `lookup` passes on to `update`, under one index.
-  SparseCore,       ///< The `SparseCoreBuffer` with that index.
+  Staged,           ///< The buffer with that index of the port's `Staging`.
   AllowOutOfRange,  ///< 1 if a step may go on with entries out of range, and else 0.
   Applied,          ///< 1 if the state was updated, and 0 if it is as it was.
 };
 
-std::string_view to_string(Role role);
+std::string to_string(Role role);
 
 /// One input's place in a prepared buffer.
 struct InputColumns {
@@ -209,8 +140,12 @@ struct Port {
   Sharding sharding;
   int64_t index = 0;
   std::vector<InputColumns> columns = {};
-  std::shared_ptr<const SparseCoreStack> stack = {};  ///< For `Role::SparseCore`.
-  bool sparsecore_layout = false;                     ///< Row after row, without the chip's usual tiles.
+  std::shared_ptr<const Staging> staging = {};
+  /// Unless it is 0, the rows lie one after another in tiles of that many elements, and not in the chip's usual tiles.
+  int64_t row_tile = 0;
+
+  /// That, in XLA's notation.
+  std::string layout() const { return "{1,0:T(" + std::to_string(row_tile) + ")}"; }
 };
 
 struct Program {
@@ -237,10 +172,10 @@ struct CollectiveUse {
   ArrayType operand;  ///< On one device.
   double bytes;
   double times;  ///< Expected, in one run of the program.
-  std::string cause;
+  Cause cause;
 };
 
-/// Those inside SparseCore's calls are all-to-alls of the expected size.
+/// With those that happen inside composites.
 std::vector<CollectiveUse> list_collectives(const Program& program, const Instruction& instruction);
 std::vector<CollectiveUse> list_collectives(const Program& program);
 

@@ -5,13 +5,10 @@
 // dtype.
 #pragma once
 
-#include "parallel/ir/builder.h"
+#include "parallel/blocks/sorting.h"
 #include "parallel/plan/layout.h"
 
 namespace shardwright {
-
-/// Stands for no row. It sorts last, reads something arbitrary, and writes nothing.
-inline constexpr int64_t kNoRow = kInt32Max;
 
 /// Where a group's rows are in one of its arena's buffers.
 struct RowStore {

@@ -1,6 +1,6 @@
 #include "parallel/plan/context.h"
 
-#include "parallel/ir/bfloat16.h"
+#include "parallel/blocks/bfloat16.h"
 #include "parallel/plan/constants.h"
 
 namespace shardwright {
@@ -46,9 +46,12 @@ RowStore DeviceData::store(int64_t group, bool per_row) const {
 
 Port state_port(const Layout& layout, int64_t index) {
   const StateBuffer& buffer = layout.buffers[index];
-  Port port{Role::State, buffer.name, {buffer.dtype, buffer.shape}, buffer.sharding, index};
-  port.sparsecore_layout = buffer.arena && layout.arenas[*buffer.arena].on_sparsecore;
-  return port;
+  return {.role = Role::State,
+          .name = buffer.name,
+          .type = {buffer.dtype, buffer.shape},
+          .sharding = buffer.sharding,
+          .index = index,
+          .row_tile = buffer.row_tile};
 }
 
 }  // namespace shardwright

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "graph/step.h"
-#include "parallel/analysis/cost.h"
 #include "parallel/ir/builder.h"
 #include "parallel/plan/arena.h"
 
@@ -15,7 +14,6 @@ struct LoweringContext {
   const Step& step;
   const Plan& plan;
   const Layout& layout;
-  const std::vector<GroupTraffic>& traffic;
 
   int64_t devices() const { return plan.mesh.devices(); }
   const Chip& chip() const { return plan.cluster.chip; }

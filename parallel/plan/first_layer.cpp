@@ -84,7 +84,7 @@ std::optional<FirstLayer> layer_at_owners(const Step& step, const NodeMap<Strate
 }
 
 bool can_stay_split(const Table& table, const Placement& placement) {
-  return !placement.replicated && placement.pools && placement.row_parts == 1 &&
+  return placement.pools() && placement.row_parts == 1 &&
          (placement.column_parts == 1 || !has_row_state(table.optimizer));
 }
 

@@ -4,17 +4,8 @@
 #include <map>
 #include <set>
 
-#include "parallel/plan/state_bytes.h"
-#include "parallel/tables/exchanges/sparsecore/stack.h"
-
 namespace shardwright {
 namespace {
-
-/// A dense gradient is cheaper than (ids, rows) once a batch has as many ids as the table has rows.
-Exchange exchange_for(const Table& table, const Placement& placement, int64_t ids_per_batch) {
-  if (!placement.replicated) return placement.exchange();
-  return placement.dense_gradient.value_or(table.rows() <= ids_per_batch) ? Exchange::AllReduce : Exchange::AllGather;
-}
 
 void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
   std::map<GroupKey::ArenaKey, int64_t> arenas;
@@ -23,18 +14,15 @@ void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const GroupKey key = group_key(model.tables[t], plan.tables[t], product({ids[t], model.batch}));
     const auto [arena, new_arena] = arenas.emplace(key.arena_key(), arenas.size());
+    const int64_t row_tile = key.traits().row_tile;
     if (new_arena)
-      layout.arenas.push_back({model.tables[t].optimizer, key.bfloat16, key.on_sparsecore(),
-                               key.on_sparsecore() ? key.width : layout.lanes});
+      layout.arenas.push_back(
+          {model.tables[t].optimizer, key.format, row_tile, row_tile > 0 ? key.width : layout.lanes});
     const auto [group, new_group] = groups.emplace(key, groups.size());
     if (new_group) layout.groups.push_back({key, arena->second});
     layout.groups[group->second].tables.push_back(t);
     layout.tables.push_back({group->second, {}});
   }
-}
-
-int64_t rows_on_a_core(const Table& table, const Placement& placement) {
-  return round_up(ceil_div(table.rows(), placement.row_parts), kSparseCoreAlignment);
 }
 
 void number_rows_on_cores(const Model& model, const Plan& plan, Group& group, std::vector<TableLayout>& tables) {
@@ -43,7 +31,7 @@ void number_rows_on_cores(const Model& model, const Plan& plan, Group& group, st
     tables[t].first_rows = {rows};
     rows += rows_on_a_core(model.tables[t], plan.tables[t]);
   }
-  group.rows.assign(plan.mesh.devices(), rows * plan.cluster.chip.sparsecores);
+  group.rows.assign(plan.mesh.devices(), rows * plan.tables[group.tables[0]].cores);
 }
 
 /// Tables that span all devices come first, so that each needs one number however many devices there are.
@@ -77,7 +65,7 @@ void stack_groups(const Plan& plan, Layout& layout, bool per_row) {
       lines[device] += layout.packing(group, per_row).lines(group.rows[device]);
     Arena& arena = layout.arenas[group.arena];
     (per_row ? arena.row_lines : arena.lines) =
-        round_up(*std::max_element(lines.begin(), lines.end()), arena.on_sparsecore ? 1 : plan.cluster.chip.sublanes);
+        round_up(*std::max_element(lines.begin(), lines.end()), arena.row_tile > 0 ? 1 : plan.cluster.chip.sublanes);
   }
 }
 
@@ -85,9 +73,16 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     Arena& arena = layout.arenas[a];
     arena.first_buffer = std::ssize(layout.buffers);
-    const StateBuffer weights{fmt::format("arena{}", a),        a, 0, 0, false, {arena.lines, arena.lanes},
-                              Sharding::by_device(2, plan.mesh)};
-    layout.buffers.emplace_back(weights).dtype = arena.bfloat16 ? DType::UInt16 : DType::Float32;
+    const StateBuffer weights{fmt::format("arena{}", a),
+                              a,
+                              0,
+                              0,
+                              false,
+                              {arena.lines, arena.lanes},
+                              Sharding::by_device(2, plan.mesh),
+                              arena.format->stored,
+                              arena.row_tile};
+    layout.buffers.push_back(weights);
     for (const Slot& slot : slots_of(arena.optimizer)) {
       layout.buffers.push_back({weights.name + "/" + slot.letter,
                                 a,
@@ -95,7 +90,9 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
                                 std::ssize(layout.buffers) - arena.first_buffer,
                                 slot.per_row,
                                 {slot.per_row ? arena.row_lines : arena.lines, arena.lanes},
-                                weights.sharding});
+                                weights.sharding,
+                                DType::Float32,
+                                arena.row_tile});
     }
   }
   for (int64_t p = 0; p < std::ssize(model.dense); ++p) {
@@ -130,18 +127,19 @@ std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& op
 }
 
 GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch) {
-  if (placement.sparsecores > 0) {
-    const int64_t padded = round_up(table.width(), kSparseCoreAlignment);
-    return {update_settings(table.optimizer), Exchange::SparseCore, padded, padded, 1, false};
+  const ExchangeTraits& traits = traits_of(placement.exchange);
+  if (traits.row_tile > 0) {
+    const int64_t padded = round_up(table.width(), traits.row_tile);
+    return {update_settings(table.optimizer), traits.kind, padded, padded, 1, &format_of(table)};
   }
   const int64_t width = ceil_div(table.width(), placement.column_parts);
   const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
   return {arena_kind(table.optimizer),
-          exchange_for(table, placement, ids_per_batch),
+          traits.settle != nullptr ? traits.settle(table.rows(), ids_per_batch) : traits.kind,
           width,
           row_cells > 1 ? table.width() : width,
           row_cells,
-          table.bfloat16};
+          &format_of(table)};
 }
 
 bool Layout::addressable() const {
@@ -151,11 +149,16 @@ bool Layout::addressable() const {
                      [&](const Group& group) { return std::all_of(group.rows.begin(), group.rows.end(), small); });
 }
 
+const Trial* Layout::trial() const {
+  const auto found = std::ranges::find_if(groups, [](const Group& group) { return group.traits().trial != nullptr; });
+  return found == groups.end() ? nullptr : found->traits().trial;
+}
+
 Layout make_layout(const Model& model, const Step& step, const Plan& plan) {
   Layout layout{.lanes = plan.cluster.chip.lanes};
   assign_groups(model, plan, layout);
   for (Group& group : layout.groups)
-    (group.on_sparsecore() ? number_rows_on_cores : number_rows)(model, plan, group, layout.tables);
+    (group.traits().row_tile > 0 ? number_rows_on_cores : number_rows)(model, plan, group, layout.tables);
   for (const bool per_row : {false, true}) stack_groups(plan, layout, per_row);
   list_buffers(model, step, plan, layout);
   return layout;
@@ -167,7 +170,7 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
     for (const int64_t t : group.tables) {
       const Sizes& first_rows = layout.tables[t].first_rows;
       for (const Cell& cell : cells_on(plan.tables[t], model.tables[t].shape, device, plan.mesh.devices())) {
-        const int64_t cores = std::max<int64_t>(plan.tables[t].sparsecores, 1);
+        const int64_t cores = plan.tables[t].cores;
         const int64_t of_core = cell.index % cores * (group.rows[device] / cores);
         shards.push_back({t, cell, of_core + first_rows[first_rows.size() == 1 ? 0 : cell.index]});
       }
@@ -185,21 +188,15 @@ std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int
   return slices;
 }
 
-double cell_bytes(const Table& table, const Placement& placement, int64_t lanes) {
-  if (placement.sparsecores > 0) {
-    const int64_t rows = product({placement.sparsecores, rows_on_a_core(table, placement)});
-    return state_bytes(table, rows, product({rows, round_up(table.width(), kSparseCoreAlignment)})).total();
-  }
-  const int64_t rows = ceil_div(table.rows(), placement.row_parts);
-  const int64_t lines = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows);
-  return state_bytes(table, rows, product({lines, lanes})).total();
+int64_t rows_on_a_core(const Table& table, const Placement& placement) {
+  return round_up(ceil_div(table.rows(), placement.row_parts), traits_of(placement.exchange).row_tile);
 }
 
-std::string group_name(const Model& model, const Group& group) {
+Cause cause_of(const Model& model, const Group& group) {
   const std::string& first = model.tables[group.tables[0]].name;
   if (group.tables.size() > 1)
-    return fmt::format("{} and {}", first, counted(std::ssize(group.tables) - 1, "more table"));
-  return model.ops.contains(first) ? "the table " + first : first;
+    return {fmt::format("{} and {}", first, counted(std::ssize(group.tables) - 1, "more table")), Cause::Kind::Tables};
+  return {model.ops.contains(first) ? "the table " + first : first, Cause::Kind::Tables};
 }
 
 Sizes ids_per_sample(const Model& model) {

@@ -6,11 +6,12 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include <tuple>
 #include "graph/model.h"
 #include "parallel/plan/plan.h"
+#include "parallel/plan/row_format.h"
 
 namespace shardwright {
 
@@ -45,27 +46,26 @@ std::vector<Optimizer> distinct_settings(const Model& model, const Optimizer& op
 
 /// What the tables of a group have in common.
 struct GroupKey {
-  Optimizer kind;  ///< Their `arena_kind`, or on SparseCore their `update_settings`.
+  Optimizer kind;  ///< Their `arena_kind`, or with a `row_tile` their `update_settings`.
   Exchange exchange;
   int64_t width;  ///< Of a cell. A column part that is one narrower is padded.
   /// Row-wise state needs the gradient of the whole row: its width, and the cells that it spans. Otherwise `width`
   /// and 1.
   int64_t row_width;
   int64_t row_cells;
-  bool bfloat16;
+  const RowFormat* format;
 
-  /// Small replicated tables are read outside any loop, which may cost a copy of their arena, so they are kept apart.
-  /// A group on SparseCore is alone in its arena, and a line there is a row.
-  using ArenaKey = std::tuple<Optimizer, bool, bool, int64_t>;
-  ArenaKey arena_key() const { return {kind, exchange == Exchange::AllReduce, bfloat16, on_sparsecore() ? width : 0}; }
-  bool on_sparsecore() const { return exchange == Exchange::SparseCore; }
+  const ExchangeTraits& traits() const { return traits_of(exchange); }
+  /// Groups that agree in this share an arena.
+  using ArenaKey = std::tuple<Optimizer, bool, const RowFormat*, int64_t>;
+  ArenaKey arena_key() const { return {kind, traits().reads_whole, format, traits().row_tile > 0 ? width : 0}; }
   auto operator<=>(const GroupKey&) const = default;
 };
 
 GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_per_batch);
 
 /// Cells of one width in one arena, which are looked up and updated together.
-/// On each device their rows are numbered from 0, table after table, and on SparseCore core after core.
+/// On each device their rows are numbered from 0, table after table, and where it has cores core after core.
 struct Group : GroupKey {
   int64_t arena;
   Sizes tables;
@@ -78,8 +78,8 @@ struct Group : GroupKey {
 /// A buffer for the weights and one for each slot. Its tables have one kind of optimizer.
 struct Arena {
   Optimizer optimizer;  ///< The first table's.
-  bool bfloat16;        ///< Its weights. Slots are always float32.
-  bool on_sparsecore;
+  const RowFormat* format;
+  int64_t row_tile;
   int64_t lanes;
   int64_t lines = 0;
   int64_t row_lines = 0;     ///< Of a per-row slot.
@@ -96,12 +96,13 @@ struct StateBuffer {
   Sizes shape;  ///< On one device.
   Sharding sharding;
   DType dtype = DType::Float32;
+  int64_t row_tile = 0;  ///< As for a `Port`.
 };
 
 struct TableLayout {
   int64_t group;
   /// The number of each cell's first row within the group. A table that spans all devices has one number for all,
-  /// and so has one on SparseCore, where it counts from the core's first row.
+  /// and so has one that is split over cores, where it counts from the core's first row.
   Sizes first_rows;
 };
 
@@ -124,7 +125,9 @@ struct Layout {
   }
   /// Rows and lines are addressed with 32 bits.
   bool addressable() const;
-  bool uses_sparsecore() const { return std::ranges::any_of(arenas, &Arena::on_sparsecore); }
+  /// That of any group, or null.
+  const Trial* trial() const;
+  Cause cause_of(const Arena& arena) const { return {buffers[arena.first_buffer].name, Cause::Kind::Tables}; }
 };
 
 Layout make_layout(const Model& model, const Step& step, const Plan& plan);
@@ -135,11 +138,11 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
 /// What a device has of a dense parameter or slot, for each dimension.
 std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int64_t device);
 
-/// The bytes that one cell takes with its slots, lane padding included. On SparseCore, all of a device's cells.
-double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
+/// The rows that a table has on each core, under an exchange with a `row_tile`.
+int64_t rows_on_a_core(const Table& table, const Placement& placement);
 
-/// How a group is named as a cause: by its first table, and the number of others.
-std::string group_name(const Model& model, const Group& group);
+/// It is named by its first table, and the number of others.
+Cause cause_of(const Model& model, const Group& group);
 
 /// The ids, padding included, that one sample brings to each table.
 Sizes ids_per_sample(const Model& model);

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "parallel/tables/exchanges/sparsecore/stack.h"
-
 namespace shardwright {
 
 Placement Placement::grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count) {
@@ -19,7 +17,7 @@ Placement Placement::grid(int64_t row_parts, int64_t column_parts, Sizes devices
 }
 
 Sizes Placement::all_devices(int64_t device_count) const {
-  Sizes all = first_integers(replicated ? device_count : cells());
+  Sizes all = first_integers(replicated() ? device_count : cells());
   for (int64_t& cell : all) cell = device_of(cell, device_count);
   return all;
 }
@@ -35,12 +33,11 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
                 {index / placement.column_parts, shape[0], placement.row_parts},
                 column_part(shape[1], placement.column_parts, index % placement.column_parts)};
   };
-  if (placement.replicated) return {cell(0)};
+  if (placement.replicated()) return {cell(0)};
   std::vector<Cell> cells;
   if (placement.devices.empty()) {
-    const int64_t each = std::max<int64_t>(placement.sparsecores, 1);
-    const int64_t first = (device - placement.first_device + device_count) % device_count * each;
-    for (int64_t index = first; index < std::min(first + each, placement.cells()); ++index)
+    const int64_t first = (device - placement.first_device + device_count) % device_count * placement.cores;
+    for (int64_t index = first; index < std::min(first + placement.cores, placement.cells()); ++index)
       cells.push_back(cell(index));
   }
   for (int64_t index = 0; index < std::ssize(placement.devices); ++index) {
@@ -50,9 +47,9 @@ std::vector<Cell> cells_on(const Placement& placement, const Sizes& shape, int64
 }
 
 std::string describe(const Placement& placement, int64_t device_count) {
-  if (placement.replicated) return "replicated";
-  if (placement.sparsecores > 0)
-    return fmt::format("{} row parts, sparsecore ({})", placement.row_parts, kSparseCoreCaveat);
+  if (placement.replicated()) return "replicated";
+  if (const Trial* trial = traits_of(placement.exchange).trial)
+    return fmt::format("{} row parts, {} ({})", placement.row_parts, trial->word(), trial->caveat);
   std::string parts = fmt::format("{} row x {} column parts", placement.row_parts, placement.column_parts);
   if (placement.column_parts == 1) parts = fmt::format("{} row parts", placement.row_parts);
   if (placement.row_parts == 1) parts = fmt::format("{} column parts", placement.column_parts);
@@ -61,7 +58,7 @@ std::string describe(const Placement& placement, int64_t device_count) {
   } else if (placement.cells() != device_count && placement.cells() <= 8) {
     parts += fmt::format(" on devices {}", fmt::join(placement.all_devices(device_count), " "));
   }
-  return parts + (placement.pools ? ", pool" : ", fetch");
+  return parts + ", " + to_string(placement.exchange);
 }
 
 }  // namespace shardwright

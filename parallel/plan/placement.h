@@ -1,13 +1,11 @@
 // Where a table's elements are: a grid of cells on devices, or a copy on every device.
 #pragma once
 
-#include <algorithm>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/pin.h"
-#include "support/integers.h"
+#include "parallel/plan/exchange_traits.h"
 
 namespace shardwright {
 
@@ -23,41 +21,30 @@ struct Range {
 
 /// Row part p of R holds the rows p::R, and earlier column parts take the remainder. Cells are numbered row part major.
 struct Placement {
-  bool replicated = false;
   int64_t row_parts = 1;
   int64_t column_parts = 1;
   /// The rule: cell c is on device (first_device + c) mod N. It holds unless `devices` lists one for each cell.
   int64_t first_device = 0;
   Sizes devices = {};
-  bool pools = false;  ///< Its exchange is `pool`, and not `fetch`.
-  /// For a replicated table: whether its gradient is made dense. Unless this says, its size decides.
-  std::optional<bool> dense_gradient = {};
-  /// Of a device, under the `sparsecore` exchange. There is a row part for each of all cores, so the rule gives a
-  /// device this many cells in a row.
-  int64_t sparsecores = 0;
+  Exchange exchange = Exchange::Fetch;
+  int64_t cores =
+      1;  ///< Where each core of a device has a cell of its own, the rule gives a device that many in a row.
 
   /// Keeps `devices` as a rule where it follows one.
   static Placement grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count);
 
-  static Placement on_sparsecores(int64_t cores, int64_t device_count) {
-    return {.row_parts = cores * device_count, .sparsecores = cores};
-  }
-
-  /// Unless it is replicated.
-  Exchange exchange() const {
-    return sparsecores > 0 ? Exchange::SparseCore : (pools ? Exchange::Pool : Exchange::Fetch);
-  }
-  /// Whether its kind gives every device the same load.
-  bool is_even() const { return replicated || sparsecores > 0; }
+  bool replicated() const { return traits_of(exchange).replicates; }
+  bool is_even() const { return traits_of(exchange).is_even; }
+  bool pools() const { return traits_of(exchange).pools_at_owners; }
   int64_t cells() const { return row_parts * column_parts; }
   int64_t device_of(int64_t cell, int64_t device_count) const {
-    return devices.empty() ? (first_device + cell / std::max<int64_t>(sparsecores, 1)) % device_count : devices[cell];
+    return devices.empty() ? (first_device + cell / cores) % device_count : devices[cell];
   }
   /// The device of each cell, or all where it is replicated.
   Sizes all_devices(int64_t device_count) const;
   /// Whether every device has exactly one cell, by the rule.
-  bool spans(int64_t device_count) const { return replicated || (devices.empty() && cells() == device_count); }
-  bool operator==(const Placement&) const = default;
+  bool spans(int64_t device_count) const { return replicated() || (devices.empty() && cells() == device_count); }
+  auto operator<=>(const Placement&) const = default;
 };
 
 struct Cell {

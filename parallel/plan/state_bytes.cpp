@@ -3,7 +3,8 @@
 namespace shardwright {
 
 StateBytes state_bytes(const Parameter& parameter, int64_t rows, int64_t elements) {
-  StateBytes bytes{.weights = static_cast<double>(elements) * static_cast<double>(parameter.element_bytes())};
+  StateBytes bytes{.weights =
+                       static_cast<double>(elements) * static_cast<double>(byte_width(format_of(parameter).stored))};
   for (const Slot& slot : slots_of(parameter.optimizer))
     bytes.slots +=
         static_cast<double>(slot.per_row ? rows : elements) * static_cast<double>(byte_width(DType::Float32));
@@ -12,6 +13,26 @@ StateBytes state_bytes(const Parameter& parameter, int64_t rows, int64_t element
 
 StateBytes state_bytes(const Parameter& parameter) {
   return state_bytes(parameter, parameter.rows(), product(parameter.shape));
+}
+
+double cell_bytes(const Table& table, const Placement& placement, int64_t lanes) {
+  if (const int64_t tile = traits_of(placement.exchange).row_tile; tile > 0) {
+    const int64_t rows = product({placement.cores, rows_on_a_core(table, placement)});
+    return state_bytes(table, rows, product({rows, round_up(table.width(), tile)})).total();
+  }
+  const int64_t rows = ceil_div(table.rows(), placement.row_parts);
+  const int64_t lines = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows);
+  return state_bytes(table, rows, product({lines, lanes})).total();
+}
+
+StateBytes shard_bytes(const Model& model, const std::vector<Shard>& shards) {
+  StateBytes all;
+  for (const Shard& shard : shards) {
+    const int64_t rows = shard.cell.rows.size();
+    const StateBytes own = state_bytes(model.tables[shard.table], rows, rows * shard.cell.columns.size());
+    all = {all.weights + own.weights, all.slots + own.slots};
+  }
+  return all;
 }
 
 double state_bytes(const Layout& layout) {

@@ -19,6 +19,11 @@ StateBytes state_bytes(const Parameter& parameter, int64_t rows, int64_t element
 /// Of all of it, without padding.
 StateBytes state_bytes(const Parameter& parameter);
 
+/// What one cell takes with its slots, padding included. Where a device has a cell on each core, all of those.
+double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
+/// Without padding.
+StateBytes shard_bytes(const Model& model, const std::vector<Shard>& shards);
+
 /// Of all the buffers of one device. No program of the plan fits in less.
 double state_bytes(const Layout& layout);
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "parallel/ir/bfloat16.h"
-#include "parallel/ir/random.h"
+#include "parallel/blocks/random.h"
 #include "parallel/plan/constants.h"
 #include "parallel/step/programs.h"
 
@@ -28,7 +27,7 @@ class InitLowering {
     const Layout& layout = context_.layout;
     for (int64_t i = 0; i < std::ssize(layout.buffers); ++i) {
       const StateBuffer& buffer = layout.buffers[i];
-      builder_.set_cause(buffer.name);
+      builder_.set_cause({buffer.name, buffer.arena ? Cause::Kind::Tables : Cause::Kind::Forward});
       // Padding may hold anything. Were two arenas filled alike, XLA would fill one and copy it through a temporary.
       Value value = buffer.arena ? builder_.full({buffer.dtype, buffer.shape}, static_cast<double>(i % 0x10000))
                                  : dense_values(buffer);
@@ -124,7 +123,7 @@ class InitLowering {
            {line >= first_line, line < end_line, row >= 0, row < rows, sharer < packing.rows_per_line()})
         own = own & condition;
       Value values = buffer.tensor == 0 ? shard_values(table, shard, row, position % packing.width) : table.center;
-      if (buffer.dtype == DType::UInt16) values = narrow_to_bfloat16(values);
+      if (buffer.tensor == 0) values = context_.layout.arenas[*buffer.arena].format->encode(values, std::nullopt);
       const Value is_last = wished + block >= end_line;
       return Values{
           dynamic_update(now[Buffer], start, select(own, values, dynamic_slice(now[Buffer], 0, start, block))),

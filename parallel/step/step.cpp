@@ -14,7 +14,7 @@
 namespace shardwright {
 namespace {
 
-/// Those that `results` need, without what only goes to the host's preparation for SparseCore.
+/// Those that `results` need, without what only goes to a stage on the host.
 std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::vector<NodeId>& results) {
   const Graph& graph = context.step.graph;
   std::vector<NodeId> order = graph.needed_for(results);
@@ -22,8 +22,8 @@ std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::
   for (const NodeId id : results) used[id] = true;
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const bool prepared =
-        node.op == Op::Lookup && context.plan.tables[node.get<attributes::Lookup>().table].sparsecores > 0;
+    const bool prepared = node.op == Op::Lookup &&
+                          traits_of(context.plan.tables[node.get<attributes::Lookup>().table].exchange).staged_on_host;
     for (size_t i = 0; used[*id] && i < (prepared ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
   }
   std::erase_if(order, [&](NodeId id) { return !used[id]; });
@@ -32,7 +32,7 @@ std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::
 
 class StepLowering {
  public:
-  StepLowering(const LoweringContext& context, Mode mode)
+  StepLowering(const LoweringContext& context, const std::vector<GroupTraffic>& traffic, Mode mode)
       : context_(context),
         graph_(context.step.graph),
         mode_(mode),
@@ -45,10 +45,12 @@ class StepLowering {
         fusions_(fuse_lookups(graph_, order_, first_layer_)),
         builder_(word_for(modes(), mode), context.plan.mesh, context.chip().dialect()),
         state_(take_state()),
-        device_(builder_, context, mode == Mode::Train && std::ranges::any_of(context.layout.arenas, &Arena::bfloat16)),
+        device_(builder_, context,
+                mode == Mode::Train && std::ranges::any_of(context.layout.arenas,
+                                                           [](const Arena& arena) { return arena.format->rounds; })),
         samples_(take_scalar(Role::SampleCount)),
         tensors_(context, device_, strategies_, samples_, order_, mode),
-        tables_(context, device_, fusions_, state_, real_samples(), mode) {}
+        tables_(context, traffic, device_, fusions_, state_, real_samples(), mode) {}
 
   Program train() && {
     StepScalars scalars = take_step_scalars();
@@ -64,7 +66,7 @@ class StepLowering {
       return tensors_.side_by_side(lookups);
     };
     const Value magnitude = tables_.take_cotangents(cotangent_of);
-    builder_.set_cause(loss_name());
+    builder_.set_cause(loss_cause());
     const Value loss = tensors_.value(*context_.model.loss, {});
     scalars.applies = judge_step(scalars, allows_out_of_range > 0, loss, magnitude);
 
@@ -101,7 +103,7 @@ class StepLowering {
       return select(real_samples(), concatenate(parts, 1), 0);
     };
     const Value magnitude = tables_.take_cotangents(cotangent_of);
-    builder_.set_cause(loss_name());
+    builder_.set_cause(loss_cause());
     Verdict verdict(builder_, context_.model, scalars.rates);
     verdict.limit_tables(magnitude);
     scalars.applies = verdict.applies();
@@ -113,7 +115,7 @@ class StepLowering {
 
  private:
   /// The cause of the verdict, too.
-  std::string loss_name() const { return tensor_name(context_.step, *context_.model.loss); }
+  Cause loss_cause() const { return cause_of(context_.step, *context_.model.loss); }
 
   /// `magnitude` is that of the tables' gradients.
   Value judge_step(const StepScalars& scalars, Value allows_out_of_range, Value loss, Value magnitude) {
@@ -124,10 +126,10 @@ class StepLowering {
     for (size_t i = 0; i < context_.step.dense.size(); ++i) {
       const DenseUpdate& update = context_.step.dense[i];
       if (!update.gradient) continue;
-      builder_.set_cause(tensor_name(context_.step, update.after[0]));
+      builder_.set_cause(cause_of(context_.step, update.after[0]));
       verdict.limit_dense(context_.model.dense[i], tensors_.at_hand(*update.gradient));
     }
-    builder_.set_cause(loss_name());
+    builder_.set_cause(loss_cause());
     return verdict.applies();
   }
 
@@ -140,7 +142,7 @@ class StepLowering {
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
       const auto& [name, id] = context_.model.outputs[i];
       const Sharding sharding = result_sharding(graph_[id].type, builder_.mesh());
-      builder_.set_cause(name);
+      builder_.set_cause({name});
       builder_.result({Role::Output, name, {}, sharding, i}, tensors_.value(id, sharding));
     }
   }
@@ -214,7 +216,7 @@ class StepLowering {
       const Value cotangent = tensors_.columns(node.inputs[1]).materialize();
       tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], cotangent)));
     } else if (strategies_[id].at_owners) {
-      builder_.set_cause(node.scope);
+      builder_.set_cause({node.scope});
       if (!at_owners_) at_owners_.emplace(context_, device_, *first_layer_, tables_.at_owners(), tensors_, samples_);
       at_owners_->lower(id);
     } else {
@@ -251,7 +253,7 @@ class StepLowering {
   }
 
   Program finish(std::optional<Value> applies = std::nullopt) && {
-    builder_.set_cause("counters");
+    builder_.set_cause({"counters"});
     builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())},
                     flatten(tables_.out_of_range()));
     if (!context_.layout.groups.empty())
@@ -279,12 +281,16 @@ class StepLowering {
 
 }  // namespace
 
-Program lower_train(const LoweringContext& context) { return StepLowering(context, Mode::Train).train(); }
-
-Program lower_lookups_and_update(const LoweringContext& context) {
-  return StepLowering(context, Mode::Train).lookups_and_update();
+Program lower_train(const LoweringContext& context, const std::vector<GroupTraffic>& traffic) {
+  return StepLowering(context, traffic, Mode::Train).train();
 }
 
-Program lower_predict(const LoweringContext& context) { return StepLowering(context, Mode::Predict).predict(); }
+Program lower_lookups_and_update(const LoweringContext& context, const std::vector<GroupTraffic>& traffic) {
+  return StepLowering(context, traffic, Mode::Train).lookups_and_update();
+}
+
+Program lower_predict(const LoweringContext& context, const std::vector<GroupTraffic>& traffic) {
+  return StepLowering(context, traffic, Mode::Predict).predict();
+}
 
 }  // namespace shardwright

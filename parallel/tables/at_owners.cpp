@@ -6,7 +6,7 @@
 namespace shardwright {
 
 LayerAtOwners::LayerAtOwners(const LoweringContext& context, const DeviceData& device, const FirstLayer& layer,
-                             std::vector<OwnerPooling*> exchanges, TensorLowering& tensors, Value samples)
+                             std::vector<OwnedResults*> exchanges, TensorLowering& tensors, Value samples)
     : context_(context), layer_(layer), exchanges_(std::move(exchanges)), tensors_(tensors) {
   Builder& builder = *samples.builder;
   const int64_t devices = context.devices();
@@ -20,17 +20,7 @@ LayerAtOwners::LayerAtOwners(const LoweringContext& context, const DeviceData& d
 
   std::map<NodeId, int64_t> starts;
   for (const FirstLayer::Part& part : layer.lookups) starts[part.node] = part.start;
-  for (const OwnerPooling* exchange : exchanges_) {
-    const Value results = exchange->owned_results();
-    const int64_t width = results.size(1) / exchange->layout().results;
-    Sizes numbers;
-    for (const PoolLayout::Result& position : exchange->layout().result) {
-      for (int64_t column = 0; column < width; ++column)
-        numbers.push_back(
-            column < position.columns.size() ? starts.at(position.lookup) + position.columns.start + column : kNoRow);
-    }
-    add_block(results, numbers);
-  }
+  for (const OwnedResults* exchange : exchanges_) add_block(exchange->owned_results(), exchange->owned_columns(starts));
   if (layer.other_width > 0) {
     Columns others;
     Sizes numbers;
@@ -57,7 +47,7 @@ Value LayerAtOwners::whole(NodeId id) { return tensors_.value(id, Sharding::repl
 /// The lookups' columns stay with their exchanges. Zeros stand for them among the features, and are never read.
 Columns LayerAtOwners::hand_back(Value gradient) {
   int64_t start = 0;
-  for (OwnerPooling* exchange : exchanges_) {
+  for (OwnedResults* exchange : exchanges_) {
     const int64_t stop = start + exchange->owned_results().size(1);
     exchange->keep_cotangent(slice(gradient, 1, start, stop));
     start = stop;
@@ -82,7 +72,7 @@ Columns LayerAtOwners::hand_back(Value gradient) {
 
 void LayerAtOwners::lower(NodeId id) {
   const Node& node = context_.step.graph[id];
-  features_.builder->set_cause(tensor_name(context_.step, id));
+  features_.builder->set_cause(cause_of(context_.step, id));
   if (id == layer_.product) {
     tensors_.bind(id, matmul(features_, 1, gather(whole(node.inputs[1]), columns_), 0));
   } else if (context_.step.cotangents[layer_.features] == id) {

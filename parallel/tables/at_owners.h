@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "parallel/dense/tensors.h"
-#include "parallel/tables/exchanges/pool/owner_pooling.h"
+#include "parallel/tables/exchange_lowering.h"
 
 namespace shardwright {
 
@@ -14,7 +14,7 @@ class LayerAtOwners {
  public:
   /// `samples` is the number of real ones in the global batch. The features must have been lowered.
   LayerAtOwners(const LoweringContext& context, const DeviceData& device, const FirstLayer& layer,
-                std::vector<OwnerPooling*> exchanges, TensorLowering& tensors, Value samples);
+                std::vector<OwnedResults*> exchanges, TensorLowering& tensors, Value samples);
 
   /// Gives one of the three matmuls its value.
   void lower(NodeId id);
@@ -26,7 +26,7 @@ class LayerAtOwners {
 
   const LoweringContext& context_;
   const FirstLayer& layer_;
-  std::vector<OwnerPooling*> exchanges_;
+  std::vector<OwnedResults*> exchanges_;
   TensorLowering& tensors_;
   Value real_;      ///< [global batch, 1]
   Value columns_;   ///< Which column of the features each of this device's is, or `kNoRow`.

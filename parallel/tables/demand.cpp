@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-#include "parallel/tables/exchanges/sparsecore/suitability.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 namespace {
@@ -123,27 +123,25 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
 
 double expected_distinct(double draws, int64_t rows, double zipf) { return skew_of(draws, rows, zipf).distinct; }
 
-std::string_view TableLimits::refusal(int64_t row_parts, int64_t column_parts) const {
-  if (takes_max && row_parts > 1)
-    return "under pool, max needs all of a bag's rows on one device, so rows cannot be split";
-  if (clips && column_parts > 1)
-    return "under pool, max_norm needs a whole row on one device, so columns cannot be split";
-  if (takes_max && row_state && column_parts > 1)
-    return "under pool, rowwise_adagrad needs the winners of max in the whole row, so columns cannot be split";
-  return "";
+std::optional<int64_t> host_input(const Model& model, NodeId id) {
+  const Graph& graph = model.graph;
+  const auto widens = [&](const Node& node) {
+    return node.op == Op::Cast && node.type.dtype == DType::Int64 && graph[node.inputs[0]].type.dtype == DType::Int32;
+  };
+  while (graph[id].op == Op::Reshape || widens(graph[id])) id = graph[id].inputs[0];
+  return graph[id].op == Op::Cast ? std::nullopt : plain_input(model, id);
 }
 
 std::vector<TableLimits> find_table_limits(const Model& model) {
-  std::vector<TableLimits> limits;
-  for (const std::string_view obstacle : sparsecore_obstacles(model))
-    limits.push_back(
-        {.row_state = has_row_state(model.tables[limits.size()].optimizer), .against_sparsecore = obstacle});
+  std::vector<TableLimits> limits(model.tables.size());
   for (size_t id = 0; id < model.graph.size(); ++id) {
     const Node& node = model.graph[static_cast<NodeId>(id)];
     if (node.op != Op::Lookup) continue;
     const auto& lookup = node.get<attributes::Lookup>();
     limits[lookup.table].takes_max |= lookup.combiner == Combiner::Max;
     limits[lookup.table].clips |= lookup.max_norm > 0;
+    for (size_t i = 1; i < node.inputs.size(); ++i)
+      limits[lookup.table].computes_ids |= !host_input(model, node.inputs[i]);
   }
   return limits;
 }

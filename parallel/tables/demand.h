@@ -65,15 +65,15 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
 /// The expected number of distinct ids among `draws` from `rows`, where id k has a weight of (k + 1)^-zipf.
 double expected_distinct(double draws, int64_t rows, double zipf);
 
-/// What a table's lookups, in any program, rule out.
+/// The input that a node is, if the host has its values as they are: it may be reshaped, or widened to int64.
+std::optional<int64_t> host_input(const Model& model, NodeId id);
+
+/// What a table's lookups, in any program, do that some exchange cannot.
 struct TableLimits {
   bool takes_max = false;
   bool clips = false;
-  bool row_state = false;
-  std::string_view against_sparsecore = {};  ///< Why it cannot be there, or nothing.
+  bool computes_ids = false;  ///< Or weights or fields: one of them is no `host_input`.
 
-  /// Why `pool` would not be exact on such a grid, or nothing where it is.
-  std::string_view refusal(int64_t row_parts, int64_t column_parts) const;
   auto operator<=>(const TableLimits&) const = default;
 };
 

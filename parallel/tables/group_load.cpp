@@ -5,43 +5,10 @@
 namespace shardwright {
 
 void EvenLoad::add(const EvenLoad& more, double sign) {
-  for (double EvenLoad::* part : {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::slots,
+  for (double EvenLoad::* part : {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques,
                                   &EvenLoad::rows, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct}) {
     this->*part += sign * more.*part;
   }
-}
-
-Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
-               int64_t local_batch, int64_t devices, bool worst_case) {
-  const auto samples = static_cast<double>(local_batch);
-  const auto rows = static_cast<double>(table.rows());
-  const auto row_parts = static_cast<double>(placement.row_parts);
-  const auto column_parts = static_cast<double>(placement.column_parts);
-  const double entries = samples * demand.entries;
-  if (exchange == Exchange::SparseCore) {
-    const auto cores = static_cast<double>(placement.sparsecores);
-    const double ids = samples * demand.expected;
-    return {&demand,
-            {.pieces = entries,
-             .results = samples * demand.results,
-             .ids = ids,
-             .distinct = cores * expected_distinct(ids / cores, table.rows(), demand.zipf)}};
-  }
-  Share share{&demand,
-              {.pieces = entries * column_parts,
-               .ragged = samples * demand.ragged * column_parts,
-               .results = samples * demand.results * column_parts,
-               .slots = std::min(entries, rows) * column_parts,
-               .rows = placement.replicated ? rows : 0,
-               .most = std::min(entries, static_cast<double>(ceil_div(table.rows(), placement.row_parts)))},
-              {demand.distinct / row_parts}};
-  if (exchange == Exchange::Pool) {
-    const double expected = samples * static_cast<double>(devices) * demand.expected;
-    share.even.most = entries * static_cast<double>(devices);
-    share.asked = {expected * (1 - demand.hottest) / row_parts, expected * demand.hottest};
-  }
-  if (worst_case) share.asked = {share.even.most};
-  return share;
 }
 
 GroupLoads::FusedLoads GroupLoads::no_loads() const {

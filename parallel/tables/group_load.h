@@ -15,10 +15,10 @@ struct EvenLoad {
   double pieces = 0;   ///< Of one device's samples,
   double ragged = 0;   ///< those of them that are pooled by a scatter,
   double results = 0;  ///< and the pooled ones.
-  double slots = 0;    ///< The most that can be distinct.
+  double uniques = 0;  ///< The most that can be distinct.
   double rows = 0;     ///< Of replicated tables.
   double most = 0;     ///< No owner can be asked for more.
-  // Expected on SparseCore: a device's ids, and the rows that its cores ask for.
+  // Expected where the host sorts the ids: a device's ids, and the rows that its cores ask for.
   double ids = 0;
   double distinct = 0;
 
@@ -41,10 +41,6 @@ struct Share {
   LoadDelta asked;
 };
 
-/// With `worst_case`, what is asked is the most that any ids can ask.
-Share share_of(const Table& table, const TableDemand& demand, const Placement& placement, Exchange exchange,
-               int64_t local_batch, int64_t devices, bool worst_case);
-
 class GroupLoads {
  public:
   struct FusedLoads {
@@ -53,7 +49,7 @@ class GroupLoads {
     DeviceLoads results;
   };
 
-  GroupLoads(Exchange exchange, int64_t devices) : pools_(exchange == Exchange::Pool), asked_(devices) {}
+  GroupLoads(Exchange exchange, int64_t devices) : pools_(traits_of(exchange).pools_at_owners), asked_(devices) {}
 
   /// As for a `DeviceLoads`.
   void add(const Share& share, const Placement& placement, int64_t sign);

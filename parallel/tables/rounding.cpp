@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "parallel/ir/random.h"
+#include "parallel/blocks/random.h"
 #include "parallel/plan/constants.h"
 #include "support/text.h"
 

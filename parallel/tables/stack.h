@@ -5,15 +5,16 @@
 #include <optional>
 #include <vector>
 
-#include "parallel/ir/columns.h"
-#include "parallel/plan/context.h"
-#include "parallel/tables/exchanges/fetch/route.h"
-#include "parallel/tables/pooling.h"
+#include "parallel/blocks/pooling.h"
+#include "parallel/tables/exchange_lowering.h"
 
 namespace shardwright {
 
-/// Gives a node's value on this device as [samples, elements of a sample].
-using ColumnsOf = std::function<Columns(NodeId)>;
+/// Where each of n entries has its row. The two stay apart, because together they can pass 32 bits.
+struct Addresses {
+  Value owner;  ///< `kNoRow` for an entry that does not count.
+  Value row;    ///< Among the owner's rows of the group; likewise.
+};
 
 /// Lookups can be stacked if these are equal and their tables are in one group.
 Sizes stacking_key(const LoweringContext& context, const Node& lookup);

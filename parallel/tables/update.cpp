@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
+#include "parallel/blocks/sorting.h"
 #include "parallel/dense/unsharded.h"
-#include "parallel/ir/bfloat16.h"
-#include "parallel/tables/exchanges/fetch/route.h"
 #include "parallel/tables/rounding.h"
 #include "parallel/tables/stack.h"
 
@@ -141,11 +140,11 @@ Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std
   if (group_.row_cells > 1)
     whole = join_column_parts(slice(gradients, 1, group_.width, gradients.size(1)), group_.row_cells, group_.row_width);
   Values floats = before;
-  floats[0] = as_floats(before[0]);
+  floats[0] = group_.format->decode(before[0]);
   Values after = run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, floats, own,
                                whole, scalars_.steps_done, settings_.values(scalars_, settings));
-  if (group_.bfloat16)
-    after[0] = narrow_to_bfloat16(after[0], rounding_noise(context_, device_, number_, rows, scalars_.steps_done));
+  if (group_.format->rounds)
+    after[0] = group_.format->encode(after[0], rounding_noise(context_, device_, number_, rows, scalars_.steps_done));
   return after;
 }
 

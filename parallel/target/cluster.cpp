@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cmath>
 
@@ -123,25 +122,6 @@ Sizes usual_shape(int64_t chips, int64_t axes) {
 
 int64_t Cluster::memory_bytes() const {
   return memory_override.value_or(chip.memory_bytes / (chip.shared_host ? devices() : 1));
-}
-
-int64_t Cluster::sparsecores() const {
-  const auto all = static_cast<std::uint64_t>(devices() * chip.sparsecores);
-  return wants_sparsecore && std::has_single_bit(all) ? chip.sparsecores : 0;
-}
-
-void require_sparsecore(const Cluster& cluster, const std::string& place) {
-  if (cluster.sparsecores() > 0) return;
-  if (!cluster.wants_sparsecore) bad_input(place, "SparseCore is used only on request; give --sparsecore");
-  if (cluster.chip.sparsecores == 0) {
-    Names chips;
-    for (const Chip& chip : built_in_chips()) {
-      if (chip.sparsecores > 0) chips.push_back(chip.name);
-    }
-    bad_input(place, "{} has no SparseCore; choose a slice of {}", cluster.chip.name, list_words(chips));
-  }
-  bad_input(place, "{} has {} SparseCores, and their number must be a power of two; choose another slice",
-            cluster.name(), cluster.devices() * cluster.chip.sparsecores);
 }
 
 std::string Cluster::shape_name() const { return fmt::format("{}", fmt::join(shape, "x")); }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
+#include "graph/exchange.h"
 #include "parallel/target/dialect.h"
 #include "support/json_field.h"
 
@@ -54,6 +56,8 @@ struct Chip {
 
   bool is_cpu() const { return backend == "cpu"; }
   Dialect dialect() const { return {is_cpu() && !refuses.any(), refuses}; }
+  /// The gathers that one row takes.
+  int64_t lines_of_a_row(int64_t width) const { return dialect().for_cpu ? 1 : ceil_div(width, lanes); }
   /// The most rows, in bytes, that pooling holds at once.
   int64_t block_bytes() const { return round_bytes / 16; }
 };
@@ -62,13 +66,11 @@ struct Cluster {
   Chip chip;
   Sizes shape;  ///< In chips.
   std::optional<int64_t> memory_override;
-  bool wants_sparsecore = false;
+  std::set<Exchange> requested;  ///< Of the exchanges that a plan uses only on request.
 
   int64_t devices() const { return product(shape) * chip.devices_per_chip; }
   /// What one device may use.
   int64_t memory_bytes() const;
-  /// Those of a device that a plan may use: none unless they are wanted, and all together are a power of two.
-  int64_t sparsecores() const;
   std::string shape_name() const;  ///< "2x4"
   std::string name() const { return chip.name + ":" + shape_name(); }
 };
@@ -78,9 +80,6 @@ Cluster parse_cluster(const std::string& text, const std::string& place);
 Cluster make_cluster(Chip chip, const std::string& shape, const std::string& place);
 Chip built_in_chip(const std::string& name, const std::string& place);
 std::vector<Chip> built_in_chips();
-
-/// An error at `place`, with the reason, unless a plan may use SparseCore.
-void require_sparsecore(const Cluster& cluster, const std::string& place);
 
 /// By a built-in name, or by the path of a profile.
 Chip find_chip(const std::string& name, const std::string& place);

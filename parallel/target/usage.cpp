@@ -1,19 +1,35 @@
 #include "parallel/target/usage.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace shardwright {
 namespace {
 
 /// Published timings of collectives reach about this much of the links' bandwidth.
-constexpr double kLinkEfficiency = 0.8;
+constexpr double kEfficiency = 0.8;
 
 }  // namespace
 
-std::string_view to_string(Resource resource) {
-  constexpr std::array kNames = {"float32_flops", "bfloat16_flops", "memory_bytes", "gathered_rows",  "scattered_rows",
-                                 "sorted_keys",   "link_bytes",     "collectives",  "sparsecore_rows"};
-  return kNames.at(static_cast<size_t>(resource));
+const std::array<ResourceEntry, kResources>& resources() {
+  using enum Resource;
+  constexpr std::string_view kByRow = "gathers, scatters and sorts";
+  static constexpr std::array<ResourceEntry, kResources> kEntries = {{
+      {Float32Flops, "float32_flops", "matmuls", [](const Chip& chip) { return 1 / chip.float32_flops; }},
+      {Bfloat16Flops, "bfloat16_flops", "matmuls", [](const Chip& chip) { return 1 / chip.bfloat16_flops; }},
+      {MemoryBytes, "memory_bytes", "memory traffic", [](const Chip& chip) { return 1 / chip.memory_bandwidth; }},
+      {GatheredRows, "gathered_rows", kByRow, [](const Chip& chip) { return chip.gather_row_seconds; }},
+      {ScatteredRows, "scattered_rows", kByRow, [](const Chip& chip) { return chip.scatter_row_seconds; }},
+      {SortedKeys, "sorted_keys", kByRow, [](const Chip& chip) { return chip.sort_key_seconds; }},
+      {LinkBytes, "link_bytes", "network", [](const Chip& chip) { return 1 / (kEfficiency * chip.link_bandwidth); }},
+      {Collectives, "collectives", "network", [](const Chip& chip) { return chip.collective_seconds; }},
+      {OffloadedRows, "sparsecore_rows", "SparseCore", [](const Chip& chip) { return chip.sparsecore_row_seconds; }},
+  }};
+  return kEntries;
+}
+
+const ResourceEntry& entry_of(Resource resource) {
+  return *std::ranges::find(resources(), resource, &ResourceEntry::resource);
 }
 
 Usage& Usage::operator+=(const Usage& more) {
@@ -22,17 +38,8 @@ Usage& Usage::operator+=(const Usage& more) {
 }
 
 Prices::Prices(const Cluster& cluster) {
-  const Chip& chip = cluster.chip;
-  unit_[Resource::Float32Flops] = 1 / chip.float32_flops;
-  unit_[Resource::Bfloat16Flops] = 1 / chip.bfloat16_flops;
-  unit_[Resource::MemoryBytes] = 1 / chip.memory_bandwidth;
-  unit_[Resource::GatheredRows] = chip.gather_row_seconds;
-  unit_[Resource::ScatteredRows] = chip.scatter_row_seconds;
-  unit_[Resource::SortedKeys] = chip.sort_key_seconds;
-  unit_[Resource::LinkBytes] = 1 / (kLinkEfficiency * chip.link_bandwidth);
-  unit_[Resource::Collectives] = chip.collective_seconds;
-  unit_[Resource::SparseCoreRows] = chip.sparsecore_row_seconds;
-  for (double& seconds : unit_.amounts) seconds *= static_cast<double>(chip.shared_host ? cluster.devices() : 1);
+  const auto sharers = static_cast<double>(cluster.chip.shared_host ? cluster.devices() : 1);
+  for (const ResourceEntry& entry : resources()) unit_[entry.resource] = entry.seconds(cluster.chip) * sharers;
 }
 
 double Prices::seconds(const Usage& usage) const {

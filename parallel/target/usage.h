@@ -8,7 +8,7 @@
 
 namespace shardwright {
 
-/// `LinkBytes` are those on the busiest link.
+/// `LinkBytes` are those on the busiest link, and `OffloadedRows` those that a chip's own embedding units move.
 enum class Resource {
   Float32Flops,
   Bfloat16Flops,
@@ -18,12 +18,25 @@ enum class Resource {
   SortedKeys,
   LinkBytes,
   Collectives,
-  SparseCoreRows
+  OffloadedRows
 };
 
-inline constexpr size_t kResources = static_cast<size_t>(Resource::SparseCoreRows) + 1;
+inline constexpr size_t kResources = 9;
 
-std::string_view to_string(Resource resource);
+struct ResourceEntry {
+  Resource resource;
+  std::string_view name;
+  std::string_view heading;        ///< Under which a summary adds it up.
+  double (*seconds)(const Chip&);  ///< Of one unit.
+};
+
+/// In the order in which reports list them.
+const std::array<ResourceEntry, kResources>& resources();
+const ResourceEntry& entry_of(Resource resource);
+inline std::string_view to_string(Resource resource) { return entry_of(resource).name; }
+inline bool is_network(Resource resource) {
+  return resource == Resource::LinkBytes || resource == Resource::Collectives;
+}
 
 /// An amount of each resource, on one device.
 struct Usage {

@@ -10,20 +10,32 @@
 namespace shardwright {
 namespace {
 
-constexpr size_t kExchanges = 5;
-constexpr size_t kSubsets = size_t{1} << kExchanges;
 /// The levels of the busiest device that are tried, as a geometric series down from twice the scale.
 constexpr int kLevels = 24;
 constexpr double kLevelRatio = 1.2;
 constexpr int kMemoryPrices = 12;
 constexpr double kMemoryPriceRatio = 3;
 
-/// Tables that are alike, and for each exchange their forms that no other beats in every respect.
+/// A table's forms under one exchange that no other beats in every respect.
+struct Unbeaten {
+  std::vector<LinearCost> forms;
+  double latency = INFINITY;
+};
+
+/// Tables that are alike.
 struct Kind {
   double count = 0;
-  std::array<std::vector<LinearCost>, kExchanges> forms;
-  std::array<double, kExchanges> latency = {INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
+  std::vector<Unbeaten> by_exchange;
 };
+
+/// Those that a group can have. A set of them is a number with a bit for each.
+std::vector<Exchange> settled_exchanges() {
+  std::vector<Exchange> found;
+  for (const ExchangeRules* rules : all_exchanges()) {
+    if (rules->traits.settle == nullptr) found.push_back(rules->traits.kind);
+  }
+  return found;
+}
 
 void keep_unbeaten(std::vector<LinearCost>& forms) {
   std::stable_sort(forms.begin(), forms.end(), [](const auto& a, const auto& b) { return a.seconds() < b.seconds(); });
@@ -43,18 +55,20 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
                const Cluster& cluster, Kind& kind) {
   const Table& table = model.tables[t];
   const auto capacity = static_cast<double>(cluster.memory_bytes());
+  const std::vector<Exchange> exchanges = settled_exchanges();
+  kind.by_exchange.resize(exchanges.size());
   const auto add = [&](Placement form) {
     if (!allows(table, candidates, form, kInt64Max)) return;
     const LinearPricer pricer(model, cost, t, form, cluster.chip.lanes);
-    const auto exchange = static_cast<size_t>(pricer.exchange());
-    if (!cost.demand(t).fusions.empty()) kind.latency[exchange] = std::min(kind.latency[exchange], pricer.latency());
+    auto& [forms, latency] = kind.by_exchange[std::ranges::find(exchanges, pricer.exchange()) - exchanges.begin()];
+    if (!cost.demand(t).fusions.empty()) latency = std::min(latency, pricer.latency());
     const LinearCost whole = pricer.price(form);
     if (form.is_even()) {
-      if (whole.cell_bytes <= capacity) kind.forms[exchange].push_back(whole);
+      if (whole.cell_bytes <= capacity) forms.push_back(whole);
       return;
     }
     const int64_t most = std::min(table.rows(), cost.devices() / form.column_parts);
-    Sizes ends = form.pools ? row_counts(most) : Sizes{};
+    Sizes ends = form.pools() ? row_counts(most) : Sizes{};
     ends.push_back(table.rows());
     int64_t fewest = 1;
     for (const int64_t row_parts : ends) {
@@ -67,48 +81,48 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
       form.row_parts = row_parts;
       const LinearCost finest = pricer.price(form);
       least.peak = std::max(finest.peak, least.mean);
-      if (std::max(finest.cell_bytes, least.mean_bytes) <= capacity) kind.forms[exchange].push_back(least);
+      if (std::max(finest.cell_bytes, least.mean_bytes) <= capacity) forms.push_back(least);
       fewest = row_parts + 1;
     }
   };
-  add({.replicated = true});
-  if (candidates.sparsecores > 0) add(Placement::on_sparsecores(candidates.sparsecores, cost.devices()));
+  std::ranges::for_each(candidates.even_forms, add);
   for (const int64_t column_parts : column_counts(table.width(), table.width())) {
-    for (const bool pools : {false, true}) add({.column_parts = column_parts, .pools = pools});
+    for (const Exchange exchange : grid_exchanges()) add({.column_parts = column_parts, .exchange = exchange});
   }
-  for (std::vector<LinearCost>& forms : kind.forms) keep_unbeaten(forms);
+  for (Unbeaten& own : kind.by_exchange) keep_unbeaten(own.forms);
 }
 
-using BySubset = std::array<double, kSubsets>;
+using BySubset = std::vector<double>;
+
+BySubset zero_for_each_subset() { return BySubset(size_t{1} << settled_exchanges().size()); }
 
 /// For each set of exchanges, the sum over the tables of their cheapest form, among those with a peak up to `level`.
 BySubset cheapest(const std::vector<Kind>& kinds, double level, double weight, double per_byte) {
-  BySubset sums{};
+  BySubset sums = zero_for_each_subset();
+  BySubset least(sums.size(), INFINITY);
   for (const Kind& kind : kinds) {
-    BySubset least;
-    least[0] = INFINITY;
-    for (size_t exchange = 0; exchange < kExchanges; ++exchange) {
+    for (size_t exchange = 0; exchange < kind.by_exchange.size(); ++exchange) {
       double own = INFINITY;
-      for (const LinearCost& form : kind.forms[exchange]) {
+      for (const LinearCost& form : kind.by_exchange[exchange].forms) {
         if (form.peak <= level) own = std::min(own, form.even + weight * form.mean + per_byte * form.mean_bytes);
       }
       const size_t bit = size_t{1} << exchange;
       for (size_t subset = 0; subset < bit; ++subset) least[subset | bit] = std::min(least[subset], own);
     }
-    for (size_t subset = 0; subset < kSubsets; ++subset) sums[subset] += kind.count * least[subset];
+    for (size_t subset = 0; subset < sums.size(); ++subset) sums[subset] += kind.count * least[subset];
   }
   return sums;
 }
 
 /// For plans whose highest peak is from `low` to `high`.
 BySubset bound_between(const std::vector<Kind>& kinds, double low, double high, double scale, double capacity) {
-  BySubset bounds{};
+  BySubset bounds = zero_for_each_subset();
   for (const double weight : {1.0, 0.5, 0.0}) {
     double per_byte = 100 * scale / capacity;
     for (int price = 0; price <= kMemoryPrices; ++price) {
       per_byte = price == kMemoryPrices ? 0 : per_byte / kMemoryPriceRatio;
       const BySubset sums = cheapest(kinds, high, weight, per_byte);
-      for (size_t subset = 0; subset < kSubsets; ++subset)
+      for (size_t subset = 0; subset < sums.size(); ++subset)
         bounds[subset] = std::max(bounds[subset], sums[subset] + (1 - weight) * low - per_byte * capacity);
     }
   }
@@ -131,20 +145,21 @@ double table_lower_bound(const Model& model, const TableCost& cost, const std::v
   if (scale == 0 || std::isinf(scale)) return scale;
 
   // A table that is never looked up can have an exchange without paying for it.
-  BySubset latency{};
+  BySubset latency = zero_for_each_subset();
   const bool all_used =
       std::all_of(firsts.begin(), firsts.end(), [&](const auto& kind) { return cost.demand(kind.first).entries > 0; });
-  for (size_t exchange = 0; exchange < kExchanges && all_used; ++exchange) {
+  for (size_t exchange = 0; exchange < kinds[0].by_exchange.size() && all_used; ++exchange) {
     double least = INFINITY;
-    for (const Kind& kind : kinds) least = std::min(least, kind.latency[exchange]);
-    for (size_t subset = 0; subset < kSubsets; ++subset) latency[subset] += (subset >> exchange & 1) != 0 ? least : 0;
+    for (const Kind& kind : kinds) least = std::min(least, kind.by_exchange[exchange].latency);
+    for (size_t subset = 0; subset < latency.size(); ++subset)
+      latency[subset] += (subset >> exchange & 1) != 0 ? least : 0;
   }
   std::array<double, kLevels + 1> bounds{};
   tbb::parallel_for(0, kLevels + 1, [&](int i) {
     const auto level = [&](int step) { return 2 * scale / std::pow(kLevelRatio, step); };
     BySubset between = bound_between(kinds, i == kLevels ? 0 : level(i), i == 0 ? INFINITY : level(i - 1), scale,
                                      static_cast<double>(cluster.memory_bytes()));
-    for (size_t subset = 0; subset < kSubsets; ++subset) between[subset] += latency[subset];
+    for (size_t subset = 0; subset < latency.size(); ++subset) between[subset] += latency[subset];
     bounds[i] = *std::min_element(between.begin(), between.end());
   });
   return *std::min_element(bounds.begin(), bounds.end());

@@ -17,9 +17,8 @@ constexpr double kUnseenShare = 0.25;
 }  // namespace
 
 MemoryMoment fullest_moment(const Model& model, const TableSpace& space, const Partitioned& plan) {
-  const SizedProgram& largest =
-      *std::ranges::max_element(plan.programs, {}, [](const SizedProgram& sized) { return sized.memory.total(); });
-  const MemoryTrace trace = trace_memory(largest.program, plan.plan.cluster.chip, {});
+  const SizedProgram& largest = plan.largest();
+  const MemoryTrace trace = trace_memory(largest.program, plan.plan.cluster.chip);
   const SearchState state = SearchState::assigned(space, plan.plan.tables, {INFINITY});
 
   MemoryMoment moment{static_cast<double>(largest.memory.total()) - state.objective().arena_bytes};
@@ -29,7 +28,7 @@ MemoryMoment fullest_moment(const Model& model, const TableSpace& space, const P
     const int64_t index = state.assignment(group.tables[0]).option->group;
     const double rough = state.buffer_bytes(index);
     if (rough <= 0) continue;
-    const auto found = trace.at_peak.find(group_name(model, group));
+    const auto found = trace.at_peak.find(cause_of(model, group));
     const double alive =
         std::max(kLeastShare * rough, found == trace.at_peak.end() ? 0 : kMemoryMargin * found->second);
     moment.fixed -= alive;

@@ -41,15 +41,14 @@ LinearCost LinearPricer::price(const Placement& form) const {
 
 Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<Candidates>& candidates) {
   // A group's key has all that a table's cost takes from its optimizer and its precision.
-  std::map<std::tuple<Sizes, GroupKey, GroupKey, bool, TableDemand, Candidates>, int64_t> firsts;
+  std::map<std::tuple<Sizes, std::vector<GroupKey>, bool, TableDemand, Candidates>, int64_t> firsts;
   Sizes result;
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const Table& table = model.tables[t];
-    const GroupKey copied = cost.key(t, {.replicated = true});
-    const GroupKey split = cost.key(t, {.sparsecores = candidates[t].sparsecores});
-    result.push_back(
-        firsts.try_emplace({table.shape, copied, split, table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
-            .first->second);
+    std::vector<GroupKey> keys = {cost.key(t, {})};
+    for (const Placement& form : candidates[t].even_forms) keys.push_back(cost.key(t, form));
+    result.push_back(firsts.try_emplace({table.shape, keys, table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
+                         .first->second);
   }
   return result;
 }

@@ -184,7 +184,7 @@ void SearchState::rank_by_time(const Option& option) const {
         linear.peak - linear.entries - linear.results);
   for (const FusedDemand& demand : option.share.demand->fusions) {
     const auto fusion = loads.fusions().find(demand.number);
-    if (!option.form.pools || fusion == loads.fusions().end()) continue;
+    if (!option.form.pools() || fusion == loads.fusions().end()) continue;
     weigh(fusion->second.entries, demand.entries, linear.entries * demand.entries / option.share.demand->entries);
     weigh(fusion->second.results, demand.results, linear.results * demand.results / option.share.demand->results);
   }
@@ -232,7 +232,7 @@ std::pair<Assignment, Objective> SearchState::try_option(int64_t table, const Op
     return std::pair(std::move(assignment), objective);
   };
   const Sizes& pinned = space_.candidates(table).devices;
-  if (option.form.replicated) return tried(option.form);
+  if (option.form.replicated()) return tried(option.form);
   if (std::ssize(pinned) == option.form.cells()) return tried(place_on(option.form, pinned, space_.devices()));
   if (option.form.is_even() || (option.form.cells() == space_.devices() && option.share.asked.first == 0)) {
     // Each table starts on another device, or every table's hottest row would be on device 0.

@@ -45,7 +45,7 @@ const Assignment& Mover::former_assignment(int64_t table) const {
 const DeviceLoads& Mover::loads(int64_t group, int64_t which) const {
   const GroupLoads& loads = state_.loads(group);
   if (which == 0 && per_byte_ > 0) return state_.arena_loads(group);
-  if (which < 2 || space_.groups()[group].key.exchange != Exchange::Pool || loads.fusions().empty())
+  if (which < 2 || !space_.groups()[group].key.traits().pools_at_owners || loads.fusions().empty())
     return loads.asked();
   const auto& fusion = std::next(loads.fusions().begin(), which / 2 % std::ssize(loads.fusions()))->second;
   return which % 2 == 0 ? fusion.entries : fusion.results;
@@ -273,7 +273,7 @@ void Mover::recut(int64_t first) {
   const int64_t from = group_of(first);
   const int64_t group = one_in(2) ? some_option(first).group : from;
   const Option& cut = some_cut(first, group);
-  const double asked = cut.form.pools ? cut.share.asked.each * (one_in(2) ? 1 : 1 + 2 * uniform()) : 0;
+  const double asked = cut.form.pools() ? cut.share.asked.each * (one_in(2) ? 1 : 1 + 2 * uniform()) : 0;
   const bool only_alike = one_in(2);
   const bool all_alike = one_in(2);
   Sizes tables = shuffled([&](int64_t t) {
@@ -299,7 +299,7 @@ void Mover::recut(int64_t first) {
   arrange(tables);
   for (const int64_t t : tables) place(t, {.option = cut_of(t)});
   arrange(last);
-  if (cut.form.pools && one_in(2)) {
+  if (cut.form.pools() && one_in(2)) {
     share_cells(last, group, devices - cells % devices + (one_in(3) ? devices : 0));
   } else {
     for (const int64_t t : last) place(t, {});
@@ -312,7 +312,7 @@ void Mover::recut(int64_t first) {
 /// A few tables of a group share their cells out anew, or a layer more or less.
 void Mover::resplit(int64_t first) {
   const int64_t group = group_of(first);
-  if (!state_.assignment(first).placement.pools) {
+  if (!state_.assignment(first).placement.pools()) {
     move_few(first);
     return;
   }

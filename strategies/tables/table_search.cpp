@@ -87,7 +87,7 @@ class Climber {
       double least = INFINITY;
       for (const Option& option : space_.options(t)) least = std::min(least, option.linear.cell_bytes);
       place(t, [&](const Option& option) {
-        return !option.form.pools && !option.form.is_even() && option.linear.cell_bytes <= 1.25 * least;
+        return !option.form.pools() && !option.form.is_even() && option.linear.cell_bytes <= 1.25 * least;
       });
     }
   }

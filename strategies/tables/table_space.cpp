@@ -19,12 +19,11 @@ constexpr int64_t kLargestSmallSpace = 4096;
 
 std::vector<Option> price_forms(const Model& model, const TableCost& cost, int64_t t,
                                 const std::vector<Placement>& forms, int64_t lanes) {
-  std::map<std::tuple<bool, Exchange, int64_t>, LinearPricer> pricers;
+  std::map<std::pair<Exchange, int64_t>, LinearPricer> pricers;
   std::vector<Option> options;
   for (const Placement& form : forms) {
     const LinearPricer& pricer =
-        pricers.try_emplace({form.replicated, form.exchange(), form.column_parts}, model, cost, t, form, lanes)
-            .first->second;
+        pricers.try_emplace({form.exchange, form.column_parts}, model, cost, t, form, lanes).first->second;
     options.push_back({form, 0, cost.share(t, form), pricer.price(form)});
   }
   return options;
@@ -60,24 +59,26 @@ std::vector<Option> prune(const std::vector<Option>& options, double level, doub
   const auto alone = [](const LinearCost& cost) { return cost.even + cost.peak; };
   const auto size = [](const LinearCost& cost) { return cost.cell_bytes; };
   const auto any = [](const Placement&) { return true; };
-  const auto pools = [](const Placement& form) { return form.pools; };
-  keep(1, [](const Placement& form) { return form.replicated; }, alone);
-  keep(1, [](const Placement& form) { return form.sparsecores > 0; }, alone);
+  const auto pools = [](const Placement& form) { return form.pools(); };
+  for (const ExchangeRules* rules : all_exchanges()) {
+    if (rules->traits.is_even)
+      keep(1, [&](const Placement& form) { return form.exchange == rules->traits.kind; }, alone);
+  }
   keep(kBestKept, pools, within(0.5));
   for (const double share : {0.125, 0.03}) keep(2, pools, within(share));
   keep(2, pools, alone);
   // Which count of row parts fills the devices evenly depends on the other tables.
-  const auto by_rows = [](const Placement& form) { return form.pools && form.column_parts == 1; };
+  const auto by_rows = [](const Placement& form) { return form.pools() && form.column_parts == 1; };
   if (thorough) keep(kRowCountsKept, by_rows, [](const LinearCost& cost) { return cost.seconds(); });
   keep(1, any, size);
   keep(1, any, [](const LinearCost& cost) { return cost.mean_bytes; });
   // Under `fetch`, more row parts cost nothing, so only the most are kept for each number of column parts.
+  const auto fetches = [&](const Placement& form) { return !form.is_even() && !form.pools(); };
   std::map<int64_t, int64_t> most_rows;
   for (const Option& option : options) {
     int64_t& most = most_rows[option.form.column_parts];
-    if (option.form.exchange() == Exchange::Fetch) most = std::max(most, option.form.row_parts);
+    if (fetches(option.form)) most = std::max(most, option.form.row_parts);
   }
-  const auto fetches = [&](const Placement& form) { return !form.is_even() && !form.pools; };
   const auto widest = [&](const Placement& form) {
     return fetches(form) && form.row_parts == most_rows[form.column_parts];
   };
@@ -106,9 +107,11 @@ TableSpace::TableSpace(const Model& model, const TableCost& cost, std::vector<Ca
     drop_oversized(model.tables[t], cluster, options);
     return options;
   };
+  const Placement pooled{.exchange =
+                             *std::ranges::find_if(grid_exchanges(), &ExchangeTraits::pools_at_owners, traits_of)};
   double level = 0;
   for (int64_t t = 0; t < tables(); ++t)
-    level += LinearPricer(model, cost, t, {.pools = true}, cluster.chip.lanes).price({.pools = true}).mean;
+    level += LinearPricer(model, cost, t, pooled, cluster.chip.lanes).price(pooled).mean;
   tbb::parallel_for(int64_t{0}, tables(), [&](int64_t t) {
     if (first_alike_[t] != t) return;
     options_[t] = all_options(t);

@@ -33,17 +33,17 @@ TEST(Cost, PredictedTrafficIsThatOfTheEmittedCollectives) {
   for (int seed = 0, seeds = case_count(90); seed < seeds; ++seed) {
     const Compilation compilation =
         random_compilation(seed, 3 * seed < 2 * seeds ? Refusals{} : built_in_chip("trainium2", "").refuses);
-    std::map<std::string, Usage> predicted, emitted;
+    std::map<Cause, Usage> predicted, emitted;
     for (const Work& work : compilation.partitioned.cost.work) predicted[work.cause][work.resource] += work.amount;
     for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
-      EXPECT_TRUE(predicted.contains(use.cause)) << seed << ": " << use.cause;
+      EXPECT_TRUE(predicted.contains(use.cause)) << seed << ": " << use.cause.text;
       Collective(use.opcode, use.mesh_axes, compilation.plan().mesh, compilation.plan().cluster)
           .charge(use.times, use.times * use.bytes, emitted[use.cause]);
     }
     for (const auto& [cause, usage] : predicted) {
       for (const Resource resource : {Resource::Collectives, Resource::LinkBytes})
         EXPECT_NEAR(usage[resource], emitted[cause][resource], 1e-6)
-            << seed << ": " << cause << ", " << to_string(resource);
+            << seed << ": " << cause.text << ", " << to_string(resource);
     }
   }
 }

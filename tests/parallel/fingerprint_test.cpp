@@ -20,7 +20,8 @@ std::string fingerprint_of_random_plan(int seed) {
   Names parts = {one_line(plan_json(compilation)), manifest_document(compilation)};
   for (const Platform platform : {Platform::Cpu, Platform::Tpu, Platform::Other}) {
     std::string& texts = parts.emplace_back();
-    for (const auto& [name, text] : compilation.stablehlo) texts += text_for_backend(compilation, name, platform, 2);
+    for (const auto& [name, text] : compilation.stablehlo)
+      texts += text_for(compilation, name, target_for(platform), 2);
   }
   for (std::string& part : parts) part = fmt::format("{:016x}", stable_hash(part));
   return fmt::format("{}", fmt::join(parts, " "));

@@ -42,8 +42,8 @@ TEST(Exchange, RoundsGoOnUntilEveryIdIsServed) {
 TEST(Exchange, PoolCarriesARowThatFillsManyChunks) {
   Cluster cluster = parse_cluster("cpu:4", "");
   cluster.chip.round_bytes = 512;
-  Harness harness(
-      placed(bags_model(32, 1, R"("rows": 4096, "dim": 5)", 8), cluster, {{.row_parts = 4, .pools = true}}));
+  Harness harness(placed(bags_model(32, 1, R"("rows": 4096, "dim": 5)", 8), cluster,
+                         {{.row_parts = 4, .exchange = Exchange::Pool}}));
   const int64_t chunk = harness.compilation().partitioned.cost.traffic[0].rounds.chunk;
   ASSERT_LE(chunk, 32);
   EXPECT_THAT(harness.step(with_ids(harness, [](int64_t) { return 7; })).counters.update_rounds,
@@ -58,7 +58,7 @@ TEST_P(EitherExchange, ARunTakesThePredictedRounds) {
     model.insert(model.find(R"("dtype")"), fmt::format(R"("stats": {}, )", stats));
     Cluster cluster = parse_cluster("cpu:4", "");
     cluster.chip.round_bytes = 16384;
-    const Placement rows{.row_parts = 4, .pools = GetParam()};
+    const Placement rows{.row_parts = 4, .exchange = GetParam() ? Exchange::Pool : Exchange::Fetch};
     Harness harness(placed(model, cluster, {rows, place_on(rows, {1, 2, 3, 0}, 4)}));
     const auto predicted = static_cast<double>(harness.compilation().partitioned.cost.traffic[0].rounds.count);
     ASSERT_GE(predicted, 5) << stats;
@@ -74,7 +74,8 @@ TEST_P(EitherExchange, ManyTablesJoinedInAnotherOrderKeepTheirPlaces) {
   model.replace(model.find(all_in_order), all_in_order.size(),
                 R"("inputs": ["e7", "e2", "e11", "e0", "e9", "e4", "e1", "e{i}", "e6", "e3"])");
   Harness harness(
-      placed(model, parse_cluster("cpu:3", ""), std::vector(12, Placement{.row_parts = 3, .pools = GetParam()})));
+      placed(model, parse_cluster("cpu:3", ""),
+             std::vector(12, Placement{.row_parts = 3, .exchange = GetParam() ? Exchange::Pool : Exchange::Fetch})));
   Batch batch = harness.batch();
   batch.samples = 6;
   for (const int64_t input : batch.inputs()) {
@@ -111,9 +112,9 @@ TEST_P(InPlace, NoProgramCopiesATable) {
 
 INSTANTIATE_TEST_SUITE_P(PlacementsAndOptimizers, InPlace,
                          testing::Combine(testing::Values(Placement{.row_parts = 2}, Placement{.column_parts = 2},
-                                                          Placement{}, Placement{.replicated = true},
-                                                          Placement{.row_parts = 2, .pools = true},
-                                                          Placement{.column_parts = 2, .pools = true}),
+                                                          Placement{}, Placement{.exchange = Exchange::Replicated},
+                                                          Placement{.row_parts = 2, .exchange = Exchange::Pool},
+                                                          Placement{.column_parts = 2, .exchange = Exchange::Pool}),
                                           testing::Values("sgd", "adagrad", "rowwise_adagrad", "adam", "sweeping")));
 
 }  // namespace

@@ -66,10 +66,11 @@ class HeldBack : public testing::TestWithParam<HeldCase> {};
 
 TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   Cluster cluster = parse_cluster(GetParam().cluster, "");
-  cluster.wants_sparsecore = GetParam().placement.sparsecores > 0;
+  const bool staged = traits_of(GetParam().placement.exchange).staged_on_host;
+  if (staged) cluster.requested = {GetParam().placement.exchange};
   Json model = Json::parse(kFragile);
   model.merge_patch(Json::parse(GetParam().changes));
-  if (cluster.wants_sparsecore) model["nodes"][1]["inputs"] = {"ids"};
+  if (staged) model["nodes"][1]["inputs"] = {"ids"};
   const Compilation compilation = placed(pretty(model), cluster, {GetParam().placement});
   DeviceSession session(compilation, find_backend("cpu", cluster));
   session.initialize();
@@ -93,7 +94,7 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   EXPECT_TRUE(std::isfinite(held_back(RootInput, 0).loss));
   // The table's gradient is finite, and its square is not.
   EXPECT_TRUE(std::isfinite(held_back(ScaleInput, 1e25).loss));
-  const Column wild = cluster.wants_sparsecore ? IdsInput : ShiftInput;
+  const Column wild = staged ? IdsInput : ShiftInput;
   EXPECT_EQ(held_back(wild, 16).counters.out_of_range, 1);
 
   EXPECT_TRUE(step_with(ScaleInput, NAN, 3).applied);
@@ -106,16 +107,15 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
 
 INSTANTIATE_TEST_SUITE_P(
     Plans, HeldBack,
-    testing::Values(HeldCase{"fetch_in_bfloat16", {.row_parts = 2}, R"({"table_precision": "bfloat16"})"},
-                    HeldCase{"pool_not_lazy", {.row_parts = 2, .pools = true}, R"({"optimizer": {"lazy": false}})"},
-                    HeldCase{"all_reduce_with_decay",
-                             {.replicated = true, .dense_gradient = true},
-                             R"({"optimizer": {"weight_decay": 0.1}})"},
-                    HeldCase{"all_gather_swept_on_an_npu",
-                             {.replicated = true, .dense_gradient = false},
-                             R"({"optimizer": {"type": "ftrl", "lazy": false}})",
-                             "trainium2:2"},
-                    HeldCase{"sparsecore", Placement::on_sparsecores(2, 2), "{}", "v6e:1x2"}),
+    testing::Values(
+        HeldCase{"fetch_in_bfloat16", {.row_parts = 2}, R"({"table_precision": "bfloat16"})"},
+        HeldCase{"pool_not_lazy", {.row_parts = 2, .exchange = Exchange::Pool}, R"({"optimizer": {"lazy": false}})"},
+        HeldCase{"all_reduce_with_decay", {.exchange = Exchange::AllReduce}, R"({"optimizer": {"weight_decay": 0.1}})"},
+        HeldCase{"all_gather_swept_on_an_npu",
+                 {.exchange = Exchange::AllGather},
+                 R"({"optimizer": {"type": "ftrl", "lazy": false}})",
+                 "trainium2:2"},
+        HeldCase{"sparsecore", on_sparsecores(2, 2), "{}", "v6e:1x2"}),
     [](const auto& given) { return given.param.name; });
 
 TEST(HeldBackOrNot, OnlyWhatWouldReachTheStateCounts) {

@@ -2,7 +2,7 @@
 
 #include "codegen/lint.h"
 #include "codegen/stablehlo.h"
-#include "parallel/ir/random.h"
+#include "parallel/blocks/random.h"
 #include "runtime/client.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
@@ -114,8 +114,8 @@ TEST(Npu, FixedRoundsHoldIdsThatAllGoToOneOwner) {
   Cluster cluster = parse_cluster("trainium2:4", "");
   cluster.chip.round_bytes = 8192;
   for (const bool pools : {false, true}) {
-    Harness harness(
-        placed(bags_model(32, 1, R"("rows": 4096, "dim": 5)", 8), cluster, {{.row_parts = 4, .pools = pools}}));
+    Harness harness(placed(bags_model(32, 1, R"("rows": 4096, "dim": 5)", 8), cluster,
+                           {{.row_parts = 4, .exchange = pools ? Exchange::Pool : Exchange::Fetch}}));
     Batch batch = harness.batch();
     batch.samples = 32;
     for (int64_t k = 0; k < 256; ++k) batch.set(0, k / 8, k % 8, static_cast<double>(k * 4));
@@ -129,12 +129,13 @@ TEST(Npu, FixedRoundsUpdateInPlace) {
   model.replace(model.find(of_square), of_square.size(), R"("inputs": ["all"])");
   const Cluster cluster = parse_cluster("trainium2:2", "");
   const Client client(find_backend("cpu", cluster), 2);
-  for (const Placement& placement : {Placement{.row_parts = 2}, Placement{.row_parts = 2, .pools = true}}) {
+  for (const Placement& placement :
+       {Placement{.row_parts = 2}, Placement{.row_parts = 2, .exchange = Exchange::Pool}}) {
     const Compilation compilation = placed(model, cluster, {placement, placement});
     for (const char* name : {"init", "train"}) {
       EXPECT_LT(client.memory_of(client.compile(compilation.stablehlo.at(name))).temporaries,
                 compilation.partitioned.peak().tables / 20)
-          << name << (placement.pools ? " under pool" : " under fetch");
+          << name << (placement.pools() ? " under pool" : " under fetch");
     }
   }
 }

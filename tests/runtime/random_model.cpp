@@ -43,7 +43,7 @@ class Generator {
       if (in_bfloat16_ && keys.value("lazy", keys["type"] != "adam")) table["precision"] = "bfloat16";
     }
     Cluster cluster = make_cluster(chip, std::to_string(devices_), "");
-    cluster.wants_sparsecore = sparsecore_;
+    if (sparsecore_) cluster.requested = {Exchange::SparseCore};
     return {pretty(model_), cluster};
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "parallel/tables/exchanges/sparsecore/call.h"
 #include "strategies/dense/dense_choices.h"
 #include "tests/compiling.h"
 
@@ -19,8 +20,8 @@ class Planner {
     const std::optional<FirstLayer> layer = one_in(4) ? find_first_layer(step_) : std::nullopt;
     const std::vector<Candidates> split = keep_split(unpinned_candidates(model_, plan_.cluster), step_.graph, layer);
     for (size_t t = 0; t < candidates.size(); ++t) {
-      if (split[t].sparsecores > 0 && !split[t].stays_split && !one_in(6)) {
-        const Placement form = Placement::on_sparsecores(split[t].sparsecores, devices_);
+      const Placement& form = split[t].even_forms.back();
+      if (traits_of(form.exchange).trial != nullptr && !split[t].stays_split && !one_in(6)) {
         plan_.tables.push_back(place_on(form, {pick(first_integers(devices_))}, devices_));
       } else {
         plan_.tables.push_back(place(model_.tables[t], split[t].stays_split ? split[t] : candidates[t]));
@@ -92,8 +93,22 @@ Compilation random_compilation(std::uint64_t seed, const Refusals& refuses, bool
 }
 
 Compilation limited_to(Compilation compilation, PartitionLimits limits) {
-  for (SizedProgram& sized : compilation.partitioned.programs)
-    sized.program = with_limits(sized.program, [&](PartitionLimits) { return limits; });
+  for (SizedProgram& sized : compilation.partitioned.programs) {
+    std::map<const Staging*, std::shared_ptr<SparseCoreStack>> changed;
+    for (Port& port : sized.program.arguments) {
+      if (!port.staging) continue;
+      std::shared_ptr<SparseCoreStack>& stack = changed[port.staging.get()];
+      if (!stack) stack = std::make_shared<SparseCoreStack>(stack_of(port));
+      stack->limits = limits;
+      port.staging = stack;
+    }
+    for (Instruction& instruction : sized.program.body.instructions) {
+      if (instruction.opcode != Opcode::Composite) continue;
+      auto call = std::make_shared<SparseCoreCall>(dynamic_cast<const SparseCoreCall&>(instruction.composite()));
+      call->stack.limits = limits;
+      instruction.details = call;
+    }
+  }
   return emit(compilation.model, compilation.step, compilation.partitioned);
 }
 

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "codegen/compilation.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 #include "tests/runtime/random_model.h"
 
 namespace shardwright {
 
 /// The model of `random_case(seed)` under a random legal plan: exchanges, a mesh, and a strategy for each dense op.
 Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {}, bool sparsecore = false);
+
+inline const SparseCoreStack& stack_of(const Port& port) { return dynamic_cast<const SparseCoreStack&>(*port.staging); }
 
 /// With those limits for all partitions on SparseCore.
 Compilation limited_to(Compilation compilation, PartitionLimits limits);

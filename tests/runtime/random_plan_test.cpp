@@ -115,8 +115,8 @@ TEST(RandomCases, CoverSparseCore) {
   for (int seed = 0; seed < kCoveringCases; ++seed) {
     const Compilation compilation = random_compilation(seed, {}, true);
     for (const Port& port : compilation.partitioned.step().program.arguments) {
-      if (!port.stack || port.index > 0) continue;
-      const SparseCoreStack& stack = *port.stack;
+      if (!port.staging || port.index > 0) continue;
+      const SparseCoreStack& stack = stack_of(port);
       const Table& first = compilation.model.tables[stack.lookups[0].settings.table];
       for (const auto kind : {OptimizerKind::Sgd, OptimizerKind::Adagrad, OptimizerKind::AdagradMomentum,
                               OptimizerKind::Adam, OptimizerKind::Ftrl, OptimizerKind::Frozen})
@@ -183,7 +183,7 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       const Group& group = compilation.layout().groups[compilation.layout().tables[t].group];
       seen["rows that do not divide"] += table.rows() % placement.row_parts != 0;
       seen["a width that does not divide"] += table.width() % placement.column_parts != 0;
-      seen["fewer rows than devices"] += table.rows() < devices && !placement.replicated;
+      seen["fewer rows than devices"] += table.rows() < devices && !placement.replicated();
       seen["fewer columns than devices"] += table.width() < devices && table.pin.kind == PinKind::Column;
       seen["a width of 1"] += table.width() == 1;
       seen["a row of several lines"] += group.width > compilation.layout().lanes;
@@ -203,9 +203,9 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["an optimizer that is not lazy"] += !table.optimizer.lazy;
       seen["many rounds"] +=
           compilation.partitioned.cost.traffic[compilation.layout().tables[t].group].rounds.count >= 5;
-      seen["pool with split rows"] += placement.pools && placement.row_parts > 1;
-      seen["pool with split columns"] += placement.pools && placement.column_parts > 1;
-      seen["pool for several tables"] += placement.pools && group.tables.size() > 1;
+      seen["pool with split rows"] += placement.pools() && placement.row_parts > 1;
+      seen["pool with split columns"] += placement.pools() && placement.column_parts > 1;
+      seen["pool for several tables"] += placement.pools() && group.tables.size() > 1;
       for (const Exchange exchange : {Exchange::Fetch, Exchange::Pool, Exchange::AllGather, Exchange::AllReduce})
         seen[std::string(to_string(exchange))] += group.exchange == exchange;
     }

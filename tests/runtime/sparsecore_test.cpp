@@ -12,9 +12,9 @@ namespace {
 /// On 4 devices with 2 cores each.
 Compilation on_sparsecore(const std::string& model, int64_t tables = 1) {
   Cluster cluster = parse_cluster("v6e:2x2", "");
-  cluster.wants_sparsecore = true;
+  cluster.requested = {Exchange::SparseCore};
   std::vector<Placement> placements;
-  for (int64_t t = 0; t < tables; ++t) placements.push_back(place_on(Placement::on_sparsecores(2, 4), {t % 4}, 4));
+  for (int64_t t = 0; t < tables; ++t) placements.push_back(place_on(on_sparsecores(2, 4), {t % 4}, 4));
   return placed(model, cluster, placements);
 }
 
@@ -32,7 +32,7 @@ TEST(SparseCore, ABatchThatPassesTheLimitsIsSplit) {
   EXPECT_EQ(minibatches_for(harness, [](int64_t k) { return k; }), 1);
   EXPECT_EQ(minibatches_for(harness, [](int64_t) { return 7; }), 1);
   // Each core's 256 ids have one owner, and a partition has room for 64.
-  ASSERT_EQ(harness.compilation().partitioned.cost.traffic[0].limits.ids, 64);
+  ASSERT_EQ(stack_of(harness.compilation().partitioned.step().program.arguments.back()).limits.ids, 64);
   EXPECT_THAT(minibatches_for(harness, [](int64_t k) { return k % 500 * 8; }), testing::AnyOf(4, 8));
 }
 
@@ -48,12 +48,12 @@ TEST(SparseCore, TheLimitsHoldWhatTheStatisticsDescribeWithoutMuchToSpare) {
     model.insert(model.find(R"("dtype")"), fmt::format(R"("stats": {}, )", stats));
     const Compilation compilation = on_sparsecore(model, 5);
     const auto minibatches = [&](int64_t divisor, int64_t seed) {
-      const Program program = with_limits(compilation.partitioned.step().program, [&](PartitionLimits limits) {
-        return PartitionLimits{limits.ids / divisor, limits.distinct / divisor};
-      });
+      const Program& program = compilation.partitioned.step().program;
+      const auto stack = std::make_shared<SparseCoreStack>(stack_of(program.arguments.back()));
+      stack->limits = {stack->limits.ids / divisor, stack->limits.distinct / divisor};
       Batch batch(compilation.model, program);
       fill_randomly(compilation.model, seed * 1024, 1024, RandomIds::AsDeclared, batch);
-      return SparseCoreBuffers(program.arguments.back().stack, {0, 4}).sort(batch).minibatches;
+      return SparseCoreBuffers(stack, {0, 4}).sort(batch).minibatches;
     };
     for (int64_t seed = 0; seed < 10; ++seed) EXPECT_EQ(minibatches(1, seed), 1) << stats;
     EXPECT_GT(minibatches(2, 0), 1) << stats;

@@ -81,8 +81,9 @@ TEST_P(ZeroWeightUnder, DevicesMatchTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Exchanges, ZeroWeightUnder,
-                         testing::Values(Placement{.row_parts = 2}, Placement{.column_parts = 2, .pools = true},
-                                         Placement{.replicated = true, .dense_gradient = true}));
+                         testing::Values(Placement{.row_parts = 2},
+                                         Placement{.column_parts = 2, .exchange = Exchange::Pool},
+                                         Placement{.exchange = Exchange::AllReduce}));
 
 }  // namespace
 }  // namespace shardwright

@@ -105,10 +105,13 @@ TEST_P(BruteForce, TheDenseSolverFindsTheBest) {
 /// Every grid with at most one cell a device, on any devices in any order, under either exchange.
 std::vector<Placement> all_placements(const Table& table, const Candidates& candidates, int64_t devices) {
   std::vector<Placement> all;
-  if (allows(table, candidates, {.replicated = true}, devices)) all.push_back({.replicated = true});
+  if (allows(table, candidates, {.exchange = Exchange::Replicated}, devices))
+    all.push_back({.exchange = Exchange::Replicated});
   const Sizes counts = first_integers(devices);
   for (const Sizes& grid : all_tuples({counts, counts, {0, 1}})) {
-    const Placement form{.row_parts = grid[0] + 1, .column_parts = grid[1] + 1, .pools = grid[2] == 1};
+    const Placement form{.row_parts = grid[0] + 1,
+                         .column_parts = grid[1] + 1,
+                         .exchange = grid[2] == 1 ? Exchange::Pool : Exchange::Fetch};
     if (!allows(table, candidates, form, devices)) continue;
     for (const Sizes& chosen : all_tuples(std::vector(form.cells(), counts))) {
       if (std::set(chosen.begin(), chosen.end()).size() == chosen.size())

@@ -124,7 +124,9 @@ TEST_P(Consistency, TheBoundIsBelowAnyGridOnAnyDevices) {
   const int64_t devices = cluster_.devices();
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random_() % most); };
   for (size_t t = 0; t < model_.tables.size(); ++t) {
-    const Placement form{.row_parts = up_to(2 * devices), .column_parts = up_to(3), .pools = up_to(2) == 1};
+    const Placement form{.row_parts = up_to(2 * devices),
+                         .column_parts = up_to(3),
+                         .exchange = up_to(2) == 1 ? Exchange::Pool : Exchange::Fetch};
     if (!allows(model_.tables[t], candidates[t], form, kInt64Max)) continue;
     Sizes chosen(form.cells());
     for (int64_t& device : chosen) device = up_to(devices) - 1;

@@ -40,7 +40,7 @@ class RecommenderMaker {
     if (cluster.chip.refuses.integer_scatters) {
       for (Json& table : file_["tables"]) table["precision"] = "float32";
     }
-    cluster.wants_sparsecore = cluster.chip.sparsecores > 0 && one_in(3);
+    if (cluster.chip.sparsecores > 0 && one_in(3)) cluster.requested = {Exchange::SparseCore};
     cluster.memory_override = int64_t{1} << 42;
     return {one_line(file_), std::move(cluster)};
   }

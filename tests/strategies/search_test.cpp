@@ -23,7 +23,7 @@ Placement pinned(const std::string& pin) {
 }
 
 TEST(Pins, WordsUseAsManyDevicesAsThereAreRowsOrColumns) {
-  EXPECT_TRUE(pinned("\"batch_slice\"").replicated);
+  EXPECT_TRUE(pinned("\"batch_slice\"").replicated());
   EXPECT_EQ(pinned("\"table_wise\"").cells(), 1);
   const auto parts = [](const Placement& placement) { return Sizes{placement.row_parts, placement.column_parts}; };
   EXPECT_THAT(parts(pinned("\"row\"")), ElementsAre(5, 1));
@@ -34,7 +34,7 @@ TEST(Pins, WhatIsNotPinnedIsSearched) {
   EXPECT_EQ(pinned(R"({"column_parts": 2, "devices": [7, 3, 1, 0], "exchange": "fetch"})"),
             Placement::grid(2, 2, {7, 3, 1, 0}, 8));
   EXPECT_EQ(pinned(R"({"column_parts": 3})").column_parts, 3);
-  EXPECT_FALSE(pinned(R"({"exchange": "fetch"})").replicated);
+  EXPECT_FALSE(pinned(R"({"exchange": "fetch"})").replicated());
 }
 
 TEST(Pins, AnImpossibleOneSaysWhy) {
@@ -58,7 +58,7 @@ TEST(Search, EachTableStartsOnAnotherDevice) {
 }
 
 TEST(Search, TinyTablesAreReplicatedAndHugeOnesSplit) {
-  EXPECT_TRUE(plan(load_model(bags_model(65536, 1, R"("rows": 100, "dim": 128)"), "m")).plan.tables[0].replicated);
+  EXPECT_TRUE(plan(load_model(bags_model(65536, 1, R"("rows": 100, "dim": 128)"), "m")).plan.tables[0].replicated());
   EXPECT_EQ(plan(load_model(bags_model(65536, 1, R"("rows": 40000000, "dim": 128)"), "m")).plan.tables[0].cells(), 8);
 }
 
@@ -89,7 +89,7 @@ TEST(Search, APinThatThePlanKeepsAnywayChangesNothing) {
   Model model = load_model(bags_model(65536, 17, R"("rows": 1000000, "dim": 16)", 10), "m");
   const Partitioned free = plan(model);
   const Placement& chosen = free.plan.tables[3];
-  ASSERT_FALSE(chosen.replicated);
+  ASSERT_FALSE(chosen.replicated());
   model.tables[3].pin = {.kind = PinKind::Grid, .row_parts = chosen.row_parts, .column_parts = chosen.column_parts};
   EXPECT_EQ(plan(model).plan.tables, free.plan.tables);
 }

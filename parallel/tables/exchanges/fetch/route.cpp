@@ -1,9 +1,6 @@
 #include "parallel/tables/exchanges/fetch/route.h"
 
-#include <bit>
-
-#include "parallel/ir/bfloat16.h"
-#include "parallel/plan/arena.h"
+#include "parallel/blocks/bfloat16.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -14,11 +11,6 @@ Value window(const Route& route, Value first, int64_t size) {
   const Value offsets = first.builder->iota({1, size}, 1);
   const Value uniques = as_column(first) + offsets;
   return minimum(uniques, as_column(route.stops));
-}
-
-SortedEntries in_order(Values keys, Value order) {
-  for (Value& key : keys) key = gather(key, order);
-  return {keys, order, rank_of_sorted(keys)};
 }
 
 SortedEntries sort_addresses(const Addresses& addresses, int64_t owners) {
@@ -47,48 +39,6 @@ Value lookup_rounds(const Route& route, const Rounds& expected) {
 }
 
 }  // namespace
-
-Value rounds_done(const Values& results) {
-  if (!results[0].builder->refuses().run_time_loops) return results.back();
-  // XLA folds a fixed count, but not this zero.
-  const Value any = element(flatten(results[0]), 0);
-  return results.back() + minimum(convert(any < 0, DType::Int32), 0);
-}
-
-Value sorting_order(Value keys) {
-  const int64_t n = keys.size(0);
-  const Value positions = convert(keys.builder->iota({n}, 0), DType::Int64);
-  const int64_t room = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
-  const Value sorted = sort({convert(keys, DType::Int64) * room + positions}, {1, false})[0];
-  return convert(sorted & (room - 1), DType::Int32);
-}
-
-SortedEntries sort_keys(const Values& keys, bool stable) {
-  Builder& builder = *keys[0].builder;
-  if (builder.for_cpu() && keys.size() == 1 && keys[0].dtype() == DType::Int32)
-    return in_order(keys, sorting_order(keys[0]));
-  Values operands = keys;
-  operands.push_back(builder.iota({keys[0].size(0)}, 0));
-  Values sorted = sort(operands, {std::ssize(keys), stable});
-  const Value order = sorted.back();
-  sorted.pop_back();
-  return {sorted, order, rank_of_sorted(sorted)};
-}
-
-Value rank_of_sorted(const Values& keys) {
-  const int64_t n = keys[0].size(0);
-  Value starts_run = keys[0].builder->full({DType::Bool, {n}}, 0);
-  for (const Value& key : keys) {
-    const Value previous = slice(concatenate({slice(key, 0, 0, 1), key}, 0), 0, 0, n);
-    starts_run = starts_run | not_equal(key, previous);
-  }
-  return cumulative_sum(convert(starts_run, DType::Int32));
-}
-
-Value compact(Value values, Value positions, int64_t capacity) {
-  return scatter_sorted(values.builder->full({DType::Int32, {capacity}}, kNoRow), positions, values,
-                        Reduction::Replace);
-}
 
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
   Builder& builder = *addresses.row.builder;

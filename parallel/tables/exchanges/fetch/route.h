@@ -8,32 +8,9 @@
 #include <functional>
 #include <optional>
 
-#include "parallel/analysis/cost.h"
-#include "parallel/ir/builder.h"
+#include "parallel/tables/stack.h"
 
 namespace shardwright {
-
-/// n entries in the order of their keys.
-struct SortedEntries {
-  Values keys;
-  Value order;  ///< Where each came from.
-  Value rank;   ///< The number of distinct keys before it.
-};
-
-/// A stable one, from a single array of keys and positions together, which must fit 63 bits. XLA's CPU devices sort
-/// one array several times as fast as two.
-Value sorting_order(Value keys);
-SortedEntries sort_keys(const Values& keys, bool stable);
-Value rank_of_sorted(const Values& keys);
-
-/// [capacity], with each of the int32 `values` at its position, and `kNoRow` elsewhere. `positions` must ascend.
-Value compact(Value values, Value positions, int64_t capacity);
-
-/// Where each of n entries has its row. The two stay apart, because together they can pass 32 bits.
-struct Addresses {
-  Value owner;  ///< `kNoRow` for an entry that does not count.
-  Value row;    ///< Among the owner's rows of the group; likewise.
-};
 
 /// A device's distinct rows, sorted by (owner, row). A position among them is a unique index.
 ///
@@ -50,9 +27,6 @@ struct Route {
 /// At most `most_rows` of the entries' rows are distinct.
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 
-/// The count that ends the results of `Builder::repeat`, such that whatever uses it comes after the whole loop.
-Value rounds_done(const Values& results);
-
 struct Fetched {
   Value rows;    ///< By unique index. That of entries that do not count has zeros.
   Value rounds;  ///< Whatever uses it comes after all the reads.
@@ -63,17 +37,12 @@ struct Fetched {
 Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
                    const std::function<Value(Value)>& read);
 
-struct Delivered {
-  Values state;
-  Value rounds;
-};
-
 /// Sends each unique index's `payload` to its row's owner, which is every device where there is one owner.
 ///
 /// `payload` turns [m] uniques into arrays of [m, ...]. `apply` runs on the owner, with the state, [m] rows and the
 /// payloads. All that any device has for a row arrives in one call, so that the row can be updated once.
-/// The loop starts only when the integer `after`, which is not negative, is known: that orders it after the lookups,
-/// so XLA need not copy the state. With `touched`, the uniques for which it does not hold arrive as `kNoRow`.
+/// `after` is as for `ExchangeLowering::update`. With `touched`, the indices for which it does not hold arrive as
+/// `kNoRow`.
 Delivered deliver(const Route& route, std::optional<Value> touched, const GroupTraffic& traffic, Value after,
                   const Values& state, const std::function<Values(Value)>& payload,
                   const std::function<Values(const Values&, Value, const Values&)>& apply);

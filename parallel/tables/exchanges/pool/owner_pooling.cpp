@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "parallel/ir/bfloat16.h"
+#include "parallel/blocks/bfloat16.h"
 
 namespace shardwright {
 namespace {
@@ -76,15 +76,14 @@ OwnedEntries merge(const std::vector<OwnedEntries>& fusions, bool stable) {
 
 }  // namespace
 
-OwnerPooling::OwnerPooling(const LoweringContext& context, int64_t group, const FusedLookups& fusion,
-                           std::vector<LookupStack*> stacks, const std::function<Value(Value)>& read,
-                           const TableSettings* settings)
-    : context_(context),
-      group_(context.layout.groups[group]),
-      expected_(context.traffic[group].rounds),
+OwnerPooling::OwnerPooling(const GroupContext& context, const FusedLookups& fusion, std::vector<LookupStack*> stacks,
+                           const std::function<Value(Value)>& read, const TableSettings* settings)
+    : context_(context.step),
+      group_(context.group),
+      expected_(context.traffic.rounds),
       fusion_(fusion),
       stacks_(std::move(stacks)),
-      layout_(lay_out_pool(context, lookups_of(stacks_))) {
+      layout_(lay_out_pool(context_, lookups_of(stacks_))) {
   send_entries(settings);
   pool(read);
 }
@@ -217,6 +216,16 @@ void OwnerPooling::send_cotangents(const Values& cotangents) {
 Value OwnerPooling::owned_results() const {
   const Value placed = reshape(results_, {context_.devices(), layout_.results, -1, group_.width});
   return reshape(transpose(placed, {0, 2, 1, 3}), {-1, layout_.results * group_.width});
+}
+
+Sizes OwnerPooling::owned_columns(const std::map<NodeId, int64_t>& starts) const {
+  Sizes numbers;
+  for (const PoolLayout::Result& result : layout_.result) {
+    for (int64_t column = 0; column < group_.width; ++column)
+      numbers.push_back(column < result.columns.size() ? starts.at(result.lookup) + result.columns.start + column
+                                                       : kNoRow);
+  }
+  return numbers;
 }
 
 void OwnerPooling::keep_cotangent(Value cotangent) {

@@ -1,4 +1,4 @@
-// The `pool` exchange: ids go to the table's owners, which pool the rows and send the results back.
+// The trip of some lookups to their tables' owners and back, and the owners' update.
 //
 // An owner has room for every entry that it could be sent, so none is dropped. It sorts those that came by row, and
 // goes through them in chunks, in a loop whose count is found at run time.
@@ -25,16 +25,14 @@ struct OwnedEntries {
 };
 
 /// One fusion of one group.
-class OwnerPooling {
+class OwnerPooling final : public OwnedResults {
  public:
   /// `read` turns [m] row numbers into [m, width]. `settings` is given where the update will need each row's.
-  OwnerPooling(const LoweringContext& context, int64_t group, const FusedLookups& fusion,
-               std::vector<LookupStack*> stacks, const std::function<Value(Value)>& read,
-               const TableSettings* settings);
+  OwnerPooling(const GroupContext& context, const FusedLookups& fusion, std::vector<LookupStack*> stacks,
+               const std::function<Value(Value)>& read, const TableSettings* settings);
 
   const FusedLookups& fusion() const { return fusion_; }
   const std::vector<LookupStack*>& stacks() const { return stacks_; }
-  const PoolLayout& layout() const { return layout_; }
   /// A result of the loop itself, so whatever uses it comes after all the reads.
   Value rounds() const { return rounds_; }
 
@@ -43,9 +41,10 @@ class OwnerPooling {
   /// The cotangents of those.
   void send_cotangents(const Values& cotangents);
 
-  /// Instead: [global batch, an owner's result positions × width], which stays where it is.
-  Value owned_results() const;
-  void keep_cotangent(Value cotangent);
+  // Instead of those two.
+  Value owned_results() const override;
+  Sizes owned_columns(const std::map<NodeId, int64_t>& starts) const override;
+  void keep_cotangent(Value cotangent) override;
 
   bool has_cotangent() const { return cotangent_.has_value(); }
   /// For a lookup that is alone in its fusion: [samples × entries, 1].
@@ -82,7 +81,7 @@ class OwnerPooling {
 };
 
 /// Updates each row once. A row that a chunk does not finish has its gradient carried into the next.
-/// `after` is as for `deliver`.
+/// `after` is as for `ExchangeLowering::update`.
 Delivered update_owned(const std::vector<OwnedEntries>& fusions, const Rounds& expected, Value after,
                        const Values& state, const GroupUpdate& update);
 

@@ -1,9 +1,10 @@
 #include "parallel/tables/exchanges/sparsecore/lowering.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "parallel/tables/exchanges/sparsecore/suitability.h"
-#include "parallel/tables/pooling.h"
+#include "parallel/blocks/pooling.h"
+#include "parallel/tables/exchanges/sparsecore/call.h"
 
 namespace shardwright {
 namespace {
@@ -22,54 +23,88 @@ StackedLookup stacked_lookup(const LoweringContext& context, const Node& node) {
           .bag_length = length,
           .rows = context.model.tables[settings.table].rows(),
           .first_row = context.layout.tables[settings.table].first_rows[0],
-          .first_core = placement.first_device * placement.sparsecores};
+          .first_core = placement.first_device * placement.cores};
+}
+
+/// What the statistics expect of the fullest partition, with headroom.
+PartitionLimits expected_limits(const GroupContext& context, int64_t cores) {
+  const auto samples = static_cast<double>(ceil_div(context.step.local_batch(), cores));
+  const auto owners = static_cast<double>(context.step.devices() * cores);
+  std::vector<double> hot(context.step.devices());  // On each device's first core, which has the commonest ids.
+  double spread = 0;
+  double entries = 0;
+  double of_one_id = 0;  // No minibatch can part these.
+  for (size_t i = 0; i < context.group.tables.size(); ++i) {
+    const TableDemand& own = context.traffic.demand[i];
+    const double most = samples * std::min(own.results, own.entries);
+    hot[context.step.plan.tables[context.group.tables[i]].first_device] +=
+        std::min(most, samples * own.expected * own.hottest);
+    spread += samples * own.expected * (1 - own.hottest) / owners;
+    entries += samples * own.entries;
+    of_one_id = std::max(of_one_id, most);
+  }
+  const auto roomy = [&](double mean) { return std::min(entries, kPartitionHeadroom * mean + 4 * std::sqrt(mean)); };
+  const auto whole = [](double count) {
+    return round_up(std::max<int64_t>(1, std::llround(count)), kSparseCoreAlignment);
+  };
+  const double ids = std::max(of_one_id, roomy(spread + std::ranges::max(hot)));
+  return {whole(ids), whole(std::min(ids, roomy(context.traffic.even.distinct / static_cast<double>(cores) / owners)))};
 }
 
 }  // namespace
 
-SparseCoreExchange::SparseCoreExchange(const LoweringContext& context, Builder& builder, int64_t group,
-                                       std::vector<NodeId> lookups)
-    : context_(context), builder_(builder), group_(context.layout.groups[group]) {
-  const Graph& graph = context.step.graph;
+void SparseCoreLowering::stack_lookups(std::vector<NodeId> lookups) {
+  const LoweringContext& step = context_.step;
+  const Graph& graph = step.step.graph;
   const auto shape_of = [&](NodeId id) {
     const int64_t width = graph[id].type.dims.back().size;
     return std::pair(graph[id].type.sample_elements() / width, width);
   };
   std::ranges::stable_sort(lookups, {}, shape_of);
 
-  const int64_t cores = context.chip().sparsecores;
-  const GroupTraffic& traffic = context.traffic[group];
-  SparseCoreStack stack{context.devices(), cores,          context.local_batch(),    group_.rows[0] / cores,
-                        group_.width,      traffic.limits, traffic.expected_distinct};
+  SparseCoreStack stack;
+  stack.devices = step.devices();
+  stack.cores = step.chip().sparsecores;
+  stack.local_batch = step.local_batch();
+  stack.rows_of_a_core = context_.group.rows[0] / stack.cores;
+  stack.width = context_.group.width;
+  stack.limits = expected_limits(context_, stack.cores);
+  stack.expected_ids = context_.traffic.even.ids;
+  stack.expected_distinct = context_.traffic.even.distinct;
   int64_t first_result = 0;
   for (const NodeId id : lookups) {
     const auto [results, width] = shape_of(id);
     if (runs_.empty() || shape_of(runs_.back().lookups[0]) != shape_of(id))
       runs_.push_back({{}, first_result, results, width});
     runs_.back().lookups.push_back(id);
-    stack.lookups.emplace_back(stacked_lookup(context, graph[id])).first_result = first_result;
+    stack.lookups.emplace_back(stacked_lookup(step, graph[id])).first_result = first_result;
     first_result += results;
   }
   stack_ = std::make_shared<const SparseCoreStack>(std::move(stack));
-  const std::string& name = context.layout.buffers[context.layout.arenas[group_.arena].first_buffer].name;
-  ports_ = sparsecore_ports(stack_, name, builder.mesh());
-  for (size_t i = 0; i < static_cast<size_t>(SparseCoreBuffer::GainSums); ++i)
-    buffers_.push_back(builder.argument(ports_[i]));
+  ports_ = sparsecore_ports(stack_, step.layout.buffers[step.layout.arenas[context_.group.arena].first_buffer].name,
+                            step.plan.mesh);
+  for (const Port& port : ports_) {
+    if (port.index != static_cast<int64_t>(SparseCoreBuffer::GainSums))
+      buffers_.push_back(context_.builder.argument(port));
+  }
+  lookup_rounds_ = buffer(SparseCoreBuffer::Minibatches);
+  context_.out_of_range = context_.out_of_range + reshape(buffer(SparseCoreBuffer::OutOfRange), {});
 }
 
-Values SparseCoreExchange::operands_with(const Values& more) const {
-  Values operands(buffers_.begin(), buffers_.begin() + details::SparseCore::kTable);
+Values SparseCoreLowering::operands_with(const Values& more) const {
+  Values operands(buffers_.begin(), buffers_.begin() + SparseCoreCall::kTable);
   operands.insert(operands.end(), more.begin(), more.end());
   return operands;
 }
 
-std::map<NodeId, Columns> SparseCoreExchange::look_up(Value table) const {
+std::map<NodeId, Columns> SparseCoreLowering::look_up(const std::vector<NodeId>& lookups, const ColumnsOf&) {
+  stack_lookups(lookups);
   const int64_t cores = stack_->cores;
   const int64_t samples = stack_->samples_of_a_core();
-  const Value zeros = builder_.zeros({cores * stack_->results_of_a_core(), stack_->width});
-  const Value stacked = reshape(builder_.emit(Opcode::SparseCoreLookup, operands_with({table, zeros}), {zeros.type()},
-                                              details::SparseCore{stack_})[0],
-                                {cores, -1, stack_->width});
+  const Value zeros = context_.builder.zeros({cores * stack_->results_of_a_core(), stack_->width});
+  const Values found = context_.builder.emit(Opcode::Composite, operands_with({context_.weights, zeros}),
+                                             {zeros.type()}, std::make_shared<const SparseCoreCall>(*stack_));
+  const Value stacked = reshape(found[0], {cores, -1, stack_->width});
   std::map<NodeId, Columns> results;
   for (const Run& run : runs_) {
     const int64_t count = std::ssize(run.lookups);
@@ -82,7 +117,7 @@ std::map<NodeId, Columns> SparseCoreExchange::look_up(Value table) const {
   return results;
 }
 
-Value SparseCoreExchange::take_cotangents(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of) {
+Value SparseCoreLowering::take_cotangents(const CotangentOf& cotangent_of, Value magnitude) {
   const int64_t cores = stack_->cores;
   const int64_t samples = stack_->samples_of_a_core();
   Values parts;
@@ -92,20 +127,21 @@ Value SparseCoreExchange::take_cotangents(const std::function<Value(const std::v
     parts.push_back(pad(reshape(transpose(by_sample, {0, 2, 1, 3}), {cores, -1, run.width}), 2, stack_->width, 0));
   }
   cotangent_ = reshape(concatenate(parts, 1), {-1, stack_->width});
-  const Value gains = as_column(builder_.argument(ports_[static_cast<size_t>(SparseCoreBuffer::GainSums)]));
-  return sum(select(equal(gains, 0), 0, gains * row_magnitudes(cotangent_)), {0, 1});
+  const Value gains = as_column(context_.builder.argument(ports_[static_cast<size_t>(SparseCoreBuffer::GainSums)]));
+  return magnitude + sum(select(equal(gains, 0), 0, gains * row_magnitudes(cotangent_)), {0, 1});
 }
 
-Values SparseCoreExchange::update(const Values& state, const StepScalars& scalars) const {
+Values SparseCoreLowering::update(const Values& state, const StepScalars& scalars, Value) {
+  update_rounds_ = lookup_rounds_;
   Values operands = operands_with(state);
   // With all partitions empty, as for a batch without ids, the call updates no row.
   Value& pointers = operands[static_cast<size_t>(SparseCoreBuffer::RowPointers)];
   pointers = select(scalars.applies, pointers, 0);
   operands.push_back(cotangent_);
-  operands.push_back(corrected_rate(context_.model, group_.kind, scalars));
-  const auto optimizer = std::make_shared<const Program>(row_optimizer(group_.kind, stack_->width));
-  return builder_.emit(Opcode::SparseCoreUpdate, operands, std::vector(state.size(), state[0].type()),
-                       details::SparseCore{stack_, optimizer});
+  operands.push_back(corrected_rate(context_.step.model, context_.group.kind, scalars));
+  const auto optimizer = std::make_shared<const Program>(row_optimizer(context_.group.kind, stack_->width));
+  return context_.builder.emit(Opcode::Composite, operands, std::vector(state.size(), state[0].type()),
+                               std::make_shared<const SparseCoreCall>(*stack_, optimizer));
 }
 
 }  // namespace shardwright

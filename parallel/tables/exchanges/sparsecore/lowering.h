@@ -1,26 +1,20 @@
-// The `sparsecore` exchange: one call looks a stack of tables up, and one updates it. The rest happens inside them.
+// A group on SparseCore in a program: one call looks all its tables up, and one updates them.
 #pragma once
 
-#include <map>
-
-#include "parallel/ir/columns.h"
-#include "parallel/tables/update.h"
+#include "parallel/tables/exchange_lowering.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 
 namespace shardwright {
 
-class SparseCoreExchange {
+class SparseCoreLowering final : public ExchangeLowering {
  public:
-  /// `lookups` are all that the program has of the group.
-  SparseCoreExchange(const LoweringContext& context, Builder& builder, int64_t group, std::vector<NodeId> lookups);
+  using ExchangeLowering::ExchangeLowering;
 
-  std::map<NodeId, Columns> look_up(Value table) const;
-  /// As `TableLowering`'s.
-  Value take_cotangents(const std::function<Value(const std::vector<NodeId>&)>& cotangent_of);
-  /// `state` is the arena's weights and slots.
-  Values update(const Values& state, const StepScalars& scalars) const;
-
-  Value minibatches() const { return buffer(SparseCoreBuffer::Minibatches); }
-  Value out_of_range() const { return reshape(buffer(SparseCoreBuffer::OutOfRange), {}); }
+  /// All the group's lookups come at once, since none depends on another.
+  std::map<NodeId, Columns> look_up(const std::vector<NodeId>& lookups, const ColumnsOf&) override;
+  Value weight_gradient(NodeId, Value) override { internal_error("weights that the host has cannot be learned"); }
+  Value take_cotangents(const CotangentOf& cotangent_of, Value magnitude) override;
+  Values update(const Values& state, const StepScalars& scalars, Value) override;
 
  private:
   /// Neighbours among the lookups whose results have one shape, so that they are rearranged together.
@@ -31,12 +25,10 @@ class SparseCoreExchange {
     int64_t width;
   };
 
+  void stack_lookups(std::vector<NodeId> lookups);
   Value buffer(SparseCoreBuffer which) const { return buffers_[static_cast<size_t>(which)]; }
   Values operands_with(const Values& more) const;
 
-  const LoweringContext& context_;
-  Builder& builder_;
-  const Group& group_;
   std::shared_ptr<const SparseCoreStack> stack_;
   std::vector<Run> runs_;
   std::vector<Port> ports_;

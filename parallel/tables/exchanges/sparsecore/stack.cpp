@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
+
+#include "support/json.h"
 
 namespace shardwright {
 
@@ -20,9 +21,34 @@ ArrayType SparseCoreStack::type_of(SparseCoreBuffer buffer) const {
           {round_up(entries + (kSparseCoreAlignment - 1) * padded_partitions, cores * kSparseCoreAlignment)}};
 }
 
-double SparseCoreStack::scratch_bytes(bool updates) const {
-  const int64_t words = updates ? 3 * width : 2 * width + 1;
-  return ArrayType{DType::Float32, {cores, all_cores(), limits.distinct, words}}.bytes();
+Sizes SparseCoreStack::inputs() const {
+  Sizes all;
+  for (const StackedLookup& lookup : lookups) {
+    for (const std::optional<int64_t> input : {std::optional(lookup.ids), lookup.weights, lookup.fields}) {
+      if (input) all.push_back(*input);
+    }
+  }
+  return all;
+}
+
+Json SparseCoreStack::describe(const Model& model) const {
+  Json list = Json::array();
+  for (const StackedLookup& lookup : lookups) {
+    list.push_back({{"table", model.tables[lookup.settings.table].name},
+                    {"ids", model.inputs[lookup.ids].name},
+                    {"first_sample_id", lookup.first_result * samples_of_a_core()},
+                    {"first_row", lookup.first_row},
+                    {"first_core", lookup.first_core}});
+  }
+  return {{"cores", cores},
+          {"max_ids_per_partition", limits.ids},
+          {"max_unique_ids_per_partition", limits.distinct},
+          {"lookups", list}};
+}
+
+std::string SparseCoreStack::overflow_warning() const {
+  return "A batch was too skewed for SparseCore's limits, and ran through a larger program, whose memory was not "
+         "planned. Compile with the --stats of this data.";
 }
 
 std::vector<Port> sparsecore_ports(const std::shared_ptr<const SparseCoreStack>& stack, const std::string& name,
@@ -32,38 +58,14 @@ std::vector<Port> sparsecore_ports(const std::shared_ptr<const SparseCoreStack>&
        {"row_pointers", "embedding_ids", "sample_ids", "gains", "minibatches", "out_of_range", "gain_sums"}) {
     const int64_t index = std::ssize(ports);
     const ArrayType type = stack->type_of(static_cast<SparseCoreBuffer>(index));
-    ports.push_back({.role = Role::SparseCore,
+    ports.push_back({.role = Role::Staged,
                      .name = fmt::format("{}/{}", name, buffer),
                      .type = type,
                      .sharding = type.shape.empty() ? Sharding{} : Sharding::by_device(1, mesh),
                      .index = index,
-                     .stack = stack});
+                     .staging = stack});
   }
   return ports;
-}
-
-bool uses_sparsecore(const Program& program) {
-  return std::ranges::any_of(program.arguments, &Port::sparsecore_layout) ||
-         std::ranges::any_of(program.results, &Port::sparsecore_layout);
-}
-
-Program with_limits(Program program, const std::function<PartitionLimits(PartitionLimits)>& change) {
-  std::map<std::shared_ptr<const SparseCoreStack>, std::shared_ptr<SparseCoreStack>> changed;
-  const auto replace = [&](std::shared_ptr<const SparseCoreStack>& stack) {
-    std::shared_ptr<SparseCoreStack>& other = changed[stack];
-    if (!other) {
-      other = std::make_shared<SparseCoreStack>(*stack);
-      other->limits = change(stack->limits);
-    }
-    stack = other;
-  };
-  for (Port& port : program.arguments) {
-    if (port.stack) replace(port.stack);
-  }
-  for (Instruction& instruction : program.body.instructions) {
-    if (auto* call = std::get_if<details::SparseCore>(&instruction.details)) replace(call->stack);
-  }
-  return program;
 }
 
 }  // namespace shardwright

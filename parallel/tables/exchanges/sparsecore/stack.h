@@ -4,22 +4,17 @@
 // samples are cut into a run for each of its cores. What one core asks of one owner in one minibatch is a partition.
 #pragma once
 
-#include <array>
-#include <functional>
 #include <memory>
 
-#include "graph/graph.h"
-#include "parallel/ir/program.h"
+#include "parallel/ir/composite.h"
 
 namespace shardwright {
-
-inline constexpr std::string_view kSparseCoreCaveat = "not yet run on hardware";
-/// Of its tables and slots, in XLA's notation.
-inline constexpr std::string_view kSparseCoreLayout = "{1,0:T(8)}";
 
 /// Widths, a table's rows on a core, and the starts of partitions are multiples of this.
 inline constexpr int64_t kSparseCoreAlignment = 8;
 inline constexpr int64_t kMostMinibatches = 64;
+/// Of the limits of a partition over what is expected.
+inline constexpr double kPartitionHeadroom = 1.25;
 
 struct StackedLookup {
   attributes::Lookup settings;
@@ -46,19 +41,33 @@ struct PartitionLimits {
   int64_t distinct = 0;
 };
 
-/// The first five are the operands with which both calls begin. `GainSums` has, for each result, the sum of the
-/// magnitudes of its entries' gains, and only a program that updates takes it.
-enum class SparseCoreBuffer { RowPointers, Rows, Samples, Gains, Minibatches, OutOfRange, GainSums };
+/// Both calls begin with the operands from `RowPointers` to `Minibatches`. `GainSums` has, for each result, the sum of
+/// the magnitudes of its entries' gains, and only a program that updates takes it. The numbers are those of the ports.
+enum class SparseCoreBuffer {
+  RowPointers = 0,
+  Rows = 1,
+  Samples = 2,
+  Gains = 3,
+  Minibatches = 4,
+  OutOfRange = 5,
+  GainSums = 6
+};
 
-struct SparseCoreStack {
-  int64_t devices;
-  int64_t cores;  ///< Of a device.
-  int64_t local_batch;
-  int64_t rows_of_a_core;
-  int64_t width;
+struct SparseCoreStack final : Staging {
+  int64_t devices = 0;
+  int64_t cores = 0;  ///< Of a device.
+  int64_t local_batch = 0;
+  int64_t rows_of_a_core = 0;
+  int64_t width = 0;
   PartitionLimits limits;
-  double expected_distinct;  ///< The rows that a device's cores ask for.
-  std::vector<StackedLookup> lookups = {};
+  double expected_ids = 0;       ///< Of a device,
+  double expected_distinct = 0;  ///< and the rows that its cores ask for.
+  std::vector<StackedLookup> lookups;
+
+  Exchange exchange() const override { return Exchange::SparseCore; }
+  Sizes inputs() const override;
+  Json describe(const Model& model) const override;
+  std::string overflow_warning() const override;
 
   int64_t all_cores() const { return devices * cores; }
   int64_t samples_of_a_core() const { return ceil_div(local_batch, cores); }
@@ -69,18 +78,10 @@ struct SparseCoreStack {
   int64_t pointers_of_a_run() const { return std::max(all_cores(), kSparseCoreAlignment); }
   /// On one device. They have room for any ids.
   ArrayType type_of(SparseCoreBuffer buffer) const;
-  /// What a call needs beside its operands and results, by XLA's account of SparseCore.
-  double scratch_bytes(bool updates) const;
 };
 
 /// The arguments, in the order of `SparseCoreBuffer`, with names that start with `name`.
 std::vector<Port> sparsecore_ports(const std::shared_ptr<const SparseCoreStack>& stack, const std::string& name,
                                    const Mesh& mesh);
-
-/// Whether it has a call, or state in SparseCore's layout.
-bool uses_sparsecore(const Program& program);
-
-/// The same program, for partitions of other sizes. Its arguments keep their types.
-Program with_limits(Program program, const std::function<PartitionLimits(PartitionLimits)>& change);
 
 }  // namespace shardwright

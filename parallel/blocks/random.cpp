@@ -1,4 +1,4 @@
-#include "parallel/ir/random.h"
+#include "parallel/blocks/random.h"
 
 #include <array>
 #include <numbers>

@@ -1,10 +1,10 @@
-#include "parallel/tables/exchanges/sparsecore/portable.h"
+#include "parallel/tables/exchanges/sparsecore/call.h"
 
-#include <utility>
+#include <cmath>
 
-#include "parallel/plan/arena.h"
-#include "parallel/tables/exchanges/fetch/route.h"
-#include "parallel/tables/exchanges/sparsecore/stack.h"
+#include "parallel/blocks/sorting.h"
+#include "parallel/tables/exchanges/sparsecore/rules.h"
+#include "support/json.h"
 
 namespace shardwright {
 namespace {
@@ -79,41 +79,60 @@ Values update_minibatch(const Minibatch& minibatch, const Program& optimizer, co
   return next;
 }
 
-Values emit_call(const details::SparseCore& call, const Values& operands) {
+}  // namespace
+
+/// What Google's kernel is told. The calls are those that take minibatches.
+CustomCall SparseCoreCall::call() const {
+  Json config = {{"max_ids_per_partition", stack.limits.ids},
+                 {"max_unique_ids_per_partition", stack.limits.distinct},
+                 {"pad_value", kInt32Max},
+                 {"sharding_strategy", 1}};
+  if (optimizer) config.update({{"num_slot_variables", optimizer->results.size() - 1}, {"num_hyperparameters", 1}});
+  CustomCall custom{fmt::format("SparseDenseMatmul{}WithMinibatchingOp", optimizer ? "GradOptimizerUpdate" : ""),
+                    one_line({{"sparse_dense_matmul_config", config}, {"device_type", "DEVICE_TYPE_SPARSECORE"}}),
+                    fmt::format("With SparseCore, {}.", kSparseCoreTrial.caveat), optimizer};
+  if (optimizer) custom.tuple_attributes = R"(mhlo.frontend_attributes = {_xla_compute_type = "sparse"})";
+  return custom;
+}
+
+Values SparseCoreCall::expand(const Values& operands) const {
   Builder& builder = *operands[0].builder;
-  const auto table = operands.begin() + details::SparseCore::kTable;
-  const Values initial = call.optimizer ? Values(table, operands.end() - 2) : Values{operands.back()};
+  const auto table = operands.begin() + kTable;
+  const Values initial = optimizer ? Values(table, operands.end() - 2) : Values{operands.back()};
   return builder.repeat(
       builder.scalar(DType::Int32, 0), *(table - 1), initial, 1, [&](Value number, const Values& now) {
-        const Minibatch minibatch = read_minibatch(*call.stack, operands, number);
-        if (call.optimizer)
-          return update_minibatch(minibatch, *call.optimizer, now, *(operands.end() - 2), operands.back());
+        const Minibatch minibatch = read_minibatch(stack, operands, number);
+        if (optimizer) return update_minibatch(minibatch, *optimizer, now, *(operands.end() - 2), operands.back());
         const Value rows = swap_parts(gather(*table, minibatch.asked));
         return Values{scatter_add(now[0], minibatch.result, gather(rows, minibatch.slot) * minibatch.gain)};
       });
 }
 
-}  // namespace
+std::shared_ptr<const Composite> SparseCoreCall::with_room(int64_t room) const {
+  auto larger = std::make_shared<SparseCoreCall>(*this);
+  larger->stack.limits = {room * stack.limits.ids, room * stack.limits.distinct};
+  return larger;
+}
 
-Program with_portable_calls(Program program) {
-  for (Port& port : program.arguments) port.sparsecore_layout = false;
-  for (Port& port : program.results) port.sparsecore_layout = false;
-  std::vector<Instruction> instructions = std::exchange(program.body.instructions, {});
-  Builder builder(std::move(program));
-  for (Instruction& instruction : instructions) {
-    if (!is_sparsecore(instruction.opcode)) {
-      builder.append(std::move(instruction));
-      continue;
-    }
-    builder.set_cause(instruction.cause);
-    Values operands;
-    for (const ValueId id : instruction.operands) operands.push_back({&builder, id});
-    const Values results = emit_call(instruction.get<details::SparseCore>(), operands);
-    // The rest of the program knows them by the call's ids.
-    for (size_t i = 0; i < instruction.results.size(); ++i)
-      builder.append({Opcode::Reshape, {results[i].id}, {instruction.results[i]}, {}, {}, instruction.cause});
-  }
-  return std::move(builder).finish();
+/// By XLA's account of SparseCore.
+double SparseCoreCall::scratch_bytes() const {
+  const int64_t words = optimizer ? 3 * stack.width : 2 * stack.width + 1;
+  return ArrayType{DType::Float32, {stack.cores, stack.all_cores(), stack.limits.distinct, words}}.bytes();
+}
+
+Usage SparseCoreCall::usage(const Chip& chip) const {
+  // An update also reads and writes each distinct row of the table and of its slots.
+  const double updated = optimizer ? 2 * static_cast<double>(optimizer->results.size()) : 0;
+  const double rows = stack.expected_ids + (1 + updated) * stack.expected_distinct;
+  Usage usage;
+  usage[Resource::OffloadedRows] = rows * static_cast<double>(chip.lines_of_a_row(stack.width));
+  usage[Resource::MemoryBytes] = kWord * (rows * static_cast<double>(stack.width) + 3 * stack.expected_ids);
+  return usage;
+}
+
+std::vector<ArrayType> SparseCoreCall::all_to_alls() const {
+  const int64_t rows = std::llround(stack.expected_distinct);
+  return {{DType::Int32, {rows}}, {DType::Float32, {rows, stack.width}}};
 }
 
 }  // namespace shardwright

@@ -1,4 +1,4 @@
-#include "parallel/ir/bfloat16.h"
+#include "parallel/blocks/bfloat16.h"
 
 #include "graph/bfloat16.h"
 

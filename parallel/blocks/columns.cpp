@@ -1,4 +1,4 @@
-#include "parallel/ir/columns.h"
+#include "parallel/blocks/columns.h"
 
 #include <algorithm>
 #include <map>

@@ -1,8 +1,8 @@
-#include "parallel/tables/pooling.h"
+#include "parallel/blocks/pooling.h"
 
 #include <cmath>
 
-#include "parallel/plan/arena.h"
+#include "parallel/blocks/sorting.h"
 
 namespace shardwright {
 namespace {

@@ -1,0 +1,95 @@
+#include "parallel/tables/exchanges/fetch/lowering.h"
+
+#include <algorithm>
+
+namespace shardwright {
+
+Route FetchLowering::route_for(const Stacks& stacks) const {
+  const Graph& graph = context_.step.step.graph;
+  Values owners, rows;
+  std::map<int64_t, int64_t> entries;  // By table.
+  for (const LookupStack* stack : stacks) {
+    owners.push_back(stack->addresses().owner);
+    rows.push_back(stack->addresses().row);
+    for (const NodeId id : stack->lookups()) {
+      entries[graph[id].get<attributes::Lookup>().table] +=
+          context_.step.local_batch() * graph[graph[id].inputs[1]].type.sample_elements();
+    }
+  }
+  int64_t most_rows = 0;
+  for (const auto& [table, count] : entries) {
+    most_rows +=
+        std::min(count, context_.step.model.tables[table].rows()) * context_.step.plan.tables[table].column_parts;
+  }
+  return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic.rows_per_owner),
+                    most_rows);
+}
+
+Values FetchLowering::pool(const FusedLookups&, const Stacks& stacks) {
+  const RowStore store = context_.store();
+  const Route& route = routes_.emplace_back(route_for(stacks));
+  const Fetched fetched = fetch_rows(route, context_.traffic, context_.group.width, [&](Value rows) {
+    const Value read = store.read(context_.weights, rows);
+    return context_.group.traits().replicates ? read : context_.step.for_the_wire(read);
+  });
+  lookup_rounds_ = lookup_rounds_ + fetched.rounds;
+  Values results;
+  int64_t start = 0;
+  for (LookupStack* stack : stacks) {
+    const int64_t stop = start + stack->addresses().row.size(0);
+    results.push_back(pool_locally(*stack, fetched.rows, slice(route.inverse, 0, start, stop)));
+    start = stop;
+  }
+  return results;
+}
+
+Values FetchLowering::update(const Values& state, const StepScalars& scalars, Value after) {
+  const Group& group = context_.group;
+  const GroupUpdate update(context_.step, context_.device, context_.number, scalars);
+  Stacks stacks;
+  for (LookupStack& stack : stacks_) stacks.push_back(&stack);
+  // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
+  const Route route = routes_.size() == 1 ? routes_[0] : route_for(stacks);
+  // XLA would share a fill of plain zeros with the lookup, and copy it.
+  Value by_row = context_.builder.full({DType::Float32, {route.rows.size(0), group.width}}, -0.0);
+  Values piece_settings, piece_uniques;
+  int64_t start = 0;
+  for (size_t s = 0; s < stacks.size(); ++s) {
+    const int64_t stop = start + stacks[s]->addresses().row.size(0);
+    piece_uniques.push_back(stacks[s]->without_idle(slice(route.inverse, 0, start, stop)));
+    by_row = stacks[s]->add_gradients(cotangents_.at(stacks[s]), by_row, piece_uniques.back());
+    piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings().of(table); }));
+    start = stop;
+  }
+  const Value row_settings = gather(concatenate(piece_settings, 0), route.source);
+  std::optional<Value> touched;
+  if (std::ranges::any_of(stacks, &LookupStack::learns_weights)) {
+    const Value uniques = concatenate(piece_uniques, 0);
+    const Value ones = context_.builder.full({DType::Float32, uniques.shape()}, 1);
+    touched = scatter_add(context_.builder.zeros(route.rows.shape()), uniques, ones) > 0;
+  }
+
+  const auto payload = [&](Value uniques) {
+    Values parts = {gather(by_row, uniques)};
+    if (group.row_cells > 1) {
+      // The pieces of an entry are consecutive, so one of them leads to the uniques of the whole row.
+      const Value piece = gather(route.source, uniques);
+      const Value first_piece = as_column(piece - piece % group.row_cells);
+      const Value of_whole_row =
+          gather(route.inverse, flatten(first_piece + context_.builder.iota({1, group.row_cells}, 1)));
+      parts[0] = concatenate({parts[0], reshape(gather(by_row, of_whole_row), {uniques.size(0), -1})}, 1);
+    }
+    parts[0] = context_.step.for_the_wire(parts[0]);
+    if (update.settings().differ()) parts.push_back(gather(row_settings, uniques));
+    return parts;
+  };
+  const auto apply = [&](const Values& now, Value rows, const Values& parts) {
+    return update.update_rows(now, rows, as_floats(parts[0]),
+                              parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
+  };
+  Delivered delivered = deliver(route, touched, context_.traffic, after, state, payload, apply);
+  update_rounds_ = delivered.rounds;
+  return std::move(delivered.state);
+}
+
+}  // namespace shardwright

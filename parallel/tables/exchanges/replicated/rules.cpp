@@ -1,0 +1,95 @@
+#include "parallel/tables/exchanges/replicated/rules.h"
+
+#include "parallel/tables/exchanges/fetch/lowering.h"
+
+namespace shardwright {
+namespace {
+
+class AllGatherLowering final : public FetchLowering {
+ public:
+  using FetchLowering::FetchLowering;
+
+ private:
+  /// Only the update needs a route.
+  Values pool(const FusedLookups& fusion, const Stacks& stacks) override {
+    if (context_.mode == Mode::Train && !context_.group.kind.is_frozen()) return FetchLowering::pool(fusion, stacks);
+    const RowStore store = context_.store();
+    Values results;
+    for (LookupStack* stack : stacks) {
+      const Value rows = stack->addresses().row;
+      const Value positions = context_.builder.iota(rows.shape(), 0);
+      results.push_back(
+          pool_locally(*stack, store.read(context_.weights, rows), select(rows < kNoRow, positions, kNoRow)));
+    }
+    return results;
+  }
+};
+
+class AllReduceLowering final : public StackedLowering {
+ public:
+  using StackedLowering::StackedLowering;
+
+  Values update(const Values& state, const StepScalars& scalars, Value /*after*/) override {
+    const GroupUpdate update(context_.step, context_.device, context_.number, scalars);
+    Builder& builder = context_.builder;
+    Value total = builder.zeros({context_.group.rows[0], context_.group.width});
+    Value hits = builder.zeros({context_.group.rows[0]});
+    for (const LookupStack& stack : stacks_) {
+      const Value rows = stack.without_idle(stack.addresses().row);
+      total = stack.add_gradients(cotangents_.at(&stack), total, rows);
+      hits = scatter_add(hits, rows, builder.full({DType::Float32, rows.shape()}, 1));
+    }
+    // XLA sends both with the dense gradients, and joining them here would cost a copy.
+    total = all_reduce(total, Reduction::Sum, builder.mesh().all_axes());
+    hits = all_reduce(hits, Reduction::Sum, builder.mesh().all_axes());
+    return update.update_all(state, total, as_column(hits > 0));
+  }
+
+ private:
+  Values pool(const FusedLookups&, const Stacks& stacks) override {
+    const RowStore store = context_.store();
+    Values results;
+    for (LookupStack* stack : stacks)
+      results.push_back(
+          pool_locally(*stack, store.read_all(context_.weights, context_.group.rows[0]), stack->addresses().row));
+    return results;
+  }
+};
+
+}  // namespace
+
+Messages AllGatherRules::messages(const GroupTraffic&, double asked) const {
+  return {{{"gradient_rows_to_each_device", asked}}, {{"gradient_rows_from_each_device", asked}}};
+}
+
+std::unique_ptr<ExchangeLowering> AllGatherRules::lower(const GroupContext& context) const {
+  return std::make_unique<AllGatherLowering>(context);
+}
+
+Usage AllReduceRules::usage(const CostContext& context, const GroupShape& group, const GroupLoad& load, double,
+                            double rounds) const {
+  Usage usage;
+  add_local_pooling(group, load.even, 2, usage);
+  const double all_rows = load.even.rows;
+  store(all_rows * group.row_bytes, usage);
+  if (!group.learns) return usage;
+  usage[Resource::ScatteredRows] += 2 * load.even.pieces;
+  store(all_rows * group.row_bytes * (3 + 2 * group.updated_lines / group.lines), usage);
+  context.all_reduce.charge(2 * std::min(rounds, 1.0), kWord * all_rows * static_cast<double>(group.key.width + 1),
+                            usage);
+  return usage;
+}
+
+double AllReduceRules::temporary_bytes(const CostContext&, const GroupShape& group, const GroupLoad& load) const {
+  return (load.even.pieces + load.even.results + 2 * load.even.rows) * group.row_bytes;
+}
+
+Messages AllReduceRules::messages(const GroupTraffic& traffic, double) const {
+  return {{{"gradient_rows", traffic.even.rows}}, {{"gradient_rows", traffic.even.rows}}};
+}
+
+std::unique_ptr<ExchangeLowering> AllReduceRules::lower(const GroupContext& context) const {
+  return std::make_unique<AllReduceLowering>(context);
+}
+
+}  // namespace shardwright

@@ -1,0 +1,71 @@
+#include "parallel/tables/group_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shardwright {
+namespace {
+
+/// Of a round in lockstep, both ways. Any other round has none, but is taken to wait as long as one.
+constexpr double kCollectivesPerRound = 5;
+
+}  // namespace
+
+void add_update(const GroupShape& group, double rows, Usage& usage) {
+  const double settings = group.settings_differ ? 1 : 0;
+  usage[Resource::GatheredRows] += rows * (1 + group.updated_lines + 3 * settings);
+  usage[Resource::ScatteredRows] += rows * (2 + group.updated_lines + settings);
+  store(rows * (3 * group.gradient_bytes + 2 * group.updated_lines / group.lines * group.row_bytes), usage);
+}
+
+void add_local_pooling(const GroupShape& group, const EvenLoad& even, double gathers, Usage& usage) {
+  usage[Resource::GatheredRows] += even.pieces * gathers + (group.learns ? even.ragged : 0);
+  usage[Resource::ScatteredRows] += even.ragged;
+  store((even.pieces + even.results) * group.row_bytes * (group.learns ? 2 : 1), usage);
+}
+
+Share grid_share(const CostContext& context, const Table& table, const TableDemand& demand,
+                 const Placement& placement) {
+  const auto samples = static_cast<double>(context.local_batch);
+  const auto rows = static_cast<double>(table.rows());
+  const auto column_parts = static_cast<double>(placement.column_parts);
+  const double entries = samples * demand.entries;
+  const double most = std::min(entries, static_cast<double>(ceil_div(table.rows(), placement.row_parts)));
+  return {&demand,
+          {.pieces = entries * column_parts,
+           .ragged = samples * demand.ragged * column_parts,
+           .results = samples * demand.results * column_parts,
+           .uniques = std::min(entries, rows) * column_parts,
+           .rows = placement.replicated() ? rows : 0,
+           .most = most},
+          // Rounds whose count is fixed must have room for any ids.
+          {context.chip.refuses.run_time_loops ? most : demand.distinct / static_cast<double>(placement.row_parts)}};
+}
+
+std::pair<double, double> balance_rounds(const CostContext& context, const GroupShape& group, const GroupLoad& load,
+                                         bool in_lockstep, bool smooth) {
+  const double senders = in_lockstep ? static_cast<double>(context.devices) : 1;
+  const double row_bytes =
+      kWord * static_cast<double>(round_up(std::llround(group.gradient_width), context.chip.lanes));
+  const double row_seconds = 4 * (context.chip.gather_row_seconds + context.chip.scatter_row_seconds) +
+                             context.chip.sort_key_seconds + 2 * row_bytes / context.chip.link_bandwidth;
+  const double latency = (in_lockstep ? kCollectivesPerRound : 1) * context.chip.collective_seconds;
+  const double balanced = std::sqrt(2 * load.asked * latency / (senders * row_seconds));
+  const double most = std::max(load.even.most, std::ceil(load.asked));
+  const double largest =
+      std::max(1.0, std::min(most, std::floor(static_cast<double>(context.chip.round_bytes) / (senders * row_bytes))));
+
+  // Senders stop together, at the first of them to fill its chunk, so the others fall short by about 2√chunk.
+  const auto moved = [&](double chunk) {
+    return in_lockstep ? std::max(chunk - 2 * std::sqrt(chunk), chunk / 2) : chunk;
+  };
+  const double wished = load.asked / std::max(balanced, 1.0);
+  const double needed = load.asked / moved(largest);
+  const double count = std::max({1.0, smooth ? wished : std::round(wished), smooth ? needed : std::ceil(needed)});
+  const double root = 1 + std::sqrt(1 + load.asked / (in_lockstep ? count : 1));
+  const double roomy = root * root / (in_lockstep ? 1 : count);
+  const double chunk = std::min(largest, smooth ? roomy + 4 : std::ceil(roomy / 8) * 8);
+  return {chunk, chunk >= most ? 1 : count};
+}
+
+}  // namespace shardwright
