@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-#include "parallel/tables/exchanges/sparsecore/suitability.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 namespace {
@@ -39,9 +39,10 @@ int64_t bag_length(const Graph& graph, const Node& lookup) {
 
 }  // namespace
 
-Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std::optional<FirstLayer>& at_owners) {
-  Waves result{{}, NodeMap<int64_t>(graph), NodeMap<int64_t>(graph)};
-  std::map<NodeId, Wave> lookups;
+LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
+                           const std::optional<FirstLayer>& at_owners) {
+  LookupFusions result{{}, NodeMap<int64_t>(graph), NodeMap<int64_t>(graph)};
+  std::map<NodeId, FusedLookups> lookups;
   for (const NodeId id : nodes) {
     const Node& node = graph[id];
     int64_t& stage = result.stages[id];
@@ -63,15 +64,16 @@ Waves find_waves(const Graph& graph, const std::vector<NodeId>& nodes, const std
   if (at_owners) {
     for (const FirstLayer::Part& part : at_owners->lookups) lookups[part.node].units = at_owners->units;
   }
-  std::set<Wave> distinct;
-  for (const auto& [id, wave] : lookups) distinct.insert(wave);
-  result.waves.assign(distinct.begin(), distinct.end());
-  for (const auto& [id, wave] : lookups)
-    result.of[id] = std::lower_bound(result.waves.begin(), result.waves.end(), wave) - result.waves.begin();
+  std::set<FusedLookups> distinct;
+  for (const auto& [id, fusion] : lookups) distinct.insert(fusion);
+  result.all.assign(distinct.begin(), distinct.end());
+  for (const auto& [id, fusion] : lookups)
+    result.of[id] = std::lower_bound(result.all.begin(), result.all.end(), fusion) - result.all.begin();
   return result;
 }
 
-std::vector<TableDemand> find_demand(const Model& model, const Step& step, const Waves& waves, int64_t local_batch) {
+std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
+                                     int64_t local_batch) {
   const Graph& graph = step.graph;
   NodeMap<IdStats> stats(graph);
   for (const Input& input : model.inputs) stats[input.node] = input.stats;
@@ -87,13 +89,14 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     const auto& lookup = node.get<attributes::Lookup>();
     const int64_t width = model.tables[lookup.table].width();
     TableDemand& demand = result[lookup.table];
-    auto wave = std::find_if(demand.waves.begin(), demand.waves.end(),
-                             [&](const WaveDemand& other) { return other.wave >= waves.of[id]; });
-    if (wave == demand.waves.end() || wave->wave != waves.of[id]) wave = demand.waves.insert(wave, {waves.of[id]});
+    auto fusion = std::find_if(demand.fusions.begin(), demand.fusions.end(),
+                               [&](const FusedDemand& other) { return other.number >= fusions.of[id]; });
+    if (fusion == demand.fusions.end() || fusion->number != fusions.of[id])
+      fusion = demand.fusions.insert(fusion, {fusions.of[id]});
     const auto entries = static_cast<double>(graph[node.inputs[1]].type.sample_elements());
     const double results = static_cast<double>(node.type.sample_elements()) / static_cast<double>(width);
-    wave->entries += entries;
-    wave->results += results;
+    fusion->entries += entries;
+    fusion->results += results;
     demand.entries += entries;
     demand.results += results;
     if (lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1)
@@ -120,27 +123,25 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
 
 double expected_distinct(double draws, int64_t rows, double zipf) { return skew_of(draws, rows, zipf).distinct; }
 
-std::string_view TableLimits::refusal(int64_t row_parts, int64_t column_parts) const {
-  if (takes_max && row_parts > 1)
-    return "under pool, max needs all of a bag's rows on one device, so rows cannot be split";
-  if (clips && column_parts > 1)
-    return "under pool, max_norm needs a whole row on one device, so columns cannot be split";
-  if (takes_max && row_state && column_parts > 1)
-    return "under pool, rowwise_adagrad needs the winners of max in the whole row, so columns cannot be split";
-  return "";
+std::optional<int64_t> host_input(const Model& model, NodeId id) {
+  const Graph& graph = model.graph;
+  const auto widens = [&](const Node& node) {
+    return node.op == Op::Cast && node.type.dtype == DType::Int64 && graph[node.inputs[0]].type.dtype == DType::Int32;
+  };
+  while (graph[id].op == Op::Reshape || widens(graph[id])) id = graph[id].inputs[0];
+  return graph[id].op == Op::Cast ? std::nullopt : plain_input(model, id);
 }
 
 std::vector<TableLimits> find_table_limits(const Model& model) {
-  std::vector<TableLimits> limits;
-  for (const std::string_view obstacle : sparsecore_obstacles(model))
-    limits.push_back(
-        {.row_state = has_row_state(model.tables[limits.size()].optimizer), .against_sparsecore = obstacle});
+  std::vector<TableLimits> limits(model.tables.size());
   for (size_t id = 0; id < model.graph.size(); ++id) {
     const Node& node = model.graph[static_cast<NodeId>(id)];
     if (node.op != Op::Lookup) continue;
     const auto& lookup = node.get<attributes::Lookup>();
     limits[lookup.table].takes_max |= lookup.combiner == Combiner::Max;
     limits[lookup.table].clips |= lookup.max_norm > 0;
+    for (size_t i = 1; i < node.inputs.size(); ++i)
+      limits[lookup.table].computes_ids |= !host_input(model, node.inputs[i]);
   }
   return limits;
 }
