@@ -3,6 +3,12 @@
 // A source still includes what it uses, so that it also compiles without this file.
 #pragma once
 
+// The stable_sort of libstdc++ 12 calls a function that it has deprecated itself, and Clang would warn at each use.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <memory>
+#pragma GCC diagnostic pop
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -18,7 +24,6 @@
 #include <fstream>
 #include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <numeric>
