@@ -10,6 +10,8 @@ export CCACHE_DIR := $(CURDIR)/.cache/ccache
 export CCACHE_DEPEND := 1
 # Without these, ccache keeps nothing that uses a precompiled header.
 export CCACHE_SLOPPINESS := pch_defines,time_macros
+# CMake passes the path of such a header with -Xclang, and that path differs between the build and the wheel.
+export CCACHE_IGNOREOPTIONS := -Xclang
 export SHARDWRIGHT_CACHE ?= $(CURDIR)/.cache/executables
 export CMAKE_GENERATOR := Ninja
 # This Clang compiles the project much faster than GCC, and clang-tidy can read its precompiled headers.
