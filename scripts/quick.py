@@ -55,7 +55,7 @@ def is_later_seed(suite: str, test: str) -> bool:
 
 
 def pattern_of(tests: list[str]) -> str:
-    """CTest refuses a long pattern, so the cases of a test share one entry unless they are seeds."""
+    """CTest refuses a long pattern, so each suite is named once, unless it is a sweep."""
     entries = {
         re.escape(test) + "$" if test.startswith("Seeds/") else re.escape(test.partition(".")[0] + ".")
         for test in tests
