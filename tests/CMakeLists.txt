@@ -9,7 +9,7 @@ add_executable(shardwright_tests
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
   graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
   parallel/cluster_test.cpp parallel/cost_test.cpp parallel/fingerprint_test.cpp parallel/layout_test.cpp
-  parallel/sharding_test.cpp
+  parallel/sharding_test.cpp parallel/usage_test.cpp
   runtime/exchange_test.cpp runtime/harness.cpp runtime/held_back_test.cpp runtime/npu_test.cpp runtime/ordering_test.cpp
   runtime/random_model.cpp runtime/random_plan.cpp runtime/random_plan_test.cpp runtime/sparsecore_test.cpp
   runtime/zero_weight_test.cpp

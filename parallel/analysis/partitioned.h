@@ -1,6 +1,7 @@
 // A plan with its per-device programs, and with what they are predicted to cost.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "parallel/analysis/cost.h"

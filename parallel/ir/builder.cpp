@@ -50,8 +50,6 @@ bool cannot_reduce(Value x) { return x.builder->refuses().integer_reductions && 
 
 }  // namespace
 
-ArrayType Value::type() const { return builder->type(id); }
-
 Builder::Builder(std::string name, Mesh mesh, Dialect dialect)
     : program_{.name = std::move(name), .mesh = std::move(mesh)}, dialect_(dialect) {}
 
@@ -177,18 +175,19 @@ Value elementwise(Opcode opcode, const std::vector<Operand>& operands) {
     const Value value = operands[i].value;
     if (value.builder == nullptr) continue;
     if (i >= first_data) model = value;
-    const Sizes own = value.shape();
+    const Sizes& own = value.shape();
     if (shape.empty()) shape = own;
     ensure(own.empty() || own.size() == shape.size(), "operands differ in rank");
     for (size_t axis = 0; axis < own.size(); ++axis) shape[axis] = own[axis] == 1 ? shape[axis] : own[axis];
   }
   ensure(model.builder != nullptr, "no operand has a dtype");
   Values values;
+  values.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value value = operands[i].value.builder != nullptr ? operands[i].value
                                                              : model.builder->scalar(model.dtype(), operands[i].number);
     ensure(i < first_data || value.dtype() == model.dtype(), "operands differ in dtype");
-    values.push_back(broadcast(value, shape, first_integers(value.rank())));
+    values.push_back(value.shape() == shape ? value : broadcast(value, shape, first_integers(value.rank())));
   }
   return model.builder->emit(opcode, values, {{is_comparison(opcode) ? DType::Bool : model.dtype(), shape}})[0];
 }

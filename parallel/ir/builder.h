@@ -16,9 +16,9 @@ struct Value {
   Builder* builder = nullptr;
   ValueId id = 0;
 
-  ArrayType type() const;
+  const ArrayType& type() const;
   DType dtype() const { return type().dtype; }
-  Sizes shape() const { return type().shape; }
+  const Sizes& shape() const { return type().shape; }
   int64_t size(size_t axis) const { return shape().at(axis); }
   int64_t rank() const { return std::ssize(shape()); }
   bool operator==(const Value&) const = default;
@@ -81,6 +81,8 @@ class Builder {
   Dialect dialect_;
   std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
+
+inline const ArrayType& Value::type() const { return builder->type(id); }
 
 /// The count that ends the results of `Builder::repeat`, such that whatever uses it comes after the whole loop.
 Value rounds_done(const Values& results);

@@ -9,17 +9,16 @@ namespace shardwright {
 namespace {
 
 void sweep(Region& region, std::vector<bool>& live) {
+  const auto is_dead = [&](const Instruction& each) {
+    return std::ranges::none_of(each.results, [&](ValueId id) -> bool { return live[id]; });
+  };
   for (const ValueId result : region.results) live[result] = true;
-  std::vector<Instruction> kept;
   for (auto instruction = region.instructions.rbegin(); instruction != region.instructions.rend(); ++instruction) {
-    if (std::none_of(instruction->results.begin(), instruction->results.end(), [&](ValueId id) { return live[id]; }))
-      continue;
+    if (is_dead(*instruction)) continue;
     for (Region& inner : instruction->regions) sweep(inner, live);
     for (const ValueId operand : instruction->operands) live[operand] = true;
-    kept.push_back(std::move(*instruction));
   }
-  std::reverse(kept.begin(), kept.end());
-  region.instructions = std::move(kept);
+  std::erase_if(region.instructions, is_dead);
 }
 
 }  // namespace

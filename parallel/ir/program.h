@@ -1,6 +1,7 @@
 // The per-device program: SSA with regions, close to StableHLO. Every device runs the same one on its own data.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -151,7 +152,7 @@ struct Port {
 struct Program {
   std::string name;
   Mesh mesh;
-  std::vector<ArrayType> types;  ///< By `ValueId`.
+  std::deque<ArrayType> types;  ///< By `ValueId`. References to them last while it grows.
   Region body;
   std::vector<Port> arguments;
   std::vector<Port> results;

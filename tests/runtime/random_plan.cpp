@@ -85,11 +85,15 @@ class Planner {
 
 }  // namespace
 
+Plan random_plan(const Model& model, const Step& step, const Cluster& cluster, std::uint64_t seed) {
+  return Planner(model, step, cluster, seed).draw();
+}
+
 Compilation random_compilation(std::uint64_t seed, const Refusals& refuses, bool sparsecore) {
   const RandomCase drawn = random_case(seed, refuses, sparsecore);
   const Model model = load_model(drawn.model, "m");
   const Step step = make_step(model);
-  return compile_planned(model, step, Planner(model, step, drawn.cluster, seed).draw());
+  return compile_planned(model, step, random_plan(model, step, drawn.cluster, seed));
 }
 
 Compilation limited_to(Compilation compilation, PartitionLimits limits) {

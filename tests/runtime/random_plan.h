@@ -7,7 +7,10 @@
 
 namespace shardwright {
 
-/// The model of `random_case(seed)` under a random legal plan: exchanges, a mesh, and a strategy for each dense op.
+/// A legal one: exchanges, a mesh, and a strategy for each dense op.
+Plan random_plan(const Model& model, const Step& step, const Cluster& cluster, std::uint64_t seed);
+
+/// The model of `random_case(seed)` under such a plan.
 Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {}, bool sparsecore = false);
 
 inline const SparseCoreStack& stack_of(const Port& port) { return dynamic_cast<const SparseCoreStack&>(*port.staging); }

@@ -126,3 +126,21 @@ export function causeWords(report, { cause, backward }) {
   if (!report.groups.some((group) => group.cause === cause)) return cause;
   return `${backward ? "updating" : "looking up"} ${cause}`;
 }
+
+/**
+ * The exchanges that a plan's sharded tables may have.
+ * @param {PlanReport} report
+ */
+export function shardedExchanges(report) {
+  return ["fetch", "pool", ...(report.sparsecore ? ["sparsecore"] : [])];
+}
+
+/**
+ * What a plan's summary must say of an exchange that is on trial, if it has one.
+ * @param {PlanReport} report
+ */
+export function trialNote(report) {
+  return (
+    report.sparsecore && { exchange: "sparsecore", text: `This plan uses SparseCore, which has ${report.sparsecore}.` }
+  );
+}

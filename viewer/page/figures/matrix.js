@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { bytes, most, share } from "../format.js";
 import { isOn } from "../plan.js";
 import { choosesDevices } from "../widgets.js";
+import { shardedExchanges } from "../words.js";
 
 /** Of more devices, the block with the chosen one is shown. */
 const MOST_SHOWN = 128;
@@ -19,9 +20,7 @@ const BLUE = [0, 98, 184];
  */
 export function trafficBetween({ plan, report }, padded) {
   const exchanged = new Set(
-    report.groups
-      .filter(({ exchange }) => ["fetch", "pool", "sparsecore"].includes(exchange))
-      .map((group) => group.cause),
+    report.groups.filter(({ exchange }) => shardedExchanges(report).includes(exchange)).map((group) => group.cause),
   );
   /** @type {Map<string, { fixed: [number, number][], each: number }>} */
   const byAxes = new Map();

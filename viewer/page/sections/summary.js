@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { bytes, count, most, percent, seconds, share } from "../format.js";
 import { bar, card, grid, tag } from "../widgets.js";
+import { trialNote } from "../words.js";
 
 /** Longer bars are cut off, so that one hopeless baseline does not flatten the rest. */
 const LONGEST_BAR = 4;
@@ -121,20 +122,17 @@ function baselines({ predicted, baselines: all, tables }) {
   );
 }
 
+/** @param {PlanReport} report */
+function trial(report) {
+  const note = trialNote(report);
+  return note && h("p", { class: "note", "data-figure": note.exchange }, note.text);
+}
+
 /** @type {Section} */
 export const summary = {
   id: "summary",
   label: "Summary",
   question: "Does it fit, and how fast is a step?",
   keys: [],
-  draw: ({ view: { report } }) => [
-    h("div", { class: "three" }, headlines(report)),
-    report.sparsecore &&
-      h(
-        "p",
-        { class: "note", "data-figure": "sparsecore" },
-        `This plan uses SparseCore, which has ${report.sparsecore}.`,
-      ),
-    baselines(report),
-  ],
+  draw: ({ view: { report } }) => [h("div", { class: "three" }, headlines(report)), trial(report), baselines(report)],
 };

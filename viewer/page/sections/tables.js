@@ -6,7 +6,7 @@ import { shardPicture, thumbnail } from "../figures/shards.js";
 import { bytes, count, counted } from "../format.js";
 import { isOn } from "../plan.js";
 import { deviceBadge, grid, tableButton, tag } from "../widgets.js";
-import { exchangeWords, placementWords } from "../words.js";
+import { exchangeWords, placementWords, shardedExchanges } from "../words.js";
 
 const PAGE_ROWS = 12;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -28,7 +28,7 @@ function filters({ view, device }) {
   const all = new Map();
   for (const kind of new Set(view.tables.map((table) => table.kind).sort()))
     all.set(kind, [kind, (table) => table.kind === kind]);
-  for (const exchange of ["fetch", "pool", ...(view.report.sparsecore ? ["sparsecore"] : [])])
+  for (const exchange of shardedExchanges(view.report))
     all.set(exchange, [exchange, ({ placement }) => placement !== "replicated" && placement.exchange === exchange]);
   all.set("pinned", ["pinned", (table) => table.chosen_by === "pinned"]);
   if (device !== null) all.set("device", [`on device ${device}`, (table) => isOn(table, device)]);
