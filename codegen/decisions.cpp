@@ -50,9 +50,8 @@ Json mesh_json(const Mesh& mesh) {
 Json sharding_json(const Sharding& sharding, const Mesh& mesh) {
   Json dims = Json::array();
   for (const Sizes& axes : sharding.dims) {
-    Json names;
-    for (const int64_t axis : axes) names.push_back(mesh.axes[axis].name);
-    dims.push_back(axes.size() == 1 ? names[0] : names);
+    const Names names = mesh.names(axes);
+    dims.push_back(names.empty() ? Json() : (names.size() == 1 ? Json(names[0]) : Json(names)));
   }
   return dims;
 }

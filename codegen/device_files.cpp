@@ -63,9 +63,7 @@ std::string DeviceFiles::document(int64_t device) const {
   }
   for (const StateBuffer& buffer : layout.buffers) {
     if (buffer.arena || buffer.tensor > 0) continue;
-    Names slices;
-    for (const Range& range : dense_slices(buffer, compilation_.plan().mesh, device))
-      slices.push_back(range_text(range));
+    const Names slices = collect(dense_slices(buffer, compilation_.plan().mesh, device), range_text);
     tensors.push_back(fmt::format("{}: [{}]", one_line(buffer.name), fmt::join(slices, ", ")));
   }
   for (size_t group = 0; group < layout.groups.size(); ++group) exchanges.push_back(exchange(group, device));

@@ -60,7 +60,7 @@ class ProgramText {
     const TextRegion &condition = loop.regions[0], &body = loop.regions[1];
     const TextOp& test = maker(result(condition, 0));
     if (test.name != "compare" || test.operands.size() != 2 || maker(test.operands[1]).name != "constant") return false;
-    const size_t counter = std::ranges::find(condition.arguments, test.operands[0]) - condition.arguments.begin();
+    const size_t counter = position_in(condition.arguments, test.operands[0]);
     if (counter >= std::min(loop.operands.size(), body.arguments.size())) return false;
     const TextOp& step = maker(result(body, counter));
     return maker(loop.operands[counter]).name == "constant" && step.name == "add" && step.operands.size() == 2 &&

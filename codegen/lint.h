@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "parallel/target/dialect.h"
-#include "support/integers.h"
+#include "support/lists.h"
 
 namespace shardwright {
 

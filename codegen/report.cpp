@@ -43,21 +43,16 @@ Json measured_json(const Compilation& compilation, const Measurement& measured) 
 double rounded(double value) { return std::stod(fmt::format("{:.6g}", value)); }
 
 Sizes table_bytes_by_device(const Compilation& compilation) {
-  Sizes bytes(compilation.devices());
-  for (int64_t device = 0; device < compilation.devices(); ++device) {
-    const std::vector<Shard> shards = shards_on(compilation.model, compilation.plan(), compilation.layout(), device);
-    bytes[device] = std::llround(shard_bytes(compilation.model, shards).weights);
-  }
-  return bytes;
+  return collect(first_integers(compilation.devices()), [&](int64_t device) -> int64_t {
+    return std::llround(held_bytes(compilation.model, compilation.plan(), compilation.layout(), device).weights);
+  });
 }
 
 Json collectives_json(const Compilation& compilation) {
   Json list = Json::array();
   for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
-    Names axes;
-    for (const int64_t axis : use.mesh_axes) axes.push_back(compilation.plan().mesh.axes[axis].name);
     list.push_back({{"op", stablehlo_name(use.opcode)},
-                    {"axes", axes},
+                    {"axes", compilation.plan().mesh.names(use.mesh_axes)},
                     {"bytes", std::llround(use.bytes)},
                     {"predicted_times", std::llround(use.times)},
                     {"cause", use.cause.text}});

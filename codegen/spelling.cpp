@@ -47,12 +47,10 @@ std::string custom_call_attributes(const Instruction& instruction) {
 std::string collective_attributes(const Program& program, const Instruction& instruction, int64_t channel) {
   const auto& collective = instruction.get<details::Collective>();
   const std::vector<Sizes> groups = program.mesh.groups(collective.mesh_axes);
-  Names rows;
-  for (const Sizes& group : groups) rows.push_back(list(group));
   const std::string common = fmt::format(
       "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, channel_handle = #stablehlo.channel_handle<handle = {}, "
       "type = 1>",
-      fmt::join(rows, ", "), groups.size(), groups[0].size(), channel);
+      joined(collect(groups, list)), groups.size(), groups[0].size(), channel);
   if (instruction.opcode == Opcode::AllToAll) {
     return fmt::format("split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64, {}",
                        collective.split, collective.joined, groups[0].size(), common);

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,7 +13,6 @@
 namespace shardwright {
 namespace {
 
-std::string joined(const Names& parts) { return fmt::format("{}", fmt::join(parts, ", ")); }
 /// A user's name stays text: whatever could end the string, or look like code to a reader, is escaped.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
@@ -79,9 +77,7 @@ class Printer {
   bool partitioned() const { return program_.mesh.devices() > 1; }
 
   std::string axis_names(const Sizes& axes) const {
-    Names names;
-    for (const int64_t axis : axes) names.push_back(string_literal(program_.mesh.axes[axis].name));
-    return "{" + joined(names) + "}";
+    return "{" + joined(collect(program_.mesh.names(axes), string_literal)) + "}";
   }
 
   struct Signature {
@@ -159,21 +155,15 @@ class Printer {
   std::string define(ValueId id) { return fmt::format("%v{}", numbers_[id] = next_number_++); }
 
   std::string declare(const std::vector<ValueId>& ids) {
-    Names parts;
-    for (const ValueId id : ids) parts.push_back(define(id) + ": " + tensor_type(program_.types[id]));
-    return joined(parts);
+    return joined(collect(ids, [&](ValueId id) { return define(id) + ": " + tensor_type(program_.types[id]); }));
   }
 
   std::string names(const std::vector<ValueId>& ids) const {
-    Names parts;
-    for (const ValueId id : ids) parts.push_back(fmt::format("%v{}", numbers_[id]));
-    return joined(parts);
+    return joined(collect(ids, [&](ValueId id) { return fmt::format("%v{}", numbers_[id]); }));
   }
 
   std::string types(const std::vector<ValueId>& ids) const {
-    Names parts;
-    for (const ValueId id : ids) parts.push_back(tensor_type(program_.types[id]));
-    return joined(parts);
+    return joined(collect(ids, [&](ValueId id) { return tensor_type(program_.types[id]); }));
   }
 
   void print_body(const Region& region, std::string_view dialect) {
@@ -268,8 +258,7 @@ class Printer {
       return;
     }
     const auto [operands, operand_types] = print_operands(instruction);
-    Names results;
-    for (const ValueId id : instruction.results) results.push_back(define(id));
+    const Names results = collect(instruction.results, [&](ValueId id) { return define(id); });
     const std::string head =
         fmt::format("{} = \"stablehlo.{}\"({})", joined(results), stablehlo_name(instruction.opcode), operands);
     const std::string settings =

@@ -105,8 +105,7 @@ Compiled compile_file(const Path& model, const CompileOptions& options) {
 EmittedProgram Compiled::program(const std::string& name) const {
   const Compilation& compilation = internals();
   if (!compilation.stablehlo.contains(name)) {
-    Names known;
-    for (const auto& program : compilation.stablehlo) known.push_back(program.first);
+    const Names known = collect(compilation.stablehlo, [](const auto& program) { return program.first; });
     bad_input("", "there is no program {}; {}", quote(name), suggest(name, known));
   }
   return {compilation.stablehlo.at(name),

@@ -1,7 +1,6 @@
 // What changed between two plans.
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "codegen/decisions.h"
@@ -59,10 +58,8 @@ class Differ {
  private:
   void compare_totals() {
     std::vector<Names> rows = {{"", "before", "after", "change"}};
-    const auto word = [&](const std::string& label, const std::string& key, auto read) {
-      rows.push_back({label, printable(read(*plans_[0])), printable(read(*plans_[1]))});
-      json_["before"][key] = read(*plans_[0]);
-      json_["after"][key] = read(*plans_[1]);
+    const auto add = [&](const std::string& label, auto read) {
+      rows.push_back({label, read(*plans_[0]), read(*plans_[1])});
     };
     const auto figure = [&](const std::string& label, const std::string& key, std::string (*format)(double),
                             auto read) {
@@ -75,19 +72,20 @@ class Differ {
       json_["after"][key] = after;
       json_["change"][key] = after - before;
     };
-    word("model", "model", [](const Compilation& c) { return c.model.name; });
-    word("cluster", "cluster", [](const Compilation& c) { return c.plan().cluster.name(); });
-    const auto add = [&](const std::string& label, auto read) {
-      rows.push_back({label, read(*plans_[0]), read(*plans_[1])});
-    };
+    add("model", [](const Compilation& c) { return printable(c.model.name); });
+    add("cluster", [](const Compilation& c) { return printable(c.plan().cluster.name()); });
     add("mesh", [](const Compilation& c) { return describe(c.plan().mesh); });
     add("global batch", [](const Compilation& c) { return format_count(c.model.batch); });
     add("fits", [](const Compilation& c) { return std::string(c.partitioned.fits() ? "yes" : "no"); });
     for (size_t side = 0; side < 2; ++side) {
-      json_[side == 0 ? "before" : "after"].update({{"mesh", mesh_json(plans_[side]->plan().mesh)},
-                                                    {"batch", plans_[side]->model.batch},
-                                                    {"fits", plans_[side]->partitioned.fits()}});
-      note_trial(plans_[side]->layout().trial(), json_[side == 0 ? "before" : "after"]);
+      const Compilation& c = *plans_[side];
+      Json& totals = json_[side == 0 ? "before" : "after"];
+      totals = {{"model", c.model.name},
+                {"cluster", c.plan().cluster.name()},
+                {"mesh", mesh_json(c.plan().mesh)},
+                {"batch", c.model.batch},
+                {"fits", c.partitioned.fits()}};
+      note_trial(c.layout().trial(), totals);
     }
     for (const Trial* trial : all_trials()) {
       const auto uses = [&](const Compilation& c) { return c.layout().trial() == trial; };
@@ -129,8 +127,10 @@ class Differ {
         seconds[work.resource][side] += prices.seconds(work.resource, work.amount);
     }
     std::vector<Names> rows = {{"time, predicted, for", "before", "after", "change"}};
-    for (const auto& [resource, pair] : seconds) {
-      std::string name(to_string(resource));
+    for (const ResourceEntry& entry : resources()) {
+      if (!seconds.contains(entry.resource)) continue;
+      const std::array<double, 2>& pair = seconds.at(entry.resource);
+      std::string name(entry.name);
       json_["change"]["seconds_by_resource"][name] = rounded(pair[1] - pair[0]);
       std::ranges::replace(name, '_', ' ');
       if (rounded(pair[0]) != rounded(pair[1]))

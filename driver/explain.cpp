@@ -1,7 +1,5 @@
 // Why a plan is as it is.
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "codegen/decisions.h"
@@ -41,13 +39,7 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 class Explainer {
  public:
-  explicit Explainer(const Compilation& compilation)
-      : compilation_(compilation),
-        model_(compilation.model),
-        step_(compilation.step),
-        plan_(compilation.plan()),
-        seconds_(compilation.partitioned.cost.seconds()),
-        hints_(hints_of(compilation)) {}
+  explicit Explainer(const Compilation& compilation) : compilation_(compilation) {}
 
   Report overview() && {
     text_ = fmt::format("{} on {}: a step takes {}, predicted.\n", shown(model_.name), shown(plan_.cluster.name()),
@@ -139,7 +131,7 @@ class Explainer {
     const std::vector<CollectiveUse> uses = shardwright::list_collectives(compilation_.partitioned.step().program);
     std::vector<Json> all;
     for (size_t i = 0; i < uses.size(); ++i) {
-      if (causes == nullptr || std::ranges::count(*causes, uses[i].cause) > 0) all.push_back(described[i]);
+      if (causes == nullptr || contains(*causes, uses[i].cause)) all.push_back(described[i]);
     }
     json_["collectives"] = all;
     const auto bytes = [](const Json& use) {
@@ -148,8 +140,8 @@ class Explainer {
     std::stable_sort(all.begin(), all.end(), [&](const Json& a, const Json& b) { return bytes(a) > bytes(b); });
     std::vector<Names> rows = {{"collective", "over", "a device sends", "times", "because of"}};
     for (const Json& use : all) {
-      rows.push_back({use["op"], printable(fmt::format("{}", fmt::join(use["axes"].get<Names>(), ", "))),
-                      format_bytes(use["bytes"]), format_count(use["predicted_times"]), printable(use["cause"])});
+      rows.push_back({use["op"], printable(joined(use["axes"].get<Names>())), format_bytes(use["bytes"]),
+                      format_count(use["predicted_times"]), printable(use["cause"])});
     }
     text_ += rows.size() > 1 ? "\n" + tabulate_some(rows, "<<>><")
                              : fmt::format("\n  {} no collective.\n", causes == nullptr ? "A step has" : "It causes");
@@ -228,7 +220,7 @@ class Explainer {
         remarks.emplace_back("too large for one device to address");
       }
       if (!other.ruled_out_by.empty()) remarks.push_back("ruled out by " + other.ruled_out_by);
-      row[3] = fmt::format("{}", fmt::join(remarks, "; "));
+      row[3] = joined(remarks, "; ");
       entry["ruled_out_by"] = text_or_null(other.ruled_out_by);
       ranked.emplace(std::pair(!entry["fits"].get<bool>(), seconds), std::pair(row, entry));
     }
@@ -254,11 +246,11 @@ class Explainer {
   }
 
   const Compilation& compilation_;
-  const Model& model_;
-  const Step& step_;
-  const Plan& plan_;
-  double seconds_;
-  Hints hints_;
+  const Model& model_ = compilation_.model;
+  const Step& step_ = compilation_.step;
+  const Plan& plan_ = compilation_.plan();
+  double seconds_ = compilation_.partitioned.cost.seconds();
+  Hints hints_ = hints_of(compilation_);
   std::string text_;
   Json json_;
 };

@@ -5,7 +5,6 @@
 #include "driver/no_fit.h"
 #include "driver/options.h"
 #include "driver/wording.h"
-#include "graph/loading/load.h"
 #include "graph/loading/warnings.h"
 #include "shardwright/reports.h"
 #include "support/json.h"
@@ -133,8 +132,7 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
       rows.push_back(
           {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
            slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
-           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()),
-           fmt::format("{}", fmt::join(remarks, "; "))});
+           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()), joined(remarks, "; ")});
       chip["slices"].push_back({{"cluster", slice.cluster.name()},
                                 {"devices", slice.cluster.devices()},
                                 {"step_seconds", rounded(slice.seconds)},

@@ -108,9 +108,7 @@ std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& clus
 
 std::string list_largest(const Model& model) {
   std::vector<const Parameter*> parameters = model.parameters();
-  std::stable_sort(parameters.begin(), parameters.end(), [](const Parameter* a, const Parameter* b) {
-    return state_bytes(*a).total() > state_bytes(*b).total();
-  });
+  std::ranges::stable_sort(parameters, std::greater(), [](const Parameter* one) { return state_bytes(*one).total(); });
   Names largest;
   for (size_t i = 0; i < std::min(parameters.size(), kLargestShown); ++i) {
     largest.push_back(quote(parameters[i]->name) + " " + format_bytes(state_bytes(*parameters[i]).total()));
@@ -149,15 +147,15 @@ std::string describe_memory(const MemoryUse& memory) {
   for (const auto& [name, part] : memory_parts()) {
     if (memory.*part > 0) parts.push_back(fmt::format("{} {}", name, format_bytes(memory.*part)));
   }
-  return fmt::format("{}", fmt::join(parts, ", "));
+  return joined(parts);
 }
 
 std::string describe_shortfall(const Partitioned& smallest) {
   const int64_t need = smallest.peak().total();
   const int64_t have = smallest.plan.cluster.memory_bytes();
   const std::vector<Arena>& arenas = smallest.layout.arenas;
-  const bool mixed = std::any_of(arenas.begin(), arenas.end(),
-                                 [&](const Arena& arena) { return arena.optimizer.kind != arenas[0].optimizer.kind; });
+  const bool mixed =
+      std::ranges::any_of(arenas, [&](const Arena& arena) { return arena.optimizer.kind != arenas[0].optimizer.kind; });
   return fmt::format(
       "a device needs {} and has {}, which is {} too little\n  on a device: {}{}", format_bytes(need),
       format_bytes(have), format_bytes(need - have), describe_memory(smallest.peak()),

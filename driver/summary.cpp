@@ -1,7 +1,5 @@
 // A plan in words.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 
@@ -27,7 +25,7 @@ std::string time_shares(const StepCost& step, const Cluster& cluster) {
   Names parts;
   for (const auto& [name, amount] : seconds)
     parts.push_back(fmt::format("{} {:.0f}%", name, 100 * amount / step.seconds()));
-  return fmt::format("{}", fmt::join(parts, "; "));
+  return joined(parts, "; ");
 }
 
 std::string device_table(const Compilation& compilation) {
@@ -48,9 +46,7 @@ std::string device_table(const Compilation& compilation) {
 
 std::string table_table(const Compilation& compilation) {
   const std::vector<Table>& tables = compilation.model.tables;
-  Sizes order = first_integers(std::ssize(tables));
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int64_t a, int64_t b) { return product(tables[a].shape) > product(tables[b].shape); });
+  const Sizes order = descending_order(collect(tables, [](const Table& table) { return product(table.shape); }));
   const std::vector<TableHint> hints = hints_of(compilation).tables;
   std::vector<Names> rows = {{"table", "rows", "dim", "size", "placement"}};
   size_t replicated_unshown = 0;

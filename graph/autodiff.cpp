@@ -8,7 +8,7 @@
 namespace shardwright {
 namespace {
 
-/// It stays sparse only if all terms are, and it `may`.
+/// The sum of the terms. It is sparse only if it `may_be_sparse` and all of them are.
 Expr total(std::vector<Expr> terms, bool may_be_sparse) {
   const auto is_sparse = [](Expr term) { return term.type().sparse; };
   if (may_be_sparse && std::ranges::all_of(terms, is_sparse))
@@ -26,13 +26,9 @@ Expr total(std::vector<Expr> terms, bool may_be_sparse) {
 
 std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector<Seed>& seeds,
                                                  const std::vector<NodeId>& leaves, std::vector<Backward>* record) {
-  std::vector<NodeId> results;
   NodeMap<std::vector<Expr>> terms(graph);
-  for (const Seed& seed : seeds) {
-    results.push_back(seed.result);
-    terms[seed.result].push_back({&graph, seed.cotangent});
-  }
-  const std::vector<NodeId> order = graph.needed_for(results);
+  for (const Seed& seed : seeds) terms[seed.result].push_back({&graph, seed.cotangent});
+  const std::vector<NodeId> order = graph.needed_for(collect(seeds, &Seed::result));
 
   NodeMap<bool> varies(graph);
   for (const NodeId leaf : leaves) varies[leaf] = true;
@@ -68,10 +64,7 @@ std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector
     if (record != nullptr) record->push_back(std::move(backward));
   }
 
-  std::vector<std::optional<NodeId>> result;
-  result.reserve(leaves.size());
-  for (const NodeId leaf : leaves) result.push_back(gradients[leaf]);
-  return result;
+  return collect(leaves, [&](NodeId leaf) { return gradients[leaf]; });
 }
 
 }  // namespace shardwright

@@ -8,9 +8,6 @@
 namespace shardwright {
 namespace {
 
-/// The types are declared in the order in which they give way.
-DType promote(DType a, DType b) { return std::max(a, b); }
-
 Expr promoted(Expr x, DType dtype) { return dtype == DType::Float32 ? to_float(x) : cast(x, dtype); }
 
 Dims broadcast_in(Graph& graph, const Dims& a, const Dims& b) {
@@ -49,13 +46,6 @@ Dims broadcast_dims(const Dims& a, const Dims& b) {
     }
   }
   return result;
-}
-
-std::vector<NodeId> ids_of(const std::vector<Expr>& exprs) {
-  std::vector<NodeId> ids;
-  ids.reserve(exprs.size());
-  for (const Expr& expr : exprs) ids.push_back(expr.id);
-  return ids;
 }
 
 Expr make_node(Op op, const std::vector<Expr>& inputs, Attributes attributes) {
@@ -122,9 +112,7 @@ Expr broadcast_to(Expr x, const Dims& dims) {
 Expr concat(const std::vector<Expr>& parts, int64_t axis) {
   DType dtype = parts.front().type().dtype;
   for (const Expr& part : parts) dtype = promote(dtype, part.type().dtype);
-  std::vector<Expr> alike;
-  alike.reserve(parts.size());
-  for (const Expr& part : parts) alike.push_back(promoted(part, dtype));
+  std::vector<Expr> alike = collect(parts, [&](Expr part) { return promoted(part, dtype); });
   const Expr all = make_node(Op::Concat, alike, attributes::Axes{{axis}});
   // Empty parts have had their shapes checked, and need not reach a device.
   const size_t empty = std::erase_if(alike, [&](Expr part) { return part.dims()[axis].size == 0; });
@@ -190,9 +178,7 @@ Expr reduce_mean(Expr x, const Sizes& axes) {
 }
 
 Expr unreduce(Expr x, const Dims& dims, const Sizes& axes) {
-  Sizes kept = first_integers(std::ssize(dims));
-  std::erase_if(kept, [&](int64_t axis) { return std::binary_search(axes.begin(), axes.end(), axis); });
-  return make_node(Op::Broadcast, {x}, attributes::Broadcast{dims, kept});
+  return make_node(Op::Broadcast, {x}, attributes::Broadcast{dims, other_axes(std::ssize(dims), axes)});
 }
 
 Expr einsum(Expr left, Expr right, attributes::Einsum labels) {

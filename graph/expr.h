@@ -24,7 +24,7 @@ struct Expr {
   }
 };
 
-std::vector<NodeId> ids_of(const std::vector<Expr>& exprs);
+inline std::vector<NodeId> ids_of(const std::vector<Expr>& exprs) { return collect(exprs, &Expr::id); }
 
 Expr make_node(Op op, const std::vector<Expr>& inputs, Attributes attributes = {});
 Expr argument(Graph& graph, TensorType type);

@@ -192,7 +192,8 @@ class Graph {
   /// The text must outlive the graph.
   void set_part(std::string_view part) { part_ = part; }
 
-  /// For what can be computed, but is hardly ever meant. It is refused, unless `doubts` collects it.
+  /// A doubt is about something that can be computed but is hardly ever meant, such as adding [batch] to [batch, 1].
+  /// It is an error, unless `doubts` is there to collect it.
   void doubt(std::string message);
   std::optional<std::vector<std::string>> doubts;
 

@@ -31,13 +31,13 @@ Json usual_table_initializer(int64_t width) {
 }
 
 Initializer read_initializer(const Field& field) {
-  enum Kind { Uniform, Normal, TruncatedNormal, Constant };
-  const size_t kind = field.required("type").one_of({"uniform", "normal", "truncated_normal", "constant"});
-  if (kind == Constant) {
+  const Names kinds = {"uniform", "normal", "truncated_normal", "constant"};
+  const std::string& kind = kinds[field.required("type").one_of(kinds)];
+  if (kind == "constant") {
     field.allow_keys({"type", "value"});
     return Initializer::constant(field.required("value").number());
   }
-  if (kind == Uniform) {
+  if (kind == "uniform") {
     field.allow_keys({"type", "low", "high"});
     const double least = field.required("low").number();
     return Initializer::uniform(least, field.required("high").number(least));
@@ -45,7 +45,7 @@ Initializer read_initializer(const Field& field) {
   field.allow_keys({"type", "mean", "stddev"});
   const double within_two_sigma = std::erf(std::numbers::sqrt2);
   return {field.or_default("mean", 0.0).number(), field.required("stddev").number(0),
-          kind == Normal ? 1 : within_two_sigma};
+          kind == "normal" ? 1 : within_two_sigma};
 }
 
 uint32_t random_word(uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {

@@ -1,7 +1,5 @@
 #include "graph/model.h"
 
-#include <algorithm>
-
 namespace shardwright {
 
 std::vector<StateTensor> state_tensors(const Parameter& parameter) {
@@ -16,15 +14,6 @@ std::vector<StateTensor> state_tensors(const Parameter& parameter) {
 const Choices<Mode>& modes() {
   static const Choices<Mode> kModes = {{"train", Mode::Train}, {"predict", Mode::Predict}};
   return kModes;
-}
-
-size_t Model::rate_number(const Rate& rate) const { return std::ranges::find(rates, rate.input) - rates.begin(); }
-
-std::vector<NodeId> Model::output_nodes() const {
-  std::vector<NodeId> nodes;
-  nodes.reserve(outputs.size());
-  for (const Output& output : outputs) nodes.push_back(output.node);
-  return nodes;
 }
 
 std::vector<const Parameter*> Model::parameters() const {

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include <map>
-#include <memory>
 
 #include "graph/graph.h"
 #include "graph/initializer.h"
@@ -121,8 +120,8 @@ struct Model {
   std::string text;  ///< The model file, with its defaults filled in.
 
   Mode mode() const { return loss ? Mode::Train : Mode::Predict; }
-  size_t rate_number(const Rate& rate) const;
-  std::vector<NodeId> output_nodes() const;
+  size_t rate_number(const Rate& rate) const { return position_in(rates, rate.input); }
+  std::vector<NodeId> output_nodes() const { return collect(outputs, &Output::node); }
   /// The nodes that one step runs forward: those of the loss, or of the outputs where there is none.
   std::vector<NodeId> forward_nodes() const { return graph.needed_for(loss ? std::vector{*loss} : output_nodes()); }
   /// The tables, and then the dense parameters.

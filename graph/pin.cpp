@@ -2,7 +2,8 @@
 
 namespace shardwright {
 
-const Choices<PinKind>& pin_words() {
+Pin read_pin(const Field& field) {
+  // Shardwright's words first, and then those of MindSpore and TorchRec.
   static const Choices<PinKind> kWords = {
       {"auto", PinKind::Auto},
       {"replicated", PinKind::Replicated},
@@ -17,11 +18,7 @@ const Choices<PinKind>& pin_words() {
       {"row_wise", PinKind::Row},
       {"column_wise", PinKind::Column},
   };
-  return kWords;
-}
-
-Pin read_pin(const Field& field) {
-  if (!field.is_object()) return {.kind = field.choice(pin_words())};
+  if (!field.is_object()) return {.kind = field.choice(kWords)};
   field.allow_keys({"row_parts", "column_parts", "devices", "exchange"});
   Pin pin{.kind = PinKind::Grid};
   if (const auto parts = field.optional("row_parts")) pin.row_parts = parts->integer(1, kMostDevices);

@@ -1,4 +1,5 @@
-// What a user has fixed about a table's placement, as it is written. strategies/ gives it meaning.
+// A pin: what a user has fixed about a table's placement, such as "row" or {"column_parts": 4}, as it is written.
+// strategies/pins.h works out what it leaves to the search.
 #pragma once
 
 #include <optional>
@@ -21,9 +22,6 @@ struct Pin {
 };
 
 inline constexpr int64_t kMostDevices = 16384;
-
-/// Shardwright's words first, and then those of MindSpore and TorchRec.
-const Choices<PinKind>& pin_words();
 
 Pin read_pin(const Field& field);
 

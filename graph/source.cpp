@@ -164,7 +164,10 @@ class SourceReader {
   }
 
   Source read_source(const Field& field, size_t input) const {
-    field.allow_keys(source_keys());
+    field.allow_keys(
+        {"column",           "columns",        "cross",       "weights_of", "fields_of", "length_of",  "split",
+         "weight_separator", "weight_columns", "default",     "truncate",   "hash",      "vocabulary", "buckets",
+         "labels",           "modulo",         "hexadecimal", "per_column", "clamp",     "log",        "standardize"});
     const auto origin = at_most_one(field, {"column", "columns", "cross", "weights_of", "fields_of", "length_of"});
     if (origin && origin->ends_with("_of")) return read_follower(field, *origin);
 
@@ -311,7 +314,8 @@ class SourceReader {
 }  // namespace
 
 void read_text_format(const Field& field, TextFormat& format) {
-  field.allow_keys(text_format_keys());
+  field.allow_keys(
+      {"columns", "separator", "decimal", "quotes", "skip_rows", "comment", "missing", "may_lack", "inner_marks"});
   if (const auto columns = field.optional("columns")) format.columns = read_columns(*columns);
   if (const auto separator = field.optional("separator")) {
     const std::string text =
@@ -335,20 +339,6 @@ void read_text_format(const Field& field, TextFormat& format) {
 
 Sources read_sources(const Field& root, const Namespace& values, const Model& model) {
   return SourceReader(root, values, model).read();
-}
-
-const Names& source_keys() {
-  static const Names kKeys = {
-      "column",           "columns",        "cross",       "weights_of", "fields_of", "length_of",  "split",
-      "weight_separator", "weight_columns", "default",     "truncate",   "hash",      "vocabulary", "buckets",
-      "labels",           "modulo",         "hexadecimal", "per_column", "clamp",     "log",        "standardize"};
-  return kKeys;
-}
-
-const Names& text_format_keys() {
-  static const Names kKeys = {"columns", "separator", "decimal",  "quotes",     "skip_rows",
-                              "comment", "missing",   "may_lack", "inner_marks"};
-  return kKeys;
 }
 
 }  // namespace shardwright

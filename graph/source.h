@@ -14,8 +14,8 @@ struct TextFormat {
   std::optional<char> separator;
   char decimal = '.';
   bool quotes = true;
-  bool trusts_quotes =
-      false;  ///< The model says so itself: a quoted cell is one, however much its lines look like rows.
+  /// The model says so itself: a quoted cell is one, however much its lines look like rows.
+  bool trusts_quotes = false;
   int64_t skip_rows = 0;
   std::string comment;
   Names missing;  ///< Cells that count as empty.
@@ -84,8 +84,5 @@ Sources read_sources(const Field& root, const Namespace& values, const Model& mo
 
 /// The members of `field` replace those of `format`.
 void read_text_format(const Field& field, TextFormat& format);
-
-const Names& source_keys();
-const Names& text_format_keys();
 
 }  // namespace shardwright

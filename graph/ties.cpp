@@ -8,8 +8,6 @@
 namespace shardwright {
 namespace {
 
-Factors factors_of(const Graph& graph, NodeId id) { return primitive(graph[id].op).factors(graph, graph[id]); }
-
 int64_t factor_count(const Factors& factors) {
   int64_t count = 0;
   const auto note = [&](const Sizes& labels) {
@@ -21,16 +19,16 @@ int64_t factor_count(const Factors& factors) {
 }
 
 Tie alone(const Graph& graph, Tie::Kind kind, NodeId id) {
-  return {kind, {{id, first_integers(factor_count(factors_of(graph, id)))}}};
+  return {kind, {{id, first_integers(factor_count(factors_of(graph, graph[id])))}}};
 }
 
 /// Follows a forward node's factors through its backward nodes.
 class FactorTrace {
  public:
   FactorTrace(const Graph& graph, const Backward& backward) : graph_(graph), first_(backward.first) {
-    const Factors forward = factors_of(graph, backward.forward);
+    const Factors forward = factors_of(graph, graph[backward.forward]);
     for (size_t id = backward.first; id < backward.end; ++id) {
-      own_.push_back(factors_of(graph, static_cast<NodeId>(id)));
+      own_.push_back(factors_of(graph, graph[static_cast<NodeId>(id)]));
       members_.push_back({static_cast<NodeId>(id), Sizes(factor_count(forward), Factors::kWhole)});
     }
     // First from the cotangents that they make, which alone tell what a broadcast's new axes are.
@@ -62,8 +60,7 @@ class FactorTrace {
     Sizes& factors = members_[member].factors;
     for (size_t dim = 0; known != labels_.end() && dim < own.size(); ++dim) {
       const int64_t forward = known->second[dim];
-      if (forward != Factors::kWhole && factors[forward] == Factors::kWhole &&
-          std::count(factors.begin(), factors.end(), own[dim]) == 0) {
+      if (forward != Factors::kWhole && factors[forward] == Factors::kWhole && !contains(factors, own[dim])) {
         factors[forward] = own[dim];
       }
     }
@@ -73,8 +70,7 @@ class FactorTrace {
   Sizes translate(size_t member, Sizes labels) const {
     const Sizes& factors = members_[member].factors;
     for (int64_t& label : labels) {
-      const auto found = std::find(factors.begin(), factors.end(), label);
-      if (label != Factors::kWhole) label = found == factors.end() ? Factors::kWhole : found - factors.begin();
+      if (label != Factors::kWhole) label = contains(factors, label) ? position_in(factors, label) : Factors::kWhole;
     }
     return labels;
   }
@@ -88,7 +84,7 @@ class FactorTrace {
 
 /// The additions go with the result of the forward node.
 void tie_sums(const Graph& graph, const Backward& backward, Tie& tie) {
-  const Factors forward = factors_of(graph, backward.forward);
+  const Factors forward = factors_of(graph, graph[backward.forward]);
   Sizes factors(factor_count(forward), Factors::kWhole);
   for (int64_t dim = 0; dim < std::ssize(forward.result); ++dim) {
     if (forward.result[dim] != Factors::kWhole) factors[forward.result[dim]] = dim;

@@ -1,4 +1,5 @@
-// Nodes that are split alike. A backward op follows its forward op, which keeps the search's problem narrow.
+// A tie is a set of nodes that are always split over the devices in the same way, such as a matmul and the two that
+// make its gradients. The search then makes one choice for each tie, and not one for each node.
 #pragma once
 
 #include <vector>

@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "support/text.h"
+#include "support/json_field.h"
 
 namespace shardwright {
 
@@ -15,41 +13,21 @@ int64_t byte_width(DType dtype) {
 }
 
 std::string_view to_string(DType dtype) {
-  switch (dtype) {
-    case DType::Bool:
-      return "bool";
-    case DType::Int32:
-      return "int32";
-    case DType::Int64:
-      return "int64";
-    case DType::UInt16:
-      return "uint16";
-    case DType::UInt32:
-      return "uint32";
-    case DType::UInt64:
-      return "uint64";
-    case DType::Float32:
-      break;
+  using enum DType;
+  static const Choices<DType> kWords = {{"bool", Bool},     {"int32", Int32},   {"int64", Int64},  {"float32", Float32},
+                                        {"uint16", UInt16}, {"uint32", UInt32}, {"uint64", UInt64}};
+  return word_for(kWords, dtype);
+}
+
+DType promote(DType a, DType b) {
+  for (const DType wider : {DType::Float32, DType::Int64, DType::Int32}) {
+    if (a == wider || b == wider) return wider;
   }
-  return "float32";
-}
-
-bool TensorType::has_batch() const {
-  return std::any_of(dims.begin(), dims.end(), [](const Dim& dim) { return dim.is_batch(); });
-}
-
-int64_t TensorType::batch_axes() const { return std::ranges::count_if(dims, &Dim::is_batch); }
-
-Sizes TensorType::shape() const {
-  Sizes sizes;
-  for (const Dim& dim : dims) sizes.push_back(dim.size);
-  return sizes;
+  return DType::Bool;
 }
 
 Dims fixed_dims(const Sizes& sizes) {
-  Dims dims;
-  for (const int64_t size : sizes) dims.push_back({.size = size});
-  return dims;
+  return collect(sizes, [](int64_t size) { return Dim{size}; });
 }
 
 std::string to_string(const Dims& dims) {

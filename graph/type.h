@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/integers.h"
+#include "support/lists.h"
 
 namespace shardwright {
 
@@ -14,6 +14,10 @@ enum class DType { Bool, Int32, Int64, Float32, UInt32, UInt64, UInt16 };
 
 int64_t byte_width(DType dtype);
 std::string_view to_string(DType dtype);
+/// Of the types that a graph has.
+inline bool is_integer(DType dtype) { return dtype == DType::Int32 || dtype == DType::Int64; }
+/// The type in which two meet: booleans give way to int32, that to int64, and all to float32.
+DType promote(DType a, DType b);
 
 inline constexpr int64_t kMostAxes = 8;
 inline constexpr int64_t kMostElements = int64_t{1} << 48;
@@ -37,10 +41,10 @@ struct TensorType {
   bool sparse = false;
 
   int64_t rank() const { return std::ssize(dims); }
-  Sizes shape() const;
+  Sizes shape() const { return collect(dims, &Dim::size); }
   int64_t elements() const { return product(shape()); }
-  bool has_batch() const;
-  int64_t batch_axes() const;
+  bool has_batch() const { return batch_axes() > 0; }
+  int64_t batch_axes() const { return std::ranges::count_if(dims, &Dim::is_batch); }
   bool has_batch_first() const { return !dims.empty() && dims[0].is_batch(); }
   /// Whether it has a row of elements for each sample.
   bool is_by_sample() const { return has_batch_first() && batch_axes() == 1 && elements() > 0; }

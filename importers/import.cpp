@@ -1,7 +1,5 @@
 #include "shardwright/import.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "graph/loading/load.h"
@@ -20,7 +18,7 @@ void Notes::add(const std::string& where, const std::string& remark) {
 void Notes::add_unread(const std::string& where, const Field& object, const Names& read) {
   Names unread;
   for (const auto& [key, value] : object.members()) {
-    if (!value.is_null() && std::ranges::find(read, key) == read.end()) unread.push_back(quote(key));
+    if (!value.is_null() && !contains(read, key)) unread.push_back(quote(key));
   }
   if (!unread.empty()) add(where, "left out " + list_words(unread, "and"));
 }

@@ -207,8 +207,7 @@ std::vector<const Table*> match_tables(const Field& root, const std::vector<Entr
     const std::string& name = entry.name.empty() ? model.tables[matched.size()].name : entry.name;
     const auto found = left.extract(name);
     if (found.empty()) {
-      Names known;
-      for (const auto& other : left) known.push_back(other.first);
+      const Names known = collect(left, [](const auto& other) { return other.first; });
       bad_input(entry.field.place(), "the model has no table {} left to place; {}", quote(name), suggest(name, known));
     }
     matched.push_back(found.mapped());

@@ -2,7 +2,7 @@ shardwright_part(parallel
   SOURCES
     partition.cpp
     analysis/cost.cpp analysis/memory.cpp analysis/profile_regions.cpp analysis/timeline.cpp
-    blocks/bfloat16.cpp blocks/columns.cpp blocks/pooling.cpp blocks/random.cpp blocks/sorting.cpp
+    blocks/columns.cpp blocks/pooling.cpp blocks/random.cpp blocks/sorting.cpp
     dense/choices.cpp dense/dense_cost.cpp dense/primitives.cpp dense/reshard.cpp dense/tensors.cpp dense/unsharded.cpp
     ir/builder.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/opcode.cpp ir/program.cpp ir/sharding.cpp
     passes/ordering.cpp passes/prepare.cpp passes/split.cpp

@@ -1,6 +1,5 @@
 #include "server/what_if.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "driver/compile.h"
@@ -19,7 +18,7 @@ Cluster read_cluster(const std::string& text, const Cluster& original) {
   if (chip == original.chip.name) return make_cluster(original.chip, text.substr(colon + 1), "cluster");
   Names known;
   for (const Chip& each : built_in_chips()) {
-    if (each.name == lower_case(chip) || std::ranges::count(each.aliases, lower_case(chip)) > 0)
+    if (each.name == lower_case(chip) || contains(each.aliases, lower_case(chip)))
       return make_cluster(each, text.substr(colon + 1), "cluster");
     known.push_back(each.name);
   }

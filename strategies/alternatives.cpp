@@ -22,10 +22,7 @@ std::vector<Placement> usual_forms(const Table& table, const Candidates& candida
 
 TensorHint exactly(const NamedTensor& tensor, const Sharding& sharding, const Mesh& mesh) {
   TensorHint hint{tensor.name, tensor.node};
-  for (const Sizes& axes : sharding.dims) {
-    Names& names = hint.dims.emplace_back().emplace();
-    for (const int64_t axis : axes) names.push_back(mesh.axes[axis].name);
-  }
+  for (const Sizes& axes : sharding.dims) hint.dims.emplace_back(mesh.names(axes));
   return hint;
 }
 
@@ -78,7 +75,7 @@ std::string TableAlternatives::forbidding_hint(int64_t table, const Placement& p
     return std::set<int64_t>(list.begin(), list.end());
   };
   const auto breaks = [&](const Relation& relation, bool together) {
-    if (std::ranges::count(relation.tables, table) == 0) return false;
+    if (!contains(relation.tables, table)) return false;
     const std::set<int64_t> own = devices_of(placement);
     return std::ranges::any_of(relation.tables, [&](int64_t other) {
       const std::set<int64_t> others = devices_of(chosen_.plan.tables[other]);

@@ -21,9 +21,7 @@ Placement nearest_form(Baseline baseline, bool pools, const Table& table, const 
                       apart(form.row_parts, wish.row_parts) + apart(form.column_parts, wish.column_parts),
                       form.pools() != pools);
   };
-  const std::vector<Placement> forms = list_forms(table, candidates, devices);
-  return *std::min_element(forms.begin(), forms.end(),
-                           [&](const Placement& a, const Placement& b) { return distance(a) < distance(b); });
+  return std::ranges::min(list_forms(table, candidates, devices), {}, distance);
 }
 
 /// What the baseline balances over the devices.
@@ -50,12 +48,10 @@ std::vector<Placement> place_as(Baseline baseline, bool pools, const Model& mode
   std::vector<std::pair<bool, double>> urgency;
   for (int64_t t = 0; t < std::ssize(model.tables); ++t)
     urgency.emplace_back(!candidates[t].devices.empty(), weight(baseline, model.tables[t], cost.demand(t)));
-  Sizes order = first_integers(std::ssize(model.tables));
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return urgency[a] > urgency[b]; });
 
   std::vector<Placement> placements(model.tables.size());
   std::vector<double> loads(devices);
-  for (const int64_t t : order) {
+  for (const int64_t t : descending_order(urgency)) {
     Placement& placement = placements[t] = nearest_form(baseline, pools, model.tables[t], candidates[t], devices);
     Sizes chosen = candidates[t].devices;
     if (placement.replicated()) continue;

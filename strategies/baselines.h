@@ -8,7 +8,7 @@
 
 namespace shardwright {
 
-/// The last one is the search's own tables, with data-parallel dense layers like the others.
+/// `Separate` has the search's own tables, with data-parallel dense layers like the others.
 enum class Baseline { DataParallel, RowWise, ColumnWise, RoundRobin, GreedySize, GreedyLookup, Separate };
 
 const Choices<Baseline>& baselines();

@@ -1,7 +1,5 @@
 #include "strategies/hints.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -124,16 +122,15 @@ Sizes narrow_down(Sizes found, const std::vector<NamedTensor>& tensors, const Gr
 
 void read_tensor_hints(const Field& file, const Model& model, const Step& step, const NameIndex& tables, Hints& hints) {
   const std::vector<NamedTensor> tensors = named_tensors(model, step);
-  Names names;
-  for (const NamedTensor& tensor : tensors) names.push_back(tensor.name);
-  const NameIndex index(std::move(names), "dense parameter or node");
+  const NameIndex index(collect(tensors, &NamedTensor::name), "dense parameter or node");
   std::map<int64_t, TensorHint> found;
   std::map<int64_t, std::vector<std::pair<std::string, Dims>>> matched;
   for (const auto& [key, field] : entries(file, "tensors", index)) {
     if (!index.spells(key) && tables.spells(key))
       bad_input(field.place(), "it is a table; move its hint to \"tables\"");
     const Sizes matches = index.find(key, field.place());
-    const auto dims = read_dims(field, hints.mesh ? axis_names(*hints.mesh) : Names{"data", "model"});
+    const auto dims =
+        read_dims(field, hints.mesh ? collect(hints.mesh->axes, &MeshAxis::name) : Names{"data", "model"});
     for (const int64_t i : narrow_down(matches, tensors, step.graph, std::ssize(dims), field)) {
       TensorHint& hint = found.try_emplace(i, tensors[i].name, tensors[i].node, dims, field.place(), key).first->second;
       if (hint.key == hint.name) continue;
@@ -167,17 +164,9 @@ std::vector<Relation> read_relations(const Field& file, const std::string& secti
 
 bool TensorHint::allows(const Sharding& sharding, const Mesh& mesh) const {
   for (size_t dim = 0; dim < dims.size(); ++dim) {
-    Names names;
-    for (const int64_t axis : sharding.dims[dim]) names.push_back(mesh.axes[axis].name);
-    if (dims[dim] && *dims[dim] != names) return false;
+    if (dims[dim] && *dims[dim] != mesh.names(sharding.dims[dim])) return false;
   }
   return true;
-}
-
-Names axis_names(const Mesh& mesh) {
-  Names names;
-  for (const MeshAxis& axis : mesh.axes) names.push_back(axis.name);
-  return names;
 }
 
 Mesh read_mesh(const Field& field, const Cluster& cluster) {
@@ -243,9 +232,7 @@ Hints read_hints(const Field& file, const Model& model, const Step& step, const 
   file.check_format(kHintsFormat);
   file.allow_keys({"format", "tables", "mesh", "tensors", "together", "apart"});
   Hints hints = model_hints(model);
-  Names names;
-  for (const Table& table : model.tables) names.push_back(table.name);
-  const NameIndex tables(std::move(names), "table");
+  const NameIndex tables(collect(model.tables, &Table::name), "table");
   read_table_hints(file, tables, model, hints);
   if (const auto mesh = file.optional("mesh")) hints.mesh = read_mesh(*mesh, cluster);
   read_tensor_hints(file, model, step, tables, hints);

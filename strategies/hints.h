@@ -56,7 +56,6 @@ Hints reread_hints(const std::string& text, const Model& model, const Step& step
 Mesh read_mesh(const Field& field, const Cluster& cluster);
 /// `[null, "model"]`, for a mesh whose axes have those names.
 std::vector<std::optional<Names>> read_dims(const Field& field, const Names& axes);
-Names axis_names(const Mesh& mesh);
 
 enum class TensorKind { Parameter, Slot, Node };
 

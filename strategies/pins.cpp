@@ -184,17 +184,13 @@ Candidates find_candidates(const Table& table, const TableLimits& limits, const 
 std::vector<Candidates> find_candidates(const Model& model, const Hints& hints, const Cluster& cluster) {
   const std::vector<TableLimits> limits = find_table_limits(model);
   std::vector<Candidates> all;
-  all.reserve(model.tables.size());
   for (size_t t = 0; t < model.tables.size(); ++t)
     all.push_back(find_candidates(model.tables[t], limits[t], hints.tables[t].pin, cluster, hints.tables[t].place));
   return all;
 }
 
 std::vector<Candidates> unpinned_candidates(const Model& model, const Cluster& cluster) {
-  std::vector<Candidates> all;
-  for (const TableLimits& limits : find_table_limits(model))
-    all.push_back(find_candidates(model.tables[all.size()], limits, {}, cluster, ""));
-  return all;
+  return find_candidates(model, {.tables = std::vector<TableHint>(model.tables.size())}, cluster);
 }
 
 std::vector<Candidates> keep_split(std::vector<Candidates> candidates, const Graph& graph,

@@ -8,7 +8,6 @@
 #include <deque>
 #include <utility>
 
-#include "parallel/dense/choices.h"
 #include "parallel/plan/legality.h"
 #include "parallel/plan/state_bytes.h"
 #include "strategies/dense/dense_search.h"
@@ -119,14 +118,16 @@ class Search {
   }
 
   Found choose(std::optional<Baseline> only) {
-    std::vector<BestPlan> best_plans(baselines().size());
+    const std::vector<Baseline> all = collect(baselines(), [](const auto& choice) { return choice.second; });
+    std::vector<BestPlan> best_plans(all.size());
+    const int64_t own_tables = position_in(all, Baseline::Separate);
     tbb::parallel_invoke(
         [&] {
-          tbb::parallel_for(size_t{0}, best_plans.size() - 1, [&](size_t b) {
-            best_plans[b] = simple_baseline(baselines()[b].second, baselines()[b].second == only);
+          tbb::parallel_for(size_t{0}, all.size(), [&](size_t b) {
+            if (all[b] != Baseline::Separate) best_plans[b] = simple_baseline(all[b], all[b] == only);
           });
         },
-        [&] { best_plans.back() = separate(); },
+        [&] { best_plans[own_tables] = separate(); },
         [&] {
           if (std::exchange(is_solved_, true)) return;
           fastest_ = dense_->solve();
@@ -138,14 +139,16 @@ class Search {
       provenance.baselines.emplace_back(baselines()[b].first, best_plans[b].seconds());
 
     // "Our best tables" are a baseline's where the packing did no better.
-    std::optional<double>& separately = provenance.baselines.back().second;
+    std::optional<double>& separately = provenance.baselines[own_tables].second;
     for (const BestPlan& best_plan : best_plans) {
       if (best_plan.seconds()) separately = std::min(*best_plan.seconds(), separately.value_or(INFINITY));
     }
-    const auto chosen = static_cast<size_t>(only.value_or(Baseline::Separate));
-    BestPlan best = std::move(best_plans[chosen]);
+    const Baseline chosen = only.value_or(Baseline::Separate);
+    BestPlan best = std::exchange(best_plans[position_in(all, chosen)], {});
     const std::optional<double> packed = best.seconds();
-    for (size_t b = 0; chosen + 1 == best_plans.size() && b < chosen; ++b) best.merge(std::move(best_plans[b]));
+    if (chosen == Baseline::Separate) {
+      for (BestPlan& other : best_plans) best.merge(std::move(other));
+    }
     if (!only) {
       BestPlan together = joint(*dense_, fastest_, spaces_, separate_);
       if (best.seconds() != packed)
@@ -210,8 +213,7 @@ class Search {
     std::deque<TableSpace> spaces;
     for (const std::vector<Candidates>& way : ways_) {
       const TableSpace& space = spaces.emplace_back(model_, at_owners.cost(), at_owners.narrow(way), cluster_);
-      const Sizes tables = first_integers(space.tables());
-      if (std::any_of(tables.begin(), tables.end(), [&](int64_t t) { return space.options(t).empty(); }))
+      if (std::ranges::any_of(first_integers(space.tables()), [&](int64_t t) { return space.options(t).empty(); }))
         spaces.pop_back();
     }
     if (spaces.empty()) return {};

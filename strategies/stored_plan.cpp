@@ -14,8 +14,6 @@
 namespace shardwright {
 namespace {
 
-constexpr size_t kMostNamesShown = 5;
-
 using Members = std::map<std::string, Field>;
 
 Members members_of(const Field& file, const std::string& section) {
@@ -31,7 +29,7 @@ Members members_of(const Field& file, const std::string& section) {
 class Differences {
  public:
   /// The plan must have the first `required` of `known`, and nothing else than those.
-  void compare(const Members& members, const Names& known, size_t required, std::string_view noun) {
+  void compare(const Members& members, const Names& known, size_t required, const std::string& noun) {
     Names missing, unknown;
     std::copy_if(known.begin(), known.begin() + static_cast<int64_t>(required), std::back_inserter(missing),
                  [&](const std::string& name) { return !members.contains(name); });
@@ -39,8 +37,9 @@ class Differences {
     for (const auto& [name, field] : members) {
       if (!all.contains(name)) unknown.push_back(name);
     }
-    if (!unknown.empty()) found_.push_back(fmt::format("it has {}, which the model lacks", some(unknown, noun)));
-    if (!missing.empty()) found_.push_back(fmt::format("it lacks {}", some(missing, noun)));
+    if (!unknown.empty())
+      found_.push_back(fmt::format("it has {}, which the model lacks", some_of(noun, noun + "s", unknown)));
+    if (!missing.empty()) found_.push_back(fmt::format("it lacks {}", some_of(noun, noun + "s", missing)));
   }
 
   void refuse_any(const Field& file) const {
@@ -50,13 +49,6 @@ class Differences {
   }
 
  private:
-  static std::string some(const Names& names, std::string_view noun) {
-    Names shown;
-    for (size_t i = 0; i < std::min(names.size(), kMostNamesShown); ++i) shown.push_back(quote(names[i]));
-    if (names.size() > shown.size()) shown.push_back(fmt::format("{} more", names.size() - shown.size()));
-    return fmt::format("the {}{} {}", noun, names.size() > 1 ? "s" : "", list_words(shown, "and"));
-  }
-
   Names found_;
 };
 
@@ -100,12 +92,11 @@ class DenseReader {
  private:
   Sharding read_sharding(const Field& field, NodeId id) const {
     const TensorType& type = step_.graph[id].type;
-    const Names axes = axis_names(plan_.mesh);
+    const Names axes = collect(plan_.mesh.axes, &MeshAxis::name);
     Sharding sharding;
     for (const std::optional<Names>& names : read_dims(field, axes)) {
       if (!names) field.refuse("a plan leaves nothing open; to have that searched, use --hints");
-      Sizes& dim = sharding.dims.emplace_back();
-      for (const std::string& name : *names) dim.push_back(std::find(axes.begin(), axes.end(), name) - axes.begin());
+      sharding.dims.push_back(collect(*names, [&](const std::string& name) { return position_in(axes, name); }));
     }
     if (std::ssize(sharding.dims) != type.rank() || !divides(type, sharding, plan_.mesh)) {
       field.refuse(
@@ -182,9 +173,8 @@ Plan read_plan(const Field& file, const Model& model, const Step& step, const Cl
   const Members ops = members_of(file, "ops");
   std::vector<NamedTensor> named = named_tensors(model, step);
   std::erase_if(named, [](const NamedTensor& tensor) { return tensor.kind == TensorKind::Slot; });
-  Names table_names, tensor_names;
-  for (const Table& table : model.tables) table_names.push_back(table.name);
-  for (const NamedTensor& tensor : named) tensor_names.push_back(tensor.name);
+  const Names table_names = collect(model.tables, &Table::name);
+  const Names tensor_names = collect(named, &NamedTensor::name);
   const Names op_names = tie_names(step);
   Differences differences;
   differences.compare(tables, table_names, table_names.size(), "table");

@@ -12,7 +12,6 @@
 #include <fstream>
 #include <random>
 #include <utility>
-#include <vector>
 
 #include "support/fail.h"
 #include "support/text.h"

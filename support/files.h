@@ -1,7 +1,6 @@
 // Reading files, and writing them so that a failure loses nothing: beside the target, then a rename.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <span>

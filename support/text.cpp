@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kLongestQuote = 300;
 constexpr size_t kMostChoices = 16;
+constexpr size_t kMostNamed = 5;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -27,6 +28,14 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+/// The first `most` in quotes, and then `lead` and the number of the others, if there are any.
+Names first_few(const Names& names, size_t most, std::string_view lead) {
+  Names shown;
+  for (size_t i = 0; i < std::min(names.size(), most); ++i) shown.push_back(quote(names[i]));
+  if (names.size() > most) shown.push_back(fmt::format("{}{} more", lead, names.size() - most));
+  return shown;
 }
 
 }  // namespace
@@ -48,9 +57,18 @@ bool matches_pattern(const std::string& pattern, const std::string& name) {
   return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
 }
 
+std::string joined(const Names& parts, std::string_view separator) {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
 std::string list_words(const Names& words, std::string_view last) {
   if (words.size() < 2) return words.empty() ? "" : words[0];
   return fmt::format("{} {} {}", fmt::join(words.begin(), words.end() - 1, ", "), last, words.back());
+}
+
+std::string some_of(std::string_view singular, std::string_view plural, const Names& names) {
+  return fmt::format("the {} {}", names.size() == 1 ? singular : plural,
+                     list_words(first_few(names, kMostNamed, ""), "and"));
 }
 
 std::string suggest(std::string_view unknown, const Names& known) {
@@ -66,10 +84,7 @@ std::string suggest(std::string_view unknown, const Names& known) {
   }
   if (nearest != nullptr) return fmt::format("did you mean {}?", quote(*nearest));
   if (known.empty()) return "there are none to choose from";
-  Names shown;
-  for (size_t i = 0; i < std::min(known.size(), kMostChoices); ++i) shown.push_back(quote(known[i]));
-  if (known.size() > shown.size()) shown.push_back(fmt::format("one of {} more", known.size() - shown.size()));
-  return "choose " + list_words(shown);
+  return "choose " + list_words(first_few(known, kMostChoices, "one of "));
 }
 
 std::string format_shape(const Sizes& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/integers.h"
+#include "support/lists.h"
 
 namespace shardwright {
 
@@ -19,8 +19,13 @@ std::string lower_case(std::string_view text);
 /// In `pattern`, `*` stands for any text and `?` for one letter.
 bool matches_pattern(const std::string& pattern, const std::string& name);
 
+std::string joined(const Names& parts, std::string_view separator = ", ");
+
 /// "a, b or c", with `last` as the final joining word.
 std::string list_words(const Names& words, std::string_view last = "or");
+
+/// Names the first few of many: the tables "a", "b", "c", "d", "e" and 7 more.
+std::string some_of(std::string_view singular, std::string_view plural, const Names& names);
 
 /// A way out for a name that is not known: `did you mean "x"?` if one is near, or else the choices.
 std::string suggest(std::string_view unknown, const Names& known);

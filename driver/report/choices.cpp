@@ -1,6 +1,5 @@
 // How each table and dense parameter came to its place, and what else it might have had.
 
-#include <algorithm>
 #include <cmath>
 
 #include "codegen/decisions.h"
@@ -68,11 +67,9 @@ Json parameters_json(const Compilation& compilation, const Hints& hints) {
                     {"chosen_by", chosen_by(compilation.provenance, tensor_pin(hints, parameter.node))}});
   }
 
-  Sizes largest_first = first_integers(std::ssize(model.dense));
-  std::stable_sort(largest_first.begin(), largest_first.end(),
-                   [&](int64_t a, int64_t b) { return product(model.dense[a].shape) > product(model.dense[b].shape); });
+  const Sizes sizes = collect(model.dense, [](const Parameter& parameter) { return product(parameter.shape); });
   int64_t solved = 0;
-  for (const int64_t p : largest_first) {
+  for (const int64_t p : descending_order(sizes)) {
     const Parameter& parameter = model.dense[p];
     solved += std::ssize(step.nodes) * (std::ssize(list_shardings(step.graph[parameter.node].type, plan.mesh)) - 1);
     if (solved > kMostNodesSolved) break;

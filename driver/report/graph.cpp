@@ -1,6 +1,5 @@
 // The forward graph, folded into the nodes of the model file.
 
-#include <array>
 #include <map>
 #include <set>
 
@@ -30,14 +29,7 @@ std::string word_of(ReshardStep::Kind kind) {
 class GraphWriter {
  public:
   explicit GraphWriter(const Compilation& compilation)
-      : model_(compilation.model),
-        step_(compilation.step),
-        graph_(step_.graph),
-        plan_(compilation.plan()),
-        resharder_(plan_.mesh, plan_.cluster),
-        shardings_(graph_),
-        owner_(graph_),
-        parameter_(graph_) {
+      : model_(compilation.model), graph_(compilation.step.graph), plan_(compilation.plan()) {
     for (const Parameter& parameter : model_.dense) parameter_[parameter.node] = &parameter;
   }
 
@@ -71,17 +63,11 @@ class GraphWriter {
     scopes_[found->second].result = id;
   }
 
-  Names axis_names(const Sizes& axes) const {
-    Names names;
-    for (const int64_t axis : axes) names.push_back(plan_.mesh.axes[axis].name);
-    return names;
-  }
-
   Json tensor_json(NodeId id) const {
     Json shape = Json::array();
     for (const Dim& dim : graph_[id].type.dims) shape.push_back(dim.per_sample == 1 ? Json("batch") : Json(dim.size));
     Json tensor = {{"shape", shape}, {"sharding", sharding_json(shardings_[id].result, plan_.mesh)}};
-    if (!shardings_[id].result.pending.empty()) tensor["pending"] = axis_names(shardings_[id].result.pending);
+    if (!shardings_[id].result.pending.empty()) tensor["pending"] = plan_.mesh.names(shardings_[id].result.pending);
     if (plan_.dense[id].at_owners) tensor["at_owners"] = true;
     return tensor;
   }
@@ -89,7 +75,7 @@ class GraphWriter {
   void add_moves(NodeId id, const Sharding& from, const Sharding& to, Json& entry) {
     if (from == to) return;
     for (const ReshardStep& step : resharder_.path(graph_[id].type, from, to).steps) {
-      const Json move = {{"op", word_of(step.kind)}, {"axes", axis_names(step.axes)}};
+      const Json move = {{"op", word_of(step.kind)}, {"axes", plan_.mesh.names(step.axes)}};
       Json& moves = entry["reshards"];
       if (std::find(moves.begin(), moves.end(), move) == moves.end()) moves.push_back(move);
     }
@@ -129,13 +115,12 @@ class GraphWriter {
   }
 
   const Model& model_;
-  const Step& step_;
   const Graph& graph_;
   const Plan& plan_;
-  Resharder resharder_;
-  NodeMap<NodeSharding> shardings_;
-  NodeMap<std::optional<size_t>> owner_;
-  NodeMap<const Parameter*> parameter_;
+  Resharder resharder_{plan_.mesh, plan_.cluster};
+  NodeMap<NodeSharding> shardings_{graph_};
+  NodeMap<std::optional<size_t>> owner_{graph_};
+  NodeMap<const Parameter*> parameter_{graph_};
   std::map<std::string, size_t> numbers_;
   std::vector<Scope> scopes_;
 };

@@ -17,26 +17,16 @@ constexpr size_t kMostCausesAtPeak = 12;
 
 int64_t whole(double bytes) { return std::llround(std::min(bytes, 0x1p60)); }
 
-/// The bytes of tables, and of all slots, that a device has.
-std::pair<int64_t, int64_t> bytes_held(const Compilation& compilation, int64_t device) {
-  StateBytes held =
-      shard_bytes(compilation.model, shards_on(compilation.model, compilation.plan(), compilation.layout(), device));
-  for (const StateBuffer& buffer : compilation.layout().buffers) {
-    if (!buffer.arena && buffer.tensor > 0) held.slots += ArrayType{buffer.dtype, buffer.shape}.bytes();
-  }
-  return {whole(held.weights), whole(held.slots)};
-}
-
 /// The parts add up to the program's memory on every device.
 Json devices_json(const Compilation& compilation, const MemoryUse& memory, const MemoryTrace::Alive& peak) {
   const int64_t activations = whole(peak.activations);
   const int64_t buffers = whole(peak.exchange_buffers);
   Json devices = Json::array();
   for (int64_t device = 0; device < compilation.devices(); ++device) {
-    const auto [weights, slots] = bytes_held(compilation, device);
+    const StateBytes held = held_bytes(compilation.model, compilation.plan(), compilation.layout(), device);
     // A program that predicts takes no slots, and only the arenas that it reads.
-    const int64_t tables = std::min(weights, memory.tables);
-    const int64_t state = std::min(slots, memory.optimizer_state);
+    const int64_t tables = std::min(whole(held.weights), memory.tables);
+    const int64_t state = std::min(whole(held.slots), memory.optimizer_state);
     devices.push_back({{"tables", tables},
                        {"optimizer_state", state},
                        {"dense_weights", memory.dense_weights},

@@ -12,15 +12,13 @@ namespace {
 
 constexpr double kExactInDouble = 0x1p53;
 
-bool holds_integers(const Node& node) { return node.type.dtype == DType::Int32 || node.type.dtype == DType::Int64; }
-
 double limit_of(DType dtype) { return dtype == DType::Float32 ? kExactInFloat32 : static_cast<double>(kInt32Max); }
 
 /// The operands whose integers get into a node's. Indices only choose.
 std::vector<NodeId> integer_operands(const Graph& graph, const Node& node) {
   std::vector<NodeId> operands = node.inputs;
   if (node.op == Op::Take) operands.pop_back();
-  std::erase_if(operands, [&](NodeId id) { return !holds_integers(graph[id]); });
+  std::erase_if(operands, [&](NodeId id) { return !is_integer(graph[id].type.dtype); });
   return operands;
 }
 
@@ -47,8 +45,7 @@ double bound_of(const Graph& graph, const std::vector<NodeId>& integers, const s
       product *= std::max(1.0, bound);
     }
     if (node.op == Op::Argument) most = largest(id);
-    if (node.op == Op::Constant) most = std::abs(node.get<attributes::Constant>().value);
-    if (node.op == Op::Literal) most = largest_magnitude(node.get<attributes::Literal>().values);
+    if (node.op == Op::Constant || node.op == Op::Literal) most = largest_magnitude(constant_values(graph, id));
     if (node.op == Op::Iota) most = static_cast<double>(node.type.elements());
     if (node.op == Op::Add || node.op == Op::Sub) most = sum;
     if (node.op == Op::Mul) most = product;
@@ -68,9 +65,20 @@ bool holds_exactly(double integer, DType dtype) {
   return std::abs(integer) < kExactInDouble && static_cast<float>(integer) == integer;
 }
 
+bool keeps_values(const Node& node) {
+  return node.op == Op::Broadcast || node.op == Op::Reshape ||
+         (node.op == Op::Cast && node.get<attributes::Typed>().implicit);
+}
+
+std::vector<double> constant_values(const Graph& graph, NodeId id) {
+  while (keeps_values(graph[id])) id = graph[id].inputs[0];
+  if (graph[id].op == Op::Constant) return {graph[id].get<attributes::Constant>().value};
+  return graph[id].op == Op::Literal ? graph[id].get<attributes::Literal>().values : std::vector<double>{};
+}
+
 bool must_be_exact(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  return node.op == Op::Cast && holds_integers(graph[node.inputs[0]]) &&
+  return node.op == Op::Cast && is_integer(graph[node.inputs[0]].type.dtype) &&
          (node.get<attributes::Typed>().implicit || node.type.dtype == DType::Int32);
 }
 

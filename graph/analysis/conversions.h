@@ -18,6 +18,11 @@ inline constexpr double kExactInFloat32 = 0x1p24;
 /// Whether float32 or int32 holds an integer exactly. Not one that a double may itself have rounded.
 bool holds_exactly(double integer, DType dtype);
 
+/// Whether a node only repeats or reshapes its operand, or makes floats of it for an op that needs them.
+bool keeps_values(const Node& node);
+/// Those of the constant that a node is, or whose values it keeps. Empty for any other node.
+std::vector<double> constant_values(const Graph& graph, NodeId id);
+
 /// Whether a node is a Cast that must not change any of its integers.
 bool must_be_exact(const Graph& graph, NodeId id);
 

@@ -66,16 +66,13 @@ std::vector<InputUse> find_input_uses(const Model& model) {
         bound(input, moves ? *use.limit : ceil_div(*use.limit, 2), use.is_id && moves);
         if (Sizes& tables = uses[input].tables; moves) {
           tables.insert(tables.end(), use.tables.begin(), use.tables.end());
-          std::ranges::sort(tables);
-          tables.erase(std::unique(tables.begin(), tables.end()), tables.end());
+          sort_distinct(tables);
         }
         if (use.enters_arithmetic || !moves) uses[input].enters_arithmetic = true;
       }
     }
   }
-  std::vector<InputUse> result;
-  result.reserve(model.inputs.size());
-  for (const Input& input : model.inputs) result.push_back(uses[input.node]);
+  std::vector<InputUse> result = collect(model.inputs, [&](const Input& input) { return uses[input.node]; });
   if (model.sources) find_uses_of_places(model, result);
   return result;
 }

@@ -80,7 +80,7 @@ void add_spared(const Model& model, const Names& columns, const Names& read, std
   for (const std::string& name : read) unread.erase(lower_case(name));
   Names set = model.sources->text.columns;
   std::erase_if(set, [&](const std::string& name) { return !unread.contains(lower_case(name)); });
-  if (!set.empty() && std::ranges::count(sets, set) == 0) sets.push_back(std::move(set));
+  if (!set.empty() && !contains(sets, set)) sets.push_back(std::move(set));
 }
 
 /// So that the pruned model takes the files that the whole one does, and those without the columns that it needs not.

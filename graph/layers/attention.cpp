@@ -15,7 +15,7 @@ void expect_sequence(Expr x, std::string_view role) {
 /// [B, T] of booleans, from a mask or from lengths.
 Expr real_positions(Expr given, Expr keys) {
   const Dims wanted = {keys.dims()[0], keys.dims()[1]};
-  const bool integers = given.dtype() == DType::Int32 || given.dtype() == DType::Int64;
+  const bool integers = is_integer(given.dtype());
   if (integers && without_unit_column(given).dims() == Dims{wanted[0]})
     return sequence_mask(without_unit_column(given), wanted[1]);
   if (given.dims() != wanted) {

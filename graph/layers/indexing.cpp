@@ -152,8 +152,7 @@ std::vector<Expr> unstack(const LayerContext& context) {
 }
 
 void expect_integers(Expr x, std::string_view role) {
-  if (x.dtype() != DType::Int32 && x.dtype() != DType::Int64)
-    bad_input("", "the {} are {}; cast them to int32 or int64", role, to_string(x.dtype()));
+  if (!is_integer(x.dtype())) bad_input("", "the {} are {}; cast them to int32 or int64", role, to_string(x.dtype()));
 }
 
 Expr take_layer(const LayerContext& context) {

@@ -5,7 +5,6 @@
 
 #include "graph/analysis/conversions.h"
 #include "graph/reference/evaluate.h"
-#include "support/fail.h"
 
 namespace shardwright {
 namespace {
@@ -15,17 +14,7 @@ constexpr int kDeepest = 12;
 
 Op op_of(Expr x) { return (*x.graph)[x.id].op; }
 
-bool keeps_values(Expr x) {
-  const Op op = op_of(x);
-  return op == Op::Broadcast || op == Op::Reshape || (op == Op::Cast && x.get<attributes::Typed>().implicit);
-}
-
-/// Empty unless `x` is a constant.
-std::vector<double> fixed_values(Expr x) {
-  while (keeps_values(x)) x = x.input(0);
-  if (op_of(x) == Op::Constant) return {x.get<attributes::Constant>().value};
-  return op_of(x) == Op::Literal ? x.get<attributes::Literal>().values : std::vector<double>{};
-}
+std::vector<double> fixed_values(Expr x) { return constant_values(*x.graph, x.id); }
 
 bool is_fixed_within(Expr x, double limit) {
   const std::vector<double> values = fixed_values(x);
@@ -36,7 +25,7 @@ bool has_small_term(Expr x) {
   return is_fixed_within(x.input(0), kExactInFloat32) || is_fixed_within(x.input(1), kExactInFloat32);
 }
 
-/// What a tensor is known to hold, in ascending order of what is gained by computing on integers.
+/// What a tensor is known to hold. `Integers` are whole numbers of which some come from an integer tensor.
 enum class Wholeness { Fractions, WholeFloats, Integers };
 
 Wholeness wholeness(Expr x, int depth = kDeepest);
@@ -45,7 +34,7 @@ Wholeness wholeness_of_both(Expr a, Expr b, int depth = kDeepest) {
   const Wholeness first = wholeness(a, depth);
   if (first == Wholeness::Fractions) return first;
   const Wholeness second = wholeness(b, depth);
-  return second == Wholeness::Fractions ? second : std::max(first, second);
+  return second == Wholeness::WholeFloats ? first : second;
 }
 
 Wholeness wholeness(Expr x, int depth) {
@@ -56,7 +45,7 @@ Wholeness wholeness(Expr x, int depth) {
     const auto is_whole = [](double value) { return value == std::trunc(value) && std::abs(value) <= 0x1p62; };
     return std::ranges::all_of(fixed_values(x), is_whole) ? Wholeness::WholeFloats : Wholeness::Fractions;
   }
-  if (keeps_values(x) || op == Op::Floor) return wholeness(x.input(0), depth - 1);
+  if (keeps_values((*x.graph)[x.id]) || op == Op::Floor) return wholeness(x.input(0), depth - 1);
   if (op != Op::Add && op != Op::Sub && op != Op::Mul && op != Op::Maximum && op != Op::Minimum)
     return Wholeness::Fractions;
   const Wholeness both = wholeness_of_both(x.input(0), x.input(1), depth - 1);
@@ -93,7 +82,7 @@ bool is_whole_division(Expr x) {
 Expr whole_quotient(Expr division, bool rounds_down) {
   const Expr dividend = as_integers(division.input(0));
   const Expr divisor = as_integers(division.input(1));
-  const DType dtype = std::max(dividend.dtype(), divisor.dtype());
+  const DType dtype = promote(dividend.dtype(), divisor.dtype());
   const Expr towards_zero = make_node(Op::Div, {cast(dividend, dtype), cast(divisor, dtype)});
   return rounds_down ? towards_zero - (towards_zero * divisor > dividend) : towards_zero;
 }
@@ -138,7 +127,7 @@ Expr exact_cast(Expr x, DType dtype) {
   if (const auto value = dtype == DType::Int32 ? misfit(x, dtype) : std::nullopt)
     x.graph->doubt(fmt::format("int32 cannot hold {:.0f}; keep it in int64", *value));
   const Expr plain = cast(x, dtype);
-  if (x.dtype() != DType::Float32 || (dtype != DType::Int32 && dtype != DType::Int64)) return plain;
+  if (x.dtype() != DType::Float32 || !is_integer(dtype)) return plain;
   if (is_whole_division(x)) return cast(whole_quotient(x, false), dtype);
   return wholeness(x) == Wholeness::Integers ? cast(as_integers(x), dtype) : plain;
 }

@@ -1,20 +1,16 @@
 #include "graph/loading/load.h"
 
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "graph/loading/dense_parameters.h"
+#include "graph/loading/nodes.h"
 #include "graph/source.h"
 #include "support/json.h"
 
 namespace shardwright {
 namespace {
 
-constexpr int64_t kMostUses = 2'000'000;
 constexpr int64_t kMostParameterElements = int64_t{1} << 52;
-
-const Layer& layer_of(const Field& node) { return find_layer(node.required("op")); }
 
 bool is_bfloat16(const Field& precision) { return precision.one_of({"float32", "bfloat16"}) == 1; }
 
@@ -38,12 +34,7 @@ struct LossTerm {
 
 class Loader {
  public:
-  Loader(Field root, LoadOptions options)
-      : root_(std::move(root)),
-        options_(std::move(options)),
-        trains_(read_settings()),
-        optimizers_(root_, model_.batch, trains_),
-        dense_(model_, values_, optimizers_) {}
+  Loader(Field root, LoadOptions options) : root_(std::move(root)), options_(std::move(options)) {}
 
   Model load() && {
     declare_names();
@@ -55,18 +46,8 @@ class Loader {
     for (const LossTerm& term : loss) roots.push_back(*term.value.declaration);
     for (const Reference& output : outputs) roots.push_back(*output.declaration);
 
-    built_.resize(values_.all().size());
     for (size_t i = 0; i < input_count_; ++i) at_place(values_.all()[i].field.place(), [&] { add_input(i); });
-    for (const size_t i : dependency_order(values_, find_uses(), roots)) {
-      if (i < input_count_) continue;
-      const std::string place = values_.all()[i].field.place();
-      model_.graph.doubts.emplace();
-      at_place(place, [&] { add_node(i); });
-      if (!model_.graph.doubts->empty()) model_.doubts.push_back({place, model_.graph.doubts->front()});
-      model_.graph.doubts.reset();
-    }
-
-    for (size_t i = input_count_; i < built_.size(); ++i) resolve({i, Reference::kEvery}, model_.named);
+    nodes_.build(roots);
     at_place(output_list.place(), [&] { set_outputs(output_list, outputs); });
     if (!loss.empty()) set_loss(loss);
     check_parameters();
@@ -138,52 +119,9 @@ class Loader {
     return root_.or_default("outputs", names);
   }
 
-  std::vector<std::vector<size_t>> find_uses() {
-    std::vector<std::vector<size_t>> uses(values_.all().size());
-    operands_.resize(uses.size());
-    for (size_t i = input_count_; i < uses.size(); ++i) {
-      const Field& node = values_.all()[i].field;
-      const Layer& layer = layer_of(node);
-      node.allow_keys(layer.keys());
-      if (layer.inputs.empty() && !node.optional("inputs")) continue;
-      operands_[i] = values_.refer_all(node.required("inputs"), true);
-      for (const Reference& operand : operands_[i]) {
-        if (operand.declaration) uses[i].push_back(*operand.declaration);
-      }
-      count_uses(node, std::ssize(operands_[i]));
-    }
-    return uses;
-  }
-
-  void count_uses(const Field& node, int64_t more) {
-    uses_ += more;
-    if (uses_ > kMostUses) {
-      bad_input(node.place(), "the nodes have more than the limit of {} inputs in all; use fewer",
-                format_count(kMostUses));
-    }
-  }
-
-  /// Appends the tensors that a reference to a built declaration stands for.
-  void resolve(const Reference& reference, std::vector<Output>& found) const {
-    const std::string& name = values_.all()[*reference.declaration].name;
-    const Results& results = built_[*reference.declaration];
-    const int64_t count = std::ssize(results.all);
-    if (reference.result == Reference::kEvery) {
-      for (int64_t r = 0; r < count; ++r)
-        resolve({reference.declaration, results.numbered ? r : Reference::kOnly}, found);
-    } else if (reference.result == Reference::kOnly ? count == 1 : reference.result < count) {
-      const bool plain = reference.result == Reference::kOnly;
-      found.push_back(
-          {plain ? name : fmt::format("{}:{}", name, reference.result), results.all[plain ? 0 : reference.result].id});
-    } else {
-      bad_input("", "{} has {}; name one from {} to {}, or all of them as {}", quote(name), counted(count, "result"),
-                quote(name + ":0"), quote(fmt::format("{}:{}", name, count - 1)), quote(name + ":{i}"));
-    }
-  }
-
   void add_input(size_t index) {
     const auto& [name, field] = values_.all()[index];
-    field.allow_keys(input_keys());
+    field.allow_keys({"dtype", "shape", "source", "stats", "count"});
     TensorType type{field.required("dtype").choice(
                         Choices<DType>{{"float32", DType::Float32}, {"int32", DType::Int32}, {"int64", DType::Int64}}),
                     {{model_.batch, 1}}};
@@ -193,14 +131,14 @@ class Loader {
     for (size_t i = 1; i < shape.size(); ++i) type.dims.push_back({.size = shape[i].integer(1, kLargestWidth)});
     model_.graph.set_scope(name);
     const Expr leaf = argument(model_.graph, type);
-    built_[index] = leaf;
     const std::optional<Field> stats = field.optional("stats");
     model_.inputs.push_back({name, leaf.id, stats ? read_stats(*stats, type) : IdStats{}});
   }
 
   void add_table(const Declaration& declaration) {
     const auto& [name, field] = declaration;
-    field.allow_keys(table_keys());
+    field.allow_keys(
+        {"rows", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization", "precision", "count"});
     int64_t rows = field.required("rows").integer(1, kMostElements);
     if (options_.most_rows) field.json()["rows"] = rows = std::min(rows, *options_.most_rows);
     const int64_t width = field.required("dim").integer(1, kLargestWidth);
@@ -217,103 +155,11 @@ class Loader {
       precision.refuse(fmt::format("the optimizer of {} is not lazy, so make it lazy or keep float32", quote(name)));
   }
 
-  /// The node whose parameters this one uses: itself, unless it has `share`.
-  size_t find_owner(size_t index, const Layer& layer) const {
-    const Field& node = values_.all()[index].field;
-    const std::optional<Field> share = node.optional("share");
-    if (!share) return index;
-    const size_t owner = values_.find(*share);
-    const Field& other = values_.all()[owner].field;
-    if (owner < input_count_ || &layer_of(other) != &layer)
-      share->refuse(fmt::format("name another {} node", layer.name));
-    if (other.optional("share")) share->refuse("that node has no parameters of its own, so name the one that has them");
-    if (node.optional("optimizer") || node.optional("initializer") || node.optional("bias_initializer") ||
-        node.optional("frozen")) {
-      share->refuse(
-          "shared parameters have that node's optimizer and initializer, and are frozen with it, so set them there");
-    }
-    return owner;
-  }
-
-  std::vector<Expr> operands_of(size_t index) {
-    std::vector<Expr> operands;
-    for (const Reference& operand : operands_[index]) {
-      std::vector<Output> found;
-      if (operand.declaration) {
-        resolve(operand, found);
-        count_uses(values_.all()[index].field, std::ssize(found) - 1);
-      } else {
-        const DType whole = std::abs(operand.number) > kInt32Max ? DType::Int64 : DType::Int32;
-        operands.push_back(scalar(model_.graph, operand.number, operand.is_integer ? whole : DType::Float32));
-      }
-      for (const Output& tensor : found) operands.push_back({&model_.graph, tensor.node});
-    }
-    return operands;
-  }
-
-  LayerContext context_for(size_t index, size_t owner, const Field& node) {
-    Graph& graph = model_.graph;
-    const std::string& name = values_.all()[index].name;
-    return {
-        .graph = graph,
-        .node = node,
-        .inputs = operands_of(index),
-        .batch = Dim{model_.batch, 1},
-        .frozen = is_frozen(values_.all()[owner].field),
-        .parameter = [=, this](const ParameterSpec& spec) { return dense_.get(index, owner, spec); },
-        .table =
-            [&, node](attributes::Lookup& lookup) {
-              lookup.table = static_cast<int64_t>(tables_.find(node.required("table")));
-              lookup.quantization = model_.tables[lookup.table].quantization;
-              return Expr{&graph, model_.tables[lookup.table].node};
-            },
-        .by_mode = [this](Expr training,
-                          Expr other) { return trains_ ? make_node(Op::ByMode, {training, other}) : other; },
-        .observe = [this](
-                       Expr statistic, Expr value, Expr user,
-                       double momentum) { dense_.of(statistic).observations.push_back({value.id, momentum, user.id}); },
-        .noise =
-            [&](const Dims& dims) {
-              return uniform_noise({&graph, graph.add(Op::StepCount, {})}, dims, model_.seed, name);
-            },
-    };
-  }
-
-  void add_node(size_t index) {
-    const auto& [name, field] = values_.all()[index];
-    const Layer& layer = layer_of(field);
-    const size_t owner = find_owner(index, layer);
-
-    // The copies of a counted node may share with different owners, so each inherits into an object of its own.
-    Json own = owner != index && field.optional("count") ? field.json() : Json();
-    const Field node = own.is_null() ? field : field.standing_for(own);
-    for (const Attribute& attribute : layer.attributes) {
-      const std::optional<Field> value = values_.all()[owner].field.optional(attribute.name);
-      if (value && attribute.shapes_parameters) node.or_default(attribute.name, Json(value->json()));
-    }
-
-    model_.graph.set_scope(name);
-    model_.ops[name] = layer.name;
-    built_[index] = layer.apply(context_for(index, owner, node));
-    const Results& results = built_[index];
-    for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {
-      if (const std::string own_name = fmt::format("{}:{}", name, r); values_.has(own_name))
-        bad_input("", "one of its results is named {}, and so is an input or a node; rename one of them",
-                  quote(own_name));
-    }
-    const std::optional<size_t> labels =
-        layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
-    if (labels && *labels < input_count_) model_.inputs[*labels].is_label = true;
-    if (!layer.is_loss) return;
-    LossNode& loss = model_.loss_nodes.emplace_back(LossNode{{name, results.all[0].id}, layer.name});
-    for (size_t k = 0; k < operands_[index].size() && operands_[index][k].declaration; ++k)
-      resolve(operands_[index][k], loss.operands);
-  }
-
   void set_outputs(const Field& list, const std::vector<Reference>& outputs) {
     for (const Reference& output : outputs) {
-      resolve(output, model_.outputs);
-      count_uses(list, std::ssize(built_[*output.declaration].all) * (output.result == Reference::kEvery ? 1 : 0));
+      const int64_t before = std::ssize(model_.outputs);
+      nodes_.resolve(output, model_.outputs);
+      if (output.result == Reference::kEvery) nodes_.count_uses(list, std::ssize(model_.outputs) - before);
     }
     if (outputs.empty() && !trains_) list.refuse("name at least one node to predict");
     std::unordered_set<std::string> names;
@@ -326,7 +172,7 @@ class Loader {
     std::optional<Expr> total;
     for (const LossTerm& term : terms) {
       std::vector<Output> found;
-      at_place(term.field.place(), [&] { resolve(term.value, found); });
+      at_place(term.field.place(), [&] { nodes_.resolve(term.value, found); });
       for (const auto& [name, id] : found) {
         Expr value{&model_.graph, id};
         if (value.type().elements() != 1 || value.type().has_batch()) {
@@ -351,7 +197,7 @@ class Loader {
       if (seen.insert(name).second) model_.rates.push_back(name);
     };
     for (const Table& table : model_.tables) note(table);
-    for (const Parameter* parameter : dense_.in_file_order()) note(*parameter);
+    for (const int64_t p : nodes_.parameters_in_file_order()) note(model_.dense[p]);
   }
 
   void read_data_keys() {
@@ -377,7 +223,7 @@ class Loader {
   }
 
   void check_parameters() const {
-    dense_.check_shared();
+    nodes_.check_shared();
     Names names;
     std::unordered_map<std::string, const Parameter*> owners;
     int64_t elements = 0;
@@ -401,15 +247,12 @@ class Loader {
   Field root_;
   LoadOptions options_;
   Model model_;
-  bool trains_;
-  OptimizerChoice optimizers_;
+  bool trains_ = read_settings();
+  OptimizerChoice optimizers_{root_, model_.batch, trains_};
   Namespace tables_{"table"};
   Namespace values_{"input or node"};  ///< The inputs, and then the nodes.
-  DenseParameters dense_;
+  NodeBuilder nodes_{model_, values_, tables_, optimizers_, trains_};
   size_t input_count_ = 0;
-  int64_t uses_ = 0;
-  std::vector<std::vector<Reference>> operands_;
-  std::vector<Results> built_;
 };
 
 }  // namespace
@@ -434,17 +277,6 @@ const Names& model_keys() {
                               "data",
                               "vocabularies",
                               "stats"};
-  return kKeys;
-}
-
-const Names& input_keys() {
-  static const Names kKeys = {"dtype", "shape", "source", "stats", "count"};
-  return kKeys;
-}
-
-const Names& table_keys() {
-  static const Names kKeys = {"rows",   "dim",          "sharding",  "optimizer", "initializer",
-                              "frozen", "quantization", "precision", "count"};
   return kKeys;
 }
 

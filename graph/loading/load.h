@@ -26,9 +26,7 @@ struct LoadOptions {
 /// `source` names the text in errors.
 Model load_model(std::string_view text, const std::string& source, const LoadOptions& options = {});
 
-/// The keys that a model, an input and a table may have.
+/// The keys at the top of a model file.
 const Names& model_keys();
-const Names& input_keys();
-const Names& table_keys();
 
 }  // namespace shardwright

@@ -8,15 +8,6 @@
 namespace shardwright {
 namespace {
 
-/// Such as: the tables "a", "b" and 7 more.
-std::string some_of(std::string_view one, std::string_view many, const Names& names) {
-  constexpr size_t kMostShown = 5;
-  Names shown;
-  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) shown.push_back(quote(names[i]));
-  if (names.size() > shown.size()) shown.push_back(fmt::format("{} more", names.size() - shown.size()));
-  return fmt::format("the {} {}", names.size() == 1 ? one : many, list_words(shown, "and"));
-}
-
 /// What a node takes in, or the model gives out.
 NodeMap<bool> find_read(const Model& model) {
   NodeMap<bool> read(model.graph);
@@ -93,11 +84,7 @@ void warn_of_rounded_constants(const Model& model, Names& warnings) {
   for (const NodeId id : model.graph.needed_for(results)) {
     if (!must_be_exact(model.graph, id)) continue;
     const Node& cast = model.graph[id];
-    const Node* operand = &model.graph[cast.inputs[0]];
-    while (operand->op == Op::Broadcast || operand->op == Op::Reshape) operand = &model.graph[operand->inputs[0]];
-    std::vector<double> values;
-    if (operand->op == Op::Constant) values.push_back(operand->get<attributes::Constant>().value);
-    if (operand->op == Op::Literal) values = operand->get<attributes::Literal>().values;
+    const std::vector<double> values = constant_values(model.graph, cast.inputs[0]);
     if (!std::ranges::all_of(values, [&](double value) { return holds_exactly(value, cast.type.dtype); }))
       users.push_back(cast.scope);
   }

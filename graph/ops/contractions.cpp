@@ -12,14 +12,8 @@
 namespace shardwright {
 namespace {
 
-bool contains(const Sizes& labels, int64_t label) {
-  return std::find(labels.begin(), labels.end(), label) != labels.end();
-}
-
 Sizes kept_axes(const Graph& graph, const Node& node) {
-  Sizes kept = first_integers(graph[node.inputs[0]].type.rank());
-  for (const int64_t axis : node.get<attributes::Axes>().axes) std::erase(kept, axis);
-  return kept;
+  return other_axes(graph[node.inputs[0]].type.rank(), node.get<attributes::Axes>().axes);
 }
 
 Primitive reduction(Op op, std::string_view name, double identity, double (*combine)(double, double),
@@ -103,14 +97,12 @@ Array evaluate_einsum(const Evaluation& evaluation, const Node& node) {
     (!contains(einsum.result, label) ? inner : (left && right ? shared : (left ? rows : columns))).push_back(label);
   }
   const auto sizes = [&](const Sizes& labels) {
-    Sizes result;
-    for (const int64_t label : labels) result.push_back(dims.at(label).size);
-    return result;
+    return collect(labels, [&](int64_t label) { return dims.at(label).size; });
   };
   const auto axes_of = [](const Sizes& labels, std::initializer_list<Sizes> groups) {
     Sizes axes;
     for (const Sizes& group : groups) {
-      for (const int64_t label : group) axes.push_back(std::find(labels.begin(), labels.end(), label) - labels.begin());
+      for (const int64_t label : group) axes.push_back(position_in(labels, label));
     }
     return axes;
   };
@@ -135,25 +127,19 @@ Array evaluate_einsum(const Evaluation& evaluation, const Node& node) {
       for (int64_t j = 0; j < n; ++j) c[row * n + j] += scale * other[j];
     }
   }
-  Array result;
-  for (const int64_t offset : offsets_along(node.type.shape(), axes_of(einsum.result, {shared, rows, columns}))) {
-    result.values.push_back(c[offset]);
-  }
-  return result;
+  const Sizes offsets = offsets_along(node.type.shape(), axes_of(einsum.result, {shared, rows, columns}));
+  return {collect(offsets, [&](int64_t offset) { return c[offset]; })};
 }
 
 /// For x xᵀ, the permutation of the result's axes that swaps the roles of the two operands.
 std::optional<Sizes> symmetry(Expr y) {
   if (y.input(0).id != y.input(1).id) return std::nullopt;
   const auto [left, right, result] = y.get<attributes::Einsum>();
-  const auto axis = [&labels = result](int64_t label) {
-    return std::find(labels.begin(), labels.end(), label) - labels.begin();
-  };
   Sizes swapped = first_integers(y.rank());
   for (size_t i = 0; i < left.size(); ++i) {
     if (left[i] == right[i]) continue;
     if (contains(right, left[i]) || contains(left, right[i])) return std::nullopt;
-    std::swap(swapped[axis(left[i])], swapped[axis(right[i])]);
+    std::swap(swapped[position_in(result, left[i])], swapped[position_in(result, right[i])]);
   }
   return swapped;
 }

@@ -13,7 +13,6 @@ namespace {
 void check_operands(const Graph& graph, const Node& node) {
   const auto& lookup = node.get<attributes::Lookup>();
   const TensorType& ids = graph[node.inputs[1]].type;
-  const auto is_integer = [](DType dtype) { return dtype == DType::Int32 || dtype == DType::Int64; };
   if (!is_integer(ids.dtype))
     bad_input("", "the ids are {}; they must be int32 or int64, and come before any weights", to_string(ids.dtype));
   const int64_t least_rank = lookup.pooling == Pooling::None ? 0 : (ids.has_batch() ? 2 : 1);

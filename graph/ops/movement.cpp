@@ -24,9 +24,7 @@ Factors aligned_except(const Graph& graph, const Node& node, int64_t axis) {
 /// The result in which axis i of the operand is axis `axes[i]`.
 Array spread(const Evaluation& evaluation, const Node& node, const Sizes& axes) {
   const std::vector<double>& source = evaluation[node.inputs[0]].values;
-  Array result;
-  for (const int64_t offset : offsets_along(node.type.shape(), axes)) result.values.push_back(source[offset]);
-  return result;
+  return {collect(offsets_along(node.type.shape(), axes), [&](int64_t offset) { return source[offset]; })};
 }
 
 Primitive broadcast_primitive() {
@@ -43,9 +41,7 @@ Primitive broadcast_primitive() {
           },
       .gradient =
           [](Expr y, Expr g) {
-            Sizes added = first_integers(y.rank());
-            for (const int64_t axis : y.get<attributes::Broadcast>().axes) std::erase(added, axis);
-            return Cotangents{reduce(Op::ReduceSum, g, added)};
+            return Cotangents{reduce(Op::ReduceSum, g, other_axes(y.rank(), y.get<attributes::Broadcast>().axes))};
           },
       .evaluate = [](const Evaluation& evaluation,
                      const Node& node) { return spread(evaluation, node, node.get<attributes::Broadcast>().axes); },
@@ -148,7 +144,7 @@ Primitive concat_primitive() {
             int64_t start = 0;
             for (size_t i = 0; i < parts.size(); ++i) {
               const int64_t stop = start + y.input(i).dims()[axis].size;
-              parts[i] = make_node(Op::Slice, {g}, attributes::Slice{axis, start, stop});
+              parts[i] = slice(g, axis, start, stop);
               start = stop;
             }
             return parts;

@@ -48,6 +48,7 @@ using Cotangents = std::vector<std::optional<Expr>>;
 
 const std::vector<Primitive>& primitives();
 const Primitive& primitive(Op op);
+inline Factors factors_of(const Graph& graph, const Node& node) { return primitive(node.op).factors(graph, node); }
 inline OpFamily family_of(Op op) { return primitive(op).family; }
 /// Whether it reads a table, or works on a table's sparse gradient.
 inline bool is_table_op(Op op) { return family_of(op) == OpFamily::Lookup || family_of(op) == OpFamily::Rows; }

@@ -33,8 +33,7 @@ Array evaluate_values(const Evaluation& evaluation, const Node& node) {
 Array evaluate_ranks(const Evaluation& evaluation, const Node& node) {
   Array result = evaluation[node.inputs[0]];
   std::vector<double> distinct = result.values;
-  std::ranges::sort(distinct);
-  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  sort_distinct(distinct);
   for (double& value : result.values)
     value = static_cast<double>(std::ranges::lower_bound(distinct, value) - distinct.begin());
   return result;

@@ -14,6 +14,18 @@ double read_beta(const Field& field) {
   return beta;
 }
 
+/// The keys that an optimizer of this kind takes in a model file.
+Names optimizer_keys(OptimizerKind kind) {
+  Names keys = {"type", "learning_rate", "lazy", "clip_gradient", "weight_decay", "clip_weight"};
+  const auto add = [&](const Names& more) { keys.insert(keys.end(), more.begin(), more.end()); };
+  if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Adam) add({"initial_accumulator"});
+  if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Ftrl) add({"epsilon"});
+  if (kind == OptimizerKind::AdagradMomentum) add({"momentum", "nesterov", "exponent", "beta2"});
+  if (kind == OptimizerKind::Adam) add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt"});
+  if (kind == OptimizerKind::Ftrl) add({"learning_rate_power", "l1", "l2", "beta"});
+  return keys;
+}
+
 /// A row's gradient shrinks with the batch, so no default may be large beside it: accumulators start at 0.
 void read_own_keys(const Field& field, int64_t batch, Optimizer& optimizer) {
   const double scaled_epsilon = 1e-8 * std::min(1.0, kPlainBatch / static_cast<double>(batch));
@@ -78,17 +90,6 @@ const Choices<OptimizerKind>& optimizer_kinds() {
                                                 {"adam", OptimizerKind::Adam},
                                                 {"ftrl", OptimizerKind::Ftrl}};
   return kKinds;
-}
-
-Names optimizer_keys(OptimizerKind kind) {
-  Names keys = {"type", "learning_rate", "lazy", "clip_gradient", "weight_decay", "clip_weight"};
-  const auto add = [&](const Names& more) { keys.insert(keys.end(), more.begin(), more.end()); };
-  if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Adam) add({"initial_accumulator"});
-  if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Ftrl) add({"epsilon"});
-  if (kind == OptimizerKind::AdagradMomentum) add({"momentum", "nesterov", "exponent", "beta2"});
-  if (kind == OptimizerKind::Adam) add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt"});
-  if (kind == OptimizerKind::Ftrl) add({"learning_rate_power", "l1", "l2", "beta"});
-  return keys;
 }
 
 Optimizer read_optimizer(const Field& field, int64_t batch) {

@@ -53,8 +53,6 @@ struct Optimizer {
 
 /// The defaults suit the gradients of a mean over `batch` samples.
 Optimizer read_optimizer(const Field& field, int64_t batch = 1);
-/// The keys that an optimizer of this kind takes in a model file.
-Names optimizer_keys(OptimizerKind kind);
 
 /// A dense parameter has no rows that go untouched, and none that belong together.
 Optimizer for_dense(Optimizer optimizer);

@@ -1,7 +1,5 @@
 #include "graph/optimizers/rate.h"
 
-#include <fmt/format.h>
-
 namespace shardwright {
 namespace {
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "support/fail.h"
-
 namespace shardwright {
 namespace {
 
@@ -189,8 +187,7 @@ std::vector<Expr> apply_to_rows(const Optimizer& optimizer, const std::vector<Ex
   const Expr ranks = make_node(Op::Ranks, {ids});
   const Expr none = filled(expand(ids, 1), -1);
   const Expr distinct = reshape(make_node(Op::SetRows, {none, ranks, expand(ids, 1)}), ids.dims());
-  State before;
-  for (const Expr& tensor : state) before.push_back(take(tensor, distinct, 0));
+  const State before = collect(state, [&](Expr tensor) { return take(tensor, distinct, 0); });
   State next = apply_optimizer(optimizer, before, densify(ranks, rows, count), steps_done, rate);
   for (size_t i = 0; i < next.size(); ++i) next[i] = make_node(Op::SetRows, {state[i], distinct, next[i]});
   return next;

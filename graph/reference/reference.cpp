@@ -25,8 +25,7 @@ Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& s
 /// Sums the rows of equal ids. An optimizer that is not lazy gets every row of the table.
 Array rows_to_update(const Parameter& table, const Array& gradient) {
   Array result{{}, table.optimizer.lazy ? gradient.ids : first_integers(table.rows())};
-  std::sort(result.ids.begin(), result.ids.end());
-  result.ids.erase(std::unique(result.ids.begin(), result.ids.end()), result.ids.end());
+  sort_distinct(result.ids);
   const int64_t width = table.width();
   result.values.resize(result.ids.size() * width);
   for (int64_t i = 0; i < std::ssize(gradient.ids); ++i) {
@@ -58,10 +57,7 @@ ReferenceState initial_state(const Model& model) {
 std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch) {
   Evaluation evaluation = bound(model, model.graph, state, batch, Mode::Predict);
   evaluation.compute(model.output_nodes());
-  std::vector<Array> outputs;
-  outputs.reserve(model.outputs.size());
-  for (const Output& output : model.outputs) outputs.push_back(evaluation[output.node]);
-  return outputs;
+  return collect(model.outputs, [&](const Output& output) { return evaluation[output.node]; });
 }
 
 ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state,

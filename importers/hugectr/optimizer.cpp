@@ -62,9 +62,9 @@ bool updates_every_row(const Field& field) {
 }  // namespace
 
 Json read_hugectr_optimizer(const Field& field, const std::string& where, const Json* shared_rate, Notes& notes) {
-  enum Kind { Sgd, Adam, Adagrad, Momentum, Nesterov };
-  const size_t kind = read_enum(field.required("type"), {"SGD", "Adam", "AdaGrad", "MomentumSGD", "Nesterov"});
-  const std::string key = Names{"sgd", "adam", "adagrad", "momentum_sgd", "nesterov"}[kind] + "_hparam";
+  const Names kinds = {"SGD", "Adam", "AdaGrad", "MomentumSGD", "Nesterov"};
+  const std::string& kind = kinds[read_enum(field.required("type"), kinds)];
+  const std::string key = (kind == "MomentumSGD" ? "momentum_sgd" : lower_case(kind)) + "_hparam";
   const Field settings = field.required(key);
   Names read = {"learning_rate", "alpha", "warmup_steps", "decay_start", "decay_steps", "decay_power", "end_lr"};
   const auto number = [&](const std::string& name, double usual) {
@@ -78,17 +78,17 @@ Json read_hugectr_optimizer(const Field& field, const std::string& where, const 
     notes.add(where, "left out its own learning rate, which HugeCTR replaces with the model's at every step");
 
   Json optimizer = {{"type", "sgd"}, {"learning_rate", rate}};
-  if (kind == Adam) {
+  if (kind == "Adam") {
     optimizer.update({{"type", "adam"},
                       {"beta1", number("beta1", 0.9)},
                       {"beta2", number("beta2", 0.999)},
                       {"epsilon", number("epsilon", 1e-7)}});
-  } else if (kind == Adagrad) {
+  } else if (kind == "AdaGrad") {
     const std::optional<Field> start = settings.optional(read.emplace_back("initial_accu_value"));
     optimizer.update({{"type", "adagrad"},
                       {"initial_accumulator", start ? read_accumulator(*start, where, notes) : 0.0},
                       {"epsilon", number("epsilon", 1e-7)}});
-  } else if (const double momentum = kind == Sgd ? 0 : number("momentum_factor", 0); momentum > 0) {
+  } else if (const double momentum = kind == "SGD" ? 0 : number("momentum_factor", 0); momentum > 0) {
     if (rate.is_object()) {
       settings.required("momentum_factor")
           .refuse("HugeCTR's momentum holds past rates and ours does not, so remove it, or the warm-up and decay");
@@ -96,7 +96,7 @@ Json read_hugectr_optimizer(const Field& field, const std::string& where, const 
     // (a + 1)^(-1/k) is exactly 1 for so large a k, which leaves plain momentum.
     optimizer.update({{"type", "adagrad_momentum"},
                       {"momentum", momentum},
-                      {"nesterov", kind == Nesterov},
+                      {"nesterov", kind == "Nesterov"},
                       {"exponent", 1e30},
                       {"epsilon", 1}});
     notes.add(where, "momentum became adagrad_momentum without its scaling: the same steps, with one more slot");

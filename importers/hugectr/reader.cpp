@@ -102,8 +102,7 @@ std::vector<Field> Reader::items_of(const std::string& key) const {
 }
 
 void Reader::refuse_bottoms(const std::vector<Tensor>& tensors, std::string_view need) const {
-  Names shapes;
-  for (const Tensor& tensor : tensors) shapes.push_back(format_shape(tensor.shape));
+  const Names shapes = collect(tensors, [](const Tensor& tensor) { return format_shape(tensor.shape); });
   layer_.required("bottom").refuse(
       fmt::format("for one sample that is {}, and {} needs {}", list_words(shapes, "and"), type_, need));
 }
@@ -112,8 +111,7 @@ std::vector<Tensor> Reader::bottoms() const {
   std::vector<Tensor> found;
   for (const Field& name : items_of("bottom")) {
     if (!tensors_.contains(name.text())) {
-      Names known;
-      for (const auto& entry : tensors_) known.push_back(entry.first);
+      const Names known = collect(tensors_, [](const auto& entry) { return entry.first; });
       name.refuse("no earlier layer has a dense top of that name; " + suggest(name.text(), known));
     }
     found.push_back(tensors_.at(name.text()));

@@ -53,11 +53,9 @@ Value Columns::materialize() const {
     width += run.width;
   }
   const auto cut = [](const Run& run) { return shardwright::slice(run.source, 1, run.start, run.start + run.width); };
+  if (runs_.size() <= kMostSlicesOfASource * used.size() || width / block > kMostIndices)
+    return concatenate(collect(runs_, cut), 1);
   Values parts;
-  if (runs_.size() <= kMostSlicesOfASource * used.size() || width / block > kMostIndices) {
-    std::transform(runs_.begin(), runs_.end(), std::back_inserter(parts), cut);
-    return concatenate(parts, 1);
-  }
 
   std::map<ValueId, int64_t> shift;
   int64_t joined_width = 0;

@@ -17,7 +17,7 @@ std::optional<int64_t> first_batch_factor(const TensorType& type, const Sizes& l
 
 /// Of several, the one that the operands are already split by. A broadcast serves its users instead.
 std::optional<int64_t> batch_factor(const Graph& graph, const Node& node) {
-  const Factors factors = primitive(node.op).factors(graph, node);
+  const Factors factors = factors_of(graph, node);
   for (size_t i = 0; i < node.inputs.size() && node.op != Op::Broadcast; ++i) {
     if (const auto factor = first_batch_factor(graph[node.inputs[i]].type, factors.operands[i])) return factor;
   }
@@ -28,7 +28,7 @@ std::optional<int64_t> batch_factor(const Graph& graph, const Node& node) {
 
 Choices<int64_t> axis_roles(const Graph& graph, const Tie& tie) {
   const Node& node = graph[tie.leader()];
-  const Factors factors = primitive(node.op).factors(graph, node);
+  const Factors factors = factors_of(graph, node);
   Choices<int64_t> roles = {{"repeat", Strategy::kRepeats}};
   const auto add = [&](std::string_view verb, const Sizes& labels) {
     for (size_t dim = 0; dim < labels.size(); ++dim) {
@@ -61,8 +61,7 @@ std::vector<bool> fixed_ties(const Model& model, const Step& step) {
 }
 
 Strategy strategy_at_owners(const Graph& graph, const FirstLayer& layer, const Mesh& mesh) {
-  const Node& node = graph[layer.product];
-  return {Sizes(mesh.axes.size(), primitive(node.op).factors(graph, node).operands[0][1]), true};
+  return {Sizes(mesh.axes.size(), factors_of(graph, graph[layer.product]).operands[0][1]), true};
 }
 
 std::optional<int64_t> table_against_owners(const Model& model, const FirstLayer& layer,

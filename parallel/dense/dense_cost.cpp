@@ -23,15 +23,7 @@ Sharding result_sharding(const TensorType& type, const Mesh& mesh) {
 
 DenseCost::DenseCost(const Model& model, const Step& step, const Mesh& mesh, const Cluster& cluster,
                      const std::optional<FirstLayer>& at_owners)
-    : model_(model),
-      step_(step),
-      mesh_(mesh),
-      cluster_(cluster),
-      at_owners_(at_owners),
-      prices_(cluster),
-      resharder_(mesh, cluster),
-      uses_(step.graph),
-      stored_(step.graph) {
+    : model_(model), step_(step), mesh_(mesh), cluster_(cluster), at_owners_(at_owners) {
   find_uses();
   find_stored();
 }
@@ -102,8 +94,7 @@ Usage DenseCost::usage(NodeId id, const Strategy& strategy, const NodeSharding& 
   const Sizes left = local(node.inputs[0], sharding.operands[0]);
   double flops = 2 * static_cast<double>(result.elements());
   for (size_t i = 0; i < left.size(); ++i) {
-    if (std::count(einsum.result.begin(), einsum.result.end(), einsum.left[i]) == 0)
-      flops *= static_cast<double>(left[i]);
+    if (!contains(einsum.result, einsum.left[i])) flops *= static_cast<double>(left[i]);
   }
   usage[model_.bfloat16_matmuls ? Resource::Bfloat16Flops : Resource::Float32Flops] += flops;
   for (const size_t side : {0, 1}) {

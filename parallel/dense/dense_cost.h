@@ -53,10 +53,10 @@ class DenseCost {
   const Mesh& mesh_;
   const Cluster& cluster_;
   const std::optional<FirstLayer>& at_owners_;
-  Prices prices_;
-  Resharder resharder_;
-  NodeMap<std::vector<Use>> uses_;
-  NodeMap<bool> stored_;
+  Prices prices_{cluster_};
+  Resharder resharder_{mesh_, cluster_};
+  NodeMap<std::vector<Use>> uses_{step_.graph};
+  NodeMap<bool> stored_{step_.graph};
 };
 
 }  // namespace shardwright

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <map>
 
 #include "parallel/blocks/random.h"
 #include "parallel/blocks/sorting.h"
@@ -11,9 +11,15 @@
 namespace shardwright {
 namespace {
 
-std::optional<int64_t> position(const Sizes& labels, int64_t label) {
-  const auto found = std::find(labels.begin(), labels.end(), label);
-  return found == labels.end() ? std::nullopt : std::optional(found - labels.begin());
+/// The primitives that are one instruction, on the same operands.
+const std::map<Op, Opcode>& direct_opcodes() {
+  using enum Opcode;
+  static const std::map<Op, Opcode> kOpcodes = {
+      {Op::Add, Add},         {Op::Sub, Subtract},    {Op::Mul, Multiply}, {Op::Div, Divide},       {Op::Pow, Power},
+      {Op::Maximum, Maximum}, {Op::Minimum, Minimum}, {Op::Sqrt, Sqrt},    {Op::Exp, Exp},          {Op::Expm1, Expm1},
+      {Op::Log, Log},         {Op::Log1p, Log1p},     {Op::Floor, Floor},  {Op::Sigmoid, Logistic}, {Op::Tanh, Tanh},
+      {Op::Equal, Equal},     {Op::Select, Select}};
+  return kOpcodes;
 }
 
 Value lower_einsum(const attributes::Einsum& einsum, Value left, Value right, bool bfloat16) {
@@ -21,24 +27,22 @@ Value lower_einsum(const attributes::Einsum& einsum, Value left, Value right, bo
   Sizes batch_labels, other_labels;
   for (int64_t i = 0; i < std::ssize(einsum.left); ++i) {
     const int64_t label = einsum.left[i];
-    const std::optional<int64_t> in_right = position(einsum.right, label);
-    if (!in_right) {
+    if (!contains(einsum.right, label)) {
       other_labels.push_back(label);
-    } else if (position(einsum.result, label)) {
+    } else if (contains(einsum.result, label)) {
       batch_labels.push_back(label);
       axes.left_batch.push_back(i);
-      axes.right_batch.push_back(*in_right);
+      axes.right_batch.push_back(position_in(einsum.right, label));
     } else {
       axes.left_inner.push_back(i);
-      axes.right_inner.push_back(*in_right);
+      axes.right_inner.push_back(position_in(einsum.right, label));
     }
   }
   Sizes labels = batch_labels;
   labels.insert(labels.end(), other_labels.begin(), other_labels.end());
   std::copy_if(einsum.right.begin(), einsum.right.end(), std::back_inserter(labels),
-               [&](int64_t label) { return !position(einsum.left, label); });
-  Sizes permutation;
-  for (const int64_t label : einsum.result) permutation.push_back(*position(labels, label));
+               [&](int64_t label) { return !contains(einsum.left, label); });
+  const Sizes permutation = collect(einsum.result, [&](int64_t label) { return position_in(labels, label); });
   return transpose(dot(left, right, std::move(axes)), permutation);
 }
 
@@ -111,6 +115,7 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
   // What is made from nothing is empty, or a sum without terms.
   if (product(shape) == 0 || std::ranges::any_of(in, is_empty)) return builder.full({node.type.dtype, shape}, 0);
 
+  if (direct_opcodes().contains(node.op)) return elementwise(direct_opcodes().at(node.op), {in.begin(), in.end()});
   switch (node.op) {
     case Op::Constant:
       return builder.scalar(node.type.dtype, node.get<attributes::Constant>().value);
@@ -123,46 +128,14 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
       return random_tensor(halves_of(builder, random.seed), random.name_hash, random.distribution, node.type.shape(),
                            site.positions, convert(in[0], DType::UInt32));
     }
-    case Op::Add:
-      return in[0] + in[1];
-    case Op::Sub:
-      return in[0] - in[1];
-    case Op::Mul:
-      return in[0] * in[1];
-    case Op::Div:
-      return in[0] / in[1];
-    case Op::Pow:
-      return elementwise(Opcode::Power, {in[0], in[1]});
-    case Op::Maximum:
-      return maximum(in[0], in[1]);
-    case Op::Minimum:
-      return minimum(in[0], in[1]);
-    case Op::Exp:
-      return elementwise(Opcode::Exp, {in[0]});
-    case Op::Log:
-      return elementwise(Opcode::Log, {in[0]});
-    case Op::Log1p:
-      return elementwise(Opcode::Log1p, {in[0]});
     case Op::Erfc:
       return lower_erfc(in[0]);
-    case Op::Floor:
-      return elementwise(Opcode::Floor, {in[0]});
-    case Op::Sqrt:
-      return sqrt(in[0]);
-    case Op::Expm1:
-      return elementwise(Opcode::Expm1, {in[0]});
     case Op::Relu:
       return maximum(in[0], 0);
-    case Op::Sigmoid:
-      return elementwise(Opcode::Logistic, {in[0]});
-    case Op::Tanh:
-      return elementwise(Opcode::Tanh, {in[0]});
     case Op::Softplus: {
       const Value tail = elementwise(Opcode::Log1p, {elementwise(Opcode::Exp, {-abs(in[0])})});
       return maximum(in[0], 0) + tail;
     }
-    case Op::Equal:
-      return equal(in[0], in[1]);
     case Op::Greater:
       return in[0] > in[1];
     case Op::GreaterEqual:
@@ -171,8 +144,6 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
       return in[0];
     case Op::ByMode:
       return in[site.training ? 0 : 1];
-    case Op::Select:
-      return select(in[0], in[1], in[2]);
     case Op::Cast:
       return convert(in[0], node.type.dtype);
     case Op::Broadcast:
@@ -203,19 +174,9 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
       return reduce(in[0], Reduction::Max, node.get<attributes::Axes>().axes);
     case Op::Einsum:
       return lower_einsum(node.get<attributes::Einsum>(), in[0], in[1], site.bfloat16_matmuls);
-    case Op::Argument:
-    case Op::Table:
-    case Op::StepCount:
-    case Op::SampleCount:
-    case Op::Lookup:
-    case Op::LookupGradient:
-    case Op::LookupWeightGradient:
-    case Op::MergeRows:
-    case Op::RowIds:
-    case Op::RowValues:
-      break;
+    default:
+      internal_error("no value for a node of " + node.scope);
   }
-  internal_error("no value for a node of " + node.scope);
 }
 
 }  // namespace shardwright

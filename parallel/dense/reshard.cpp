@@ -1,6 +1,5 @@
 #include "parallel/dense/reshard.h"
 
-#include <algorithm>
 #include <boost/graph/adjacency_list.hpp>
 #include <boost/graph/dijkstra_shortest_paths_no_color_map.hpp>
 

@@ -19,12 +19,11 @@ std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis
 /// The batch axes of an operand that the node reduces over.
 Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
   if (family_of(node.op) != OpFamily::Contraction && node.op != Op::Put) return {};
-  const Factors factors = primitive(node.op).factors(graph, node);
+  const Factors factors = factors_of(graph, node);
   const TensorType& type = graph[node.inputs[operand]].type;
   Sizes axes = first_integers(type.rank());
   std::erase_if(axes, [&](int64_t axis) {
-    return !type.dims[axis].is_batch() ||
-           std::count(factors.result.begin(), factors.result.end(), factors.operands[operand][axis]) > 0;
+    return !type.dims[axis].is_batch() || contains(factors.result, factors.operands[operand][axis]);
   });
   return axes;
 }
@@ -34,15 +33,7 @@ Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
 TensorLowering::TensorLowering(const LoweringContext& context, const DeviceData& device,
                                const NodeMap<Strategy>& strategies, Value samples, const std::vector<NodeId>& nodes,
                                Mode mode)
-    : context_(context),
-      device_(device),
-      strategies_(strategies),
-      resharder_(context.plan.mesh, context.plan.cluster),
-      builder_(*samples.builder),
-      samples_(samples),
-      mode_(mode),
-      tensors_(context.step.graph),
-      summed_axes_(context.step.graph) {
+    : context_(context), device_(device), strategies_(strategies), samples_(samples), mode_(mode) {
   for (const NodeId id : nodes) {
     const Node& node = graph()[id];
     for (size_t i = 0; i < node.inputs.size() && node.op != Op::ReduceMax; ++i) {

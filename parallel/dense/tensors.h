@@ -60,13 +60,13 @@ class TensorLowering {
   const LoweringContext& context_;
   const DeviceData& device_;
   const NodeMap<Strategy>& strategies_;
-  Resharder resharder_;
-  Builder& builder_;
   Value samples_;
   Mode mode_;
-  NodeMap<Tensor> tensors_;
+  Builder& builder_ = *samples_.builder;
+  Resharder resharder_{context_.plan.mesh, context_.plan.cluster};
+  NodeMap<Tensor> tensors_{graph()};
   /// The batch axes that some user sums over. Zeroing the filler where a value is made saves a second copy of it.
-  NodeMap<Sizes> summed_axes_;
+  NodeMap<Sizes> summed_axes_{graph()};
 };
 
 }  // namespace shardwright

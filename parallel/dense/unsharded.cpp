@@ -3,8 +3,8 @@
 #include <map>
 
 #include "parallel/blocks/pooling.h"
+#include "parallel/blocks/sorting.h"
 #include "parallel/dense/primitives.h"
-#include "parallel/plan/arena.h"
 
 namespace shardwright {
 namespace {
@@ -95,9 +95,7 @@ class WholeLowering {
 
  private:
   Values values_of(const std::vector<NodeId>& ids) const {
-    Values found;
-    for (const NodeId id : ids) found.push_back(values_[id]);
-    return found;
+    return collect(ids, [&](NodeId id) { return values_[id]; });
   }
 
   SparseRows lower_sparse(const Node& node) const {

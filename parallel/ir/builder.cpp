@@ -13,19 +13,9 @@ namespace {
 
 int64_t float_bits(double value) { return std::bit_cast<std::uint32_t>(static_cast<float>(value)); }
 
-std::vector<ValueId> ids_of(const Values& values) {
-  std::vector<ValueId> ids;
-  ids.reserve(values.size());
-  for (const Value& value : values) ids.push_back(value.id);
-  return ids;
-}
+std::vector<ValueId> ids_of(const Values& values) { return collect(values, &Value::id); }
 
-std::vector<ArrayType> types_of(const Values& values) {
-  std::vector<ArrayType> types;
-  types.reserve(values.size());
-  for (const Value& value : values) types.push_back(value.type());
-  return types;
-}
+std::vector<ArrayType> types_of(const Values& values) { return collect(values, &Value::type); }
 
 /// An instruction with one result, of the first operand's dtype.
 Value emit_one(Opcode opcode, const Values& operands, Sizes shape, Details details = {}) {
@@ -115,9 +105,7 @@ Value Builder::integers(Sizes values, DType dtype) {
 }
 
 Value Builder::floats(const std::vector<double>& values) {
-  Sizes bits(values.size());
-  std::transform(values.begin(), values.end(), bits.begin(), float_bits);
-  return integers(std::move(bits), DType::Float32);
+  return integers(collect(values, float_bits), DType::Float32);
 }
 
 Value Builder::iota(Sizes shape, int64_t axis) {
@@ -126,8 +114,7 @@ Value Builder::iota(Sizes shape, int64_t axis) {
 
 Region Builder::build_region(const Values& like, const std::function<Values(const Values&)>& build) {
   Region region;
-  Values arguments;
-  for (const Value& value : like) arguments.push_back(new_value(value.type()));
+  const Values arguments = collect(like, [&](Value value) { return new_value(value.type()); });
   region.arguments = ids_of(arguments);
   Region* const outer = std::exchange(region_, &region);
   region.results = ids_of(build(arguments));
@@ -217,8 +204,7 @@ Value broadcast(Value x, Sizes shape, Sizes axes) {
 
 Value transpose(Value x, const Sizes& permutation) {
   if (permutation == first_integers(x.rank())) return x;
-  Sizes shape;
-  for (const int64_t axis : permutation) shape.push_back(x.size(axis));
+  const Sizes shape = collect(permutation, [&](int64_t axis) { return x.size(axis); });
   return emit_one(Opcode::Transpose, {x}, shape, details::Axes{permutation});
 }
 
@@ -292,12 +278,10 @@ Value cumulative_sum(Value x) {
 }
 
 Value dot(Value left, Value right, details::Dot axes) {
-  Sizes shape;
-  for (const int64_t axis : axes.left_batch) shape.push_back(left.size(axis));
+  Sizes shape = collect(axes.left_batch, [&](int64_t axis) { return left.size(axis); });
   const auto add_others = [&](Value x, const Sizes& batch, const Sizes& inner) {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      if (std::count(batch.begin(), batch.end(), axis) + std::count(inner.begin(), inner.end(), axis) == 0)
-        shape.push_back(x.size(axis));
+      if (!contains(batch, axis) && !contains(inner, axis)) shape.push_back(x.size(axis));
     }
   };
   add_others(left, axes.left_batch, axes.left_inner);

@@ -38,8 +38,7 @@ void mark(const Region& region, const std::vector<bool>& generated, std::vector<
       if (!is_free(opcode) && (!fuses || (users[result] > 1 && !generated[result]))) stored[result] = true;
     }
     std::vector<ValueId> used = values_used(*instruction);
-    std::sort(used.begin(), used.end());
-    used.erase(std::unique(used.begin(), used.end()), used.end());
+    sort_distinct(used);
     for (const ValueId value : used) {
       ++users[value];
       if (!computes_operands_inline(opcode)) stored[value] = true;

@@ -16,6 +16,10 @@ int64_t Mesh::size(const Sizes& some_axes) const {
   return total;
 }
 
+Names Mesh::names(const Sizes& some_axes) const {
+  return collect(some_axes, [&](int64_t axis) { return axes[axis].name; });
+}
+
 int64_t Mesh::part_of(int64_t device, const Sizes& some_axes) const {
   Sizes coordinates(axes.size());
   for (size_t axis = axes.size(); axis-- > 0; device /= axes[axis].size) coordinates[axis] = device % axes[axis].size;
@@ -25,8 +29,7 @@ int64_t Mesh::part_of(int64_t device, const Sizes& some_axes) const {
 }
 
 std::vector<Sizes> Mesh::groups(const Sizes& some_axes) const {
-  Sizes others = all_axes();
-  for (const int64_t axis : some_axes) std::erase(others, axis);
+  const Sizes others = other_axes(std::ssize(axes), some_axes);
   std::vector<Sizes> result(size(others), Sizes(size(some_axes)));
   for (int64_t device = 0; device < devices(); ++device)
     result[part_of(device, others)][part_of(device, some_axes)] = device;
@@ -68,10 +71,9 @@ Strategy splitting(const Sharding& sharding, const Mesh& mesh) {
 bool can_keep_pending(const Node& node) { return primitive(node.op).linear && node.type.dtype == DType::Float32; }
 
 NodeSharding shard_node(const Graph& graph, const Node& node, const Strategy& strategy, const Mesh& mesh) {
-  const Factors factors = primitive(node.op).factors(graph, node);
+  const Factors factors = factors_of(graph, node);
   const auto is_read = [&](int64_t factor) {
-    return std::any_of(factors.operands.begin(), factors.operands.end(),
-                       [&](const Sizes& labels) { return std::count(labels.begin(), labels.end(), factor) > 0; });
+    return std::ranges::any_of(factors.operands, [&](const Sizes& labels) { return contains(labels, factor); });
   };
   const auto shard = [&](const TensorType& type, const Sizes& labels, bool is_result) {
     Sharding sharding = Sharding::replicated(std::ssize(labels));
@@ -84,9 +86,8 @@ NodeSharding shard_node(const Graph& graph, const Node& node, const Strategy& st
     for (int64_t axis = 0; axis < std::ssize(strategy.axes); ++axis) {
       const int64_t factor = strategy.axes[axis];
       if (factor == Strategy::kRepeats) continue;
-      const auto dim = std::find(labels.begin(), labels.end(), factor);
-      if (dim != labels.end()) {
-        sharding.dims[dim - labels.begin()].push_back(axis);
+      if (contains(labels, factor)) {
+        sharding.dims[position_in(labels, factor)].push_back(axis);
       } else if (factor == Strategy::kKeepsPending || (is_result && is_read(factor))) {
         sharding.pending.push_back(axis);
       }
@@ -111,14 +112,13 @@ bool divides(const Graph& graph, const Node& node, const NodeSharding& sharding,
 std::string describe(const Mesh& mesh) {
   Names axes;
   for (const MeshAxis& axis : mesh.axes) axes.push_back(fmt::format("{} {}", quote(axis.name), axis.size));
-  return fmt::format("{}", fmt::join(axes, " x "));
+  return joined(axes, " x ");
 }
 
 std::string describe(const Sharding& sharding, const Mesh& mesh) {
   Names dims;
   for (const Sizes& axes : sharding.dims) {
-    Names names;
-    for (const int64_t axis : axes) names.push_back(quote(mesh.axes[axis].name));
+    const Names names = collect(mesh.names(axes), quote);
     dims.push_back(axes.empty() ? "null" : (axes.size() == 1 ? names[0] : fmt::format("[{}]", fmt::join(names, ", "))));
   }
   return fmt::format("[{}]", fmt::join(dims, ", "));

@@ -22,6 +22,7 @@ struct Mesh {
   Sizes all_axes() const { return first_integers(std::ssize(axes)); }
   int64_t size(const Sizes& some_axes) const;
   int64_t devices() const { return size(all_axes()); }
+  std::vector<std::string> names(const Sizes& some_axes) const;
   /// Which part a device has of a dimension that `some_axes` split, the first being the major one.
   int64_t part_of(int64_t device, const Sizes& some_axes) const;
   /// The sets of devices that differ only along `some_axes`, each in the order of its parts.

@@ -26,8 +26,7 @@ Program rewritten(Program program, const Target& target, int64_t room) {
       continue;
     }
     builder.set_cause(instruction.cause);
-    Values operands;
-    for (const ValueId id : instruction.operands) operands.push_back({&builder, id});
+    const Values operands = collect(instruction.operands, [&](ValueId id) { return Value{&builder, id}; });
     const Values results = instruction.composite().expand(operands);
     // The rest of the program knows them by the call's ids.
     for (size_t i = 0; i < instruction.results.size(); ++i)

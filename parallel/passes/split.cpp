@@ -1,7 +1,5 @@
 #include "parallel/passes/split.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -27,7 +25,7 @@ void keep_ports(std::vector<Port>& ports, std::vector<ValueId>& values, Keeps ke
 Program with_results(Program program, std::string name, std::initializer_list<Role> roles) {
   program.name = std::move(name);
   keep_ports(program.results, program.body.results,
-             [&](const Port& port, ValueId /*id*/) { return std::ranges::count(roles, port.role) > 0; });
+             [&](const Port& port, ValueId /*id*/) { return contains(roles, port.role); });
   remove_dead_code(program);
   return program;
 }

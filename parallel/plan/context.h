@@ -1,8 +1,6 @@
 // What every part of the lowering reads: a model, its plan, and what follows from the two.
 #pragma once
 
-#include <vector>
-
 #include "graph/step.h"
 #include "parallel/ir/builder.h"
 #include "parallel/plan/arena.h"

@@ -73,26 +73,21 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     Arena& arena = layout.arenas[a];
     arena.first_buffer = std::ssize(layout.buffers);
-    const StateBuffer weights{fmt::format("arena{}", a),
-                              a,
-                              0,
-                              0,
-                              false,
-                              {arena.lines, arena.lanes},
-                              Sharding::by_device(2, plan.mesh),
-                              arena.format->stored,
-                              arena.row_tile};
+    const StateBuffer weights{.name = fmt::format("arena{}", a),
+                              .arena = a,
+                              .shape = {arena.lines, arena.lanes},
+                              .sharding = Sharding::by_device(2, plan.mesh),
+                              .dtype = arena.format->stored,
+                              .row_tile = arena.row_tile};
     layout.buffers.push_back(weights);
+    int64_t tensor = 0;
     for (const Slot& slot : slots_of(arena.optimizer)) {
-      layout.buffers.push_back({weights.name + "/" + slot.letter,
-                                a,
-                                0,
-                                std::ssize(layout.buffers) - arena.first_buffer,
-                                slot.per_row,
-                                {slot.per_row ? arena.row_lines : arena.lines, arena.lanes},
-                                weights.sharding,
-                                DType::Float32,
-                                arena.row_tile});
+      StateBuffer& buffer = layout.buffers.emplace_back(weights);
+      buffer.name += "/" + slot.letter;
+      buffer.tensor = ++tensor;
+      buffer.per_row = slot.per_row;
+      buffer.dtype = DType::Float32;
+      if (slot.per_row) buffer.shape[0] = arena.row_lines;
     }
   }
   for (int64_t p = 0; p < std::ssize(model.dense); ++p) {
@@ -144,9 +139,8 @@ GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_p
 
 bool Layout::addressable() const {
   const auto small = [](int64_t count) { return count < kMostAddressed; };
-  return std::all_of(arenas.begin(), arenas.end(), [&](const Arena& arena) { return small(arena.lines); }) &&
-         std::all_of(groups.begin(), groups.end(),
-                     [&](const Group& group) { return std::all_of(group.rows.begin(), group.rows.end(), small); });
+  return std::ranges::all_of(arenas, small, &Arena::lines) &&
+         std::ranges::all_of(groups, [&](const Group& group) { return std::ranges::all_of(group.rows, small); });
 }
 
 const Trial* Layout::trial() const {

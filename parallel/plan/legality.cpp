@@ -19,7 +19,7 @@ bool stays_narrow(const Graph& graph, const Node& node) {
   if (node.op == Constant) return fits(node.get<attributes::Constant>().value);
   if (node.op == Literal) return std::ranges::all_of(node.get<attributes::Literal>().values, fits);
   if (node.op == Cast) return graph[node.inputs[0]].type.dtype != DType::Float32;
-  return std::ranges::count(kChoosers, node.op) > 0;
+  return contains(kChoosers, node.op);
 }
 
 void refuse_wide_integers(const Model& model, const Chip& chip) {

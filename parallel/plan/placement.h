@@ -27,8 +27,8 @@ struct Placement {
   int64_t first_device = 0;
   Sizes devices = {};
   Exchange exchange = Exchange::Fetch;
-  int64_t cores =
-      1;  ///< Where each core of a device has a cell of its own, the rule gives a device that many in a row.
+  /// Where each core of a device has a cell of its own, the rule gives a device that many in a row.
+  int64_t cores = 1;
 
   /// Keeps `devices` as a rule where it follows one.
   static Placement grid(int64_t row_parts, int64_t column_parts, Sizes devices, int64_t device_count);

@@ -25,20 +25,22 @@ double cell_bytes(const Table& table, const Placement& placement, int64_t lanes)
   return state_bytes(table, rows, product({lines, lanes})).total();
 }
 
-StateBytes shard_bytes(const Model& model, const std::vector<Shard>& shards) {
+StateBytes held_bytes(const Model& model, const Plan& plan, const Layout& layout, int64_t device) {
   StateBytes all;
-  for (const Shard& shard : shards) {
+  for (const Shard& shard : shards_on(model, plan, layout, device)) {
     const int64_t rows = shard.cell.rows.size();
     const StateBytes own = state_bytes(model.tables[shard.table], rows, rows * shard.cell.columns.size());
     all = {all.weights + own.weights, all.slots + own.slots};
+  }
+  for (const StateBuffer& buffer : layout.buffers) {
+    if (!buffer.arena && buffer.tensor > 0) all.slots += ArrayType{buffer.dtype, buffer.shape}.bytes();
   }
   return all;
 }
 
 double state_bytes(const Layout& layout) {
   double bytes = 0;
-  for (const StateBuffer& buffer : layout.buffers)
-    bytes += static_cast<double>(product(buffer.shape)) * static_cast<double>(byte_width(buffer.dtype));
+  for (const StateBuffer& buffer : layout.buffers) bytes += ArrayType{buffer.dtype, buffer.shape}.bytes();
   return bytes;
 }
 

@@ -21,8 +21,8 @@ StateBytes state_bytes(const Parameter& parameter);
 
 /// What one cell takes with its slots, padding included. Where a device has a cell on each core, all of those.
 double cell_bytes(const Table& table, const Placement& placement, int64_t lanes);
-/// Without padding.
-StateBytes shard_bytes(const Model& model, const std::vector<Shard>& shards);
+/// What one device holds: the weights of its shards of the tables, and all its slots. The arenas' padding is left out.
+StateBytes held_bytes(const Model& model, const Plan& plan, const Layout& layout, int64_t device);
 
 /// Of all the buffers of one device. No program of the plan fits in less.
 double state_bytes(const Layout& layout);

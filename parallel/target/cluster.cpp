@@ -97,7 +97,7 @@ std::shared_ptr<Json> built_in_profile(const std::string& name, const std::strin
     std::shared_ptr<Json> profile = parse_json(text, "a built-in profile");
     Names names = profile->value("aliases", Names{});
     names.push_back(known.emplace_back(profile->at("name").get<std::string>()));
-    if (std::find(names.begin(), names.end(), lower_case(name)) != names.end()) return profile;
+    if (contains(names, lower_case(name))) return profile;
   }
   bad_input(place, "unknown chip {}; choose {}, or give a .json profile of your own", quote(name), list_words(known));
 }
@@ -131,10 +131,7 @@ Chip built_in_chip(const std::string& name, const std::string& place) {
 }
 
 std::vector<Chip> built_in_chips() {
-  std::vector<Chip> chips;
-  chips.reserve(kBuiltInProfiles.size());
-  for (const char* text : kBuiltInProfiles) chips.push_back(read_chip(Field(*parse_json(text, ""), "")));
-  return chips;
+  return collect(kBuiltInProfiles, [](const char* text) { return read_chip(Field(*parse_json(text, ""), "")); });
 }
 
 Chip find_chip(const std::string& name, const std::string& place) {

@@ -4,7 +4,6 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 
 #include "graph/exchange.h"
 #include "parallel/target/dialect.h"

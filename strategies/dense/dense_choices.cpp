@@ -1,7 +1,5 @@
 #include "strategies/dense/dense_choices.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -12,8 +10,7 @@ namespace shardwright {
 namespace {
 
 std::vector<Strategy> all_strategies(const Step& step, const Tie& tie, const Mesh& mesh) {
-  Sizes roles;
-  for (const auto& [word, role] : axis_roles(step.graph, tie)) roles.push_back(role);
+  const Sizes roles = collect(axis_roles(step.graph, tie), [](const auto& role) { return role.second; });
   std::vector<Strategy> strategies;
   for (Sizes& axes : all_tuples(std::vector(mesh.axes.size(), roles))) {
     const Strategy strategy{std::move(axes)};
@@ -35,8 +32,7 @@ void keep_hint(const Step& step, const Tie& tie, const Mesh& mesh, const TensorH
               "the axis divides, or give another \"mesh\"",
               quote(hint.name), to_string(node.type.dims), describe(mesh));
   }
-  const Tie::Member& member =
-      *std::find_if(tie.members.begin(), tie.members.end(), [&](const Tie::Member& m) { return m.node == hint.node; });
+  const Tie::Member& member = *std::ranges::find(tie.members, hint.node, &Tie::Member::node);
   std::vector<Strategy> kept;
   std::copy_if(strategies.begin(), strategies.end(), std::back_inserter(kept), [&](const Strategy& strategy) {
     return hint.allows(shard_node(graph, node, follow(graph, tie, member, strategy), mesh).result, mesh);

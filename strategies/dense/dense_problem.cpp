@@ -20,13 +20,7 @@ constexpr double kAlive = 0.5;
 
 DenseProblem::DenseProblem(const Model& model, const Step& step, const Mesh& mesh, const Cluster& cluster,
                            const std::vector<TensorHint>& hints, const std::optional<FirstLayer>& at_owners)
-    : step_(step),
-      mesh_(mesh),
-      at_owners_(at_owners.has_value()),
-      cost_(model, step, mesh, cluster, at_owners),
-      needed_(step.graph),
-      reads_(step.graph),
-      flow_of_(step.graph) {
+    : step_(step), mesh_(mesh), at_owners_(at_owners.has_value()), cost_(model, step, mesh, cluster, at_owners) {
   std::map<TensorType, int64_t> types;
   for (const NodeId id : step.nodes) {
     needed_[id] = true;
@@ -96,7 +90,7 @@ DenseProblem::Price DenseProblem::flow_price(const Flow& flow, const Sizes& valu
   for (const auto& [tie, wanted] : flow.wanted) {
     if (reader && tie != *reader && tie != flow.maker && domains_[tie] > 1) continue;
     for (const int64_t sharding : wanted[values[tie]]) {
-      if (std::find(seen_.begin(), seen_.end(), sharding) != seen_.end()) continue;
+      if (contains(seen_, sharding)) continue;
       const Price price = move_price(flow, made, seen_.emplace_back(sharding));
       total = {total.seconds + price.seconds, total.bytes + price.bytes};
     }
@@ -202,9 +196,7 @@ DenseSolution DenseProblem::solve(const DenseObjective& objective, double ceilin
     for (size_t f = 0; f < flows_.size() && is_open(); ++f) {
       const Flow& flow = flows_[f];
       if (exact[f] || flow_cost(flow, found.values) <= relaxed_cost(flow, found.values) * (1 + kRounding)) continue;
-      Sizes sizes;
-      for (const int64_t t : flow.variables) sizes.push_back(domains_[t]);
-      if (product(sizes) > kMostEntriesOfAFlow) continue;
+      if (product(collect(flow.variables, [&](int64_t t) { return domains_[t]; })) > kMostEntriesOfAFlow) continue;
       exact[f] = tightened = true;
       flow_terms[f].clear();
       add_terms(flow, true, flow_terms[f]);

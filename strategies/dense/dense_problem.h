@@ -1,4 +1,5 @@
-// Choosing a strategy for every tie on one mesh, as a problem that elimination solves.
+// Choosing a strategy for every tie (graph/ties.h) on one mesh. Each tie is a variable whose values are its strategies,
+// and each tensor adds the cost of moving it from its maker to its readers. elimination.h finds the least sum.
 #pragma once
 
 #include <cmath>
@@ -77,9 +78,9 @@ class DenseProblem {
   bool at_owners_;
   DenseCost cost_;
   DenseObjective objective_;
-  NodeMap<bool> needed_;
-  NodeMap<std::vector<std::pair<size_t, Use>>> reads_;  ///< By user: the flow, and how it is used.
-  NodeMap<size_t> flow_of_;
+  NodeMap<bool> needed_{step_.graph};
+  NodeMap<std::vector<std::pair<size_t, Use>>> reads_{step_.graph};  ///< By user: the flow, and how it is used.
+  NodeMap<size_t> flow_of_{step_.graph};
   std::vector<std::vector<Choice>> choices_;
   Sizes domains_;
   std::vector<Flow> flows_;

@@ -10,10 +10,9 @@ namespace {
 
 std::vector<Mesh> list_meshes(const Hints& hints, int64_t devices) {
   if (hints.mesh) return {*hints.mesh};
-  const bool names_model = std::any_of(hints.tensors.begin(), hints.tensors.end(), [](const TensorHint& hint) {
-    return std::any_of(hint.dims.begin(), hint.dims.end(), [](const std::optional<Names>& axes) {
-      return axes && !axes->empty() && axes->back() == "model";
-    });
+  const bool names_model = std::ranges::any_of(hints.tensors, [](const TensorHint& hint) {
+    return std::ranges::any_of(
+        hint.dims, [](const std::optional<Names>& axes) { return axes && !axes->empty() && axes->back() == "model"; });
   });
   std::vector<Mesh> meshes;
   if (!names_model) meshes.push_back({{{"data", devices}}});

@@ -129,8 +129,7 @@ Elimination eliminate(const Sizes& domains, std::vector<Term> terms, int64_t mos
       result.bound += term.costs[0];
       return;
     }
-    const int64_t first = *std::min_element(term.variables.begin(), term.variables.end(),
-                                            [&](int64_t a, int64_t b) { return turn[a] < turn[b]; });
+    const int64_t first = std::ranges::min(term.variables, {}, [&](int64_t v) { return turn[v]; });
     buckets[first].push_back(std::move(term));
   };
   for (Term& term : terms) file(std::move(term));

@@ -66,23 +66,17 @@ class Annealer {
 
  private:
   bool is_done() const { return best_.objective.score <= enough_; }
-  int64_t group_of(int64_t table) const { return state_.assignment(table).option->group; }
+  int64_t group_of(int64_t table) const { return state_.group_of(table); }
   Assignment assignment_at(int64_t table, const Placement& placement) const {
     return {&space_.option_of(table, placement), placement};
   }
 
-  void keep() {
-    best_.objective = state_.objective();
-    for (int64_t t = 0; t < space_.tables(); ++t) best_.placements[t] = state_.assignment(t).placement;
-  }
+  void keep() { best_ = {state_.placements(), state_.objective()}; }
 
   /// A move starts from a table the more often, the more is lost on it and on its group.
   /// Groups that have been confirmed often sit the round out. It returns how many tables take part.
   int64_t weigh(double per_byte, bool all) {
-    const auto weight = [&](int64_t t) {
-      const LinearCost& linear = state_.assignment(t).option->linear;
-      return linear.seconds() + per_byte * linear.mean_bytes + 1e-30;
-    };
+    const auto weight = [&](int64_t t) { return state_.assignment(t).option->linear.with_memory(per_byte) + 1e-30; };
     std::map<int64_t, double> sums;
     std::map<int64_t, double> doubts;
     const double least_confirmed = std::ranges::min(confirmed_);

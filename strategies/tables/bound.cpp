@@ -60,7 +60,7 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
   const auto add = [&](Placement form) {
     if (!allows(table, candidates, form, kInt64Max)) return;
     const LinearPricer pricer(model, cost, t, form, cluster.chip.lanes);
-    auto& [forms, latency] = kind.by_exchange[std::ranges::find(exchanges, pricer.exchange()) - exchanges.begin()];
+    auto& [forms, latency] = kind.by_exchange[position_in(exchanges, pricer.exchange())];
     if (!cost.demand(t).fusions.empty()) latency = std::min(latency, pricer.latency());
     const LinearCost whole = pricer.price(form);
     if (form.is_even()) {

@@ -25,7 +25,7 @@ MemoryMoment fullest_moment(const Model& model, const TableSpace& space, const P
   std::map<int64_t, double> seen;
   std::map<Exchange, std::pair<double, double>> by_exchange;  // The bytes that are alive, and the rough ones.
   for (const Group& group : plan.layout.groups) {
-    const int64_t index = state.assignment(group.tables[0]).option->group;
+    const int64_t index = state.group_of(group.tables[0]);
     const double rough = state.buffer_bytes(index);
     if (rough <= 0) continue;
     const auto found = trace.at_peak.find(cause_of(model, group));

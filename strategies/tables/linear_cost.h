@@ -17,6 +17,8 @@ struct LinearCost {
   double mean_bytes = 0;
 
   double seconds() const { return even + mean; }
+  /// The same, where a byte of memory costs `per_byte` seconds.
+  double with_memory(double per_byte) const { return seconds() + per_byte * mean_bytes; }
 };
 
 /// Prices one table's forms that have the same exchange and column parts.

@@ -1,5 +1,5 @@
-// Where the exchanges' buffers decide what fits, an estimate of memory can cost the best plan. These lower many
-// packings that are faster than the best plan so far, with its dense layers, and enter them.
+// The search only estimates the memory of the exchanges' buffers, so it can reject a packing that would fit. Probing
+// lowers many packings that are faster than the best plan so far, with its dense layers, and offers them to `BestPlan`.
 #pragma once
 
 #include "strategies/best_plan.h"

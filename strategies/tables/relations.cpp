@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "parallel/plan/layout.h"
+#include "parallel/plan/state_bytes.h"
 
 namespace shardwright {
 namespace {
@@ -180,7 +180,7 @@ class RelationSolver {
       double bytes = bundle.bytes;
       double needed = 0;
       for (size_t b = index + 1; b < bundles_.size(); ++b) {
-        if (std::count(bundles_[b].lists.begin(), bundles_[b].lists.end(), list) == 0) continue;
+        if (!contains(bundles_[b].lists, list)) continue;
         bytes += bundles_[b].bytes;
         needed += static_cast<double>(bundles_[b].sizes[0]);
       }
@@ -237,7 +237,7 @@ std::vector<std::vector<Candidates>> satisfy_relations(const Model& model, const
   // The last takes the fewest devices, so if it fails there is no room at all.
   for (const double fill : {0.0, 0.125, 0.5, double{INFINITY}}) {
     std::optional<std::vector<Candidates>> way = solver.solve(fill, std::isinf(fill) && ways.empty());
-    if (way && std::find(ways.begin(), ways.end(), *way) == ways.end()) ways.push_back(std::move(*way));
+    if (way && !contains(ways, *way)) ways.push_back(std::move(*way));
   }
   return ways;
 }

@@ -1,7 +1,6 @@
 #include "strategies/tables/search_state.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace shardwright {
@@ -112,7 +111,7 @@ void SearchState::reassign(std::vector<std::pair<int64_t, Assignment>>& assignme
     change(assignments_[table], -1);
     change(assignment, 1);
     for (const int64_t index : {assignments_[table].option->group, assignment.option->group}) {
-      if (std::ranges::count(unsettled_, index) == 0) unsettled_.push_back(index);
+      if (!contains(unsettled_, index)) unsettled_.push_back(index);
     }
     std::swap(assignments_[table], assignment);
   }

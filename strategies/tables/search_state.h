@@ -1,4 +1,5 @@
-// Tables on devices, with a cost that follows as they are put down and lifted again.
+// A packing that is being searched: a placement for each table, and what they cost together. To lift a table is to take
+// it off its devices, and to put it is to place it again. Each updates the cost, without pricing the other tables anew.
 #pragma once
 
 #include <array>
@@ -42,6 +43,8 @@ class SearchState {
 
   double budget() const { return budget_.bytes; }
   const Assignment& assignment(int64_t table) const { return assignments_[table]; }
+  int64_t group_of(int64_t table) const { return assignments_[table].option->group; }
+  std::vector<Placement> placements() const { return collect(assignments_, &Assignment::placement); }
   void put(int64_t table, Assignment assignment);
   Assignment lift(int64_t table);
   /// Moves assigned tables to these assignments, and leaves their former ones in the list. It is quicker than lifting

@@ -55,7 +55,7 @@ const DeviceLoads& Mover::loads(int64_t group, int64_t which) const {
 const Option& Mover::some_option(int64_t table) {
   const std::vector<Option>& options = space_.options(table);
   const auto rank = [&](const Option& option) {
-    return std::pair(option.group == group_of(table), option.linear.seconds() + per_byte_ * option.linear.mean_bytes);
+    return std::pair(option.group == group_of(table), option.linear.with_memory(per_byte_));
   };
   const Option* chosen = &options[below(std::ssize(options))];
   for (int64_t draws = below(5); draws > 0; --draws) {
@@ -91,10 +91,8 @@ Sizes Mover::shuffled(Applies applies) {
 /// Mostly the heaviest first, so that the others fill in around them.
 void Mover::arrange(Sizes& lifted) {
   if (one_in(4)) return;
-  std::ranges::stable_sort(lifted, std::greater(), [&](int64_t t) {
-    const LinearCost& linear = former_assignment(t).option->linear;
-    return linear.seconds() + per_byte_ * linear.mean_bytes;
-  });
+  std::ranges::stable_sort(lifted, std::greater(),
+                           [&](int64_t t) { return former_assignment(t).option->linear.with_memory(per_byte_); });
 }
 
 Assignment Mover::lift(int64_t table) {

@@ -42,7 +42,7 @@ class Mover {
 
   int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
   bool one_in(int64_t count) { return below(count) == 0; }
-  int64_t group_of(int64_t table) const { return state_.assignment(table).option->group; }
+  int64_t group_of(int64_t table) const { return state_.group_of(table); }
   bool are_alike(int64_t a, int64_t b) const { return &space_.options(a) == &space_.options(b); }
   const Assignment& former_assignment(int64_t table) const;
   const DeviceLoads& loads(int64_t group, int64_t which) const;

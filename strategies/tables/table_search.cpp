@@ -32,9 +32,8 @@ double step_length(const TableSpace& space) { return 1 + static_cast<double>(spa
 bool any_option(const Option& /*option*/) { return true; }
 
 const Option& cheapest(const std::vector<Option>& options, double per_byte) {
-  const auto cost = [&](const Option& option) { return option.linear.seconds() + per_byte * option.linear.mean_bytes; };
-  return *std::min_element(options.begin(), options.end(),
-                           [&](const Option& a, const Option& b) { return cost(a) < cost(b); });
+  return *std::ranges::min_element(options, {},
+                                   [&](const Option& option) { return option.linear.with_memory(per_byte); });
 }
 
 /// The least price on memory at which each table's cheapest form leaves them all within the budget.
@@ -59,7 +58,7 @@ double memory_price(const TableSpace& space, double budget) {
 class Climber {
  public:
   Climber(const TableSpace& space, const Budget& budget, double per_byte)
-      : space_(space), state_(space, budget, per_byte), per_byte_(per_byte), order_(first_integers(space.tables())) {
+      : space_(space), state_(space, budget, per_byte), per_byte_(per_byte) {
     const auto tables = static_cast<double>(space.tables());
     allowance_ = (kLeastSteps + kStepsPerTable * tables) / step_length(space);
     // Tables with the least choice go first, and then the heaviest, so that the others can fill in around them.
@@ -69,7 +68,7 @@ class Climber {
       urgency.emplace_back(!space.candidates(t).devices.empty(), space.options(t).size() <= 2,
                            cost.mean + per_byte * cost.mean_bytes + 1e-18 * cost.mean_bytes);
     }
-    std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return urgency[a] > urgency[b]; });
+    order_ = descending_order(urgency);
     state_.set_norm({1});
   }
 
@@ -135,9 +134,7 @@ class Climber {
 
   Packed result() {
     state_.set_norm({});
-    Packed packed{{}, state_.objective()};
-    for (int64_t t = 0; t < space_.tables(); ++t) packed.placements.push_back(state_.assignment(t).placement);
-    return packed;
+    return {state_.placements(), state_.objective()};
   }
 
   /// Gives a lifted table its best assignment. The filter holds unless it leaves none. `former` wins a draw.
@@ -170,8 +167,7 @@ class Climber {
   /// Lifts the tables, lets `rebuild` put them down, and undoes that unless it is no worse.
   void attempt(const Sizes& tables, const std::function<void()>& rebuild) {
     const double before = state_.objective().score;
-    std::vector<Assignment> former;
-    for (const int64_t t : tables) former.push_back(state_.lift(t));
+    std::vector<Assignment> former = collect(tables, [&](int64_t t) { return state_.lift(t); });
     rebuild();
     if (is_lower(state_.objective().score, before)) return;
     for (const int64_t t : tables) state_.lift(t);
@@ -181,9 +177,8 @@ class Climber {
   /// A group has costs that no single table can save or repay, so whole groups are dissolved and founded.
   void regroup() {
     std::map<int64_t, Sizes> members;
-    for (const int64_t t : order_) members[state_.assignment(t).option->group].push_back(t);
+    for (const int64_t t : order_) members[state_.group_of(t)].push_back(t);
     std::vector<std::pair<size_t, int64_t>> by_size;
-    by_size.reserve(members.size());
     for (const auto& [group, tables] : members) by_size.emplace_back(tables.size(), group);
     std::sort(by_size.begin(), by_size.end());
     for (const auto& [size, group] : by_size) {
@@ -204,7 +199,6 @@ class Climber {
       }
     }
     std::vector<std::pair<double, int64_t>> by_gain;
-    by_gain.reserve(tempted.size());
     for (const auto& [group, wish] : tempted) by_gain.emplace_back(-wish.first, group);
     std::sort(by_gain.begin(), by_gain.end());
     for (const auto& [loss, group] : by_gain) {
@@ -225,7 +219,7 @@ class Climber {
     for (int64_t count = 2 + below(kMostRuined - 1); count > 0; --count) {
       // Heavy tables matter more, and come up more often.
       const int64_t t = order_[below(1 + below(space_.tables()))];
-      if (std::count(tables.begin(), tables.end(), t) == 0) tables.push_back(t);
+      if (!contains(tables, t)) tables.push_back(t);
     }
     const std::vector<Option>& options = space_.options(tables[0]);
     const Option* forced = below(2) == 0 ? &options[below(std::ssize(options))] : nullptr;
@@ -293,23 +287,20 @@ bool can_list_packings(const TableSpace& space) {
 }
 
 std::vector<Packed> list_packings(const TableSpace& space, double most_bytes) {
-  Sizes order = first_integers(space.tables());
   const auto size = [&](int64_t t) { return cheapest(space.options(t), 1).linear.mean_bytes; };
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
+  const Sizes order = descending_order(collect(first_integers(space.tables()), size));
 
   SearchState state(space, {most_bytes}, 0);
   std::vector<Packed> all;
-  std::vector<Placement> placements(order.size());
   const std::function<void(size_t)> extend = [&](size_t done) {
     if (state.objective().arena_bytes > most_bytes) return;
     if (done == order.size()) {
-      all.push_back({placements, state.objective()});
+      all.push_back({state.placements(), state.objective()});
       return;
     }
     const int64_t t = order[done];
     for (const Option& option : space.options(t)) {
       state.put(t, state.try_option(t, option).first);
-      placements[t] = state.assignment(t).placement;
       extend(done + 1);
       state.lift(t);
     }

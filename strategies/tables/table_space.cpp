@@ -3,7 +3,6 @@
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 
@@ -87,10 +86,7 @@ std::vector<Option> prune(const std::vector<Option>& options, double level, doub
   keep(2, fetches, alone);
   keep(1, [&](const Placement& form) { return fetches(form) && form.cells() == 1; }, alone);
 
-  std::vector<Option> result;
-  result.reserve(kept.size());
-  for (const size_t i : kept) result.push_back(options[i]);
-  return result;
+  return collect(kept, [&](size_t i) { return options[i]; });
 }
 
 }  // namespace
@@ -123,9 +119,7 @@ TableSpace::TableSpace(const Model& model, const TableCost& cost, std::vector<Ca
     Placement form = placement;
     form.devices = {};
     form.first_device = 0;
-    if (std::none_of(options.begin(), options.end(),
-                     [&](const Option& option) { return same_form(option.form, form); }))
-      options.push_back(price_forms(model, cost, t, {form}, cluster.chip.lanes)[0]);
+    if (find(t, form) == nullptr) options.push_back(price_forms(model, cost, t, {form}, cluster.chip.lanes)[0]);
   }
 
   std::map<GroupKey, int64_t> groups;

@@ -7,6 +7,7 @@
 
 namespace shardwright {
 
+/// One form of a table: its parts and its exchange, with the devices yet to be chosen.
 struct Option {
   Placement form;
   int64_t group;
