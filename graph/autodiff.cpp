@@ -14,8 +14,9 @@ Expr total(std::vector<Expr> terms, bool may_be_sparse) {
   if (may_be_sparse && std::ranges::all_of(terms, is_sparse))
     return terms.size() == 1 ? terms[0] : make_node(Op::MergeRows, terms);
   for (Expr& term : terms) {
-    if (is_sparse(term))
-      term = densify(make_node(Op::RowIds, {term}), make_node(Op::RowValues, {term}), term.dims()[0].size);
+    if (!is_sparse(term)) continue;
+    const Expr rows = make_node(Op::RowValues, {term});
+    term = densify(make_node(Op::RowIds, {term}), rows, term.dims()[0].size);
   }
   Expr sum = terms[0];
   for (size_t i = 1; i < terms.size(); ++i) sum = sum + terms[i];

@@ -217,7 +217,8 @@ Expr matmul(Expr a, Expr b) {
   keep(labels.left, kept_left, stacked + 1, left.back());
   keep(labels.right, kept_right, stacked + 1, left.back());
   if (b.rank() > 1) keep(labels.right, kept_right, labels.result.emplace_back(stacked + 2), right.back());
-  const Expr product = einsum(reshape(a, kept_left), reshape(b, kept_right), labels);
+  const Expr second = reshape(b, kept_right);
+  const Expr product = einsum(reshape(a, kept_left), second, labels);
   if (pairs_samples(left, right, product.dims())) {
     a.graph->doubt(fmt::format(
         "the shapes {} and {} would give {}, and so pair each sample with every other; reshape one to as many axes as "

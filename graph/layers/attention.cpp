@@ -40,7 +40,8 @@ Expr din_attention(const LayerContext& context) {
               to_string(query.dims()), to_string(dims));
   }
   const Expr mask = real_positions(context.inputs[2], context.inputs[1]);
-  const Expr keys = where(expand(mask, 2), to_float(context.inputs[1]));
+  const Expr floats = to_float(context.inputs[1]);
+  const Expr keys = where(expand(mask, 2), floats);
 
   Sizes widths = read_widths(context["widths"]);
   widths.push_back(1);
@@ -64,7 +65,8 @@ std::optional<Expr> visible_pairs(const LayerContext& context) {
     visible = expand(by_pair ? cast(given, DType::Bool) : expand(real_positions(given, context.inputs[1]), 1), 1);
   }
   if (!context["is_causal"].boolean()) return visible;
-  const Expr earlier = expand(iota(context.graph, queries[1]), 1) >= iota(context.graph, keys[1]);
+  const Expr key_positions = iota(context.graph, keys[1]);
+  const Expr earlier = expand(iota(context.graph, queries[1]), 1) >= key_positions;
   return visible ? logical_and(*visible, earlier) : earlier;
 }
 

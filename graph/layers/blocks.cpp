@@ -107,7 +107,10 @@ Expr masked_softmax(Expr x, Expr mask) {
   return powers / unreduce(select(total, total, filled(total, 1)), x.dims(), {axis});
 }
 
-Expr sequence_mask(Expr lengths, Dim length) { return expand(lengths, lengths.rank()) > iota(*lengths.graph, length); }
+Expr sequence_mask(Expr lengths, Dim length) {
+  const Expr positions = iota(*lengths.graph, length);
+  return expand(lengths, lengths.rank()) > positions;
+}
 
 Expr without_unit_column(Expr x) {
   const Dims dims = x.dims();

@@ -42,7 +42,8 @@ Expr dropout(const LayerContext& context) {
   const Expr x = to_float(context.inputs[0]);
   if (rate == 0) return x;
   const Expr noise = context.noise(x.dims());
-  return context.by_mode(where(noise > filled(noise, rate), x * (rate < 1 ? 1 / (1.0 - rate) : 0)), x);
+  const Expr scaled = x * (rate < 1 ? 1 / (1.0 - rate) : 0);
+  return context.by_mode(where(noise > filled(noise, rate), scaled), x);
 }
 
 }  // namespace

@@ -164,8 +164,8 @@ Expr take_layer(const LayerContext& context) {
   if (!listed) {
     const Expr indices = context.inputs[1];
     expect_integers(indices, "indices");
-    const Expr taken = take(
-        x, select(filled(indices, 0) > indices, indices + static_cast<double>(x.dims()[axis].size), indices), axis);
+    const Expr from_the_end = indices + static_cast<double>(x.dims()[axis].size);
+    const Expr taken = take(x, select(filled(indices, 0) > indices, from_the_end, indices), axis);
     if (pairs_samples(x.dims(), indices.dims(), taken.dims())) {
       context.graph.doubt(fmt::format(
           "the indices {} would read every sample of {}, and give {}; for each sample's own position, sum x times "

@@ -60,7 +60,8 @@ Expr dot_interaction(const LayerContext& context) {
 Expr fm(const LayerContext& context) {
   const Expr x = stack_features(context.inputs);
   const Expr total = reduce(Op::ReduceSum, x, {1});
-  return expand(reduce(Op::ReduceSum, total * total - reduce(Op::ReduceSum, x * x, {1}), {1}) * 0.5, 1);
+  const Expr squares = reduce(Op::ReduceSum, x * x, {1});
+  return expand(reduce(Op::ReduceSum, total * total - squares, {1}) * 0.5, 1);
 }
 
 }  // namespace

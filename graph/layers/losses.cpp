@@ -30,8 +30,9 @@ Expr bce_with_logits(const LayerContext& context) {
     context.graph.doubt("its logits come from a sigmoid, and it applies another; give it what goes into that sigmoid");
   const Expr labels = to_float(shaped_like(context.inputs[1], "labels", logits, "logits"));
   // The gradient of softplus(x) - label·x is sigmoid(x) - 1 for a label of 1, which loses all its digits as x grows.
-  const Expr losses =
-      labels * unary(Op::Softplus, -logits) + (filled(labels, 1) - labels) * unary(Op::Softplus, logits);
+  const Expr if_false = unary(Op::Softplus, logits);
+  const Expr of_false = (filled(labels, 1) - labels) * if_false;
+  const Expr losses = labels * unary(Op::Softplus, -logits) + of_false;
   return weighted_mean(context, losses, "logits");
 }
 
@@ -60,7 +61,8 @@ Expr softmax_cross_entropy(const LayerContext& context) {
                 "the logits have the shape {} and the labels {}; give classes of {}, or probabilities like the logits",
                 to_string(logits.dims()), to_string(labels.dims()), to_string(leading));
     }
-    labels = equal(expand(reshape(labels, leading), last), iota(context.graph, classes));
+    const Expr each_class = iota(context.graph, classes);
+    labels = equal(expand(reshape(labels, leading), last), each_class);
   }
   const Expr logs = log_softmax(logits, last);
   const Expr terms = labels.dtype() == DType::Bool ? where(labels, logs) : labels * logs;
@@ -109,7 +111,9 @@ Expr in_batch_softmax(const LayerContext& context) {
       if (real) given = for_padding(context.graph, [&] { return select(*real, given, filled(given, 1)); });
       logits = logits - log(given);
     } else {
-      logits = select(logical_and(equal_pairs(given), logical_not(own)), filled(logits, -INFINITY), logits);
+      const Expr never = filled(logits, -INFINITY);
+      const Expr others = logical_not(own);
+      logits = select(logical_and(equal_pairs(given), others), never, logits);
     }
   }
   const auto mean_loss = [&](Expr x) {
@@ -119,10 +123,15 @@ Expr in_batch_softmax(const LayerContext& context) {
 
   // A query that is padding sees its own item alone, so it has no loss and no gradient.
   const Expr over_all = mean_loss(for_padding(context.graph, [&] {
-    const Expr both_real = logical_and(expand(*real, 1), expand(*real, 0));
-    return select(select(own, own, both_real), logits, filled(logits, -INFINITY));
+    const Expr real_columns = expand(*real, 0);
+    const Expr both_real = logical_and(expand(*real, 1), real_columns);
+    const Expr never = filled(logits, -INFINITY);
+    return select(select(own, own, both_real), logits, never);
   }));
-  return for_padding(context.graph, [&] { return over_all * ratio(filled(over_all, 1), reduce_mean(*real, {0})); });
+  return for_padding(context.graph, [&] {
+    const Expr real_share = reduce_mean(*real, {0});
+    return over_all * ratio(filled(over_all, 1), real_share);
+  });
 }
 
 }  // namespace

@@ -58,8 +58,10 @@ Layer exact_of_two(std::string name, std::string meaning, Op op, std::string_vie
 
 Expr absolute(Expr x) {
   const Expr number = to_number(x);
-  return select(filled(number, 0) > number, -number,
-                select(equal(number, filled(number, 0)), filled(number, 0), number));
+  const Expr zero = filled(number, 0);
+  const Expr as_it_is = select(equal(number, filled(number, 0)), zero, number);
+  const Expr negated = -number;
+  return select(filled(number, 0) > number, negated, as_it_is);
 }
 
 Expr gelu_layer(const LayerContext& context) {
@@ -89,7 +91,12 @@ LayerFamily math_layers() {
               of_one("floor", "Rounds down. It has no gradient.", exact_floor),
               of_one("sqrt", "√x.", Op::Sqrt, "positive"),
               of_one(
-                  "rsqrt", "1 / √x.", [](Expr x) { return filled(to_float(x), 1) / sqrt(x); }, "positive"),
+                  "rsqrt", "1 / √x.",
+                  [](Expr x) {
+                    const Expr root = sqrt(x);
+                    return filled(to_float(x), 1) / root;
+                  },
+                  "positive"),
               of_one("exp", "eˣ.", Op::Exp),
               of_one("expm1", "eˣ - 1.", Op::Expm1),
               of_one("log", "The natural logarithm.", Op::Log, "positive"),
@@ -117,7 +124,10 @@ LayerFamily math_layers() {
               of_two("logical_and", "Whether both are true.", logical_and, R"("mask", "fields")"),
               of_two(
                   "logical_or", "Whether either is true.",
-                  [](Expr a, Expr b) { return logical_not(logical_and(logical_not(a), logical_not(b))); },
+                  [](Expr a, Expr b) {
+                    const Expr not_b = logical_not(b);
+                    return logical_not(logical_and(logical_not(a), not_b));
+                  },
                   R"("mask", "fields")"),
               of_one("logical_not", "Whether it is false.", logical_not, "mask"),
               {.name = "select",

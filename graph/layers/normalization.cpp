@@ -37,7 +37,10 @@ Expr standardize(const LayerContext& context, Expr x) {
   const double momentum = context["momentum"].number(0, 1);
   if (x.rank() < 2)
     bad_input("", "the input has the shape {}; give it the shape [batch, ..., features]", to_string(x.dims()));
-  if (context.frozen) return (x - running_mean) / sqrt(running_variance + eps);
+  if (context.frozen) {
+    const Expr deviation = sqrt(running_variance + eps);
+    return (x - running_mean) / deviation;
+  }
 
   const Sizes others = first_integers(x.rank() - 1);
   const Expr mean = reduce_mean(x, others);
@@ -47,7 +50,8 @@ Expr standardize(const LayerContext& context, Expr x) {
 
   const Expr count = count_over(x, others);
   context.observe(running_mean, mean, normal, momentum);
-  context.observe(running_variance, variance * (count / maximum(count - 1, filled(count, 1))), normal, momentum);
+  const Expr one = filled(count, 1);
+  context.observe(running_variance, variance * (count / maximum(count - 1, one)), normal, momentum);
   return normal;
 }
 
@@ -71,7 +75,8 @@ Expr prelu(const LayerContext& context) {
     context["num_parameters"].refuse(
         fmt::format("the input has the shape {}, so choose 1 or {}", to_string(x.dims()), features(x)));
   const Expr slope = context.parameter({"weight", {count}, Initializer::constant(0.25)});
-  return select(x > filled(x, 0), x, x * (count == 1 ? reshape(slope, {}) : slope));
+  const Expr sloped = x * (count == 1 ? reshape(slope, {}) : slope);
+  return select(x > filled(x, 0), x, sloped);
 }
 
 Expr dice(const LayerContext& context) {

@@ -48,8 +48,9 @@ Expr window_positions(const LayerContext& context, size_t side, Pair stride) {
   const Expr starts =
       iota(context.graph, {(size + padded - reach) / stride[side] + 1}) * static_cast<double>(stride[side]);
   const int64_t before = padded / 2;
-  return expand(starts, 1) +
-         (iota(context.graph, {kernel[side]}) * static_cast<double>(dilation) - static_cast<double>(before));
+  const Expr offsets =
+      iota(context.graph, {kernel[side]}) * static_cast<double>(dilation) - static_cast<double>(before);
+  return expand(starts, 1) + offsets;
 }
 
 enum Label : int64_t { Sample, Row, KernelRow, Column, KernelColumn, Channel, Filter };

@@ -54,7 +54,8 @@ Primitive with_kink(Primitive primitive) {
 
 /// Of a maximum or a minimum. A tie shares it equally.
 Cotangents winner_gradient(Expr y, Expr g) {
-  const Expr share = select(equal(y.input(0), y.input(1)), g * 0.5, g);
+  const Expr half = g * 0.5;
+  const Expr share = select(equal(y.input(0), y.input(1)), half, g);
   return {where(equal(y, y.input(0)), share), where(equal(y, y.input(1)), share)};
 }
 
@@ -62,8 +63,13 @@ Cotangents pow_gradient(Expr y, Expr g) {
   const Expr base = y.input(0);
   const Expr exponent = y.input(1);
   // x⁰ is flat at 0 too, and so is 0ʸ.
-  const Expr lowered = select(equal(exponent, filled(y, 0)), exponent, exponent - 1);
-  return {g * exponent * pow(base, lowered), g * y * log(select(equal(base, filled(y, 0)), filled(y, 1), base))};
+  const Expr one_less = exponent - 1;
+  const Expr lowered = select(equal(exponent, filled(y, 0)), exponent, one_less);
+  const Expr power = pow(base, lowered);
+  const Expr of_base = g * exponent * power;
+  const Expr one = filled(y, 1);
+  const Expr logarithm = log(select(equal(base, filled(y, 0)), one, base));
+  return {of_base, g * y * logarithm};
 }
 
 /// Floats go to integers towards zero, and stop at the ends of the type. NaN gives 0.
@@ -100,7 +106,10 @@ Primitive relu_primitive() {
 }
 
 /// σ(x) σ(-x). The usual y (1 - y) loses its digits as y nears 1, and Adam makes whole steps of what is left.
-Expr sigmoid_slope(Expr x) { return make_node(Op::Sigmoid, {x}) * make_node(Op::Sigmoid, {-x}); }
+Expr sigmoid_slope(Expr x) {
+  const Expr mirrored = make_node(Op::Sigmoid, {-x});
+  return make_node(Op::Sigmoid, {x}) * mirrored;
+}
 
 Array evaluate_select(const Evaluation& evaluation, const Node& node) {
   const std::vector<double>& condition = evaluation[node.inputs[0]].values;
@@ -169,7 +178,10 @@ std::vector<Primitive> elementwise_primitives() {
           [](Expr y, Expr g) { return Cotangents{g * sigmoid_slope(y.input(0))}; }),
       single(
           Op::Tanh, "tanh", [](double x) { return std::tanh(x); },
-          [](Expr y, Expr g) { return Cotangents{g * filled(y, 4) * sigmoid_slope(y.input(0) + y.input(0))}; }),
+          [](Expr y, Expr g) {
+            const Expr slope = sigmoid_slope(y.input(0) + y.input(0));
+            return Cotangents{g * filled(y, 4) * slope};
+          }),
       single(
           Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
           [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),

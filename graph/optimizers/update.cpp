@@ -22,10 +22,12 @@ State adagrad(const State& state, Expr g, Expr square, const Settings& h) {
 }
 
 State adagrad_momentum(const State& state, Expr g, const Settings& h) {
-  const Expr total = h.at(Setting::Beta2) * state[1] + h.at(Setting::Gain2) * g * g;
+  const Expr added = h.at(Setting::Gain2) * g * g;
+  const Expr total = h.at(Setting::Beta2) * state[1] + added;
   const Expr step = ratio(g, pow(total + h.at(Setting::Epsilon), h.at(Setting::Power)));
   const Expr m = h.at(Setting::Beta1) * state[2] + step;
-  return {state[0] - h.at(Setting::Rate) * (h.at(Setting::OfMomentum) * m + h.at(Setting::OfStep) * step), total, m};
+  const Expr of_step = h.at(Setting::OfStep) * step;
+  return {state[0] - h.at(Setting::Rate) * (h.at(Setting::OfMomentum) * m + of_step), total, m};
 }
 
 State adam(const State& state, Expr g, const Settings& h, Expr steps_done, UpdatePart part) {
@@ -53,7 +55,10 @@ State adam(const State& state, Expr g, const Settings& h, Expr steps_done, Updat
 /// (1 + x)^power - 1, by the first terms of its series, for x below 1/32.
 Expr small_growth(Expr x, Expr power) {
   Expr sum = (power - 3) * x * 0.25;
-  for (const int term : {3, 2, 1}) sum = (power - (term - 1)) * x * (1.0 / term) * (sum + 1);
+  for (const int term : {3, 2, 1}) {
+    const Expr later_terms = sum + 1;
+    sum = (power - (term - 1)) * x * (1.0 / term) * later_terms;
+  }
   return sum;
 }
 
@@ -143,10 +148,13 @@ std::map<Setting, double> settings_of(const Optimizer& o) {
 Expr bias_correction(const Settings& settings, Expr steps_done) {
   // 1 - βᵗ as -expm1(t log β), which float32 holds precisely where β is near 1.
   Expr t = cast(steps_done, DType::Float32);
-  if (settings.contains(Setting::FirstStep)) t = maximum(t - settings.at(Setting::FirstStep), filled(t, 0));
+  if (settings.contains(Setting::FirstStep)) {
+    const Expr zero = filled(t, 0);
+    t = maximum(t - settings.at(Setting::FirstStep), zero);
+  }
   t = t + 1;
-  return sqrt(-unary(Op::Expm1, t * settings.at(Setting::LogBeta2))) /
-         -unary(Op::Expm1, t * settings.at(Setting::LogBeta1));
+  const Expr of_mean = -unary(Op::Expm1, t * settings.at(Setting::LogBeta1));
+  return sqrt(-unary(Op::Expm1, t * settings.at(Setting::LogBeta2))) / of_mean;
 }
 
 double neutral_value(Setting setting) {

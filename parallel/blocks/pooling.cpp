@@ -56,7 +56,8 @@ Value Transfer::add(Value source, Value total, int64_t block_bytes) const {
   const auto one_block = [&](Value block, const Values& now) {
     const auto cut = [start = block * size, size](Value x) { return dynamic_slice(x, 0, start, size); };
     const Value rows = cut(all.from);
-    Value values = select(as_column(rows < kNoRow), gather(source, rows), 0);
+    const Value read = gather(source, rows);
+    Value values = select(as_column(rows < kNoRow), read, 0);
     if (gains) values = values * cut(*all.gains);
     return Values{scatter(now[0], cut(all.to), values, {Reduction::Sum, sorted})};
   };
@@ -114,8 +115,8 @@ Value Pooled::gain_gradients(Value cotangent) const {
   Value gradients = contribution_gradients(cotangent);
   if (in_.idle && in_.takes_max) gradients = select(*in_.idle, spread(select(result_ <= 0, cotangent, 0)), gradients);
   // The column that pads a narrower cell may hold anything, and its gradient is zero.
-  return select(in_.idle ? in_.counts | *in_.idle : in_.counts,
-                row_dots(gradients, select(equal(gradients, 0), 0, clipped_)), 0);
+  const Value dots = row_dots(gradients, select(equal(gradients, 0), 0, clipped_));
+  return select(in_.idle ? in_.counts | *in_.idle : in_.counts, dots, 0);
 }
 
 }  // namespace shardwright

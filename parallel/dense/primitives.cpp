@@ -66,7 +66,8 @@ Value lower_erfc(Value x) {
   Value polynomial = x.builder->scalar(DType::Float32, 0.17087277);
   for (const double coefficient : kCoefficients) polynomial = polynomial * t + coefficient;
   const Value tail = t * elementwise(Opcode::Exp, {polynomial - x * x});
-  return select(x < 0, 2 - tail, tail);
+  const Value mirrored = 2 - tail;
+  return select(x < 0, mirrored, tail);
 }
 
 Value lower_literal(Builder& builder, const attributes::Literal& literal) {

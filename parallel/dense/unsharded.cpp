@@ -60,7 +60,8 @@ class WholeLookup {
   Value out_of_range() const { return out_of_range_; }
 
   SparseRows table_gradient(Value cotangent) const {
-    return {ids_, select(as_column(ids_ >= 0), pooled_->row_gradients(reshape(cotangent, {-1, width_})), 0)};
+    const Value rows = pooled_->row_gradients(reshape(cotangent, {-1, width_}));
+    return {ids_, select(as_column(ids_ >= 0), rows, 0)};
   }
   Value weight_gradient(Value cotangent) const {
     return reshape(gains_->weight_gradients(pooled_->gain_gradients(reshape(cotangent, {-1, width_}))), ids_shape_);

@@ -38,7 +38,8 @@ size_t counter_of(const Instruction& loop, const Builder& builder) {
 /// Not so plainly zero that XLA would drop `x`.
 Value zero_after(Value x) {
   const Value first = convert(element(flatten(x), 0), DType::Float32);
-  return convert((first < 0) & (first > 0), DType::Int32);
+  const Value is_positive = first > 0;
+  return convert((first < 0) & is_positive, DType::Int32);
 }
 
 }  // namespace

@@ -56,7 +56,8 @@ Value RowStore::write(Value buffer, Value rows, Value before, Value after) const
   if (rows.builder->for_cpu()) {
     const int64_t height = packing.lines_per_row();
     const Value filled = pad(after, 1, height * std::min(packing.width, packing.lanes), 0);
-    return replace_windows(buffer, corners_of(*this, rows), reshape(filled, {rows.size(0), height, -1}));
+    const Value windows = reshape(filled, {rows.size(0), height, -1});
+    return replace_windows(buffer, corners_of(*this, rows), windows);
   }
   const Value lines = lines_of(*this, rows);
   const int64_t sharers = packing.rows_per_line();

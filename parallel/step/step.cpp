@@ -100,7 +100,8 @@ class StepLowering {
     const auto cotangent_of = [&](const std::vector<NodeId>& lookups) {
       Values parts;
       for (const NodeId id : lookups) parts.push_back(gradients[id]);
-      return select(real_samples(), concatenate(parts, 1), 0);
+      const Value joined = concatenate(parts, 1);
+      return select(real_samples(), joined, 0);
     };
     const Value magnitude = tables_.take_cotangents(cotangent_of);
     builder_.set_cause(loss_cause());

@@ -27,7 +27,8 @@ void Verdict::require(Value holds) { excess_ = select(holds, excess_, INFINITY);
 
 void Verdict::limit_dense(const Parameter& parameter, Value gradient) {
   const Value limit = limit_for(gradient_limit(parameter.optimizer), parameter.optimizer.learning_rate);
-  const Value faults = select(abs(gradient) < limit, builder_.scalar(DType::Float32, 0), 1);
+  const Value none = builder_.scalar(DType::Float32, 0);
+  const Value faults = select(abs(gradient) < limit, none, 1);
   excess_ = excess_ + sum(faults, first_integers(faults.rank()));
 }
 

@@ -40,7 +40,8 @@ Value rounding_noise(const LoweringContext& context, const DeviceData& device, i
   const auto name_hash = [&](int64_t table) { return stable_hash(context.model.tables[table].rounding_name()); };
   const auto word = [](Value x) { return convert(x, DType::UInt32); };
 
-  const Value own_row = word(as_column(rows) - of_shard(shard_fields::FirstRow));
+  const Value first_row = of_shard(shard_fields::FirstRow);
+  const Value own_row = word(as_column(rows) - first_row);
   const Value row_parts = of_table([&](int64_t table) { return context.plan.tables[table].row_parts; });
   const Halves row = multiply_add(own_row, row_parts, word(of_shard(shard_fields::RowStart)));
   const Value first_column = of_shard(shard_fields::ColumnStart);

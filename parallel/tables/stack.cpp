@@ -205,7 +205,10 @@ Value LookupStack::max_norms() const {
 }
 
 Value LookupStack::pool(Value source, Value index, bool keeps_rows) {
-  const auto pieces = [&] { return select(as_column(index < kNoRow), gather(source, index), 0); };
+  const auto pieces = [&] {
+    const Value read = gather(source, index);
+    return select(as_column(index < kNoRow), read, 0);
+  };
   if (!keeps_rows && !settings(0).quantization && column_parts_ == 1) {
     const std::optional<Value>& gains = gains_->values();
     const Value results = segments_.ids
@@ -215,7 +218,8 @@ Value LookupStack::pool(Value source, Value index, bool keeps_rows) {
     return reshape(results, {counts_.size(0), -1});
   }
   Value rows = join_column_parts(reshape(pieces(), {counts_.type().elements(), -1}), column_parts_, width_);
-  if (settings(0).quantization) rows = select(as_column(reads_), quantize(rows, settings(0).quantization), 0);
+  rows = quantize(rows, settings(0).quantization);
+  if (settings(0).quantization) rows = select(as_column(reads_), rows, 0);
   PoolingOperands operands{settings(0).combiner == Combiner::Max, segments_, rows, as_column(counts_),
                            gains_->values()};
   if (settings(0).max_norm > 0) operands.max_norm = max_norms();
@@ -236,11 +240,13 @@ Value LookupStack::add_gradients(Value cotangent, Value total, Value index) cons
 Value LookupStack::gradient_magnitude(Value cotangent) const {
   const Value norms = row_magnitudes(reshape(cotangent, {-1, width_}));
   // Where the places are not data, whole columns are gathered, and not one number for each entry.
-  const Value each = segments_.ids && segments_.sorted
-                         ? as_column(gather(reshape(norms, {counts_.size(0), -1}), flatten(first_results_), 1))
-                         : segments_.spread(norms, counts_.type().elements());
+  const bool by_columns = segments_.ids && segments_.sorted;
+  const Value columns = by_columns ? flatten(first_results_) : Value();
+  const Value each = by_columns ? as_column(gather(reshape(norms, {counts_.size(0), -1}), columns, 1))
+                                : segments_.spread(norms, counts_.type().elements());
   const std::optional<Value>& gains = gains_->values();
-  return sum(select(as_column(counts_), gains ? each * abs(*gains) : each, 0), {0, 1});
+  const Value scaled = gains ? each * abs(*gains) : each;
+  return sum(select(as_column(counts_), scaled, 0), {0, 1});
 }
 
 }  // namespace shardwright

@@ -153,8 +153,8 @@ Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients
   const SortedEntries sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
   const int64_t count = rows.size(0);
   rows = compact(sorted.keys[0], sorted.rank, count);
-  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, gather(gradients, sorted.order),
-                             Reduction::Sum);
+  const Value ordered = gather(gradients, sorted.order);
+  gradients = scatter_sorted(rows.builder->zeros(gradients.shape()), sorted.rank, ordered, Reduction::Sum);
   if (settings) settings = compact(gather(*settings, sorted.order), sorted.rank, count);
   return update_distinct(state, rows, gradients, settings);
 }

@@ -248,7 +248,8 @@ Value OwnerPooling::gain_gradients() const {
 
 Value OwnerPooling::gradient_magnitude() const {
   const Value each = gather(flatten(row_magnitudes(*cotangent_)), targets_);
-  return sum(select(counts(), gains_ ? each * abs(*gains_) : each, 0), {0});
+  const Value scaled = gains_ ? each * abs(*gains_) : each;
+  return sum(select(counts(), scaled, 0), {0});
 }
 
 OwnedEntries OwnerPooling::entries() const {

@@ -18,8 +18,8 @@ class AllGatherLowering final : public FetchLowering {
     for (LookupStack* stack : stacks) {
       const Value rows = stack->addresses().row;
       const Value positions = context_.builder.iota(rows.shape(), 0);
-      results.push_back(
-          pool_locally(*stack, store.read(context_.weights, rows), select(rows < kNoRow, positions, kNoRow)));
+      const Value index = select(rows < kNoRow, positions, kNoRow);
+      results.push_back(pool_locally(*stack, store.read(context_.weights, rows), index));
     }
     return results;
   }

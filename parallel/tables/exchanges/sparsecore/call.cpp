@@ -29,22 +29,29 @@ Minibatch read_minibatch(const SparseCoreStack& stack, const Values& operands, V
   const Value owner = builder.iota({partitions, 1}, 0) % stack.all_cores();
 
   const Value pointer = (core * buffer(Minibatches) + number) * stack.pointers_of_a_run() + owner;
-  const Value last_end = select(pointer > 0, gather(buffer(RowPointers), pointer - 1), 0);
+  const Value previous = gather(buffer(RowPointers), pointer - 1);
+  const Value last_end = select(pointer > 0, previous, 0);
   const Value start = (last_end + (kSparseCoreAlignment - 1)) / kSparseCoreAlignment * kSparseCoreAlignment;
   const Value position = start + builder.iota({1, most_ids}, 1);
-  const Value rows = select(position < gather(buffer(RowPointers), pointer), gather(buffer(Rows), position), kNoRow);
+  const Value listed = gather(buffer(Rows), position);
+  const Value rows = select(position < gather(buffer(RowPointers), pointer), listed, kNoRow);
 
-  const Value is_first = equal(position, start) | not_equal(rows, gather(buffer(Rows), position - 1));
+  const Value is_new = not_equal(rows, gather(buffer(Rows), position - 1));
+  const Value is_first = equal(position, start) | is_new;
   const Value rank = cumulative_sum(convert(is_first, DType::Int32)) - 1;
-  const Value counts = (rows < kNoRow) & (rank < most_distinct);
+  const Value has_room = rank < most_distinct;
+  const Value counts = (rows < kNoRow) & has_room;
   const Value slot = flatten(select(counts, (owner * stack.cores + core) * most_distinct + rank, kNoRow));
-  const Value result = core * stack.results_of_a_core() + gather(buffer(Samples), position);
+  const Value sample = gather(buffer(Samples), position);
+  const Value result = core * stack.results_of_a_core() + sample;
 
   const Value none = builder.full({DType::Int32, {partitions * most_distinct}}, kNoRow);
   const Value asked = swap_parts(scatter(none, slot, flatten(rows), {Reduction::Replace}));
   const Value own_core = builder.iota(asked.shape(), 0) / (stack.cores * most_distinct) % stack.cores;
-  return {slot, flatten(select(counts, result, kNoRow)), as_column(gather(buffer(Gains), position)),
-          select(asked < kNoRow, own_core * stack.rows_of_a_core + asked, kNoRow)};
+  const Value results = flatten(select(counts, result, kNoRow));
+  const Value gains = as_column(gather(buffer(Gains), position));
+  const Value own_rows = own_core * stack.rows_of_a_core + asked;
+  return {slot, results, gains, select(asked < kNoRow, own_rows, kNoRow)};
 }
 
 /// A function of single rows, for all `rows` at once.

@@ -128,7 +128,8 @@ Value SparseCoreLowering::take_cotangents(const CotangentOf& cotangent_of, Value
   }
   cotangent_ = reshape(concatenate(parts, 1), {-1, stack_->width});
   const Value gains = as_column(context_.builder.argument(ports_[static_cast<size_t>(SparseCoreBuffer::GainSums)]));
-  return magnitude + sum(select(equal(gains, 0), 0, gains * row_magnitudes(cotangent_)), {0, 1});
+  const Value each = gains * row_magnitudes(cotangent_);
+  return magnitude + sum(select(equal(gains, 0), 0, each), {0, 1});
 }
 
 Values SparseCoreLowering::update(const Values& state, const StepScalars& scalars, Value) {
