@@ -7,8 +7,11 @@
 namespace shardwright {
 namespace {
 
-/// Programs keep what differs between tables, such as their first rows, in little tables. Reading one moves no row.
-constexpr int64_t kMostInALittleTable = 256;
+/// Programs keep what differs between tables, such as their first rows, in short lists of integers. Reading one of those
+/// moves no row.
+bool is_short_list(const ArrayType& type) {
+  return (type.dtype == DType::Int32 || type.dtype == DType::UInt32) && type.shape.size() == 1 && type.elements() <= 256;
+}
 
 Usage local_usage(const Instruction& instruction, const Program& program, const Chip& chip) {
   using enum Opcode;
@@ -23,7 +26,7 @@ Usage local_usage(const Instruction& instruction, const Program& program, const 
   const ArrayType& written = opcode == Scatter ? operand(2) : (opcode == DynamicUpdateSlice ? operand(1) : result);
   const bool by_rows = opcode == Gather || opcode == Scatter;
   usage[Resource::MemoryBytes] = 2 * (by_rows ? tiled_bytes(written, chip) : compact_bytes(written, chip));
-  if (opcode == Gather && operand(0).elements() > kMostInALittleTable) {
+  if (opcode == Gather && !is_short_list(operand(0))) {
     // The corner of a window has two indices.
     usage[Resource::GatheredRows] =
         static_cast<double>(operand(1).elements()) / static_cast<double>(instruction.get<details::Axes>().axes.size());
