@@ -2,13 +2,13 @@
 //
 // Prepares BATCH for the SparseCore calls of a compiled folder's step, and prints the seconds of each repeat. BATCH is
 // a safetensors file with each input in its own dtype. BUFFERS gets the arguments by name, with a row for each device.
-#include "runtime/sparsecore_buffers.h"
+#include "runtime/stages/sparsecore/buffers.h"
 
 #include <chrono>
 #include <cstring>
 
 #include "codegen/compilation.h"
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 #include "shardwright/compiler.h"
 
 namespace shardwright {

@@ -14,12 +14,12 @@ constexpr int64_t kFormat = 1;
 constexpr int64_t kLargestIndex = int64_t{1} << 30;
 constexpr const char* kRestore = "copy the checkpoint again, or remove its folder to go back to an earlier one";
 
-using Slices = std::vector<std::pair<const Part*, const PartEntry*>>;
+using Slices = std::vector<std::pair<const ShardFile*, const ShardEntry*>>;
 
-std::map<std::string, Slices> by_tensor(const std::vector<Part>& parts) {
+std::map<std::string, Slices> by_tensor(const std::vector<ShardFile>& parts) {
   std::map<std::string, Slices> tensors;
-  for (const Part& part : parts) {
-    for (const PartEntry& entry : part.entries) tensors[entry.tensor].emplace_back(&part, &entry);
+  for (const ShardFile& part : parts) {
+    for (const ShardEntry& entry : part.entries) tensors[entry.tensor].emplace_back(&part, &entry);
   }
   for (auto& tensor : tensors) {
     std::ranges::sort(tensor.second, {}, [](const auto& slice) {
@@ -48,7 +48,7 @@ void check_disjoint(const Slices& slices, const std::string& place) {
   }
 }
 
-void check_file(const Path& path, const Part& part) {
+void check_file(const Path& path, const ShardFile& part) {
   std::error_code error;
   if (!fs::is_regular_file(fs::symlink_status(path, error)))
     bad_input(path.string(), "it is missing, or is not a plain file; {}", kRestore);
@@ -69,7 +69,7 @@ void read_tensors(const Field& root, Index& index) {
     index.parts.push_back({name, field.required("bytes").integer(0, kInt64Max), field.required("xxh3").text()});
   }
   for (const auto& [name, field] : root.required("tensors").members()) {
-    PartEntry entry{name, field.required("dtype").text(), field.required("shape").integers(0, kMostElements)};
+    ShardEntry entry{name, field.required("dtype").text(), field.required("shape").integers(0, kMostElements)};
     if (field.required("slices").items().empty()) field.required("slices").refuse("a tensor has at least one");
     for (const Field& slice : field.required("slices").items()) {
       entry.slice.clear();
@@ -89,10 +89,10 @@ void read_tensors(const Field& root, Index& index) {
 
 }  // namespace
 
-void check_complete(const std::vector<Part>& parts, const std::string& place) {
+void check_complete(const std::vector<ShardFile>& parts, const std::string& place) {
   for (const auto& [name, slices] : by_tensor(parts)) {
     const std::string own = fmt::format("{}: the tensor {}", place, quote(name));
-    const PartEntry& first = *slices[0].second;
+    const ShardEntry& first = *slices[0].second;
     int64_t covered = 0;
     for (const auto& [part, entry] : slices) {
       if (entry->shape != first.shape || entry->dtype != first.dtype) {
@@ -120,7 +120,7 @@ void write_index(const Path& folder, const Index& index) {
                    {"sample", index.run->sample},         {"order", index.run->order},
                    {"files", index.run->files},           {"digest", fmt::format("{:016x}", index.run->digest)}};
   Json files = Json::object(), tensors = Json::object();
-  for (const Part& part : index.parts)
+  for (const ShardFile& part : index.parts)
     append_member(files, part.file, {{"bytes", part.bytes}, {"xxh3", part.checksum}});
   for (const auto& [name, slices] : by_tensor(index.parts)) {
     Json& tensor = append_member(

@@ -1,7 +1,7 @@
 // A checkpoint's index.json: its files with their checksums, and each tensor's slices.
 #pragma once
 
-#include "checkpoint/part.h"
+#include "checkpoint/shard_file.h"
 
 namespace shardwright {
 
@@ -20,11 +20,11 @@ struct RunPosition {
 struct Index {
   int64_t step = 0;
   std::optional<RunPosition> run;
-  std::vector<Part> parts;
+  std::vector<ShardFile> parts;
 };
 
 /// Every element of every tensor must be in exactly one slice. Errors name the tensor.
-void check_complete(const std::vector<Part>& parts, const std::string& place);
+void check_complete(const std::vector<ShardFile>& parts, const std::string& place);
 
 /// It comes last, and makes the folder a checkpoint.
 void write_index(const Path& folder, const Index& index);

@@ -45,8 +45,8 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
 Report inspect_checkpoint(const Path& name) {
   Json json = {{"waiting", Json::array()}};
   Names lines;
-  for (const Part& part : name.filename() == "." ? std::vector<Part>{} : waiting_parts(name)) {
-    for (const PartEntry& entry : part.entries) {
+  for (const ShardFile& part : name.filename() == "." ? std::vector<ShardFile>{} : waiting_parts(name)) {
+    for (const ShardEntry& entry : part.entries) {
       json["waiting"].push_back({{"tensor", entry.tensor},
                                  {"dtype", entry.dtype},
                                  {"shape", entry.shape},

@@ -25,7 +25,7 @@ Path without_slash(const Path& name) {
 /// Appends share it, and a merge has it alone.
 Path lock_file(const Path& name) { return name.parent_path() / ("." + name.filename().string() + ".lock"); }
 
-void check_entry(const PartEntry& entry) {
+void check_entry(const ShardEntry& entry) {
   at_place("the tensor " + quote(entry.tensor), [&] {
     if (entry.tensor.empty() || entry.tensor.size() > kLongestName || entry.tensor == "__metadata__" ||
         *parse_json(one_line(entry.tensor), "") != entry.tensor)
@@ -36,14 +36,14 @@ void check_entry(const PartEntry& entry) {
   });
 }
 
-void append_entries(const Path& given, const std::vector<PartEntry>& entries, std::optional<int64_t> step,
+void append_entries(const Path& given, const std::vector<ShardEntry>& entries, std::optional<int64_t> step,
                     const std::function<void(size_t, const Append&)>& fill, const std::string& record = kEmptyRecord) {
   const Path name = without_slash(given);
   if (step && (*step < 0 || *step > kInt32Max)) bad_input("--step", "it is {}; give 0 to {}", *step, kInt32Max);
   if (entries.empty()) bad_input(name.string(), "there is nothing to append; give at least one tensor");
   std::set<std::string> keys;
   std::map<std::string, Sizes> shapes;
-  for (const PartEntry& entry : entries) {
+  for (const ShardEntry& entry : entries) {
     if (!keys.insert(entry.key()).second)
       bad_input("the tensor " + quote(entry.tensor), "{} is given twice; give it once", to_string(entry.slice));
     if (const Sizes& shape = shapes.emplace(entry.tensor, entry.shape).first->second; shape != entry.shape)
@@ -55,7 +55,7 @@ void append_entries(const Path& given, const std::vector<PartEntry>& entries, st
   make_folder(waiting_folder(name));
   // The same tensor twice is an error that a merge must see, so equal files get different names.
   std::random_device random;
-  write_part(
+  write_shard_file(
       waiting_folder(name), entries, step, fill,
       [&](const std::string& checksum) {
         return fmt::format("{}-{:08x}{:08x}.safetensors", checksum, random(), random());
@@ -63,9 +63,9 @@ void append_entries(const Path& given, const std::vector<PartEntry>& entries, st
       record);
 }
 
-int64_t agreed_step(const std::vector<Part>& parts, const Path& folder) {
-  const Part* first = nullptr;
-  for (const Part& part : parts) {
+int64_t agreed_step(const std::vector<ShardFile>& parts, const Path& folder) {
+  const ShardFile* first = nullptr;
+  for (const ShardFile& part : parts) {
     if (first == nullptr && part.step) first = &part;
     if (part.step && part.step != first->step)
       bad_input(folder.string(), "{} is of step {}, and {} of step {}; remove the stale one", first->file, *first->step,
@@ -95,7 +95,7 @@ void check_replaceable(const Path& name) {
 void write_folder(const Path& name, Index index) {
   const Path waiting = waiting_folder(name);
   const StagedFolder staged(name, waiting);
-  for (Part& part : index.parts) {
+  for (ShardFile& part : index.parts) {
     const Path from = waiting / std::exchange(part.file, part.checksum + ".safetensors");
     std::error_code error;
     fs::create_hard_link(from, staged.path() / part.file, error);
@@ -111,29 +111,29 @@ void write_folder(const Path& name, Index index) {
 
 Path waiting_folder(const Path& name) { return without_slash(name) += ".parts"; }
 
-std::vector<Part> waiting_parts(const Path& name) {
+std::vector<ShardFile> waiting_parts(const Path& name) {
   std::set<Path> files;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(waiting_folder(name), ignored)) {
     if (is_safetensors_name(entry)) files.insert(entry);
   }
-  std::vector<Part> parts;
+  std::vector<ShardFile> parts;
   for (const Path& file : files) {
     const std::string checksum = checksum_of_file(file);
     if (!file.filename().string().starts_with(checksum) || fs::is_symlink(file, ignored))
       bad_input(file.string(),
                 "it is damaged, or was not appended: its name is not its checksum; remove it, and append it again");
-    parts.emplace_back(read_part(SafetensorsFile(file), file.filename().string())).checksum = checksum;
+    parts.emplace_back(read_shard_file(SafetensorsFile(file), file.filename().string())).checksum = checksum;
   }
   return parts;
 }
 
 void append_checkpoint(const Path& name, const std::vector<TensorSlice>& tensors, std::optional<int64_t> step) {
-  std::vector<PartEntry> entries;
+  std::vector<ShardEntry> entries;
   for (const TensorSlice& tensor : tensors) {
     Box box = tensor.slice.empty() ? whole_box(tensor.shape) : Box{};
     for (const SliceRange& range : tensor.slice) box.push_back({range.start, range.stop, range.step});
-    check_entry(entries.emplace_back(PartEntry{tensor.name, tensor.dtype, tensor.shape, box}));
+    check_entry(entries.emplace_back(ShardEntry{tensor.name, tensor.dtype, tensor.shape, box}));
     if (const int64_t bytes = product(sizes_of(box)) * stored_width(tensor.dtype); bytes != std::ssize(tensor.data))
       bad_input("the tensor " + quote(tensor.name), "its slice {} has {} bytes, and {} are given; make the two agree",
                 to_string(box), bytes, tensor.data.size());
@@ -154,12 +154,12 @@ int64_t append_checkpoint_file(const Path& name, const Path& file, const AppendO
     bad_input("--slice",
               "a slice is of one tensor, whose whole shape is needed too; give --slice, --shape and --tensor together");
 
-  std::vector<PartEntry> entries;
+  std::vector<ShardEntry> entries;
   for (const std::string& own : names) {
     const StoredTensor& tensor = store.tensors.at(own);
     const Sizes& shape = options.slice ? options.shape : tensor.shape;
     const Box box = at_place("the tensor " + quote(own), [&] { return parse_box(options.slice.value_or(""), shape); });
-    check_entry(entries.emplace_back(PartEntry{own, tensor.sample().dtype, shape, box}));
+    check_entry(entries.emplace_back(ShardEntry{own, tensor.sample().dtype, shape, box}));
     if (sizes_of(box) != tensor.shape) {
       bad_input("the tensor " + quote(own),
                 "its slice {} has the shape {}, and the array in {} has {}; make the two agree", to_string(box),
@@ -184,7 +184,7 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
   std::optional<FileLock> lock;
   if (fs::exists(lock_file(name), ignored) || fs::exists(waiting, ignored))
     lock.emplace(lock_file(name), FileLock::Kind::Exclusive);
-  Index index{.parts = lock ? waiting_parts(name) : std::vector<Part>{}};
+  Index index{.parts = lock ? waiting_parts(name) : std::vector<ShardFile>{}};
   if (index.parts.empty()) {
     if (!fs::exists(name, ignored))
       fail(ErrorKind::NotFound, name.string(),

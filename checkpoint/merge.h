@@ -1,7 +1,7 @@
 // Where appended parts wait to be merged.
 #pragma once
 
-#include "checkpoint/part.h"
+#include "checkpoint/shard_file.h"
 
 namespace shardwright {
 
@@ -9,6 +9,6 @@ namespace shardwright {
 Path waiting_folder(const Path& name);
 
 /// In an order that does not depend on that of the appends. Their checksums hold.
-std::vector<Part> waiting_parts(const Path& name);
+std::vector<ShardFile> waiting_parts(const Path& name);
 
 }  // namespace shardwright

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "checkpoint/run_folder.h"
-#include "runtime/npy.h"
+#include "arrays/npy.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 
@@ -74,10 +74,10 @@ void Store::add_parts(const Path& folder, const Index& index) {
   place = folder.string();
   step_ = index.step;
   run_ = index.run;
-  for (const Part& part : index.parts) {
+  for (const ShardFile& part : index.parts) {
     const SafetensorsFile& file = files_.emplace_back(folder / part.file);
     check_format(file);
-    for (const PartEntry& entry : part.entries) {
+    for (const ShardEntry& entry : part.entries) {
       const StoredArray* array = file.find(entry.key());
       if (array == nullptr || array->shape != sizes_of(entry.slice) || array->dtype != entry.dtype)
         bad_input(file.place(), "it has no {} array {} of the shape {}; copy the checkpoint again", entry.dtype,

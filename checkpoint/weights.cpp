@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "runtime/state_map.h"
+#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {

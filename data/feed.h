@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "data/encoder.h"
+#include "data/transforms/encoder.h"
 #include "parallel/plan/placement.h"
 
 namespace shardwright {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/frequent.h"
-#include "runtime/batch.h"
+#include "arrays/batch.h"
 
 namespace shardwright {
 

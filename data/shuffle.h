@@ -5,7 +5,7 @@
 // in memory. The others wait in files without a name, sorted into buckets by their keys' first bits.
 #pragma once
 
-#include "data/encoder.h"
+#include "data/transforms/encoder.h"
 
 namespace shardwright {
 

@@ -6,7 +6,7 @@
 #include "eager/trace.h"
 #include "graph/layers/attribute.h"
 #include "graph/optimizers/optimizer_choice.h"
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 #include "support/json.h"
 
 namespace shardwright::eager {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 
 namespace shardwright::embedding {
 namespace {

@@ -10,8 +10,8 @@
 #include "engine/on_devices.h"
 #include "engine/programs.h"
 #include "engine/serving.h"
-#include "run/live.h"
-#include "run/one_at_a_time.h"
+#include "run/state/state_access.h"
+#include "run/call_guard.h"
 #include "run/rates.h"
 #include "runtime/processes.h"
 

@@ -6,9 +6,9 @@
 
 #include "engine/programs.h"
 #include "run/common.h"
-#include "run/live.h"
+#include "run/state/state_access.h"
 #include "runtime/processes.h"
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 
 namespace shardwright::embedding {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/model.h"
-#include "run/warm_start.h"
+#include "run/state/warm_start.h"
 
 namespace shardwright::embedding {
 

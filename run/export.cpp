@@ -4,7 +4,7 @@
 #include "graph/analysis/prune.h"
 #include "graph/loading/load.h"
 #include "run/common.h"
-#include "run/warm_start.h"
+#include "run/state/warm_start.h"
 
 namespace shardwright {
 namespace {

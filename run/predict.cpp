@@ -1,8 +1,8 @@
 #include "driver/compile.h"
 #include "graph/loading/load.h"
 #include "run/common.h"
-#include "run/live.h"
-#include "run/warm_start.h"
+#include "run/state/state_access.h"
+#include "run/state/warm_start.h"
 #include "support/interrupt.h"
 
 namespace shardwright {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "run/common.h"
-#include "run/live.h"
-#include "run/one_at_a_time.h"
+#include "run/state/state_access.h"
+#include "run/call_guard.h"
 #include "run/rates.h"
-#include "run/warm_start.h"
+#include "run/state/warm_start.h"
 #include "runtime/processes.h"
 #include "support/interrupt.h"
 

@@ -5,7 +5,7 @@
 #include "data/id_stats.h"
 #include "graph/loading/load.h"
 #include "run/common.h"
-#include "run/warm_start.h"
+#include "run/state/warm_start.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 

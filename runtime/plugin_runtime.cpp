@@ -1,6 +1,6 @@
 #include "runtime/plugin_runtime.h"
 
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 #include "support/json.h"
 
 namespace shardwright {

@@ -1,7 +1,7 @@
 // Seeded random batches, for training without data and for `verify`.
 #pragma once
 
-#include "runtime/batch.h"
+#include "arrays/batch.h"
 
 namespace shardwright {
 

@@ -9,7 +9,7 @@
 #include "graph/bfloat16.h"
 #include "parallel/plan/constants.h"
 #include "runtime/processes.h"
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 
 namespace shardwright {
 namespace {

@@ -6,10 +6,10 @@
 #include <span>
 
 #include "codegen/compilation.h"
-#include "runtime/batch.h"
+#include "arrays/batch.h"
 #include "runtime/host_state.h"
 #include "runtime/plugin_runtime.h"
-#include "runtime/sparsecore_buffers.h"
+#include "runtime/stages/sparsecore/buffers.h"
 
 namespace shardwright {
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 #include "graph/bfloat16.h"
-#include "runtime/state_map.h"
+#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {

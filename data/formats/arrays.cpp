@@ -10,7 +10,7 @@
 
 #include "data/formats/arrow.h"
 #include "data/formats/reader.h"
-#include "runtime/npy.h"
+#include "arrays/npy.h"
 
 namespace shardwright {
 namespace {

@@ -17,7 +17,7 @@
 #include <set>
 
 #include "data/formats/arrow.h"
-#include "runtime/safetensors.h"
+#include "arrays/safetensors.h"
 
 namespace shardwright {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "checkpoint/save.h"
+#include "run/state/save.h"
 #include "checkpoint/weights.h"
 #include "runtime/verifier.h"
 #include "tests/compiling.h"

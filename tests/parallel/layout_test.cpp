@@ -1,6 +1,6 @@
 #include "parallel/plan/layout.h"
 
-#include "runtime/state_map.h"
+#include "runtime/storage/state_map.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_plan.h"

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "runtime/state_map.h"
+#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {

@@ -1,0 +1,356 @@
+#include <cmath>
+
+#include "run/training/checks.h"
+#include "run/training/evaluation.h"
+#include "run/training/metrics_log.h"
+#include "run/training/place.h"
+#include "run/training/profile.h"
+#include "run/rates.h"
+#include "run/training/saving.h"
+#include "runtime/processes.h"
+#include "runtime/random_data.h"
+
+namespace shardwright {
+namespace {
+
+constexpr int64_t kDefaultRandomSteps = 20;
+/// Random batches repeat, so that there is something to learn.
+constexpr int64_t kRandomBatches = 8;
+constexpr int64_t kShuffledSamples = 1 << 18;
+constexpr int64_t kShuffledBytes = 64 << 20;
+/// Shuffling more than this takes long enough for a remark.
+constexpr int64_t kSlowToShuffleBytes = 256 << 20;
+constexpr int64_t kChunksOfAShare = 4;
+
+/// Nothing where only the data can tell.
+std::optional<int64_t> count_steps(const TrainOptions& options) {
+  if (options.steps && options.epochs) bad_input("--steps", "it cannot be combined with --epochs; give one of them");
+  const int64_t asked = options.steps.value_or(options.epochs.value_or(1));
+  const int64_t steps =
+      options.steps || !options.data.empty() ? asked : product({std::max<int64_t>(asked, 0), kRandomBatches});
+  if (asked < 0 || steps > kInt32Max)
+    bad_input(options.steps ? "--steps" : "--epochs", "it is {}; ask for 0 to {} steps", asked, kInt32Max);
+  if (options.steps || steps == 0) return steps;
+  if (!options.data.empty()) return std::nullopt;
+  return options.epochs ? steps : kDefaultRandomSteps;
+}
+
+class Trainer {
+ public:
+  /// Finds whatever is wrong with the options and the files' columns, before any long work.
+  Trainer(const Compilation& compilation, const TrainOptions& options)
+      : compilation_(compilation),
+        model_(compilation.model),
+        options_(options),
+        steps_(count_steps(options)),
+        shape_(model_, compilation.partitioned.program("train").program) {
+    if (!options.data.empty()) data_.emplace(model_, shape_.inputs(), options.data, options.text);
+    if (!options.eval.empty()) evaluator_.emplace(compilation, options);
+    if (options.shuffle_buffer.value_or(1) < 1)
+      bad_input("--shuffle-buffer", "it is {}; give a number of samples above 0", *options.shuffle_buffer);
+    check_rate_names(model_, options.rates, steps_ != 0);
+    std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
+    if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
+    if (options.metrics) check_metrics_file(*options.metrics, read);
+    runtime_ = choose_runtime(options.runtime, options.backend, compilation.plan().cluster);
+    if (options.runtime) runtime_->open(compilation.devices());
+    if (options.profile && runtime_->processes() > 1)
+      bad_input("--profile", "it times one process; leave it out, or run all devices in one");
+    feeding_ = {options_.steps ? kInt64Max : options_.epochs.value_or(1), 0, model_.seed};
+    if (options.shuffle)
+      feeding_.shuffle_buffer = options.shuffle_buffer.value_or(
+          std::clamp<int64_t>(kShuffledBytes / shape_.row_bytes(), 2, kShuffledSamples));
+    check_same_run();
+    step_ = state_.emplace(model_, options, read, *runtime_).steps_before();
+  }
+
+  /// `original` is the plan as the user has it, without the outputs that evaluation adds.
+  TrainResult run(const Compilation& original) && {
+    const std::optional<Compilation>& other = state_->other_programs(compilation_);
+    DeviceSession session(other ? *other : compilation_, runtime_);
+    session.allow_out_of_range = options_.allow_out_of_range || !data_;
+    result_.ran_on = session.description();
+    find_place(session);
+    if (options_.profile && done_ >= 1) bad_input("--profile", "there is no step left to time; ask for more steps");
+    together(*runtime_, [&] {
+      check_and_start_reading();
+      return "";
+    });
+    if (done_ < 1) session.prepare("train");
+    state_->start(session, result_);
+    if (done_ < 1 && !data_)
+      tell(options_.on_message,
+           fmt::format("No data was given, so training repeats {} seeded random batches.", kRandomBatches));
+    if (options_.metrics && runtime_->process() == 0)
+      log_.emplace(*options_.metrics, state_->is_resumed(), model_, result_.ran_on);
+
+    try {
+      start_ = Clock::now();
+      while (done_ < 1 && !result_.stopped) step(session);
+      save(session);
+      state_->prune();
+      feed_.reset();
+      if (evaluator_ && !result_.stopped) evaluate(session);
+    } catch (const Error& error) {
+      throw Error(error.kind(), error.place(), error.message() + rescue(session, error.kind()));
+    } catch (...) {
+      if (const std::string outcome = rescue(session, ErrorKind::Internal); !outcome.empty())
+        tell(options_.on_message, "The run was broken off" + outcome);
+      throw;
+    }
+    result_.step = session.steps_done;
+    result_.step_seconds = median(std::move(step_seconds_));
+    if (tally_) result_.data = tally_->report();
+    if (judged_step_ != step_) {
+      result_.metrics = {};
+      result_.eval_data = {};
+    }
+    if (options_.profile && !result_.stopped) profile(session, original);
+    return std::move(result_);
+  }
+
+ private:
+  void check_same_run() const {
+    if (runtime_->processes() == 1) return;
+    check_same(*runtime_,
+               fmt::format(
+                   "the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
+                   "every {} and judging {} every {}",
+                   stable_hash(compilation_.stablehlo.at("train")), describe_order(data_ ? &*data_ : nullptr, feeding_),
+                   model_.seed, options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
+                   options_.save ? options_.save_every.value_or(0) : -1,
+                   evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
+  }
+
+  /// Learns what the transforms lack, and finds where in the data the run goes on.
+  void find_place(const DeviceSession& session) {
+    if (data_ && runtime_->processes() > 1) {
+      feeding_.share = own_rows(session);
+      data_->limit_chunks(std::max<int64_t>(feeding_.share->size() / kChunksOfAShare, 16));
+    }
+    if (data_) {
+      Learned& learned = state_->learned;
+      learn(model_, options_.data, options_.text, options_.on_message, learned);
+      encoder_.emplace(*data_, learned, shape_, Purpose::Loss, options_.allow_out_of_range);
+    }
+    RunPosition& position = state_->position;
+    if (options_.save && !is_safetensors_name(*options_.save)) {
+      place_.emplace(position, *runtime_, own_rows(session));
+      if (const std::string remark = place_->take_up(encoder_ ? &*encoder_ : nullptr, feeding_); !remark.empty())
+        tell(options_.on_message, remark);
+    }
+    feeding_.first_epoch = position.epoch;
+    feeding_.first_sample = position.sample;
+    if (steps_) feeding_.batches = *steps_ - step_;
+    if (position.epoch == 0 && position.sample == 0 && !steps_) steps_on_other_data_ = step_;
+    done_ = (steps_ ? step_ >= *steps_ : position.epoch >= feeding_.epochs) ? 1 : 0;
+  }
+
+  void check_and_start_reading() {
+    if (options_.save && done_ < 1 && runtime_->process() == 0) check_room_to_save(model_, *options_.save);
+    if (evaluator_) evaluator_->prepare(state_->learned);
+    if (!data_ || done_ >= 1) return;
+    // Ids that a short run never gets to are no fault of that run.
+    check_first_rows(*encoder_, model_.forward_nodes(), options_.allow_out_of_range,
+                     steps_ ? *steps_ * model_.batch : kInt64Max);
+    int64_t bytes = 0;
+    for (const DataFile& file : data_->files()) bytes += file.bytes;
+    if (options_.shuffle && bytes > kSlowToShuffleBytes)
+      tell(options_.on_message, fmt::format("Reading all {} of the data before the first step, to shuffle it.",
+                                            format_bytes(static_cast<double>(bytes))));
+    if (!feed_.emplace(*encoder_, feeding_).has_next())
+      bad_input(options_.data[0].string(), "there are no samples{}; give data that has some",
+                feeding_.first_sample > 0 ? " after those that the run has had" : "");
+  }
+
+  /// What may fail in one process alone runs through `together`, so that all stop at the same step, and can save.
+  void step(DeviceSession& session) {
+    std::optional<FedBatch> fed;
+    Clock::time_point start;
+    const Names wishes = together(*runtime_, [&] {
+      if (unshared_fault_) std::rethrow_exception(unshared_fault_);
+      if (options_.should_stop && options_.should_stop()) return "stop";
+      if (!data_)
+        fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
+                      shape_);
+      session.rates = rates_at(model_, options_.rates, session.steps_done);
+      start = Clock::now();
+      if (data_) fed = feed_->next();
+      if (data_ && !fed)
+        bad_input(options_.data[0].string(), "it has no samples any more; do not change the files during a run");
+      result_.input_wait_seconds += seconds_since(start);
+      return "";
+    });
+    result_.stopped = std::ranges::count(wishes, "stop") > 0;
+    if (result_.stopped) return;
+    check_same_rates(*runtime_, session.rates);
+    const Batch& batch = fed ? fed->samples.batch : shape_;
+    is_at_devices_ = true;
+    const StepResult outcome = session.train(batch);
+    is_at_devices_ = false;
+    if (!outcome.applied) refuse_step(outcome, fed);
+    result_.seconds += step_seconds_.emplace_back(seconds_since(start));
+
+    ++step_;
+    record(outcome.loss, outcome.counters, batch.samples);
+    if (fed) {
+      if (options_.profile && (!timed_ || batch.samples == model_.batch)) timed_ = batch;
+      tally_ = fed->tally;
+      if (place_) place_->advance(*fed);
+    }
+    done_ = steps_ ? static_cast<double>(step_) / static_cast<double>(*steps_)
+                   : fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
+    try {
+      if (outcome.counters.needed_larger_program && !std::exchange(has_needed_larger_program_, true)) {
+        tell(options_.on_message,
+             "A batch was too skewed for SparseCore's limits, and ran through a larger program, whose memory was not "
+             "planned. Compile with the --stats of this data.");
+      }
+      report_progress(session.steps_done);
+    } catch (...) {
+      if (runtime_->processes() == 1) throw;
+      unshared_fault_ = std::current_exception();
+    }
+
+    if (options_.save_every && step_ % *options_.save_every == 0) {
+      save(session);
+      state_->prune();
+    }
+    const bool is_due =
+        options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch();
+    if (done_ < 1 && !(evaluator_ && is_due)) return;
+    together(*runtime_, [&] {
+      if (unshared_fault_) std::rethrow_exception(unshared_fault_);
+      return "";
+    });
+    if (done_ < 1) evaluate(session);
+  }
+
+  [[noreturn]] void refuse_step(const StepResult& outcome, const std::optional<FedBatch>& fed) const {
+    const std::string place = fmt::format("step {}", step_ + 1);
+    if (const int64_t count = outcome.counters.out_of_range; fed && count > 0 && !options_.allow_out_of_range)
+      refuse_out_of_range(model_.forward_nodes(), *data_, fed->samples, count);
+    fail(ErrorKind::Diverged, place, "{}, so the step changed nothing and training stopped; lower the learning rate{}",
+         std::isfinite(outcome.loss) ? "a gradient is NaN, infinite or too large"
+                                     : (std::isnan(outcome.loss) ? "the loss is NaN" : "the loss is infinite"),
+         fed ? ", or look for NaN and very large values " + describe_span(*data_, fed->samples) : "");
+  }
+
+  void save(DeviceSession& session) {
+    is_saving_ = true;
+    if (place_) place_->settle();
+    state_->save(session, result_);
+    is_saving_ = false;
+  }
+
+  /// Saves the finished steps of a run that has failed. Returns what became of them, as the end of a message.
+  std::string rescue(DeviceSession& session, ErrorKind cause) {
+    feed_.reset();
+    if (!options_.save || result_.losses.empty()) return "";
+    // Weights that were about to diverge must not push out the sound ones.
+    const bool may_be_unsound = cause == ErrorKind::Diverged;
+    if (may_be_unsound) state_->spare_earlier_file();
+    const std::optional<Path> earlier = result_.saved;
+    std::string lost;
+    try {
+      // Processes that have lost each other cannot save.
+      if (is_saving_ || (runtime_->processes() > 1 && (is_at_devices_ || cause == ErrorKind::Backend))) {
+        lost = ".";
+      } else {
+        save(session);
+        if (!may_be_unsound) state_->prune();
+      }
+    } catch (const std::exception& error) {
+      if (is_saving_) lost = fmt::format(". Saving failed too: {}.", error.what());
+    }
+    if (!lost.empty())
+      return lost + (result_.saved ? fmt::format(" The last checkpoint is {}.", result_.saved->string())
+                                   : " Nothing was saved.");
+    std::string text = fmt::format(". All up to step {} is saved in {}{}.", step_, result_.saved->string(),
+                                   place_ ? ", and --resume goes on from there" : "");
+    if (may_be_unsound && place_ && earlier && earlier != result_.saved)
+      text += fmt::format(" If those weights have grown too large, remove that checkpoint to go on from {}.",
+                          earlier->string());
+    return text;
+  }
+
+  void report_progress(int64_t steps_done) {
+    const double seconds = seconds_since(start_), steps = static_cast<double>(result_.losses.size());
+    const double steps_left = static_cast<double>(step_ - steps_on_other_data_) * (1 - done_) / done_;
+    const Progress progress{
+        step_, steps_, result_.samples, result_.losses.back(), seconds, steps_left * seconds / steps, done_};
+    if (log_) log_->add(steps_done, progress);
+    if (options_.on_step) options_.on_step(progress);
+  }
+
+  void record(double loss, const Counters& counters, int64_t samples) {
+    result_.losses.push_back(loss);
+    result_.samples += samples;
+    result_.out_of_range += counters.out_of_range;
+    for (const Sizes* rounds : {&counters.lookup_rounds, &counters.update_rounds}) {
+      for (const int64_t count : *rounds) result_.most_rounds = std::max(result_.most_rounds, count);
+    }
+  }
+
+  void evaluate(DeviceSession& session) {
+    evaluator_->evaluate(session, result_);
+    if (result_.stopped) return;
+    judged_step_ = step_;
+    together(*runtime_, [&] {
+      if (log_) log_->add(session.steps_done, result_.metrics);
+      if (options_.on_eval) options_.on_eval(step_, result_.metrics);
+      return "";
+    });
+  }
+
+  void profile(DeviceSession& session, Compilation measured) {
+    tell(options_.on_message, "Timing the parts of a step, one by one.");
+    measured.provenance.measured = time_parts(session, timed_.value_or(shape_));
+    if (const Cluster& cluster = measured.plan().cluster;
+        !cluster.chip.is_cpu() && result_.ran_on.find("CPU device") != std::string::npos) {
+      tell(options_.on_message, fmt::format("warning: times on {} say nothing of the predictions, which are for {}",
+                                            result_.ran_on, cluster.name()));
+    }
+    result_.profiled.emplace(std::make_shared<const Compilation>(std::move(measured)));
+  }
+
+  const Compilation& compilation_;
+  const Model& model_;
+  const TrainOptions& options_;
+  std::optional<int64_t> steps_;
+  Batch shape_;  ///< It also holds the random batches.
+  std::optional<Batch> timed_;
+  std::shared_ptr<Runtime> runtime_;
+  std::optional<RunState> state_;
+  bool has_needed_larger_program_ = false;
+  int64_t step_ = 0;  ///< From the run's start.
+  int64_t steps_on_other_data_ = 0;
+  std::optional<int64_t> judged_step_;  ///< That of the result's metrics.
+  double done_ = 0;
+  bool is_at_devices_ = false, is_saving_ = false;  ///< They stay set where that fails.
+  /// Of reporting a step. The others hear of it when the processes next talk anyway.
+  std::exception_ptr unshared_fault_;
+  FeedOptions feeding_;
+  std::optional<PlaceKeeper> place_;  ///< Where checkpoints are written.
+  std::optional<Dataset> data_;
+  std::optional<Encoder> encoder_;
+  std::optional<Evaluator> evaluator_;
+  std::optional<Feed> feed_;
+  std::shared_ptr<const Tally> tally_;
+  std::optional<MetricsLog> log_;
+  Clock::time_point start_;
+  std::vector<double> step_seconds_;
+  TrainResult result_;
+};
+
+}  // namespace
+
+TrainResult train(const Compiled& compiled, const TrainOptions& options) {
+  const Compilation& compilation = compiled.internals();
+  check_trains(compilation.model);
+  if (options.eval.empty()) return Trainer(compilation, options).run(compilation);
+  const Compilation judged = compile_for_evaluation(compilation);
+  return Trainer(judged, options).run(compilation);
+}
+
+}  // namespace shardwright

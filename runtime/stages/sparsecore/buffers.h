@@ -1,0 +1,85 @@
+// A batch's ids as SparseCore takes them: sorted into partitions on the host.
+#pragma once
+
+#include <span>
+
+#include "parallel/plan/placement.h"
+#include "parallel/tables/exchanges/sparsecore/stack.h"
+#include "arrays/batch.h"
+
+namespace shardwright {
+
+/// What a batch takes if no partition is to pass its limits. Both are powers of two.
+struct PartitionNeed {
+  int64_t minibatches = 1;
+  int64_t room = 1;  ///< The factor by which the limits must grow, where even the most minibatches are not enough.
+
+  void merge(const PartitionNeed& other) {
+    minibatches = std::max(minibatches, other.minibatches);
+    room = std::max(room, other.room);
+  }
+};
+
+/// For one stack and some devices. It keeps its memory from batch to batch.
+class SparseCoreBuffers {
+ public:
+  SparseCoreBuffers(std::shared_ptr<const SparseCoreStack> stack, Range devices);
+
+  PartitionNeed sort(const Batch& batch);
+  /// What was sorted last. All devices must take the same number: a row's minibatch then depends on the row alone, so
+  /// its gradients meet in one update.
+  void write(int64_t minibatches);
+
+  /// Past the last partition, they are arbitrary.
+  const void* elements(SparseCoreBuffer buffer, int64_t device) const;
+
+ private:
+  struct Entry {
+    std::uint32_t owner;
+    std::uint32_t row;
+    std::int32_t sample;  ///< Its result's number on the core.
+    float gain;
+  };
+  struct Item {
+    std::uint32_t row;
+    std::int32_t sample;
+    float gain;
+  };
+  /// All that one core asks of one owner, by (row, sample).
+  struct Request {
+    std::vector<Item> items;
+    int64_t distinct = 0;
+  };
+  struct Core {
+    std::vector<Request> requests;
+    std::int32_t out_of_range = 0;
+    PartitionNeed need;
+    Sizes places;  ///< By (minibatch, owner): a partition's size, and then where its next item goes.
+  };
+  struct Device {
+    std::vector<std::int32_t> pointers;
+    std::vector<std::int32_t> rows;
+    std::vector<std::int32_t> samples;
+    std::vector<float> gains;
+    std::vector<float> gain_sums;
+    std::int32_t out_of_range = 0;
+  };
+
+  template <typename Id>
+  std::int32_t collect(const StackedLookup& lookup, const Batch& batch, Range samples,
+                       std::vector<Entry>& entries) const;
+  static void finish_bag(Combiner combiner, std::span<Entry> bag);
+  static void sort_by_row(std::vector<Entry>& entries, std::vector<Entry>& spare, int64_t rows);
+  void sort_core(int64_t number, const Batch& batch);
+  PartitionNeed need_of(const Request& request) const;
+  void lay_out(int64_t device);
+
+  std::shared_ptr<const SparseCoreStack> stack_;
+  int64_t first_device_;
+  std::vector<std::vector<const StackedLookup*>> by_table_;
+  std::vector<Core> cores_;
+  std::vector<Device> devices_;
+  std::int32_t minibatches_ = 1;
+};
+
+}  // namespace shardwright
