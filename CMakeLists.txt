@@ -33,7 +33,7 @@ endforeach()
 shardwright_library(compiler USES driver importers)
 
 if(SHARDWRIGHT_RUNTIME)
-  foreach(part runtime checkpoint data run eager engine server)
+  foreach(part arrays kernels runtime checkpoint data run eager engine server)
     add_subdirectory(${part})
   endforeach()
   shardwright_library(shardwright USES run eager engine server importers)

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "parallel/tables/exchanges/sparsecore/stack.h"
-
 namespace shardwright {
 
 Batch::Batch(const Model& model, const Program& program)
@@ -20,11 +18,8 @@ Batch::Batch(const Model& model, const Program& program)
     buffers_.push_back({port.type.dtype, row_bytes});
   }
   for (const Port& port : program.arguments) {
-    if (!port.stack) continue;
-    for (const StackedLookup& lookup : port.stack->lookups) {
-      for (const std::optional<int64_t> input : {std::optional(lookup.ids), lookup.weights, lookup.fields}) {
-        if (input && !has(*input)) add_for_host(model, *input);
-      }
+    for (const int64_t input : port.staging ? port.staging->inputs() : Sizes{}) {
+      if (!has(input)) add_for_host(model, input);
     }
   }
   std::sort(inputs_.begin(), inputs_.end());

@@ -12,7 +12,7 @@ namespace shardwright {
 
 class Batch {
  public:
-  /// It has the inputs that `program` reads, and that are prepared for its SparseCore calls.
+  /// It has the inputs that `program` reads, and those from which the host stages its other arguments.
   Batch(const Model& model, const Program& program);
   /// For the host alone.
   Batch(const Model& model, const Sizes& inputs);

@@ -1,7 +1,6 @@
 #include "arrays/safetensors.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -42,6 +41,13 @@ std::pair<Kind, int64_t> element_of(const std::string& dtype) {
       {"BF16", {Kind::Bfloat, 2}}};
   const auto found = kTypes.find(dtype);
   return found == kTypes.end() ? std::pair(Kind::Unreadable, int64_t{0}) : found->second;
+}
+
+const Choices<DType>& stored_names() {
+  static const Choices<DType> kNames = {{"BOOL", DType::Bool},   {"I32", DType::Int32},  {"I64", DType::Int64},
+                                        {"F32", DType::Float32}, {"U32", DType::UInt32}, {"U64", DType::UInt64},
+                                        {"U16", DType::UInt16}};
+  return kNames;
 }
 
 StoredArray read_entry(const Field& entry, std::string_view payload) {
@@ -101,9 +107,12 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
 
 int64_t stored_width(const std::string& dtype) { return element_of(dtype).second; }
 
-std::string stored_name(DType dtype) {
-  constexpr std::array kNames = {"BOOL", "I32", "I64", "F32", "U32", "U64", "U16"};
-  return kNames.at(static_cast<size_t>(dtype));
+std::string stored_name(DType dtype) { return word_for(stored_names(), dtype); }
+
+DType dtype_named(const std::string& stored) {
+  const auto found = std::ranges::find(stored_names(), stored, &Choices<DType>::value_type::first);
+  ensure(found != stored_names().end(), "no device takes that type");
+  return found->second;
 }
 
 StoredArray stored_array(const ArrayView& view, const std::string& place) {

@@ -37,8 +37,9 @@ struct StoredArray {
 /// Refuses a type that is not known, or bytes that do not suit the shape.
 StoredArray stored_array(const ArrayView& view, const std::string& place);
 
-/// Such as "F32".
+/// Such as "F32", and back.
 std::string stored_name(DType dtype);
+DType dtype_named(const std::string& stored);
 
 /// Of an element of such a type as "F32", or 0 for one that is not known.
 int64_t stored_width(const std::string& dtype);

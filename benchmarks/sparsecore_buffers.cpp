@@ -2,13 +2,12 @@
 //
 // Prepares BATCH for the SparseCore calls of a compiled folder's step, and prints the seconds of each repeat. BATCH is
 // a safetensors file with each input in its own dtype. BUFFERS gets the arguments by name, with a row for each device.
-#include "runtime/stages/sparsecore/buffers.h"
-
 #include <chrono>
 #include <cstring>
 
-#include "codegen/compilation.h"
 #include "arrays/safetensors.h"
+#include "codegen/compilation.h"
+#include "runtime/stages/host_stage.h"
 #include "shardwright/compiler.h"
 
 namespace shardwright {
@@ -30,26 +29,24 @@ void prepare(const Compilation& compilation, const Path& from, const Path& to, i
   const Program& program = compilation.partitioned.step().program;
   const Batch batch = read_batch(compilation.model, program, SafetensorsFile(from));
   std::vector<Port> ports = program.arguments;
-  std::erase_if(ports, [](const Port& port) { return !port.stack; });
-  std::map<const SparseCoreStack*, SparseCoreBuffers> stacks;
+  std::erase_if(ports, [](const Port& port) { return !port.staging; });
+  std::map<std::shared_ptr<const Staging>, std::unique_ptr<HostStage>> stages;
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Port& port : ports) {
-    stacks.try_emplace(port.stack.get(), port.stack, Range{0, compilation.devices()});
+    if (!stages.contains(port.staging)) stages[port.staging] = make_stage(port.staging, {0, compilation.devices()});
     entries.emplace_back(port.name, port.type.dtype, Sizes{compilation.devices(), port.type.elements()});
   }
   for (int repeat = 0; repeat < repeats; ++repeat) {
     const auto start = std::chrono::steady_clock::now();
-    for (auto& [stack, buffers] : stacks) buffers.write(buffers.sort(batch).minibatches);
+    for (const auto& [staging, stage] : stages) stage->feed(stage->prepare(batch));
     fmt::print("{}\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
 
   SafetensorsWriter file(to, entries, {});
   for (const Port& port : ports) {
     const auto bytes = static_cast<int64_t>(port.type.bytes());
-    for (int64_t device = 0; device < compilation.devices(); ++device) {
-      std::memcpy(file.data(port.name) + device * bytes,
-                  stacks.at(port.stack.get()).elements(static_cast<SparseCoreBuffer>(port.index), device), bytes);
-    }
+    for (int64_t device = 0; device < compilation.devices(); ++device)
+      std::memcpy(file.data(port.name) + device * bytes, stages.at(port.staging)->elements(port, device), bytes);
   }
   file.commit();
 }

@@ -117,7 +117,7 @@ void write_index(const Path& folder, const Index& index) {
   Json json = {{"format", kFormat}, {"step", index.step}};
   if (index.run)
     json["run"] = {{"first_step", index.run->first_step}, {"epoch", index.run->epoch},
-                   {"sample", index.run->sample},         {"order", index.run->order},
+                   {"sample", index.run->sample},         {"order", index.run->order.text()},
                    {"files", index.run->files},           {"digest", fmt::format("{:016x}", index.run->digest)}};
   Json files = Json::object(), tensors = Json::object();
   for (const ShardFile& part : index.parts)
@@ -154,7 +154,10 @@ Index read_index(const Path& folder) {
   Index index{root.required("step").integer(0, kInt32Max)};
   if (const auto run = root.optional("run")) {
     index.run = {run->required("first_step").integer(0, index.step), run->required("epoch").integer(0, kInt32Max),
-                 run->required("sample").integer(0, kInt64Max), run->required("order").text()};
+                 run->required("sample").integer(0, kInt64Max)};
+    const std::string order = run->required("order").text();
+    const size_t comma = order.find(", ");
+    index.run->order = {order.substr(0, comma), comma == std::string::npos ? "" : order.substr(comma + 2)};
     if (const auto files = run->optional("files")) index.run->files = files->text();
     if (const auto digest = run->optional("digest"))
       index.run->digest = std::strtoull(digest->text().c_str(), nullptr, 16);

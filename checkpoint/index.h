@@ -7,12 +7,22 @@ namespace shardwright {
 
 inline constexpr const char* kIndexName = "index.json";
 
+/// What decides the order of a run's samples. Its two parts are only compared and shown.
+struct DataOrder {
+  std::string files;  ///< "2 files of 1,024 bytes", or "random batches".
+  std::string way;    ///< "in order". Random batches have none.
+
+  /// As index.json has it.
+  std::string text() const { return way.empty() ? files : files + ", " + way; }
+  bool operator==(const DataOrder&) const = default;
+};
+
 /// How far a run has come, whatever its batch and devices.
 struct RunPosition {
-  int64_t first_step = 0;    ///< The finished updates when it began.
-  int64_t epoch = 0;         ///< Those that are finished,
-  int64_t sample = 0;        ///< and the samples of the next.
-  std::string order = {};    ///< In words: what decides which sample that is.
+  int64_t first_step = 0;  ///< The finished updates when it began.
+  int64_t epoch = 0;       ///< Those that are finished,
+  int64_t sample = 0;      ///< and the samples of the next.
+  DataOrder order = {};
   std::string files = {};    ///< A fingerprint of the data's content. Older checkpoints have none.
   std::uint64_t digest = 0;  ///< Of the samples that the first epoch has had.
 };

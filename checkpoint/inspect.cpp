@@ -35,7 +35,7 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
   if (const std::optional<RunPosition>& run = store.run()) {
     json["position"] = {{"epoch", run->epoch}, {"sample", run->sample}};
     text += fmt::format("Its run had done {} and {}, of {}.\n", counted(run->epoch, "epoch"),
-                        counted(run->sample, "sample"), run->order);
+                        counted(run->sample, "sample"), run->order.text());
   }
   return text + "\n" + first_lines(lines);
 }

@@ -56,8 +56,8 @@ std::string write_arrays(StagedFile& file, const std::vector<SafetensorsWriter::
 }
 
 ShardFile write_shard_file(const Path& folder, std::vector<ShardEntry> entries, std::optional<int64_t> step,
-                const std::function<void(size_t, const Append&)>& fill,
-                const std::function<std::string(const std::string&)>& name_for, const std::string& record) {
+                           const std::function<void(size_t, const Append&)>& fill,
+                           const std::function<std::string(const std::string&)>& name_for, const std::string& record) {
   std::vector<SafetensorsWriter::Entry> arrays;
   std::map<std::string, Sizes> shapes;
   for (const ShardEntry& entry : entries) {
@@ -69,7 +69,7 @@ ShardFile write_shard_file(const Path& folder, std::vector<ShardEntry> entries, 
   StagedFile file(folder / name_for(""));
   const std::string checksum = write_arrays(file, arrays, metadata, fill);
   ShardFile part{name_for(checksum), static_cast<int64_t>(std::filesystem::file_size(file.path())), checksum,
-            std::move(entries), step};
+                 std::move(entries), step};
   file.commit_as(folder / part.file);
   return part;
 }

@@ -49,9 +49,9 @@ using Append = std::function<void(std::string_view bytes)>;
 /// `fill(i, append)` gives the bytes of entry i. Entries of one width are asked for in order. `name_for` gives the
 /// file's name from its checksum. It appears in the folder whole and synced, or not at all.
 ShardFile write_shard_file(const Path& folder, std::vector<ShardEntry> entries, std::optional<int64_t> step,
-                const std::function<void(size_t, const Append&)>& fill,
-                const std::function<std::string(const std::string&)>& name_for,
-                const std::string& record = kEmptyRecord);
+                           const std::function<void(size_t, const Append&)>& fill,
+                           const std::function<std::string(const std::string&)>& name_for,
+                           const std::string& record = kEmptyRecord);
 
 /// An ordinary safetensors file, written in the same way. Returns its checksum.
 std::string write_arrays(StagedFile& file, const std::vector<SafetensorsWriter::Entry>& entries,

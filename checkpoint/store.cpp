@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
-#include "checkpoint/run_folder.h"
 #include "arrays/npy.h"
+#include "checkpoint/run_folder.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 
@@ -17,6 +17,11 @@ int64_t StoredSlice::stored_at(int64_t element) const {
   int64_t offset = 0;
   for (const int64_t axis : axes) offset = offset * box[axis].size() + index[axis];
   return offset;
+}
+
+void StoredSlice::read_floats(int64_t element, int64_t count, float* to) const {
+  if (axes.empty()) return array.read_floats(element, count, to);
+  for (int64_t i = 0; i < count; ++i) array.read_floats(stored_at(element + i), 1, to + i);
 }
 
 int64_t StoredSlice::start_of(const Box& window) const {

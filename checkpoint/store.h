@@ -14,6 +14,8 @@ struct StoredSlice {
 
   /// Where the slice's element with that row-major index is in the array.
   int64_t stored_at(int64_t element) const;
+  /// `count` elements, from that row-major index on.
+  void read_floats(int64_t element, int64_t count, float* to) const;
   /// The index of the first element of one of its `windows_of`.
   int64_t start_of(const Box& window) const;
   /// Gives back the memory of a part of it that has been read.

@@ -1,11 +1,9 @@
 #include "checkpoint/weights.h"
 
 #include <tbb/parallel_for.h>
-#include <tbb/parallel_for_each.h>
 
 #include <array>
-
-#include "runtime/storage/state_map.h"
+#include <bit>
 
 namespace shardwright {
 namespace {
@@ -13,45 +11,6 @@ namespace {
 constexpr size_t kMostNamed = 3;
 /// Of the slots of any optimizer.
 constexpr std::array kSlotEndings = {"/a", "/m", "/v", "/z"};
-
-/// For each tensor, its pieces, each with its buffer.
-using Targets = std::map<std::string, std::vector<std::pair<StatePiece, HostState>>>;
-
-void copy_window(const StoredSlice& slice, const Box& window, const StatePiece& piece, HostState buffer) {
-  const int64_t start = slice.start_of(window);
-  for_each_run(window, piece.slice, [&](int64_t from, int64_t to, int64_t count) {
-    for (from += start; count > 0;) {
-      const int64_t part = slice.axes.empty() ? std::min(count, piece.width) : 1;
-      const int64_t stored = slice.axes.empty() ? from : slice.stored_at(from);
-      buffer.write(
-          piece.row_offset(to / piece.width) + to % piece.width, part,
-          [&](int64_t first, int64_t size, float* values) { slice.array.read_floats(stored + first, size, values); });
-      from += part;
-      to += part;
-      count -= part;
-    }
-  });
-}
-
-/// Each stored window is read once, for all the pieces that have a share of it.
-void copy_into(const Store& store, const Targets& targets) {
-  struct Task {
-    const StoredSlice* slice;
-    Box window;
-    const Targets::mapped_type* pieces;
-  };
-  std::vector<Task> tasks;
-  for (const auto& [name, pieces] : targets) {
-    for (const StoredSlice& slice : store.tensors.at(name).slices) {
-      for (Box& window : windows_of(slice.box, kWindowBytes / slice.array.width))
-        tasks.push_back({&slice, std::move(window), &pieces});
-    }
-  }
-  tbb::parallel_for_each(tasks, [](const Task& task) {
-    for (const auto& [piece, buffer] : *task.pieces) copy_window(*task.slice, task.window, piece, buffer);
-    task.slice->release(task.window);
-  });
-}
 
 std::string some_of(const Names& names) {
   Names shown;
@@ -61,6 +20,14 @@ std::string some_of(const Names& names) {
 }
 
 }  // namespace
+
+/// Without a branch, so that it is vectorized.
+bool all_finite(std::span<const float> values) {
+  constexpr std::uint32_t kExponent = 0x7f800000;
+  std::uint32_t faults = 0;
+  for (const float value : values) faults |= (std::bit_cast<std::uint32_t>(value) & kExponent) == kExponent ? 1 : 0;
+  return faults == 0;
+}
 
 WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mode)
     : store_(options.file.empty() && !options.arrays.empty() ? Store() : Store(options.file)),
@@ -172,11 +139,12 @@ std::string WeightFile::transforms() const {
 }
 
 std::vector<float> WeightFile::values(const std::string& tensor) const {
-  const Sizes& shape = store_.tensors.at(tensor).shape;
-  const int64_t width = shape.empty() ? 1 : shape.back();
-  std::vector<float> all(product(shape));
-  const StatePiece whole{tensor, shape, whole_box(shape), width, true, {width, width}};
-  copy_into(store_, {{tensor, {{whole, HostState(all.data())}}}});
+  const StoredTensor& stored = store_.tensors.at(tensor);
+  std::vector<float> all(product(stored.shape));
+  for (const StoredSlice& slice : stored.slices) {
+    for_each_run(slice.box, whole_box(stored.shape),
+                 [&](int64_t from, int64_t to, int64_t count) { slice.read_floats(from, count, &all[to]); });
+  }
   return all;
 }
 
@@ -210,32 +178,6 @@ std::string WeightFile::describe() const {
     text += fmt::format(" Ignored {}: {}.", counted(std::ssize(report_.ignored), "unknown array"),
                         some_of(report_.ignored));
   return text;
-}
-
-void WeightFile::load_into(DeviceSession& session) const {
-  const Compilation& compilation = session.compilation();
-  if (mode_ == Mode::Train) check_finite();
-  const bool partial = !report_.initialised.empty() || !report_.grown.empty();
-  if (partial) session.initialize();
-  session.steps_done = steps_done_;
-  Targets targets;
-  for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
-    if (!session.has(device)) return;
-    const StateBuffer& layout = compilation.layout().buffers[buffer];
-    const auto is_stored = [&](const StatePiece& piece) { return used_.contains(piece.tensor); };
-    if ((partial && std::ranges::none_of(pieces, is_stored)) || (mode_ == Mode::Predict && layout.tensor > 0)) return;
-    std::vector<float> copy;
-    if (!session.is_on_host())
-      copy = partial ? session.download(buffer, device) : std::vector<float>(product(layout.shape));
-    const HostState values = session.is_on_host() ? session.state_on_host(buffer, device) : HostState(copy.data());
-    for (const StatePiece& piece : pieces) {
-      if (is_stored(piece)) targets[piece.tensor].emplace_back(piece, values);
-    }
-    if (session.is_on_host()) return;
-    copy_into(store_, std::exchange(targets, {}));
-    session.upload(buffer, device, copy);
-  });
-  copy_into(store_, targets);
 }
 
 }  // namespace shardwright

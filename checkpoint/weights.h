@@ -1,13 +1,16 @@
-// Loading stored tensors into any plan.
+// Stored tensors as the weights of a model.
 #pragma once
 
 #include <set>
+#include <span>
 
 #include "checkpoint/store.h"
-#include "runtime/session.h"
+#include "graph/model.h"
 #include "shardwright/run.h"
 
 namespace shardwright {
+
+bool all_finite(std::span<const float> values);
 
 /// Weights that have been checked against a model. That needs no device, so faults show early.
 class WeightFile {
@@ -20,6 +23,7 @@ class WeightFile {
 
   const Store& store() const { return store_; }
   const std::string& place() const { return store_.place; }
+  Mode mode() const { return mode_; }
   int64_t steps_done() const { return steps_done_; }
   const LoadReport& report() const { return report_; }
   /// Whether that parameter or slot is loaded; and whether it is, and comes from no .npy file.
@@ -32,10 +36,6 @@ class WeightFile {
   std::string describe() const;
   /// What was learned from the training data, as JSON. Empty if nothing was.
   std::string transforms() const;
-
-  /// Gives the session all the state that its mode needs: the stored, and initial values for the rest. For training, it
-  /// first refuses values that are not finite, since the run could not be saved.
-  void load_into(DeviceSession& session) const;
   void check_finite() const;
 
  private:

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cfloat>
@@ -220,6 +221,13 @@ Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path
           {{"path", name.string()}}};
 }
 
+/// XLA allocates a step's temporaries anew each time. Handed back to the system, they would be faulted in each time.
+/// This holds for the whole process, so the library leaves it to the program that owns the process.
+void keep_freed_memory() {
+  constexpr int kHeapOfAThread = 64 << 20;
+  for (const int setting : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD}) mallopt(setting, kHeapOfAThread);
+}
+
 }  // namespace
 
 std::string plural(std::int64_t count, std::string_view noun) {
@@ -245,6 +253,9 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 }
 
 Outcome run_command(Arguments arguments) {
+  for (const Command runs_steps : {Command::Train, Command::Predict, Command::Verify, Command::Calibrate}) {
+    if (arguments.command == runs_steps) keep_freed_memory();
+  }
   if (arguments.command == Command::View) return run_view(arguments);
   if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
   if (arguments.command == Command::Calibrate) return run_calibrate(std::move(arguments.calibrate));

@@ -16,9 +16,10 @@ endforeach()
 
 shardwright_part(data
   SOURCES
-    bag.cpp dataset.cpp datum.cpp encoder.cpp entries.cpp feed.cpp id_stats.cpp learned.cpp learning.cpp metrics.cpp
-    missing_marks.cpp shuffle.cpp source_record.cpp spelling.cpp tally.cpp use_checks.cpp
+    dataset.cpp datum.cpp feed.cpp id_stats.cpp metrics.cpp shuffle.cpp spelling.cpp tally.cpp
     formats/arrays.cpp formats/files.cpp formats/quotes.cpp formats/tables.cpp formats/text.cpp
     formats/text_header.cpp formats/writer.cpp
-  USES runtime
+    transforms/bag.cpp transforms/encoder.cpp transforms/entries.cpp transforms/learned.cpp transforms/learning.cpp
+    transforms/missing_marks.cpp transforms/source_record.cpp transforms/use_checks.cpp
+  USES arrays
   PRIVATE shardwright_arrow TBB::tbb)

@@ -116,11 +116,6 @@ Whole as_whole(const Datum& value, char decimal, bool hexadecimal) {
               R"(give the source a "hash", a "vocabulary", "labels", "hexadecimal" or a "split")");
 }
 
-std::uint64_t hash_text(std::string_view text) {
-  std::uint64_t x = stable_hash(text);
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
-}
+std::uint64_t hash_text(std::string_view text) { return scrambled(stable_hash(text)); }
 
 }  // namespace shardwright

@@ -1,8 +1,8 @@
 // What the planner wants to know of an input's ids, measured in bounded memory.
 #pragma once
 
-#include "data/frequent.h"
 #include "arrays/batch.h"
+#include "data/frequent.h"
 
 namespace shardwright {
 

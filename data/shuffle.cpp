@@ -24,13 +24,7 @@ RecordHead head_of(const std::byte* record) {
   return head;
 }
 
-/// SplitMix64's output for that state. Different states give different words, so no two keys are equal.
-std::uint64_t scrambled(std::uint64_t state) {
-  state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9;
-  state = (state ^ state >> 27) * 0x94D049BB133111EB;
-  return state ^ state >> 31;
-}
-
+/// No two are equal.
 std::uint64_t nth_word(std::uint64_t seed, std::uint64_t n) { return scrambled(seed + (n + 1) * 0x9E3779B97F4A7C15); }
 
 }  // namespace

@@ -5,10 +5,10 @@
 
 namespace shardwright {
 
-/// The rules by which values become ids. Weights are tied to those that they were trained under, and store the number.
+/// The rules by which values become ids. Weights are tied to those that they were trained under, and record them.
 enum class Spelling {
-  AsStored = 1,  ///< Each format's own text, padding and missing marks. Empty places in a split cell close up.
-  ByValue = 2,
+  AsStored,  ///< Each format's own text, padding and missing marks. Empty places in a split cell close up.
+  ByValue,
 };
 
 /// What is hashed or looked up. The result may lie in `room`.

@@ -11,26 +11,28 @@ namespace {
 constexpr size_t kMostNamed = 3;
 
 struct Wording {
+  Note note;
   const char* kind;
   const char* text;
 };
 
+/// In the order of a report.
 constexpr std::array<Wording, 15> kWordings = {{
-    {"title_lines", "lines skipped above the data"},
-    {"empty_rows", "empty rows skipped"},
-    {"comments", "comments skipped"},
-    {"repeated_headers", "repeated headers skipped"},
-    {"lines_in_cells", "line breaks inside quoted cells"},
-    {"unused_files", "files not read, or without rows"},
-    {"defaults", "missing values given their default"},
-    {"missing", "missing ids taken as padding"},
-    {"unknown", "unknown values sent to row 0"},
-    {"clamped", "values clamped"},
-    {"truncated", "entries cut from long bags"},
-    {"rounded", "whole numbers rounded to float32"},
-    {"no_such_index", "indices out of range, which take zeros"},
-    {"formulas", "cells written with a ' in front, as a spreadsheet would run them"},
-    {"out_of_range", "ids out of range taken as padding"},
+    {Note::TitleLines, "title_lines", "lines skipped above the data"},
+    {Note::EmptyRows, "empty_rows", "empty rows skipped"},
+    {Note::Comments, "comments", "comments skipped"},
+    {Note::RepeatedHeaders, "repeated_headers", "repeated headers skipped"},
+    {Note::LinesInCells, "lines_in_cells", "line breaks inside quoted cells"},
+    {Note::UnusedFiles, "unused_files", "files not read, or without rows"},
+    {Note::Defaults, "defaults", "missing values given their default"},
+    {Note::Missing, "missing", "missing ids taken as padding"},
+    {Note::Unknown, "unknown", "unknown values sent to row 0"},
+    {Note::Clamped, "clamped", "values clamped"},
+    {Note::Truncated, "truncated", "entries cut from long bags"},
+    {Note::Rounded, "rounded", "whole numbers rounded to float32"},
+    {Note::NoSuchIndex, "no_such_index", "indices out of range, which take zeros"},
+    {Note::Formulas, "formulas", "cells written with a ' in front, as a spreadsheet would run them"},
+    {Note::OutOfRange, "out_of_range", "ids out of range taken as padding"},
 }};
 
 }  // namespace
@@ -50,15 +52,14 @@ Tally Tally::only(Note note) const {
 
 DataReport Tally::report() const {
   DataReport report{.rows = rows};
-  for (auto next = counts_.begin(); next != counts_.end();) {
-    const Note note = next->first.first;
-    const Wording& wording = kWordings.at(static_cast<size_t>(note));
+  for (const Wording& wording : kWordings) {
     std::vector<DataCount> counts;
     int64_t total = 0;
-    for (; next != counts_.end() && next->first.first == note; ++next) {
-      counts.push_back({wording.kind, next->first.second, next->second});
-      total += next->second;
+    for (const auto& [key, count] : only(wording.note).counts_) {
+      counts.push_back({wording.kind, key.second, count});
+      total += count;
     }
+    if (counts.empty()) continue;
     std::ranges::stable_sort(counts, std::greater(), &DataCount::count);
     Names shown;
     for (size_t i = 0; i < std::min(counts.size(), kMostNamed); ++i)

@@ -5,6 +5,7 @@
 #include "codegen/stablehlo.h"
 #include "parallel/dense/unsharded.h"
 #include "parallel/ir/fusion.h"
+#include "parallel/passes/prepare.h"
 
 namespace shardwright::eager {
 namespace {
@@ -110,7 +111,7 @@ Device::Device(const DeviceOptions& options)
     : client_(find_backend(options.backend, parse_cluster("cpu:1", "")), 1), checks_ids_(!options.allow_out_of_range) {}
 
 std::shared_ptr<const Kernel> Device::compile(const Graph& graph, const KernelSpec& spec) {
-  const Program program = lower(graph, spec);
+  const Program program = prepare_for(lower(graph, spec), target_of(client_.traits()));
   std::string text = print_stablehlo(program);
   const std::scoped_lock lock(mutex_);
   if (const auto known = kernels_.find(text); known != kernels_.end()) return known->second;
@@ -126,7 +127,7 @@ std::shared_ptr<const Kernel> Device::compile(const Graph& graph, const KernelSp
 }
 
 bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const {
-  return client_.is_on_host() && kernel.ids && std::ranges::all_of(*kernel.ids, [&](const IdArgument& ids) {
+  return client_.traits().is_on_host && kernel.ids && std::ranges::all_of(*kernel.ids, [&](const IdArgument& ids) {
            const void* data = client_.address_of(Buffer(Buffer(), arguments[ids.argument]));
            const auto all_within = [&](const auto* first) {
              return std::all_of(first, first + ids.type.elements(),

@@ -154,7 +154,7 @@ Tensor input(const std::string& name, Type type, const Shape& shape, const Attrs
   if (shape.empty() || shape[0] != kBatch ||
       std::any_of(shape.begin() + 1, shape.end(), [](int64_t size) { return size < 1; }))
     bad_input(place, "its shape must be kBatch, and then positive sizes");
-  TensorType own{static_cast<DType>(type), fixed_dims(shape)};
+  TensorType own{dtype_for(type), fixed_dims(shape)};
   own.dims[0] = trace->model->batch();
   Json declaration = {{"dtype", to_string(own.dtype)}, {"shape", Json::parse(AttrValue(shape).json())}};
   declaration.update(*parse_json(AttrValue(attributes).json(), place));

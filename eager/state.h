@@ -45,6 +45,7 @@ struct VariableState {
 }  // namespace detail
 
 inline const TensorType& type_of(const Tensor& tensor) { return tensor.internals()->type; }
+DType dtype_for(Type type);
 /// "float32 [2, 3]"
 std::string describe(const TensorType& type);
 

@@ -6,6 +6,12 @@
 namespace shardwright::eager {
 namespace {
 
+using TypePair = std::pair<Type, DType>;
+constexpr std::array<TypePair, 4> kTypes = {{{Type::Bool, DType::Bool},
+                                             {Type::Int32, DType::Int32},
+                                             {Type::Int64, DType::Int64},
+                                             {Type::Float32, DType::Float32}}};
+
 const Tensor& part(const Tensor& tensor, size_t index) {
   if (!tensor.is_sparse())
     bad_input("", "a tensor of {} is not sparse, so it has no ids and rows", describe(type_of(tensor)));
@@ -17,6 +23,8 @@ Tensor computed(const Tensor& tensor) {
 }
 
 }  // namespace
+
+DType dtype_for(Type type) { return std::ranges::find(kTypes, type, &TypePair::first)->second; }
 
 std::string describe(const TensorType& type) {
   return fmt::format("{}{} {}", type.sparse ? "sparse " : "", to_string(type.dtype), to_string(type.dims));
@@ -37,13 +45,13 @@ Tensor::Tensor(Type type, const Shape& shape, const void* data, std::size_t coun
     bad_input("Tensor", "{} cannot have the shape {}; give at most {} sizes with that product",
               counted(static_cast<int64_t>(count), "value"), format_shape(shape), kMostAxes);
   }
-  const TensorType own{static_cast<DType>(type), fixed_dims(shape)};
+  const TensorType own{dtype_for(type), fixed_dims(shape)};
   *this = on_device(own, Device::get().client().upload(data, stored_type(own), 0));
   if (type == Type::Int32) state_->largest = largest_integer(std::span(static_cast<const std::int32_t*>(data), count));
   if (type == Type::Int64) state_->largest = largest_integer(std::span(static_cast<const int64_t*>(data), count));
 }
 
-Type Tensor::type() const { return static_cast<Type>(state_->type.dtype); }
+Type Tensor::type() const { return std::ranges::find(kTypes, state_->type.dtype, &TypePair::second)->first; }
 Shape Tensor::shape() const {
   Shape sizes;
   for (const Dim& dim : state_->type.dims) sizes.push_back(dim.per_sample == 1 ? kBatch : dim.size);
@@ -90,9 +98,7 @@ Tensor full(const Shape& shape, const Tensor& value) {
   return op("broadcast", {value}, {{"shape", shape}});
 }
 
-Tensor cast(const Tensor& x, Type type) {
-  return op("cast", {x}, {{"dtype", word_for(dtypes(), static_cast<DType>(type))}});
-}
+Tensor cast(const Tensor& x, Type type) { return op("cast", {x}, {{"dtype", word_for(dtypes(), dtype_for(type))}}); }
 
 Tensor sparse(const Tensor& ids, const Tensor& rows, int64_t table_rows) {
   Shape leading = rows.shape();

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <set>
 
+#include "arrays/safetensors.h"
 #include "eager/trace.h"
 #include "graph/layers/attribute.h"
 #include "graph/optimizers/optimizer_choice.h"
-#include "arrays/safetensors.h"
 #include "support/json.h"
 
 namespace shardwright::eager {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "arrays/safetensors.h"
+#include "kernels/lookup_rules.h"
 
 namespace shardwright::embedding {
 namespace {
@@ -67,8 +68,8 @@ Bags read_feature(const FeatureSpec& feature, const Table& table, const Ids& ids
   for (size_t bag = 0; bag + 1 < starts.size(); ++bag) {
     for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
       const std::optional<int64_t> id = values.integer(i);
-      if (id == -1 || weights[i] == 0) continue;
-      if (id && *id >= 0 && *id < table.rows()) {
+      if (is_padding(id, weights[i])) continue;
+      if (id && is_in_range(*id, table.rows())) {
         if (feature.sequence > 0 && std::ssize(bags.ids) - bags.starts.back() == feature.sequence) continue;
         if (!std::isfinite(weights[i])) {
           bad_input("the weights of " + quote(feature.name),

@@ -10,9 +10,10 @@
 #include "engine/on_devices.h"
 #include "engine/programs.h"
 #include "engine/serving.h"
-#include "run/state/state_access.h"
 #include "run/call_guard.h"
 #include "run/rates.h"
+#include "run/state/save.h"
+#include "run/state/state_access.h"
 #include "runtime/processes.h"
 
 namespace shardwright::embedding {
@@ -22,10 +23,9 @@ namespace {
 std::shared_ptr<void> claim_devices(const Runtime& runtime) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<void>> claims;
-  const auto* plugin = dynamic_cast<const PluginRuntime*>(&runtime);
+  const std::string identity = runtime.traits().identity;
   const std::scoped_lock lock(mutex);
-  std::weak_ptr<void>& claim =
-      claims[plugin != nullptr ? std::filesystem::canonical(plugin->backend().plugin).string() : ""];
+  std::weak_ptr<void>& claim = claims[identity];
   if (!claim.expired()) {
     fail(ErrorKind::OutOfOrder, "",
          "another engine has these devices, and its plan counts on their memory; destroy or close it first, or give "
@@ -80,10 +80,7 @@ class Engine::State {
 
   FeatureBags admit(const Features& features, const ArrayViews& weights, bool may_be_empty = true) {
     FeatureBags bags;
-    const auto read = [&] {
-      bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range);
-      return "";
-    };
+    const auto read = [&] { bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range); };
     if (devices) {
       in_all_processes(*runtime, read);
       devices->admit(bags, may_be_empty);
@@ -104,10 +101,7 @@ class Engine::State {
 
   /// Refuses a NaN.
   HostArrays checked(HostArrays activations, int64_t samples) const {
-    const auto check = [&] {
-      check_scores(activations, samples);
-      return "";
-    };
+    const auto check = [&] { check_scores(activations, samples); };
     if (runtime) {
       in_all_processes(*runtime, check);
     } else {
@@ -244,7 +238,7 @@ LoadReport Engine::load(const WeightOptions& weights) {
     file.check_finite();
     state_->start_adam_at(std::move(starts));
   }
-  file.load_into(state_->devices->session());
+  load_weights(state_->devices->session(), file);
   return file.report();
 }
 
@@ -267,12 +261,9 @@ void Engine::reserve(const std::map<std::string, int64_t>& ids, const Names& wei
   devices.reserve(needs);
 }
 
-EmittedProgram Engine::program(const std::string& name, bool on_cpu) const {
-  const Compiled plan = compiled();
-  EmittedProgram program = plan.program(name);
-  if (on_cpu && !plan.internals().plan().cluster.chip.is_cpu())
-    program.stablehlo = text_for_backend(plan.internals(), name, Platform::Cpu);
-  return program;
+EmittedProgram Engine::program(const std::string& name) const {
+  const OneAtATime call(state_->calls);
+  return state_->built("program").program(name);
 }
 
 void Engine::swap_state(DeviceState& state) {

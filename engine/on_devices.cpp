@@ -4,11 +4,11 @@
 #include <bit>
 #include <cmath>
 
-#include "engine/programs.h"
-#include "run/common.h"
-#include "run/state/state_access.h"
-#include "runtime/processes.h"
 #include "arrays/safetensors.h"
+#include "engine/programs.h"
+#include "run/call_guard.h"
+#include "run/common.h"
+#include "runtime/processes.h"
 
 namespace shardwright::embedding {
 namespace {
@@ -61,6 +61,14 @@ void OnDevices::use(const Compiled& compiled) {
   in_use_ = compiled;
 }
 
+const EmittedProgram& OnDevices::program(const std::string& name) {
+  if (!prepared_.contains(name)) {
+    std::string signature = compiled_.program(name).signature;
+    prepared_[name] = {text_for(compiled_.internals(), name, session_.target()), std::move(signature)};
+  }
+  return prepared_[name];
+}
+
 void OnDevices::reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights) {
   std::optional<Spec> wider;
   for (size_t f = 0; f < spec_.features.size(); ++f) {
@@ -73,6 +81,7 @@ void OnDevices::reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_wei
   }
   if (!wider) return;
   compiled_ = widen_engine(*wider, compiled_);
+  prepared_.clear();
   spec_ = std::move(*wider);
 }
 
@@ -80,11 +89,9 @@ void OnDevices::admit(const FeatureBags& bags, bool may_be_empty) {
   if (const int64_t samples = count_samples(session_, bags.samples); !may_be_empty) check_has_samples(samples);
   Sizes own;
   for (const Bags& feature : bags.all) own.insert(own.end(), {feature.longest, feature.weighted ? 1 : 0});
-  std::vector<std::pair<int64_t, bool>> needs(bags.all.size());
-  for (const Sizes& theirs : share_numbers(session_.runtime(), own)) {
-    for (size_t f = 0; f < needs.size(); ++f)
-      needs[f] = {std::max(needs[f].first, theirs[2 * f]), needs[f].second || theirs[2 * f + 1] > 0};
-  }
+  const Sizes most = greatest_of_all(session_.runtime(), own);
+  std::vector<std::pair<int64_t, bool>> needs;
+  for (size_t f = 0; f < bags.all.size(); ++f) needs.emplace_back(most[2 * f], most[2 * f + 1] > 0);
   reserve(needs);
 }
 
@@ -146,7 +153,6 @@ void OnDevices::update(Route& route, const ArrayViews& gradients, std::vector<fl
         bad_input(array.place, "it has the shape {}; give that of the activation, {}", format_shape(array.shape),
                   format_shape(shape));
     }
-    return "";
   });
 
   const auto argument = [&](const Port& port) {
@@ -158,14 +164,13 @@ void OnDevices::update(Route& route, const ArrayViews& gradients, std::vector<fl
         port.type, [&](int64_t device) { return &values[(device - session_.devices().start) * port.type.elements()]; });
   };
   use(route.compiled);
-  const Program& program = compilation.partitioned.program("update").program;
-  Batch count(model, program);
+  Batch count(model, compilation.partitioned.program("update").program);
   count.samples = route.samples;
-  check_same_rates(session_.runtime(), rates);
-  session_.rates = std::move(rates);
-  route.was_refused = !session_.read_applied(program, session_.run(program, &count, argument));
-  if (route.was_refused) refuse_gradients(checked, session_.runtime().processes());
-  ++session_.steps_done;
+  session_.set_rates(std::move(rates));
+  session_.start(count, "update", argument).wait({.numbers = [&](std::string_view /*cause*/) {
+    route.was_refused = true;
+    refuse_gradients(checked, session_.runtime().processes());
+  }});
 }
 
 }  // namespace shardwright::embedding

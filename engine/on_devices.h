@@ -23,6 +23,8 @@ class OnDevices {
   const Spec& spec() const { return spec_; }
   DeviceSession& session() { return session_; }
 
+  /// As these devices need it.
+  const EmittedProgram& program(const std::string& name);
   /// Makes the programs hold at least that much, for each feature.
   void reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights);
   /// Refuses what does not fit a batch, and makes room for the rest.
@@ -37,7 +39,8 @@ class OnDevices {
 
   Spec spec_;
   Compiled compiled_;
-  Compiled in_use_;  ///< A step ends with the programs that it began with.
+  Compiled in_use_;                                 ///< A step ends with the programs that it began with.
+  std::map<std::string, EmittedProgram> prepared_;  ///< Of `compiled_`.
   DeviceSession session_;
 };
 

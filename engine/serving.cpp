@@ -1,7 +1,6 @@
 #include "engine/serving.h"
 
-#include <algorithm>
-#include <cmath>
+#include "kernels/lookup_rules.h"
 
 namespace shardwright::embedding {
 namespace {
@@ -11,24 +10,11 @@ void read_row(const StoredTensor& stored, const Table& table, int64_t id, std::s
     const auto [rows, columns] = std::pair(slice.box[0], slice.box[1]);
     if (id < rows.start || id >= rows.stop || (id - rows.start) % rows.step != 0) continue;
     const int64_t first = (id - rows.start) / rows.step * columns.size();
-    const int64_t run = slice.axes.empty() && columns.step == 1 ? columns.size() : 1;
+    const int64_t run = columns.step == 1 ? columns.size() : 1;
     for (int64_t i = 0; i < columns.size(); i += run)
-      slice.array.read_floats(slice.axes.empty() ? first + i : slice.stored_at(first + i), run,
-                              &row[columns.start + i * columns.step]);
+      slice.read_floats(first + i, run, &row[columns.start + i * columns.step]);
   }
-  if (!table.quantization) return;
-  const Quantization& levels = *table.quantization;
-  for (float& value : row) {
-    const float above = std::clamp(value, levels.lower, levels.upper) - levels.lower;
-    value = levels.lower + std::floor(above * levels.levels_per_unit() + 0.5F) * levels.spacing();
-  }
-}
-
-float divisor(Combiner combiner, std::span<const float> weights) {
-  if (weights.empty() || combiner == Combiner::Sum || combiner == Combiner::Max) return 1;
-  float total = 0;
-  for (const float weight : weights) total += combiner == Combiner::Mean ? std::abs(weight) : weight * weight;
-  return combiner == Combiner::Mean ? total : std::sqrt(total);
+  if (table.quantization) quantize(*table.quantization, row);
 }
 
 }  // namespace
@@ -49,17 +35,12 @@ HostArrays look_up_stored(const Spec& spec, const Model& model, const Store& sto
     std::vector<float> row(table.width());
     for (int64_t bag = 0; bag < own.count(); ++bag) {
       const auto weights = std::span(own.weights).subspan(own.starts[bag], own.starts[bag + 1] - own.starts[bag]);
-      const float total = feature.sequence > 0 ? 1 : divisor(combiner, weights);
+      const float total = feature.sequence > 0 ? 1 : divisor_of(combiner, weights);
       for (int64_t i = 0; i < std::ssize(weights); ++i) {
         read_row(stored, table, own.ids[own.starts[bag] + i], row);
         const int64_t place = feature.sequence > 0 ? bag * feature.sequence + i : bag;
         float* out = reinterpret_cast<float*>(result.bytes.data()) + place * table.width();
-        for (int64_t column = 0; column < table.width(); ++column) {
-          const float term = weights[i] / total * row[column];
-          // A maximum would hide a NaN.
-          out[column] = combiner == Combiner::Max && i > 0 && !std::isnan(term) ? std::max(out[column], term)
-                                                                                : out[column] + term;
-        }
+        pool_row(combiner, weights[i] / total, row, i == 0, out);
       }
     }
   }

@@ -1,8 +1,10 @@
 shardwright_part(run
   SOURCES
-    calibrate.cpp check.cpp checks.cpp common.cpp evaluation.cpp export.cpp live.cpp metrics_log.cpp
-    one_at_a_time.cpp place.cpp predict.cpp probes.cpp profile.cpp rates.cpp saving.cpp session.cpp stats.cpp
-    train.cpp verify.cpp warm_start.cpp
+    calibrate.cpp call_guard.cpp check.cpp common.cpp export.cpp predict.cpp probes.cpp rates.cpp session.cpp stats.cpp
+    verify.cpp
+    state/save.cpp state/state_access.cpp state/warm_start.cpp
+    training/checks.cpp training/evaluation.cpp training/metrics_log.cpp training/place.cpp training/profile.cpp
+    training/saving.cpp training/train.cpp
   USES checkpoint data driver runtime
   PRIVATE TBB::tbb)
 # In a batch of sources, GCC takes each for a header.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "codegen/stablehlo.h"
+#include "parallel/passes/prepare.h"
 #include "run/common.h"
 #include "run/probes.h"
 #include "runtime/client.h"
@@ -21,20 +22,22 @@ constexpr int kProbeRuns = 5;
 
 /// The figure that prices a resource.
 struct Figure {
+  Resource resource;
   const char* key;
   double Chip::* member;
   bool is_rate;
 };
 
-/// In the order of `Resource`. SparseCore has no probe.
-constexpr std::array<Figure, 8> kFigures = {{{"float32_flops", &Chip::float32_flops, true},
-                                             {"bfloat16_flops", &Chip::bfloat16_flops, true},
-                                             {"memory_bandwidth", &Chip::memory_bandwidth, true},
-                                             {"gather_row_seconds", &Chip::gather_row_seconds, false},
-                                             {"scatter_row_seconds", &Chip::scatter_row_seconds, false},
-                                             {"sort_key_seconds", &Chip::sort_key_seconds, false},
-                                             {"link_bandwidth", &Chip::link_bandwidth, true},
-                                             {"collective_seconds", &Chip::collective_seconds, false}}};
+/// Those that have a probe.
+constexpr std::array<Figure, 8> kFigures = {
+    {{Resource::Float32Flops, "float32_flops", &Chip::float32_flops, true},
+     {Resource::Bfloat16Flops, "bfloat16_flops", &Chip::bfloat16_flops, true},
+     {Resource::MemoryBytes, "memory_bandwidth", &Chip::memory_bandwidth, true},
+     {Resource::GatheredRows, "gather_row_seconds", &Chip::gather_row_seconds, false},
+     {Resource::ScatteredRows, "scatter_row_seconds", &Chip::scatter_row_seconds, false},
+     {Resource::SortedKeys, "sort_key_seconds", &Chip::sort_key_seconds, false},
+     {Resource::LinkBytes, "link_bandwidth", &Chip::link_bandwidth, true},
+     {Resource::Collectives, "collective_seconds", &Chip::collective_seconds, false}}};
 
 /// Of one repeat. What a run costs besides drops out of the difference from a run of one.
 double time_probe(const Client& client, const Cluster& cluster, const Probe& probe) {
@@ -43,8 +46,10 @@ double time_probe(const Client& client, const Cluster& cluster, const Probe& pro
   const auto run = [&](std::int32_t repeats) {
     allow_interrupt();
     Executable& executable = executables[fixed ? repeats : 0];
-    if (!executable)
-      executable = client.compile(print_stablehlo(fixed ? with_fixed_repeats(probe, repeats) : probe.program));
+    if (!executable) {
+      Program program = fixed ? with_fixed_repeats(probe, repeats) : probe.program;
+      executable = client.compile(print_stablehlo(prepare_for(std::move(program), target_of(client.traits()))));
+    }
     Buffers argument;
     for (int64_t device = 0; device < cluster.devices(); ++device)
       argument.push_back(client.upload(&repeats, {DType::Int32, {}}, device));
@@ -68,7 +73,7 @@ void fit_figure(const Probe& probe, double seconds, Cluster& cluster) {
   const Prices prices(cluster);
   const double own = prices.seconds(probe.resource, probe.usage[probe.resource]);
   const double slower = std::max(seconds - (prices.seconds(probe.usage) - own), seconds / 10) / own;
-  const Figure& figure = kFigures.at(static_cast<size_t>(probe.resource));
+  const Figure& figure = *std::ranges::find(kFigures, probe.resource, &Figure::resource);
   double& value = cluster.chip.*figure.member;
   value = std::stod(fmt::format("{:.3g}", figure.is_rate ? value / slower : value * slower));
 }
@@ -86,13 +91,13 @@ Report calibrate(const CalibrateOptions& options) {
   const std::optional<std::string> flags = environment("XLA_FLAGS");
   const Client client(backend, before.devices());
   std::string ran_on = describe_devices(backend, before.devices());
-  if (client.is_on_host() != before.chip.is_cpu()) {
+  if (client.traits().is_on_host != before.chip.is_cpu()) {
     bad_input("--backend", "{} would say nothing of {}; measure a chip on its own back end, or give --cluster cpu:{}",
               ran_on, before.name(), before.devices());
   }
   Cluster cluster = before;
-  cluster.chip.shared_host = client.is_on_host();
-  if (client.is_on_host()) ran_on += " on " + counted(tbb::this_task_arena::max_concurrency(), "core");
+  cluster.chip.shared_host = client.traits().is_on_host;
+  if (client.traits().is_on_host) ran_on += " on " + counted(tbb::this_task_arena::max_concurrency(), "core");
   if (flags) ran_on += ", with XLA_FLAGS=" + *flags;
 
   Json profile = before.chip.own_profile.empty() ? Json{{"format", kChipFormat}, {"base", before.chip.name}}
@@ -109,7 +114,7 @@ Report calibrate(const CalibrateOptions& options) {
                                  cluster.chip.shared_host ? ", so the figures are for all of them together" : "",
                                  "figure", "before", "measured");
   for (const Probe& probe : make_probes(cluster)) {
-    const Figure& figure = kFigures.at(static_cast<size_t>(probe.resource));
+    const Figure& figure = *std::ranges::find(kFigures, probe.resource, &Figure::resource);
     tell(options.on_message, fmt::format("Measuring {}.", figure.key));
     fit_figure(probe, time_probe(client, cluster, probe), cluster);
     profile[figure.key] = cluster.chip.*figure.member;

@@ -1,10 +1,12 @@
-// Calls from several threads on one session or engine.
+// What a call on a session or an engine must pass: its turn among threads, and checks of its samples and scores.
 #pragma once
 
 #include <condition_variable>
 #include <list>
 #include <mutex>
 #include <thread>
+
+#include "runtime/session.h"
 
 namespace shardwright {
 
@@ -31,5 +33,18 @@ class OneAtATime {
   CallQueue& queue_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
+
+/// Each process has `own` samples for its share of a batch. Returns how many all have, and refuses gaps between them.
+int64_t count_samples(DeviceSession& session, int64_t own);
+/// An update needs some.
+void check_has_samples(int64_t samples);
+
+/// Names a sample for a message, from its number among those that are checked.
+using SamplePlace = std::function<std::string(int64_t)>;
+
+/// A `Diverged` error with the output's name, if one has a NaN for any of the first `samples` of the batch.
+void check_scores(const Model& model, const Prediction& prediction, int64_t samples, const SamplePlace& place);
+/// The same for whole outputs, of that many samples.
+void check_scores(const HostArrays& outputs, int64_t samples);
 
 }  // namespace shardwright

@@ -43,7 +43,7 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
   const Cluster& cluster = compilation.plan().cluster;
   const Backend backend = find_backend(options.backend, cluster);
   std::optional<Client> client;
-  if (backend.kind == Backend::Kind::Tpu) {
+  if (backend.platform == Platform::Tpu) {
     if (cluster.chip.topology.empty())
       bad_input("--backend", "{} is not a TPU slice; compile the model for one, such as v5e:2x4", cluster.name());
     result.compiler = "Google's TPU compiler for " + cluster.name();
@@ -51,13 +51,14 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
     client.emplace(backend, cluster.devices());
     result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
   }
-  result.compiler += sparsecore_remark(compilation, platform_of(backend));
+  const Target target = client ? target_of(client->traits()) : target_for(Platform::Tpu);
+  result.compiler += remark_on(compilation, target);
 
   const std::vector<Sizes> arenas = large_arenas(compilation);
   for (ProgramCheck& program : result.programs) {
     tell(options.on_message, fmt::format("Compiling {}.mlir with {}.", program.name, result.compiler));
     try {
-      const std::string text = text_for_backend(compilation, program.name, platform_of(backend));
+      const std::string text = text_for(compilation, program.name, target);
       const auto [memory, was_read, copies, scatters] =
           client ? client->inspect(client->compile(text), arenas) : compile_for_tpu(backend, cluster, text, arenas);
       if (!was_read)

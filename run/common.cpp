@@ -1,4 +1,5 @@
 #include "run/common.h"
+#include "kernels/lookup_rules.h"
 
 namespace shardwright {
 
@@ -85,18 +86,15 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
     for (int64_t sample = 0; inputs[0] && sample < batch.samples; ++sample) {
       for (int64_t column = 0; column < batch.width(*inputs[0]); ++column) {
         const auto value = [&](size_t operand) { return batch.get(*inputs[operand], sample, column); };
-        const auto within = [&](size_t operand, int64_t limit) {
-          return value(operand) >= 0 && value(operand) < static_cast<double>(limit);
-        };
         const auto place = [&](size_t operand) {
           return data.place(samples.origins[sample], *inputs[operand], column);
         };
-        if (value(0) == -1 || (inputs[1] && value(1) == 0)) continue;
-        if (!within(0, table.rows())) {
+        if (is_padding(value(0), inputs[1] ? static_cast<float>(value(1)) : 1)) continue;
+        if (!is_in_range(value(0), table.rows())) {
           bad_input(place(0), "the id {:.0f} is out of range: the table {} has {} rows, and padding is -1; {}",
                     value(0), quote(table.name), table.rows(), way_out);
         }
-        if (inputs[2] && !within(2, lookup.places)) {
+        if (inputs[2] && !is_in_range(value(2), lookup.places)) {
           bad_input(place(2), "the field id {:.0f} is out of range: {} has {}; {}", value(2), quote(node.scope),
                     counted(lookup.places, "field"), way_out);
         }
@@ -114,6 +112,18 @@ void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, 
   if (computed.empty()) bad_input("another process's share of the data", "{}", way_out);
   bad_input("the batch " + describe_span(data, samples), "the ids that the model computes for {} go out of range: {}",
             list_words(computed), way_out);
+}
+
+void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to) {
+  const TensorType& type = model.graph[output.node].type;
+  if (to.shape.empty()) {
+    to = {stored_name(type.dtype), type.shape()};
+    to.shape[0] = 0;
+  }
+  const int64_t row_bytes = type.sample_elements() * byte_width(type.dtype);
+  const auto part = std::as_bytes(std::span(bytes)).subspan(rows.start * row_bytes, rows.size() * row_bytes);
+  to.bytes.insert(to.bytes.end(), part.begin(), part.end());
+  to.shape[0] += rows.size() * type.dims[0].per_sample;
 }
 
 }  // namespace shardwright

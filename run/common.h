@@ -18,7 +18,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-inline void tell(const MessageHandler& handler, const std::string& message) {
+inline void tell(const MessageHandler& handler, const Message& message) {
   if (handler) handler(message);
 }
 
@@ -53,5 +53,8 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
 
 /// "from a.csv: line 2 to a.csv: line 513"
 std::string describe_span(const Dataset& data, const Samples& samples);
+
+/// Adds an output's values for these rows of its batch to `to`.
+void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to);
 
 }  // namespace shardwright

@@ -1,5 +1,6 @@
 #include "driver/compile.h"
 #include "graph/loading/load.h"
+#include "run/call_guard.h"
 #include "run/common.h"
 #include "run/state/state_access.h"
 #include "run/state/warm_start.h"
@@ -24,7 +25,7 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   const Backend backend = find_backend(options.backend, compilation.plan().cluster);
   Feed feed(encoder, {});
   DeviceSession session(compilation, backend);
-  weights.load_into(session);
+  load_weights(session, weights);
 
   PredictResult result{.ran_on = session.description()};
   while (const std::optional<FedBatch> fed = feed.next()) {

@@ -1,13 +1,13 @@
 #include "shardwright/session.h"
 
 #include <atomic>
-#include <cmath>
 #include <set>
 
-#include "run/common.h"
-#include "run/state/state_access.h"
 #include "run/call_guard.h"
+#include "run/common.h"
 #include "run/rates.h"
+#include "run/state/save.h"
+#include "run/state/state_access.h"
 #include "run/state/warm_start.h"
 #include "runtime/processes.h"
 #include "support/interrupt.h"
@@ -38,7 +38,7 @@ class BatchReader {
     Tally tally;
     data_.scan([&](Chunk chunk) {
       Samples part = encoder_.encode(chunk);
-      if (!allow_out_of_range_) check_in_range(nodes_, data_, part, kWayOut);
+      if (!allow_out_of_range_) check_in_range(nodes_, data_, part, kOutOfRangeAdvice);
       return [&all, &tally, part = std::move(part), own = std::move(chunk.tally)] {
         tally.merge(own);
         all.batch.resize(all.batch.samples + part.batch.samples);
@@ -59,21 +59,13 @@ class BatchReader {
     return batch_;
   }
 
-  void check(const Counters& counters) const {
-    if (counters.out_of_range == 0 || allow_out_of_range_) return;
-    bad_input("the batch", "the model computes {} out of range from it; {}", counted(counters.out_of_range, "id"),
-              kWayOut);
-  }
-
  private:
-  static constexpr const char* kWayOut = "correct the data, or set allow_out_of_range to treat such entries as padding";
-
   /// Of what is done to values although the model does not ask for it.
   void warn_once(const Tally& tally) {
     for (const Note note : {Note::Rounded, Note::NoSuchIndex}) {
       const std::string line = tally.only(note).report().text;
       if (!line.empty() && warned_.insert(note).second)
-        tell(on_message_, fmt::format("warning: {}", trimmed(line.substr(0, line.find('\n')))));
+        tell(on_message_, Message::warning(std::string(trimmed(line.substr(0, line.find('\n'))))));
     }
   }
 
@@ -103,8 +95,7 @@ class Session::State {
         model(compiled.internals().model),
         devices(compiled.internals(),
                 choose_runtime(options.runtime, options.backend, compiled.internals().plan().cluster)),
-        allow_out_of_range_(options.allow_out_of_range),
-        on_message_(options.on_message) {
+        on_message(options.on_message) {
     devices.allow_out_of_range = options.allow_out_of_range;
     if (weights != nullptr) learned = learned_of(*weights, model, options.on_message);
     if (weights != nullptr && !options.learn_from.empty())
@@ -114,7 +105,7 @@ class Session::State {
       devices.initialize();
       return;
     }
-    weights->load_into(devices);
+    load_weights(devices, *weights);
     ftrl.add(model, *weights);
     ftrl.apply(devices);
     tell(options.on_message, weights->describe());
@@ -124,19 +115,17 @@ class Session::State {
   std::pair<BatchReader&, Samples> read(const std::string& program, const BatchColumns& columns) {
     if (!readers_.contains(program)) check_learned(program);
     BatchReader& reader =
-        readers_.try_emplace(program, devices.compilation(), program, learned, allow_out_of_range_, on_message_)
+        readers_.try_emplace(program, devices.compilation(), program, learned, devices.allow_out_of_range, on_message)
             .first->second;
     std::optional<Samples> samples;
-    in_all_processes(devices.runtime(), [&] {
-      samples = reader.read(columns);
-      return "";
-    });
+    in_all_processes(devices.runtime(), [&] { samples = reader.read(columns); });
     return {reader, std::move(*samples)};
   }
 
   Compiled compiled;
   const Model& model;
   DeviceSession devices;
+  MessageHandler on_message;
   Learned learned;
   FtrlStart ftrl;
   Saver saver;
@@ -155,8 +144,6 @@ class Session::State {
     }
   }
 
-  bool allow_out_of_range_;
-  MessageHandler on_message_;
   std::map<std::string, BatchReader> readers_;
 };
 
@@ -181,23 +168,15 @@ double Session::train(const BatchColumns& batch, const std::map<std::string, dou
       bad_input("rates", "the learning rate {} is given at run time; pass its value", quote(name));
   }
   check_rate_names(state_->model, functions, true);
-  devices.rates = rates_at(state_->model, functions, devices.steps_done);
-  check_same_rates(devices.runtime(), devices.rates);
+  devices.set_rates(rates_at(state_->model, functions, devices.steps_done));
   state_->ftrl.apply(devices);
 
   const auto [reader, samples] = state_->read("train", batch);
-  const auto [loss, counters, applied] = devices.train(reader.cut(devices, samples, {0, samples.batch.samples}));
-  reader.check(counters);
-  if (!applied) {
-    const char* of_loss = std::isnan(loss) ? "the loss is NaN" : "the loss is infinite";
-    fail(ErrorKind::Diverged, fmt::format("step {}", devices.steps_done + 1),
-         "{}, so nothing was changed; lower the learning rate, or look for very large values in the batch or a "
-         "division by zero",
-         std::isfinite(loss) ? "a gradient is NaN or too large for float32" : of_loss);
-  }
+  const StepResult result = devices.start(reader.cut(devices, samples, {0, samples.batch.samples})).wait();
   state_->ftrl.note_step();
-  state_->out_of_range += counters.out_of_range;
-  return loss;
+  state_->out_of_range += result.counters.out_of_range;
+  if (!result.remark.empty()) tell(state_->on_message, result.remark);
+  return result.loss;
 }
 
 HostArrays Session::predict(const BatchColumns& samples) {
@@ -215,16 +194,13 @@ HostArrays Session::predict(const BatchColumns& samples) {
     allow_interrupt();
     const Range rows{first, std::min(first + at_once, count)};
     const Prediction prediction = devices.predict(reader.cut(devices, all, rows));
-    reader.check(prediction.counters);
+    devices.check_ids(prediction.counters);
     state_->out_of_range += prediction.counters.out_of_range;
     for (size_t i = 0; i < model.outputs.size(); ++i)
       append_rows(model, model.outputs[i], prediction.outputs[i], {own.start, own.start + rows.size()},
                   outputs[model.outputs[i].name]);
   }
-  in_all_processes(devices.runtime(), [&] {
-    check_scores(outputs, count);
-    return "";
-  });
+  in_all_processes(devices.runtime(), [&] { check_scores(outputs, count); });
   return outputs;
 }
 

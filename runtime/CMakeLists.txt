@@ -1,9 +1,9 @@
 shardwright_part(runtime
   SOURCES
-    backend.cpp batch.cpp client.cpp client_options.cpp executable_cache.cpp inspection.cpp npy.cpp
-    plugin.cpp plugin_runtime.cpp processes.cpp protobuf.cpp random_data.cpp safetensors.cpp session.cpp
-    sparsecore_buffers.cpp state_map.cpp tpu_compiler.cpp verifier.cpp
-  USES codegen
+    backend.cpp client.cpp client_options.cpp executable_cache.cpp inspection.cpp plugin.cpp plugin_runtime.cpp
+    processes.cpp protobuf.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
+    stages/host_stage.cpp stages/sparsecore/buffers.cpp storage/arenas.cpp
+  USES arrays codegen kernels
   PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
 target_include_directories(shardwright_runtime SYSTEM PUBLIC "$<BUILD_INTERFACE:${SHARDWRIGHT_PJRT_DIR}/include>")
 target_include_directories(shardwright_runtime SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

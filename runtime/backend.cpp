@@ -102,7 +102,7 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
            "XLA's CPU plugin was not found; run make again, install the wheel xla-cpu-pjrt, or set "
            "SHARDWRIGHT_CPU_PLUGIN to its xla_cpu_pjrt.so");
     }
-    return {Backend::Kind::Cpu, *plugin};
+    return {Platform::Cpu, *plugin};
   }
   if (lower_case(name) == "tpu") {
     const auto plugin = find_plugin("TPU_LIBRARY_PATH", SHARDWRIGHT_LIBTPU, "libtpu/libtpu.so");
@@ -112,7 +112,7 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
            "or use --backend cpu, which runs the same "
            "programs on CPU devices");
     }
-    return {Backend::Kind::Tpu, *plugin};
+    return {Platform::Tpu, *plugin};
   }
   if (!is_file(name))
     fail(ErrorKind::MissingBackend, "--backend", "there is no file {}; choose cpu, tpu or the path of a PJRT plugin",
@@ -121,17 +121,23 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
   const auto is_named = [&](std::string_view part) {
     return (plugin.filename().string() + Path(name).filename().string()).find(part) != std::string::npos;
   };
-  return {is_named("libtpu") ? Backend::Kind::Tpu : (is_named("xla_cpu") ? Backend::Kind::Cpu : Backend::Kind::Other),
-          plugin};
+  return {is_named("libtpu") ? Platform::Tpu : (is_named("xla_cpu") ? Platform::Cpu : Platform::Other), plugin};
+}
+
+Target target_of(const Runtime::Traits& traits) {
+  const bool is_cpu = traits.platform.empty() || traits.platform == "cpu";
+  Target target = target_for(is_cpu ? Platform::Cpu : (traits.platform == "tpu" ? Platform::Tpu : Platform::Other));
+  if (!traits.runs_kernels) target.kernels.clear();
+  return target;
 }
 
 std::string describe_devices(const Backend& backend, int64_t devices) {
-  if (backend.kind == Backend::Kind::Other) return counted(devices, "device") + " of " + backend.plugin.string();
-  return counted(devices, backend.kind == Backend::Kind::Cpu ? "CPU device" : "TPU device");
+  if (backend.platform == Platform::Other) return counted(devices, "device") + " of " + backend.plugin.string();
+  return counted(devices, backend.platform == Platform::Cpu ? "CPU device" : "TPU device");
 }
 
 void require_hardware(const Backend& backend) {
-  if (backend.kind == Backend::Kind::Tpu && !has_tpu()) {
+  if (backend.platform == Platform::Tpu && !has_tpu()) {
     fail(ErrorKind::MissingBackend, "",
          "this machine has no TPU; use --backend cpu, which runs the same programs on CPU devices");
   }

@@ -5,18 +5,22 @@
 #include <string>
 
 #include "parallel/target/cluster.h"
+#include "parallel/target/target.h"
+#include "shardwright/runtime.h"
 #include "support/files.h"
 
 namespace shardwright {
 
 struct Backend {
-  enum class Kind { Cpu, Tpu, Other };
-  Kind kind;
+  Platform platform;  ///< As far as the plugin's name tells.
   Path plugin;
 };
 
 /// `choice` is "cpu", "tpu" or the path of a plugin. If it is empty, the cluster's own is meant.
 Backend find_backend(const std::string& choice, const Cluster& cluster);
+
+/// What programs are prepared for. Where the platform is not told, it is the CPU's: what suits those devices suits all.
+Target target_of(const Runtime::Traits& traits);
 
 /// "8 CPU devices"
 std::string describe_devices(const Backend& backend, int64_t devices);

@@ -1,13 +1,8 @@
 #include "runtime/client.h"
 
-#include <sys/mman.h>
-
-#include <malloc.h>
 #include <algorithm>
 #include <array>
 #include <exception>
-
-#include "runtime/client_options.h"
 
 namespace shardwright {
 namespace {
@@ -23,10 +18,12 @@ constexpr int64_t kMostCpuDevices = 1024;
   }
 
 PJRT_Buffer_Type buffer_type(DType dtype) {
-  constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64,
-                                 PJRT_Buffer_Type_F32,  PJRT_Buffer_Type_U32, PJRT_Buffer_Type_U64,
-                                 PJRT_Buffer_Type_U16};
-  return kTypes.at(static_cast<size_t>(dtype));
+  static const std::map<DType, PJRT_Buffer_Type> kTypes = {
+      {DType::Bool, PJRT_Buffer_Type_PRED},  {DType::Int32, PJRT_Buffer_Type_S32},
+      {DType::Int64, PJRT_Buffer_Type_S64},  {DType::Float32, PJRT_Buffer_Type_F32},
+      {DType::UInt32, PJRT_Buffer_Type_U32}, {DType::UInt64, PJRT_Buffer_Type_U64},
+      {DType::UInt16, PJRT_Buffer_Type_U16}};
+  return kTypes.at(dtype);
 }
 
 std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable& executable) {
@@ -34,22 +31,9 @@ std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable
           SHARDWRIGHT_PJRT_DELETER(plugin, Executable, executable)};
 }
 
-/// Of the large pages within an array.
-void advise(void* start, const ArrayType& type, int advice) {
-  constexpr size_t kLargePage = 2 << 20;
-  if (auto size = static_cast<size_t>(type.bytes()); std::align(kLargePage, kLargePage, start, size) != nullptr)
-    madvise(start, size - size % kLargePage, advice);
-}
-
-/// XLA allocates a step's temporaries anew each time. Handed back to the system, they would be faulted in each time.
-void keep_freed_memory() {
-  constexpr int kHeapOfAThread = 64 << 20;
-  for (const int setting : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD}) mallopt(setting, kHeapOfAThread);
-}
-
 Backend usable(const Backend& backend, int64_t devices) {
   require_hardware(backend);
-  if (backend.kind == Backend::Kind::Cpu && devices > kMostCpuDevices) {
+  if (backend.platform == Platform::Cpu && devices > kMostCpuDevices) {
     fail(ErrorKind::MissingBackend, "",
          "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices,
          kMostCpuDevices);
@@ -59,23 +43,20 @@ Backend usable(const Backend& backend, int64_t devices) {
 
 }  // namespace
 
-Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend, devices)) {
+Client::Client(const Backend& backend, int64_t devices)
+    : Client(backend, devices, StartupEnvironment(usable(backend, devices))) {}
+
+Client::Client(const Backend& backend, int64_t devices, const StartupEnvironment& /*during*/) : plugin_(backend) {
   const auto create = [&](const std::vector<PJRT_NamedValue>& options) {
     const auto made =
         SHARDWRIGHT_PJRT(plugin_, Client_Create, .create_options = options.data(), .num_options = options.size());
     client_.reset(made.client, SHARDWRIGHT_PJRT_DELETER(plugin_, Client, client));
   };
   create(client_options(backend, devices));
-  Names turned_off;
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
-  if (std::string_view(platform.platform_name, platform.platform_name_size) == "cpu") {
-    if (backend.kind != Backend::Kind::Cpu) create(cpu_client_options(devices));
-    is_on_host_ = true;
-    // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
-    // nothing moves again. The matmuls that XLA uses instead are as fast.
-    turned_off = {"xla_cpu_use_xnnpack"};
-    keep_freed_memory();
-  }
+  traits_ = {.platform = {platform.platform_name, platform.platform_name_size}, .runs_kernels = true};
+  traits_.is_on_host = traits_.platform == "cpu";
+  if (traits_.is_on_host && backend.platform != Platform::Cpu) create(cpu_client_options(devices));
 
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
@@ -96,7 +77,7 @@ Client::Client(const Backend& backend, int64_t devices) : plugin_(usable(backend
     const auto kind = SHARDWRIGHT_PJRT(plugin_, DeviceDescription_Kind, .device_description = description);
     back_end.append(kind.device_kind, kind.device_kind_size);
   }
-  options_ = compile_options(ids, turned_off);
+  options_ = compile_options(ids, traits_.is_on_host);
   cache_ = ExecutableCache::open(backend.plugin, back_end);
 }
 
@@ -171,18 +152,10 @@ Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, s
 }
 
 Buffer Client::allocate(const ArrayType& type, int64_t device) const {
-  Buffer buffer = own(SHARDWRIGHT_PJRT(plugin_, Client_CreateUninitializedBuffer, .client = client_.get(),
-                                       .shape_dims = type.shape.data(), .shape_num_dims = type.shape.size(),
-                                       .shape_element_type = buffer_type(type.dtype), .device = devices_[device])
-                          .buffer);
-  // With small pages, most of the time of filling it would go on page faults.
-  advise(address_of(buffer), type, MADV_HUGEPAGE);
-  return buffer;
-}
-
-void Client::use_large_pages(const Buffer& buffer, const ArrayType& type) const {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
-  advise(address_of(buffer), type, kCollapse);
+  return own(SHARDWRIGHT_PJRT(plugin_, Client_CreateUninitializedBuffer, .client = client_.get(),
+                              .shape_dims = type.shape.data(), .shape_num_dims = type.shape.size(),
+                              .shape_element_type = buffer_type(type.dtype), .device = devices_[device])
+                 .buffer);
 }
 
 void* Client::address_of(const Buffer& buffer) const {

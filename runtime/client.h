@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "parallel/ir/program.h"
+#include "runtime/client_options.h"
 #include "runtime/executable_cache.h"
 #include "runtime/inspection.h"
 #include "runtime/plugin.h"
@@ -23,6 +24,9 @@ class Client {
  public:
   Client(const Backend& backend, int64_t devices);
 
+  /// All but `identity`.
+  const Runtime::Traits& traits() const { return traits_; }
+
   Executable compile(const std::string& stablehlo) const;
   /// The same, by way of the `ExecutableCache`. What comes from there cannot be inspected.
   Executable compile_or_load(const std::string& stablehlo) const;
@@ -31,12 +35,8 @@ class Client {
 
   /// The data has been copied when this returns. With `tile`, a matrix is kept row after row, in tiles of that length.
   Buffer upload(const void* data, const ArrayType& type, int64_t device, std::optional<int64_t> tile = {}) const;
-  /// Whether the devices' memory is this process's. Only then may the next three be called.
-  bool is_on_host() const { return is_on_host_; }
-  /// Its elements have no values yet.
+  /// This and the next are only for devices that are on the host. Its elements have no values yet.
   Buffer allocate(const ArrayType& type, int64_t device) const;
-  /// For one that is read at random. With small pages, most rows would miss the TLB.
-  void use_large_pages(const Buffer& buffer, const ArrayType& type) const;
   /// Its elements, in row-major order. No program may be running on it.
   void* address_of(const Buffer& buffer) const;
 
@@ -54,6 +54,8 @@ class Client {
                                size_t result_count) const;
 
  private:
+  Client(const Backend& backend, int64_t devices, const StartupEnvironment& during);
+
   Buffer own(PJRT_Buffer* buffer) const;
   Executable own(PJRT_LoadedExecutable* loaded) const;
 
@@ -62,7 +64,7 @@ class Client {
   std::vector<PJRT_Device*> devices_;
   std::string options_;
   std::optional<ExecutableCache> cache_;
-  bool is_on_host_ = false;
+  Runtime::Traits traits_;
 };
 
 }  // namespace shardwright

@@ -1,6 +1,7 @@
 #include "runtime/client_options.h"
 
-#include <string_view>
+#include <cstdlib>
+#include <set>
 
 namespace shardwright {
 namespace {
@@ -36,9 +37,42 @@ std::vector<PJRT_NamedValue> cpu_client_options(int64_t devices) {
 }
 
 std::vector<PJRT_NamedValue> client_options(const Backend& backend, int64_t devices) {
-  if (backend.kind == Backend::Kind::Cpu) return cpu_client_options(devices);
+  if (backend.platform == Platform::Cpu) return cpu_client_options(devices);
   if (backend.plugin.filename().string().find("xla_cuda") != std::string::npos) return cuda_client_options();
   return {};
+}
+
+bool has_xla_flag(std::string_view name) {
+  return environment("XLA_FLAGS").value_or("").find(name) != std::string::npos;
+}
+
+StartupEnvironment::StartupEnvironment(const Backend& backend) {
+  static std::mutex mutex;
+  static std::set<Path> started;
+  lock_ = std::unique_lock(mutex);
+  if (!started.insert(std::filesystem::canonical(backend.plugin)).second) return;
+  if (!environment("TF_CPP_MIN_LOG_LEVEL")) set("TF_CPP_MIN_LOG_LEVEL", "3");
+  if (backend.platform != Platform::Cpu) return;
+  std::string flags = environment("XLA_FLAGS").value_or("");
+  for (const auto& [name, value] :
+       {// On a busy machine, a device's thread can be late for a collective, and XLA would abort the process.
+        // Collectives read this from the process's flags, and not from their program's.
+        std::pair("--xla_cpu_collective_call_terminate_timeout_seconds", "3600"),
+        // LLVM would unroll the short loop over a row, and then never vectorize it. Compile options take no map.
+        {"--xla_backend_extra_options", "xla_cpu_disable_loop_unrolling"}}) {
+    if (!has_xla_flag(name)) flags = fmt::format("{}={} {}", name, value, flags);
+  }
+  set("XLA_FLAGS", flags);
+}
+
+StartupEnvironment::~StartupEnvironment() {
+  for (const auto& [name, value] : before_) value ? setenv(name, value->c_str(), 1) : unsetenv(name);
+}
+
+void StartupEnvironment::set(const char* name, const std::string& value) {
+  const char* old = std::getenv(name);
+  before_[name] = old == nullptr ? std::nullopt : std::optional<std::string>(old);
+  setenv(name, value.c_str(), 1);
 }
 
 }  // namespace shardwright

@@ -2,31 +2,14 @@
 
 #include <dlfcn.h>
 
-#include <array>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
+#include "runtime/client_options.h"
 #include "runtime/protobuf.h"
 
 namespace shardwright {
 namespace {
-
-/// XLA reads these once, as it starts. A user's own settings win.
-void prepare_environment(const Backend& backend) {
-  setenv("TF_CPP_MIN_LOG_LEVEL", "3", 0);
-  if (backend.kind != Backend::Kind::Cpu) return;
-  constexpr std::array<std::string_view, 3> kFlags = {
-      // On a busy machine, a device's thread can be late for a collective, and XLA would abort the process.
-      "--xla_cpu_collective_call_terminate_timeout_seconds=3600",
-      // LLVM would unroll the short loop over a row first, and then never vectorize it.
-      "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling", "--xla_cpu_prefer_vector_width=512"};
-  std::string flags = environment("XLA_FLAGS").value_or("");
-  for (const std::string_view flag : kFlags) {
-    if (flags.find(flag.substr(0, flag.find('='))) == std::string::npos) flags = fmt::format("{} {}", flag, flags);
-  }
-  setenv("XLA_FLAGS", flags.c_str(), 1);
-}
 
 const PJRT_Api* open_plugin(const Path& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -54,7 +37,6 @@ Plugin::Plugin(const Backend& backend) {
   const std::scoped_lock lock(mutex);
   const Path path = std::filesystem::canonical(backend.plugin);
   if (!loaded.contains(path)) {
-    prepare_environment(backend);
     api_ = open_plugin(path);
     SHARDWRIGHT_PJRT(*this, Plugin_Initialize);
     loaded[path] = api_;
@@ -96,10 +78,10 @@ PJRT_Program mlir_program(const std::string& stablehlo) {
           .format_size = kFormat.size()};
 }
 
-std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
+std::string compile_options(const Sizes& device_ids, bool for_cpu) {
   using protobuf::bytes_field, protobuf::number_field, protobuf::varint;
   enum Options { BuildOptions = 3, Overrides = 7 };
-  enum Override { Key = 1, Setting = 2, BoolSetting = 2 };
+  enum Override { Key = 1, Setting = 2, BoolSetting = 2, IntegerSetting = 3 };
   enum Build { DeviceOrdinal = 1, Replicas = 4, Partitions = 5, UseSpmd = 6, DeviceAssignment = 9, UseShardy = 19 };
   enum Assignment { ReplicaCount = 1, ComputationCount = 2, ComputationDevices = 3 };
   enum Devices { Ids = 1 };
@@ -107,8 +89,14 @@ std::string compile_options(const Sizes& device_ids, const Names& turned_off) {
   std::string assignment = number_field(ReplicaCount, 1) + number_field(ComputationCount, count);
   for (const int64_t id : device_ids) assignment += bytes_field(ComputationDevices, bytes_field(Ids, varint(id)));
   std::string overrides;
-  for (const std::string& flag : turned_off)
-    overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(BoolSetting, 0)));
+  const auto set = [&](const std::string& flag, int field, int64_t value) {
+    overrides += bytes_field(Overrides, bytes_field(Key, flag) + bytes_field(Setting, number_field(field, value)));
+  };
+  // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
+  // nothing moves again. The matmuls that XLA uses instead are as fast.
+  if (for_cpu) set("xla_cpu_use_xnnpack", BoolSetting, 0);
+  if (const std::string flag = "xla_cpu_prefer_vector_width"; for_cpu && !has_xla_flag(flag))
+    set(flag, IntegerSetting, 512);
   return overrides +
          bytes_field(BuildOptions, number_field(DeviceOrdinal, -1) + number_field(Replicas, 1) +
                                        number_field(Partitions, count) + number_field(UseSpmd, count > 1 ? 1 : 0) +

@@ -54,7 +54,7 @@ class Plugin {
 PJRT_Program mlir_program(const std::string& stablehlo);
 
 /// The serialized `CompileOptionsProto` for a program that is already partitioned for these devices.
-/// `turned_off` names boolean XLA flags.
-std::string compile_options(const Sizes& device_ids, const Names& turned_off = {});
+/// `for_cpu` adds the XLA flags that CPU devices need.
+std::string compile_options(const Sizes& device_ids, bool for_cpu = false);
 
 }  // namespace shardwright

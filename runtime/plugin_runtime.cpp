@@ -24,9 +24,7 @@ Runtime::Handle PluginRuntime::compile(const std::string& stablehlo, const std::
 }
 
 Runtime::Handle PluginRuntime::upload(const ArrayView& array, int64_t device) {
-  auto dtype = DType::Bool;
-  while (stored_name(dtype) != array.dtype) dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
-  return client_->upload(array.bytes.data(), {dtype, array.shape}, device);
+  return client_->upload(array.bytes.data(), {dtype_named(array.dtype), array.shape}, device);
 }
 
 void PluginRuntime::download(const Handle& array, std::span<std::byte> to) {
@@ -43,6 +41,25 @@ std::vector<Runtime::Handles> PluginRuntime::execute(const Handle& program, cons
   for (const Buffers& result : client_->execute(executable, buffers, count))
     results.emplace_back(result.begin(), result.end());
   return results;
+}
+
+Runtime::Traits PluginRuntime::traits() const {
+  Traits traits = client_ ? client_->traits() : Traits{.is_on_host = backend_.platform == Platform::Cpu};
+  traits.identity = std::filesystem::canonical(backend_.plugin).string();
+  return traits;
+}
+
+Runtime::Handle PluginRuntime::upload_tiled(const ArrayView& array, int64_t device, int64_t tile) {
+  if (backend_.platform != Platform::Tpu) return upload(array, device);
+  return client_->upload(array.bytes.data(), {dtype_named(array.dtype), array.shape}, device, tile);
+}
+
+Runtime::Handle PluginRuntime::allocate(const ArrayView& like, int64_t device) {
+  return client_->allocate({dtype_named(like.dtype), like.shape}, device);
+}
+
+void* PluginRuntime::address_of(const Handle& array) {
+  return client_->address_of(std::static_pointer_cast<PJRT_Buffer>(array));
 }
 
 std::shared_ptr<Runtime> choose_runtime(std::shared_ptr<Runtime> given, const std::string& backend,

@@ -13,9 +13,6 @@ class PluginRuntime : public Runtime {
  public:
   explicit PluginRuntime(Backend backend) : backend_(std::move(backend)) {}
 
-  const Backend& backend() const { return backend_; }
-  const Client& client() const { return *client_; }
-
   int64_t processes() const override { return 1; }
   int64_t process() const override { return 0; }
   std::string open(int64_t devices) override;
@@ -24,6 +21,10 @@ class PluginRuntime : public Runtime {
   void download(const Handle& array, std::span<std::byte> to) override;
   std::vector<Handles> execute(const Handle& program, const std::vector<Handles>& arguments) override;
   Names share(const std::string& message) override { return {message}; }
+  Traits traits() const override;
+  Handle upload_tiled(const ArrayView& array, int64_t device, int64_t tile) override;
+  Handle allocate(const ArrayView& like, int64_t device) override;
+  void* address_of(const Handle& array) override;
 
  private:
   Backend backend_;

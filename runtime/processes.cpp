@@ -10,19 +10,23 @@
 namespace shardwright {
 
 Names in_all_processes(Runtime& runtime, const std::function<std::string()>& work) {
-  // A message starts with 0 for a result, or else with one more than its error's kind.
-  std::string own(1, 0);
+  // A message's first line is its error's kind, which is empty for a result.
+  std::string own = "\n";
   try {
     own += work();
   } catch (const Error& error) {
-    runtime.share(static_cast<char>(1 + static_cast<int>(error.kind())) + std::string(error.what()));
+    runtime.share(fmt::format("{}\n{}", to_string(error.kind()), error.what()));
+    throw;
+  } catch (...) {
+    runtime.share(fmt::format("{}\nan exception in its caller's code stopped it; see what that process says",
+                              to_string(ErrorKind::BadInput)));
     throw;
   }
   Names all = runtime.share(own);
   for (size_t process = 0; process < all.size(); ++process) {
-    const char mark = all[process].at(0);
-    all[process].erase(0, 1);
-    if (mark != 0) throw Error(static_cast<ErrorKind>(mark - 1), fmt::format("process {}", process), all[process]);
+    const std::string kind = all[process].substr(0, all[process].find('\n'));
+    all[process].erase(0, kind.size() + 1);
+    if (!kind.empty()) throw Error(error_kind_named(kind), fmt::format("process {}", process), all[process]);
   }
   return all;
 }
@@ -35,24 +39,18 @@ std::vector<Sizes> share_numbers(Runtime& runtime, const Sizes& own) {
   return all;
 }
 
+Sizes greatest_of_all(Runtime& runtime, Sizes own) {
+  for (const Sizes& other : share_numbers(runtime, own))
+    std::ranges::transform(own, other, own.begin(), std::ranges::max);
+  return own;
+}
+
 void check_same(Runtime& runtime, const std::string& settings) {
   const Names all = runtime.share(settings);
   const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != settings; });
   if (other == all.end()) return;
   bad_input("", "this process has {}, and process {} has {}; give all the same model, files and options", settings,
             other - all.begin(), *other);
-}
-
-void check_same_rates(Runtime& runtime, const std::vector<float>& rates) {
-  if (runtime.processes() > 1 && !rates.empty())
-    check_same(runtime, fmt::format("the learning rates {}", fmt::join(rates, ", ")));
-}
-
-void check_one_process(const Runtime& runtime, const Path& file) {
-  if (runtime.processes() == 1) return;
-  bad_input(file.string(),
-            "no process has all the weights; save to a folder, and make one file of that with: "
-            "shardwright checkpoint merge FOLDER -o FILE");
 }
 
 }  // namespace shardwright

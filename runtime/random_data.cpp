@@ -23,12 +23,7 @@ class Stream {
   double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
  private:
-  std::uint64_t next() {
-    std::uint64_t x = state_ += 0x9e3779b97f4a7c15;
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31);
-  }
+  std::uint64_t next() { return scrambled(state_ += 0x9e3779b97f4a7c15); }
 
   std::uint64_t state_;
 };

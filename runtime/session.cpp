@@ -3,24 +3,24 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
+#include "arrays/safetensors.h"
 #include "codegen/manifest.h"
-#include "graph/bfloat16.h"
 #include "parallel/plan/constants.h"
 #include "runtime/processes.h"
-#include "arrays/safetensors.h"
+#include "runtime/storage/arenas.h"
 
 namespace shardwright {
 namespace {
 
 /// CPU devices share this machine's memory. Refusing is kinder than being killed for it.
-void check_room(const Backend& backend, const Compilation& compilation) {
+void check_room(const Compilation& compilation) {
   const MemoryUse& memory = compilation.partitioned.peak();
   const double need =
       static_cast<double>(memory.total() - memory.temporaries) * static_cast<double>(compilation.devices());
   const double have = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGE_SIZE));
-  if (backend.kind == Backend::Kind::Cpu && need > have) {
+  if (need > have) {
     fail(ErrorKind::NoFit, "",
          "{} need {} for their state alone, and this machine has {}; use a smaller model, or `verify`, which cuts the "
          "tables down",
@@ -28,25 +28,14 @@ void check_room(const Backend& backend, const Compilation& compilation) {
   }
 }
 
-ArrayView view_of(const ArrayType& type, const void* elements) {
-  const auto bytes = static_cast<size_t>(type.elements() * byte_width(type.dtype));
-  return {stored_name(type.dtype), type.shape, {static_cast<const std::byte*>(elements), bytes}};
-}
-
 }  // namespace
 
-Platform platform_of(const Backend& backend) {
-  if (backend.kind == Backend::Kind::Cpu) return Platform::Cpu;
-  return backend.kind == Backend::Kind::Tpu ? Platform::Tpu : Platform::Other;
-}
-
 DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime)
-    : rates(compilation.model.rates.size()),
-      compilation_(&compilation),
-      runtime_(std::move(runtime)),
-      plugin_(dynamic_cast<const PluginRuntime*>(runtime_.get())) {
-  if (plugin_ != nullptr) check_room(plugin_->backend(), compilation);
-  description_ = runtime_->open(compilation.devices()) + sparsecore_remark(compilation, platform());
+    : compilation_(&compilation), runtime_(std::move(runtime)), rates_(compilation.model.rates.size()) {
+  if (runtime_->traits().is_on_host) check_room(compilation);
+  description_ = runtime_->open(compilation.devices());
+  target_ = target_of(runtime_->traits());
+  description_ += remark_on(compilation, target_);
   const int64_t count = compilation.devices() / runtime_->processes();
   devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};
   state_.assign(compilation.layout().buffers.size(), Handles(count));
@@ -69,7 +58,7 @@ void DeviceSession::switch_to(const Compilation& compilation) {
          "the layout of the state has changed");
   compilation_ = &compilation;
   executables_.clear();
-  sparsecore_.clear();
+  stages_.clear();
 }
 
 const Runtime::Handle& DeviceSession::executable(const std::string& program, int64_t room) {
@@ -77,7 +66,7 @@ const Runtime::Handle& DeviceSession::executable(const std::string& program, int
   try {
     if (!executable) {
       executable =
-          runtime_->compile(text_for_backend(*compilation_, program, platform(), room),
+          runtime_->compile(text_for(*compilation_, program, target_, room),
                             signature_document(*compilation_, compilation_->partitioned.program(program).program));
     }
   } catch (const Error& error) {
@@ -88,8 +77,11 @@ const Runtime::Handle& DeviceSession::executable(const std::string& program, int
 
 Handles DeviceSession::upload(const ArrayType& type, const std::function<const void*(int64_t)>& elements) const {
   Handles handles;
-  for (int64_t device = devices_.start; device < devices_.stop; ++device)
-    handles.push_back(runtime_->upload(view_of(type, elements(device)), device));
+  const auto bytes = static_cast<size_t>(type.elements() * byte_width(type.dtype));
+  for (int64_t device = devices_.start; device < devices_.stop; ++device) {
+    const std::span own(static_cast<const std::byte*>(elements(device)), bytes);
+    handles.push_back(runtime_->upload({stored_name(type.dtype), type.shape, own}, device));
+  }
   return handles;
 }
 
@@ -103,45 +95,41 @@ Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
   const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
   const std::int32_t allows = allow_out_of_range ? 1 : 0;
   return upload(port.type, [&](int64_t device) -> const void* {
-    if (port.stack) return sparsecore_.at(port.stack.get()).elements(static_cast<SparseCoreBuffer>(port.index), device);
+    if (port.staging) return stages_.at(port.staging.get())->elements(port, device);
     if (port.role == Role::Step) return &step;
     if (port.role == Role::AllowOutOfRange) return &allows;
     if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.
-    if (port.role == Role::Rate) return rates.data();
+    if (port.role == Role::Rate) return rates_.data();
     return port.role == Role::Input ? batch->device_rows(port.type.dtype, device) : &samples;
   });
 }
 
-int64_t DeviceSession::prepare_sparsecore(const Program& program, const Batch* batch) {
-  std::vector<SparseCoreBuffers*> stacks;
-  Sizes own;  // The minibatches and the room of each.
+int64_t DeviceSession::stage(const Program& program, const Batch* batch) {
+  std::vector<const Staging*> stagings;
+  Sizes needs, starts = {0};  // All stages' in one message, and where each one's begin.
   for (const Port& port : program.arguments) {
-    if (!port.stack) continue;
-    SparseCoreBuffers& buffers = sparsecore_.try_emplace(port.stack.get(), port.stack, devices_).first->second;
-    if (std::ranges::count(stacks, &buffers) > 0) continue;
-    stacks.push_back(&buffers);
-    const PartitionNeed need = buffers.sort(*batch);
-    own.insert(own.end(), {need.minibatches, need.room});
+    if (!port.staging || std::ranges::count(stagings, port.staging.get()) > 0) continue;
+    std::unique_ptr<HostStage>& stage = stages_[stagings.emplace_back(port.staging.get())];
+    if (!stage) stage = make_stage(port.staging, devices_);
+    std::ranges::copy(stage->prepare(*batch), std::back_inserter(needs));
+    starts.push_back(std::ssize(needs));
   }
-  const std::vector<Sizes> all = stacks.empty() ? std::vector<Sizes>{} : share_numbers(*runtime_, own);
+  if (!needs.empty()) needs = greatest_of_all(*runtime_, needs);
   int64_t room = 1;
-  for (size_t i = 0; i < stacks.size(); ++i) {
-    PartitionNeed need;
-    for (const Sizes& other : all) need.merge({other[2 * i], other[2 * i + 1]});
-    stacks[i]->write(need.minibatches);
-    room = std::max(room, need.room);
+  for (size_t i = 0; i < stagings.size(); ++i) {
+    room = std::max(room, stages_[stagings[i]]->feed({needs.begin() + starts[i], needs.begin() + starts[i + 1]}));
+    if (room > 1 && !overflow_remark_) overflow_remark_ = stagings[i]->overflow_warning();
   }
   return room;
 }
 
-std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch,
-                                        const std::function<Handles(const Port&)>& other) {
-  room_ = prepare_sparsecore(program, batch);
+std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch, const OtherArguments& other) {
+  const int64_t room = stage(program, batch);
   std::vector<Handles> arguments;
   arguments.reserve(program.arguments.size());
   for (const Port& port : program.arguments)
     arguments.push_back(port.role == Role::Gradient || port.role == Role::Route ? other(port) : argument(port, batch));
-  std::vector<Handles> results = runtime_->execute(executable(program.name, room_), arguments);
+  std::vector<Handles> results = runtime_->execute(executable(program.name, room), arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     if (program.results[i].role == Role::State) state_[program.results[i].index] = std::move(results[i]);
   }
@@ -162,7 +150,7 @@ Counters DeviceSession::read_counters(const Program& program, const std::vector<
         own[1 + k] = std::max<int64_t>(own[1 + k], values[k]);
     }
   }
-  Counters counters{0, Sizes(own.size() / 2), Sizes(own.size() / 2), room_ > 1};
+  Counters counters{0, Sizes(own.size() / 2), Sizes(own.size() / 2)};
   for (const Sizes& counts : share_numbers(*runtime_, own)) {
     counters.out_of_range += counts[0];
     for (size_t g = 0; g < counters.lookup_rounds.size(); ++g) {
@@ -179,33 +167,61 @@ void DeviceSession::initialize() {
   // The old state goes first: there may be no room for two.
   for (Handles& handles : state_) std::fill(handles.begin(), handles.end(), nullptr);
   run(compilation_->partitioned.program("init").program, nullptr);
-  if (plugin_ == nullptr || !plugin_->client().is_on_host()) return;
-  for (size_t i = 0; i < state_.size(); ++i) {
-    const StateBuffer& buffer = compilation_->layout().buffers[i];
-    for (const Runtime::Handle& own : buffer.arena ? state_[i] : Handles{})
-      plugin_->client().use_large_pages(std::static_pointer_cast<PJRT_Buffer>(own), {buffer.dtype, buffer.shape});
-  }
+  if (runtime_->traits().is_on_host) use_large_pages(compilation_->layout(), *runtime_, state_);
 }
 
-StepResult DeviceSession::train(const Batch& batch) {
-  const Program& program = compilation_->partitioned.program("train").program;
-  const std::vector<Handles> results = run(program, &batch);
-  const bool applied = read_applied(program, results);
-  if (applied) ++steps_done;
+std::unique_ptr<Storage> DeviceSession::storage() {
+  return open_arenas(*compilation_, *runtime_, devices_, state_, runtime_->traits().is_on_host && !copies_state);
+}
+
+void DeviceSession::set_rates(std::vector<float> rates) {
+  if (runtime_->processes() > 1 && !rates.empty())
+    check_same(*runtime_, fmt::format("the learning rates {}", fmt::join(rates, ", ")));
+  rates_ = std::move(rates);
+}
+
+PendingStep DeviceSession::start(const Batch& batch, const std::string& program, const OtherArguments& other) {
+  const Program& own = compilation_->partitioned.program(program).program;
+  is_in_step_ = true;
+  return {*this, own, run(own, &batch, other)};
+}
+
+StepResult PendingStep::outcome() const {
   float loss = 0;
+  std::int32_t applied = -1;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (program.results[i].role == Role::Loss)
-      runtime_->download(results[i][0], std::as_writable_bytes(std::span(&loss, 1)));
+    const auto read = [&](auto& to) {
+      session.runtime().download(results[i][0], std::as_writable_bytes(std::span(&to, 1)));
+    };
+    if (program.results[i].role == Role::Loss) read(loss);
+    if (program.results[i].role == Role::Applied) read(applied);
   }
-  return {loss, read_counters(program, results), applied};
+  ensure(applied >= 0, "a program does not say whether it was applied");
+  if (applied != 0) ++session.steps_done;
+  StepResult result{loss, session.read_counters(program, results), applied != 0};
+  if (result.applied && session.overflow_remark_) result.remark.swap(*session.overflow_remark_);
+  session.is_in_step_ = false;
+  return result;
 }
 
-bool DeviceSession::read_applied(const Program& program, const std::vector<Handles>& results) const {
-  const auto port = std::ranges::find(program.results, Role::Applied, &Port::role);
-  ensure(port != program.results.end(), "a program does not say whether it was applied");
-  std::int32_t applied = 0;
-  runtime_->download(results[port - program.results.begin()][0], std::as_writable_bytes(std::span(&applied, 1)));
-  return applied != 0;
+StepResult PendingStep::wait(const Blame& blame) const {
+  StepResult result = outcome();
+  if (result.applied) return result;
+  session.check_ids(result.counters, blame);
+  const char* of_loss = std::isnan(result.loss) ? "the loss is NaN" : "the loss is infinite";
+  const char* cause = std::isfinite(result.loss) ? "a gradient is NaN or too large for float32" : of_loss;
+  if (blame.numbers) blame.numbers(cause);
+  fail(ErrorKind::Diverged, fmt::format("step {}", session.steps_done + 1),
+       "{}, so nothing was changed; lower the learning rate, or look for very large values in the batch or a division "
+       "by zero",
+       cause);
+}
+
+void DeviceSession::check_ids(const Counters& counters, const Blame& blame) const {
+  if (counters.out_of_range == 0 || allow_out_of_range) return;
+  if (blame.ids) blame.ids(counters.out_of_range);
+  bad_input("the batch", "the model computes {} out of range from it; {}", counted(counters.out_of_range, "id"),
+            kOutOfRangeAdvice);
 }
 
 Prediction DeviceSession::predict(const Batch& batch) {
@@ -225,44 +241,6 @@ Prediction DeviceSession::read_outputs(const Program& program, const std::vector
       runtime_->download(results[i][own], output.subspan(parts > 1 ? (devices_.start + own) * bytes : 0, bytes));
   }
   return prediction;
-}
-
-std::vector<float> DeviceSession::download(int64_t buffer, int64_t device) const {
-  std::vector<float> values(product(compilation_->layout().buffers[buffer].shape));
-  const Runtime::Handle& own = state_[buffer][device - devices_.start];
-  if (compilation_->layout().buffers[buffer].dtype == DType::Float32) {
-    runtime_->download(own, std::as_writable_bytes(std::span(values)));
-  } else {
-    std::vector<std::uint16_t> bits(values.size());
-    runtime_->download(own, std::as_writable_bytes(std::span(bits)));
-    std::ranges::transform(bits, values.begin(), from_bfloat16);
-  }
-  return values;
-}
-
-bool DeviceSession::is_on_host() const { return plugin_ != nullptr && plugin_->client().is_on_host() && !copies_state; }
-
-HostState DeviceSession::state_on_host(int64_t buffer, int64_t device) {
-  const StateBuffer& layout = compilation_->layout().buffers[buffer];
-  Runtime::Handle& own = state_[buffer][device];
-  if (!own) own = plugin_->client().allocate({layout.dtype, layout.shape}, device);
-  void* start = plugin_->client().address_of(std::static_pointer_cast<PJRT_Buffer>(own));
-  return layout.dtype == DType::Float32 ? HostState(static_cast<float*>(start))
-                                        : HostState(static_cast<std::uint16_t*>(start));
-}
-
-void DeviceSession::upload(int64_t buffer, int64_t device, std::span<const float> values) {
-  Runtime::Handle& own = state_[buffer][device - devices_.start];
-  own = nullptr;
-  const StateBuffer& layout = compilation_->layout().buffers[buffer];
-  std::vector<std::uint16_t> bits(layout.dtype == DType::UInt16 ? values.size() : 0);
-  for (size_t i = 0; i < bits.size(); ++i) bits[i] = to_bfloat16(values[i]);
-  const void* elements = bits.empty() ? static_cast<const void*>(values.data()) : bits.data();
-  if (platform() == Platform::Tpu && layout.arena && compilation_->layout().arenas[*layout.arena].on_sparsecore) {
-    own = plugin_->client().upload(elements, {layout.dtype, layout.shape}, device, kSparseCoreAlignment);
-  } else {
-    own = runtime_->upload(view_of({layout.dtype, layout.shape}, elements), device);
-  }
 }
 
 }  // namespace shardwright

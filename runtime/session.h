@@ -3,13 +3,11 @@
 
 #include <functional>
 #include <map>
-#include <span>
 
 #include "codegen/compilation.h"
-#include "arrays/batch.h"
-#include "runtime/host_state.h"
 #include "runtime/plugin_runtime.h"
-#include "runtime/stages/sparsecore/buffers.h"
+#include "runtime/stages/host_stage.h"
+#include "runtime/storage/storage.h"
 
 namespace shardwright {
 
@@ -19,7 +17,6 @@ struct Counters {
   /// For each group of the layout, the most rounds that a device needed.
   Sizes lookup_rounds;
   Sizes update_rounds;
-  bool needed_larger_program = false;  ///< No minibatches could keep to SparseCore's limits.
 };
 
 struct StepResult {
@@ -28,6 +25,7 @@ struct StepResult {
   /// If not, the state and `steps_done` are exactly as before. The cause is ids out of range that are not allowed, or
   /// else a loss that is not finite, or else a gradient that is not, or is past its `gradient_limit`.
   bool applied = true;
+  std::string remark = {};  ///< For the user, the first time that a batch needs a larger program than was planned.
 };
 
 struct Prediction {
@@ -38,51 +36,75 @@ struct Prediction {
 
 using Handles = Runtime::Handles;
 
-Platform platform_of(const Backend& backend);
+/// How a caller that knows more, such as the line of a file, words the error of a step that was held back. Each throws.
+struct Blame {
+  std::function<void(int64_t count)> ids = {};               ///< For ids that are out of range.
+  std::function<void(std::string_view cause)> numbers = {};  ///< Such as "the loss is NaN".
+};
 
-/// The compilation must outlive it. A program is compiled when it is first needed.
+/// Ends the messages of a caller that has the option `allow_out_of_range`.
+inline constexpr const char* kOutOfRangeAdvice =
+    "correct the data, or set allow_out_of_range to treat such entries as padding";
+
+class DeviceSession;
+
+/// An update that the devices have been given. Exactly one of the two calls ends it, before the session does more.
+struct [[nodiscard]] PendingStep {
+  /// Makes the checks that every step gets: one that was held back is a `BadInput` or `Diverged` error, in all
+  /// processes.
+  StepResult wait(const Blame& blame = {}) const;
+  /// Without them, for a caller that judges the result itself.
+  StepResult outcome() const;
+
+  DeviceSession& session;
+  const Program& program;
+  std::vector<Handles> results;
+};
+
+/// The compilation must outlive it. A program is prepared for the devices, and compiled, when it is first needed.
 class DeviceSession {
  public:
+  /// Gives the arguments that are neither the session's nor the batch's.
+  using OtherArguments = std::function<Handles(const Port&)>;
+
   DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime);
   DeviceSession(const Compilation& compilation, const Backend& backend)
       : DeviceSession(compilation, std::make_shared<PluginRuntime>(backend)) {}
 
   const Compilation& compilation() const { return *compilation_; }
   Runtime& runtime() const { return *runtime_; }
+  const Target& target() const { return target_; }
   /// Such as "8 CPU devices".
   const std::string& description() const { return description_; }
   /// This process's devices.
   const Range& devices() const { return devices_; }
-  bool has(int64_t device) const { return device >= devices_.start && device < devices_.stop; }
 
   /// Keeps the state, and goes on with the programs of a compilation that has the same layout.
   void switch_to(const Compilation& compilation);
-
   /// Compiles a program now, so that its first run is no slower than the others.
   void prepare(const std::string& program) { executable(program); }
 
   /// Gives all the state its initial values.
   void initialize();
-  StepResult train(const Batch& batch);
-  Prediction predict(const Batch& batch);
+  /// The way to the state's values. It lasts until the next `switch_to`.
+  std::unique_ptr<Storage> storage();
 
-  /// Any program. `other` gives the arguments that are neither the session's nor the batch's. The state is taken from
-  /// among the results.
-  std::vector<Handles> run(const Program& program, const Batch* batch,
-                           const std::function<Handles(const Port&)>& other = {});
+  /// For `Model::rates`, from the next step on. It refuses processes that give different ones.
+  void set_rates(std::vector<float> rates);
+  const std::vector<float>& rates() const { return rates_; }
+  /// Begins a step of `train`, or of another program that updates the state.
+  PendingStep start(const Batch& batch, const std::string& program = "train", const OtherArguments& other = {});
+  /// It stays so if the devices fail in a step.
+  bool is_in_step() const { return is_in_step_; }
+  Prediction predict(const Batch& batch);
+  /// Refuses ids that were out of range, unless those are allowed.
+  void check_ids(const Counters& counters, const Blame& blame = {}) const;
+
+  /// Any program. The state is taken from among the results.
+  std::vector<Handles> run(const Program& program, const Batch* batch, const OtherArguments& other = {});
   Prediction read_outputs(const Program& program, const std::vector<Handles>& results) const;
-  /// Whether a program that updates has done so.
-  bool read_applied(const Program& program, const std::vector<Handles>& results) const;
   /// An argument, from the elements of each device.
   Handles upload(const ArrayType& type, const std::function<const void*(int64_t device)>& elements) const;
-
-  /// One device's part of `Layout::buffers[buffer]`. For one in bfloat16, values are rounded to the nearest.
-  std::vector<float> download(int64_t buffer, int64_t device) const;
-  void upload(int64_t buffer, int64_t device, std::span<const float> values);
-
-  /// The same part in place, if `is_on_host`. One that is new has no values yet.
-  HostState state_on_host(int64_t buffer, int64_t device);
-  bool is_on_host() const;
 
   /// For a caller that runs the programs itself.
   std::vector<Handles>& state() { return state_; }
@@ -91,26 +113,26 @@ class DeviceSession {
   bool copies_state = false;        ///< Treats CPU devices' memory as an accelerator's.
   bool allow_out_of_range = false;  ///< Otherwise a step that has such ids is not applied.
   int64_t steps_done = 0;
-  std::vector<float> rates;  ///< For `Model::rates`, in the next step.
 
  private:
-  /// `room` is that of a `PartitionNeed`.
+  friend PendingStep;
+
   const Runtime::Handle& executable(const std::string& program, int64_t room = 1);
-  /// Another runtime may have any devices, and what suits CPU devices suits all.
-  Platform platform() const { return plugin_ == nullptr ? Platform::Cpu : platform_of(plugin_->backend()); }
-  /// Fills the buffers of the program's stacks, and returns the room that they need.
-  int64_t prepare_sparsecore(const Program& program, const Batch* batch);
+  /// Runs the program's host stages, and returns the room that it then needs.
+  int64_t stage(const Program& program, const Batch* batch);
   Handles argument(const Port& port, const Batch* batch) const;
   Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
 
   const Compilation* compilation_;
   std::shared_ptr<Runtime> runtime_;
-  const PluginRuntime* plugin_;
+  Target target_;
   std::string description_;
   Range devices_;
   std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
-  std::map<const SparseCoreStack*, SparseCoreBuffers> sparsecore_;
-  int64_t room_ = 1;  ///< Of the last run.
+  std::map<const Staging*, std::unique_ptr<HostStage>> stages_;
+  std::optional<std::string> overflow_remark_;  ///< It is left empty once a step has passed it on.
+  bool is_in_step_ = false;
+  std::vector<float> rates_;
   std::vector<Handles> constants_;
   std::vector<Handles> state_;
 };

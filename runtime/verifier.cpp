@@ -6,7 +6,6 @@
 
 #include <functional>
 #include "graph/bfloat16.h"
-#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {
@@ -70,21 +69,17 @@ Difference Verifier::adopt_state() {
   }
   Difference copies;
   for (const bool originals : {true, false}) {
-    for_each_buffer(session_.compilation(), [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
-      std::vector<float> values;
-      for (const StatePiece& piece : pieces) {
-        if (piece.original != originals) continue;
-        if (values.empty()) values = session_.download(buffer, device);
-        std::vector<double>& whole = state_.at(piece.tensor);
-        const std::string what = fmt::format("the copy of {} on device {}", quote(piece.tensor), device);
-        piece.for_each_row([&](int64_t in_tensor, int64_t in_buffer) {
-          for (int64_t i = 0; i < piece.width; ++i) {
-            if (originals) whole[in_tensor + i] = values[in_buffer + i];
-            compare(values[in_buffer + i], whole[in_tensor + i], 0, what, in_tensor + i, copies);
-          }
-        });
-      }
-    });
+    const auto adopt = [&](Slice& slice) {
+      std::vector<float> values(product(sizes_of(slice.box)));
+      slice.read(slice.box, values.data());
+      std::vector<double>& whole = state_.at(slice.tensor);
+      const std::string what = fmt::format("the copy of {} on device {}", quote(slice.tensor), slice.device);
+      for_each_run(slice.box, whole_box(slice.shape), [&](int64_t from, int64_t to, int64_t count) {
+        if (originals) std::copy_n(&values[from], count, &whole[to]);
+        for (int64_t i = 0; i < count; ++i) compare(values[from + i], whole[to + i], 0, what, to + i, copies);
+      });
+    };
+    session_.storage()->visit_each([&](const Extent& extent) { return extent.original == originals; }, adopt);
   }
   return copies;
 }
@@ -130,7 +125,7 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
     for (double& value : shifted.values) value += shift;
     const Rate& rate = parameter.optimizer.learning_rate;
     return reference_update(parameter, before, shifted, session_.steps_done - 1,
-                            rate.input.empty() ? 0 : session_.rates[model_.rate_number(rate)]);
+                            rate.input.empty() ? 0 : session_.rates()[model_.rate_number(rate)]);
   };
   const ReferenceState exact = updated(0);
   const ReferenceState above = updated(rounding);
@@ -178,8 +173,9 @@ Difference Verifier::compare_unchanged(const ReferenceState& before) const {
 
 StepComparison Verifier::check_step(const Batch& batch) {
   // Rates that are given at run time differ from each other, and from step to step.
-  for (int64_t i = 0; i < std::ssize(session_.rates); ++i)
-    session_.rates[i] = 0.1F / static_cast<float>(2 + i + session_.steps_done % 2);
+  std::vector<float> rates(model_.rates.size());
+  for (int64_t i = 0; i < std::ssize(rates); ++i) rates[i] = 0.1F / static_cast<float>(2 + i + session_.steps_done % 2);
+  session_.set_rates(std::move(rates));
   const ReferenceState before = std::move(state_);
   const ReferenceGradients expected =
       reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));
@@ -190,14 +186,14 @@ StepComparison Verifier::check_step(const Batch& batch) {
          expected.loss, session_.steps_done + 1);
   }
   const int64_t step = session_.steps_done + 1;
-  StepComparison comparison{.result = session_.train(batch), .on_a_kink = expected.nearest_kink < kKink};
+  StepComparison comparison{.result = session_.start(batch).outcome(), .on_a_kink = expected.nearest_kink < kKink};
   Difference& worst = comparison.difference;
   worst = adopt_state();
   compare(comparison.result.loss, expected.loss, std::max(1.0, std::abs(expected.loss)),
           fmt::format("the loss of step {}", step), 0, worst);
   worst.merge(compare_counts(comparison.result.counters.out_of_range, expected.out_of_range));
   const bool applied = comparison.result.applied;
-  if (const double excess = gradient_excess(model_, expected, session_.rates);
+  if (const double excess = gradient_excess(model_, expected, session_.rates());
       applied ? excess > kNearLimit : excess < 1 / kNearLimit) {
     worst.merge({INFINITY, fmt::format("step {}, which was {}, with a gradient of {:.3g} times its limit", step,
                                        applied ? "applied" : "held back", excess)});

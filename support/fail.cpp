@@ -1,29 +1,31 @@
 #include "support/fail.h"
 
+#include <algorithm>
+#include <array>
+
 namespace shardwright {
+namespace {
+
+using KindName = std::pair<ErrorKind, std::string_view>;
+constexpr std::array<KindName, 8> kKindNames = {{{ErrorKind::BadInput, "bad_input"},
+                                                 {ErrorKind::MissingBackend, "missing_backend"},
+                                                 {ErrorKind::NoFit, "no_fit"},
+                                                 {ErrorKind::Diverged, "diverged"},
+                                                 {ErrorKind::WriteFailed, "write_failed"},
+                                                 {ErrorKind::Backend, "backend"},
+                                                 {ErrorKind::NotFound, "not_found"},
+                                                 {ErrorKind::OutOfOrder, "out_of_order"}}};
+
+}  // namespace
 
 std::string_view to_string(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::BadInput:
-      return "bad_input";
-    case ErrorKind::MissingBackend:
-      return "missing_backend";
-    case ErrorKind::NoFit:
-      return "no_fit";
-    case ErrorKind::Diverged:
-      return "diverged";
-    case ErrorKind::WriteFailed:
-      return "write_failed";
-    case ErrorKind::Backend:
-      return "backend";
-    case ErrorKind::NotFound:
-      return "not_found";
-    case ErrorKind::OutOfOrder:
-      return "out_of_order";
-    case ErrorKind::Internal:
-      break;
-  }
-  return "internal";
+  const auto* found = std::ranges::find(kKindNames, kind, &KindName::first);
+  return found == kKindNames.end() ? "internal" : found->second;
+}
+
+ErrorKind error_kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kKindNames, name, &KindName::second);
+  return found == kKindNames.end() ? ErrorKind::Internal : found->first;
 }
 
 Error::Error(ErrorKind kind, std::string place, std::string message)

@@ -32,6 +32,9 @@ auto at_place(const std::string& place, Work work) {
   }
 }
 
+/// The reverse of `to_string`.
+ErrorKind error_kind_named(std::string_view name);
+
 /// Reports a state that no input should be able to reach.
 [[noreturn]] void internal_error(std::string_view what);
 

@@ -20,6 +20,13 @@ inline constexpr int64_t kExactInteger = int64_t{1} << 53;
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return value / divisor + (value % divisor > 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
+/// SplitMix64's output for that state, which is a different word for each. Stored hashes rest on it.
+constexpr std::uint64_t scrambled(std::uint64_t state) {
+  state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9;
+  state = (state ^ state >> 27) * 0x94D049BB133111EB;
+  return state ^ state >> 31;
+}
+
 /// The product of non-negative sizes. It saturates, so comparing it with a limit is always safe.
 inline int64_t product(const Sizes& sizes) {
   int64_t result = 1;

@@ -8,9 +8,9 @@
 #include <deque>
 #include <numeric>
 
+#include "arrays/npy.h"
 #include "data/formats/arrow.h"
 #include "data/formats/reader.h"
-#include "arrays/npy.h"
 
 namespace shardwright {
 namespace {

@@ -16,8 +16,8 @@
 #include <deque>
 #include <set>
 
-#include "data/formats/arrow.h"
 #include "arrays/safetensors.h"
+#include "data/formats/arrow.h"
 
 namespace shardwright {
 namespace {

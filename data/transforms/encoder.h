@@ -3,10 +3,10 @@
 
 #include <deque>
 
+#include "arrays/batch.h"
 #include "data/transforms/entries.h"
 #include "data/transforms/learned.h"
 #include "data/transforms/use_checks.h"
-#include "arrays/batch.h"
 
 namespace shardwright {
 

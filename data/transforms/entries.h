@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <span>
 
-#include "data/transforms/bag.h"
 #include "data/dataset.h"
+#include "data/transforms/bag.h"
 #include "data/transforms/missing_marks.h"
 
 namespace shardwright {

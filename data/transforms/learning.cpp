@@ -3,8 +3,8 @@
 
 #include <unordered_set>
 
-#include "data/transforms/entries.h"
 #include "data/frequent.h"
+#include "data/transforms/entries.h"
 #include "data/transforms/learned.h"
 
 namespace shardwright {

@@ -11,12 +11,13 @@ namespace {
 using Rule = UseChecks::Rule;
 using Use = UseChecks::Use;
 
-/// What the host can know of a node, from the least to the most.
+/// What the host can know of a node.
 enum class Known { Never, FromSample, Always };
 
 NodeMap<Known> find_known(const Model& model, const Batch& shape) {
   const Graph& graph = model.graph;
   NodeMap<Known> known(graph);
+  for (size_t i = 0; i < graph.size(); ++i) known[static_cast<NodeId>(i)] = Known::Never;
   for (const int64_t input : shape.inputs()) known[model.inputs[input].node] = Known::FromSample;
   for (size_t i = 0; i < graph.size(); ++i) {
     const auto id = static_cast<NodeId>(i);
@@ -24,7 +25,9 @@ NodeMap<Known> find_known(const Model& model, const Batch& shape) {
     if (node.op == Op::Constant || node.op == Op::Literal || node.op == Op::Iota) known[id] = Known::Always;
     if (node.inputs.empty()) continue;
     known[id] = Known::Always;
-    for (const NodeId input : node.inputs) known[id] = std::min(known[id], known[input]);
+    for (const NodeId input : node.inputs) {
+      if (known[id] != Known::Never && known[input] != Known::Always) known[id] = known[input];
+    }
     if (known[id] == Known::FromSample && !node.type.is_by_sample()) known[id] = Known::Never;
   }
   return known;

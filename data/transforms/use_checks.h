@@ -3,10 +3,10 @@
 
 #include <optional>
 
+#include "arrays/batch.h"
 #include "data/dataset.h"
 #include "data/spelling.h"
 #include "graph/analysis/conversions.h"
-#include "arrays/batch.h"
 
 namespace shardwright {
 

@@ -118,8 +118,8 @@ Optimizer for_table(Optimizer optimizer) {
 std::vector<Slot> slots_of(const Optimizer& optimizer) {
   const OptimizerKind kind = optimizer.kind;
   if (kind == OptimizerKind::Sgd || kind == OptimizerKind::Frozen) return {};
-  if (kind == OptimizerKind::Adam) return {{"m", 0, false}, {"v", 0, false}};
-  std::vector<Slot> slots = {{"a", optimizer.initial_accumulator, has_row_state(optimizer)}};
+  if (kind == OptimizerKind::Adam) return {{"m", 0, false}, {"v", 0, false, true}};
+  std::vector<Slot> slots = {{"a", optimizer.initial_accumulator, has_row_state(optimizer), true}};
   if (kind == OptimizerKind::AdagradMomentum) slots.push_back({"m", 0, false});
   if (kind == OptimizerKind::Ftrl) slots.push_back({"z", 0, false});
   return slots;

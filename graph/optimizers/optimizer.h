@@ -66,6 +66,7 @@ struct Slot {
   std::string letter;
   double initial;
   bool per_row;  ///< One number for each row, not for each element.
+  bool sums_squares = false;
 };
 
 std::vector<Slot> slots_of(const Optimizer& optimizer);

@@ -14,8 +14,21 @@
 
 namespace shardwright {
 
-/// Receives remarks for the user. The library itself never prints.
-using MessageHandler = std::function<void(const std::string&)>;
+/// A remark for the user, ready to be printed.
+struct Message : std::string {
+  Message(std::string text) : std::string(std::move(text)) {}
+  Message(const char* text) : std::string(text) {}
+  static Message warning(const std::string& text) {
+    Message message("warning: " + text);
+    message.is_warning = true;
+    return message;
+  }
+
+  bool is_warning = false;
+};
+
+/// The library itself never prints.
+using MessageHandler = std::function<void(const Message&)>;
 
 struct CompileOptions {
   /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile. The default is the plan's, or else "v5e:2x4".

@@ -156,8 +156,8 @@ class Engine {
   // For a caller that runs the programs itself, as part of its own.
   /// Makes them hold so many ids in each bag of these features, and weights for those.
   void reserve(const std::map<std::string, std::int64_t>& ids, const std::vector<std::string>& weighted);
-  /// One of the plan's, in the form that CPU devices need if it is to run on those.
-  EmittedProgram program(const std::string& name, bool on_cpu) const;
+  /// One of the plan's, as the engine's devices need it.
+  EmittedProgram program(const std::string& name) const;
   /// Before it makes a new state: `load` may have fitted the programs to the age of Adam's slots.
   void forget_load();
   /// Exchanges the tables, their slots and the step with `state`, which also gets the constants. It may be empty.

@@ -32,6 +32,23 @@ class Runtime {
   virtual std::vector<Handles> execute(const Handle& program, const std::vector<Handles>& arguments) = 0;
   /// Waits for all processes, and returns the message of each.
   virtual std::vector<std::string> share(const std::string& message) = 0;
+
+  // The rest is optional. A runtime that tells nothing gets portable programs, and its arrays are only ever copied.
+  struct Traits {
+    std::string platform;       ///< As XLA names it, such as "cpu" or "tpu". It need not be known before `open`.
+    std::string identity;       ///< Runtimes for which it is equal drive the same devices.
+    bool runs_kernels = false;  ///< Programs may call the platform's own kernels, and it has `upload_tiled` for them.
+    bool is_on_host = false;    ///< Its arrays are in this process's memory, and it has `allocate` and `address_of`.
+  };
+  virtual Traits traits() const { return {}; }
+  /// A matrix that a kernel needs row after row, in tiles of that many elements.
+  virtual Handle upload_tiled(const ArrayView& array, std::int64_t device, std::int64_t /*tile*/) {
+    return upload(array, device);
+  }
+  /// Of that type and shape, with no values yet.
+  virtual Handle allocate(const ArrayView& /*like*/, std::int64_t /*device*/) { return nullptr; }
+  /// Its elements, in row-major order.
+  virtual void* address_of(const Handle& /*array*/) { return nullptr; }
 };
 
 }  // namespace shardwright

@@ -84,6 +84,9 @@ class PythonRuntime : public Runtime {
       return messages;
     });
   }
+  Traits traits() const override {
+    return in_python([&] { return Traits{.platform = nb::cast<std::string>(call("platform"))}; });
+  }
 
  private:
   nb::object call(const char* method, const auto&... arguments) const {

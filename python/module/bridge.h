@@ -14,6 +14,15 @@
 #include "shardwright/interrupt.h"
 #include "shardwright/run.h"
 
+/// Python gets a message's text, and whether it is a warning.
+template <>
+struct nanobind::detail::type_caster<shardwright::Message> {
+  static constexpr auto Name = const_name("tuple[str, bool]");  // NOLINT(readability-identifier-naming): nanobind's.
+  static handle from_cpp(const shardwright::Message& message, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+    return make_tuple(static_cast<const std::string&>(message), message.is_warning).release();
+  }
+};
+
 namespace shardwright::python {
 
 namespace nb = nanobind;

@@ -84,8 +84,8 @@ void bind_engine(nb::module_& module) {
           "batch"_a.none())
       .def("compiled", [](const Engine& self) { return long_call([&] { return self.compiled(); }); })
       .def("program",
-           [](const Engine& self, const std::string& name, bool on_cpu) {
-             EmittedProgram program = long_call([&] { return self.program(name, on_cpu); });
+           [](const Engine& self, const std::string& name) {
+             EmittedProgram program = long_call([&] { return self.program(name); });
              return std::pair(std::move(program.stablehlo), std::move(program.signature));
            })
       .def("enqueue",

@@ -33,9 +33,10 @@ def weight_options(init: StrPath | Weights) -> dict[str, Any]:
     return asdict(init if isinstance(init, Weights) else Weights(init))
 
 
-def tell(message: str) -> None:
-    level = logging.WARNING if message.startswith("warning: ") else logging.INFO
-    logging.getLogger("shardwright").log(level, "%s", with_keywords(message.removeprefix("warning: ")))
+def tell(message: tuple[str, bool]) -> None:
+    text, is_warning = message
+    level = logging.WARNING if is_warning else logging.INFO
+    logging.getLogger("shardwright").log(level, "%s", with_keywords(text.removeprefix("warning: ")))
 
 
 def to_json(value: object) -> str:

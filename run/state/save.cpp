@@ -3,35 +3,13 @@
 #include <fmt/format.h>
 #include <tbb/parallel_for.h>
 
-#include <cstring>
 #include <sstream>
 
+#include "checkpoint/weights.h"
 #include "runtime/processes.h"
-#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {
-
-/// Reads one device's buffers: in place on CPU devices, and otherwise through one copy at a time.
-class DeviceReader {
- public:
-  DeviceReader(DeviceSession& session, int64_t device) : session_(session), device_(device) {}
-
-  HostState values(int64_t buffer) {
-    if (session_.is_on_host()) return session_.state_on_host(buffer, device_);
-    if (std::exchange(buffer_, buffer) != buffer) {
-      copy_ = {};
-      copy_ = session_.download(buffer, device_);
-    }
-    return HostState(copy_.data());
-  }
-
- private:
-  DeviceSession& session_;
-  int64_t device_;
-  int64_t buffer_ = -1;
-  std::vector<float> copy_;
-};
 
 void check_finite(std::span<const float> values, const std::string& tensor, int64_t step) {
   if (all_finite(values)) return;
@@ -41,54 +19,50 @@ void check_finite(std::span<const float> values, const std::string& tensor, int6
        quote(tensor), step);
 }
 
-void write_piece(const StatePiece& piece, HostState values, int64_t step, const Append& append) {
-  const int64_t rows = piece.rows(), at_once = std::max<int64_t>(kWindowBytes / 16 / piece.width, 1);
-  std::vector<float> window;
-  for (int64_t first = 0; first < rows; first += at_once) {
-    const int64_t count = std::min(at_once, rows - first);
-    window.resize(count * piece.width);
-    for (int64_t row = 0; row < count; ++row)
-      values.read(piece.row_offset(first + row), piece.width, &window[row * piece.width]);
-    check_finite(window, piece.tensor, step);
-    append({reinterpret_cast<const char*>(window.data()), window.size() * sizeof(float)});
+void append_slice(Slice& slice, int64_t step, const Append& append) {
+  std::vector<float> values;
+  for (const Box& window : windows_of(slice.box, kWindowBytes / 16)) {
+    values.resize(product(sizes_of(window)));
+    slice.read(window, values.data());
+    check_finite(values, slice.tensor, step);
+    append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
   }
 }
 
-/// Each with its buffer.
-std::vector<std::pair<int64_t, const StatePiece*>> saved_pieces(const std::vector<std::vector<StatePiece>>& buffers) {
-  std::vector<std::pair<int64_t, const StatePiece*>> pieces;
-  for (size_t buffer = 0; buffer < buffers.size(); ++buffer) {
-    for (const StatePiece& piece : buffers[buffer]) {
-      if (piece.original && piece.rows() > 0) pieces.emplace_back(buffer, &piece);
-    }
-  }
-  return pieces;
+Slices saved_slices(Storage& storage, int64_t device) {
+  Slices slices = storage.slices_on(device);
+  std::erase_if(slices, [](const auto& slice) { return !slice->original || product(sizes_of(slice->box)) == 0; });
+  return slices;
 }
 
 /// For another process's device, it only lists the entries.
-ShardFile write_device(DeviceSession& session, const Path& folder, int64_t device, const std::string& record) {
-  const std::vector<std::vector<StatePiece>> buffers = pieces_on(session.compilation(), device);
-  const std::vector<std::pair<int64_t, const StatePiece*>> sources = saved_pieces(buffers);
+ShardFile write_device(const DeviceSession& session, Slices slices, const Path& folder, int64_t device,
+                       const std::string& record) {
   std::vector<ShardEntry> entries;
-  for (const auto& [buffer, piece] : sources) entries.push_back({piece->tensor, "F32", piece->shape, piece->slice});
-  if (entries.empty() || !session.has(device)) return {.entries = entries};
-  DeviceReader reader(session, device);
+  for (const auto& slice : slices) entries.push_back({slice->tensor, "F32", slice->shape, slice->box});
+  if (entries.empty() || device < session.devices().start || device >= session.devices().stop)
+    return {.entries = entries};
+  // Each slice is dropped once it is written, and with it any copy that it needed.
   return write_shard_file(
       folder, entries, std::nullopt,
-      [&](size_t i, const Append& append) {
-        write_piece(*sources[i].second, reader.values(sources[i].first), session.steps_done, append);
-      },
+      [&](size_t i, const Append& append) { append_slice(*std::exchange(slices[i], {}), session.steps_done, append); },
       [&](const std::string& /*checksum*/) { return fmt::format("part-{:05}.safetensors", device); }, record);
 }
 
 }  // namespace
 
+void check_one_process(const Runtime& runtime, const Path& file) {
+  if (runtime.processes() == 1) return;
+  bad_input(file.string(),
+            "no process has all the weights; save to a folder, and make one file of that with: "
+            "shardwright checkpoint merge FOLDER -o FILE");
+}
+
 void save_whole(DeviceSession& session, const Path& path, const Attachments& attachments) {
-  const Compilation& compilation = session.compilation();
   const std::string& transforms = attachments.transforms;
   check_one_process(session.runtime(), path);
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const Parameter* parameter : compilation.model.parameters()) {
+  for (const Parameter* parameter : session.compilation().model.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter))
       entries.emplace_back(tensor.name, DType::Float32, tensor.shape);
   }
@@ -96,20 +70,13 @@ void save_whole(DeviceSession& session, const Path& path, const Attachments& att
   SafetensorsWriter writer(path, entries,
                            {{"step", std::to_string(session.steps_done)}, {kRecord, attachments.record}});
   if (!transforms.empty()) transforms.copy(writer.data(kTransforms), transforms.size());
-  for_each_buffer(compilation, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
-    DeviceReader reader(session, device);
-    for (const StatePiece& piece : pieces) {
-      if (!piece.original) continue;
-      const HostState values = reader.values(buffer);
-      std::vector<float> row(piece.width);
-      char* tensor = writer.data(piece.tensor);
-      piece.for_each_row([&](int64_t to, int64_t from) {
-        values.read(from, piece.width, row.data());
-        check_finite(row, piece.tensor, session.steps_done);
-        std::memcpy(tensor + to * sizeof(float), row.data(), row.size() * sizeof(float));
-      });
-    }
-  });
+  const auto values_of = [&](const std::string& tensor) { return reinterpret_cast<float*>(writer.data(tensor)); };
+  session.storage()->visit_each(&Extent::original,
+                                [&](Slice& slice) { slice.read(whole_box(slice.shape), values_of(slice.tensor)); });
+  for (const SafetensorsWriter::Entry& entry : entries) {
+    if (entry.name != kTransforms)
+      check_finite(std::span(values_of(entry.name), product(entry.shape)), entry.name, session.steps_done);
+  }
   writer.commit();
 }
 
@@ -117,15 +84,17 @@ void save_slices(DeviceSession& session, const Path& folder, const Attachments& 
   const int64_t devices = session.compilation().devices();
   Index index{session.steps_done, run, std::vector<ShardFile>(devices)};
   const std::string& transforms = attachments.transforms;
+  const std::unique_ptr<Storage> storage = session.storage();
   // One file has the record: that of the first device with anything to save.
   int64_t first = 0;
-  while (first + 1 < devices && saved_pieces(pieces_on(session.compilation(), first)).empty()) ++first;
+  while (first + 1 < devices && saved_slices(*storage, first).empty()) ++first;
   const auto write = [&](int64_t device) {
-    index.parts[device] = write_device(session, folder, device, device == first ? attachments.record : kEmptyRecord);
+    index.parts[device] = write_device(session, saved_slices(*storage, device), folder, device,
+                                       device == first ? attachments.record : kEmptyRecord);
   };
   const Names written = in_all_processes(session.runtime(), [&] {
-    if (session.is_on_host()) tbb::parallel_for(int64_t{0}, devices, write);
-    for (int64_t device = 0; device < devices && !session.is_on_host(); ++device) write(device);
+    if (storage->is_in_place()) tbb::parallel_for(int64_t{0}, devices, write);
+    for (int64_t device = 0; device < devices && !storage->is_in_place(); ++device) write(device);
     std::string lines;
     for (int64_t device = 0; device < devices; ++device) {
       const ShardFile& part = index.parts[device];
@@ -172,6 +141,29 @@ Path save_checkpoint(DeviceSession& session, const RunFolder* folder, const Atta
     if (failure) std::rethrow_exception(failure);
     return target.string();
   })[0];
+}
+
+Path Saver::save(DeviceSession& session, const Path& path, const Attachments& attachments,
+                 std::optional<int64_t> keep) {
+  if (keep && (*keep < 1 || is_safetensors_name(path)))
+    bad_input("keep", "it is {}; it is for a folder of checkpoints, and must be above 0", *keep);
+  return at_place(path.string(), [&] {
+    if (is_safetensors_name(path)) {
+      save_whole(session, path, attachments);
+      return path;
+    }
+    const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
+    std::optional<RunFolder> folder;
+    in_all_processes(session.runtime(), [&] {
+      if (session.runtime().process() > 0) return;
+      if (folder.emplace(path, true).run() != runs_[whole] || folder->is_past(session.steps_done))
+        folder.emplace(path, false);
+    });
+    Path saved = save_checkpoint(session, folder ? &*folder : nullptr, attachments, {});
+    if (folder) runs_[whole] = folder->run();
+    if (keep && folder) folder->keep_last(*keep);
+    return saved;
+  });
 }
 
 }  // namespace shardwright

@@ -8,6 +8,9 @@
 
 namespace shardwright {
 
+/// Refuses to write one whole file from several processes.
+void check_one_process(const Runtime& runtime, const Path& file);
+
 /// One file of whole tensors.
 void save_whole(DeviceSession& session, const Path& path, const Attachments& attachments);
 
@@ -18,5 +21,14 @@ void save_slices(DeviceSession& session, const Path& folder, const Attachments& 
 /// `folder`. A failure in one is thrown in all.
 Path save_checkpoint(DeviceSession& session, const RunFolder* folder, const Attachments& attachments,
                      const RunPosition& run);
+
+/// Saves as `train` does. A folder gets a new run unless this goes on from its last, so a save is always the newest.
+class Saver {
+ public:
+  Path save(DeviceSession& session, const Path& path, const Attachments& attachments, std::optional<int64_t> keep);
+
+ private:
+  std::map<Path, int64_t> runs_;
+};
 
 }  // namespace shardwright

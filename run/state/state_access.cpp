@@ -1,13 +1,12 @@
 #include "run/state/state_access.h"
 
+#include <tbb/parallel_for_each.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "run/state/save.h"
-#include "checkpoint/store.h"
-#include "run/common.h"
+#include "graph/bfloat16.h"
 #include "runtime/processes.h"
-#include "runtime/storage/state_map.h"
 
 namespace shardwright {
 namespace {
@@ -24,24 +23,34 @@ std::pair<const Parameter*, Sizes> find_tensor(const Model& model, const std::st
   bad_input("", "there is no parameter or slot {}; {}", quote(name), suggest(name, known));
 }
 
-/// Calls `visit(piece, its buffer's values)` for this process's pieces of the tensor.
-template <typename Visit>
-void for_each_piece(DeviceSession& session, const std::string& name, bool changes, Visit visit) {
-  for_each_buffer(session.compilation(), [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
-    if (!session.has(device) || std::ranges::count(pieces, name, &StatePiece::tensor) == 0) return;
-    std::vector<float> copy = session.is_on_host() ? std::vector<float>{} : session.download(buffer, device);
-    for (const StatePiece& piece : pieces) {
-      if (piece.tensor == name)
-        visit(piece, session.is_on_host() ? session.state_on_host(buffer, device) : HostState(copy.data()));
+/// Each stored window is read once, for all the slices that have a share of it.
+void copy_into(const Store& store, const Slices& slices) {
+  std::map<std::string, Slices> by_tensor;
+  for (const auto& slice : slices) by_tensor[slice->tensor].push_back(slice);
+  std::vector<std::tuple<const StoredSlice*, Box, const Slices*>> tasks;
+  for (const auto& [name, targets] : by_tensor) {
+    for (const StoredSlice& stored : store.tensors.at(name).slices) {
+      for (Box& window : windows_of(stored.box, kWindowBytes / stored.array.width))
+        tasks.emplace_back(&stored, std::move(window), &targets);
     }
-    if (changes && !session.is_on_host()) session.upload(buffer, device, copy);
+  }
+  tbb::parallel_for_each(tasks, [](const auto& task) {
+    const auto& [stored, window, targets] = task;
+    const Slice::Source source = [from = stored, start = stored->start_of(window)](int64_t first, int64_t count,
+                                                                                   float* to) {
+      from->read_floats(start + first, count, to);
+    };
+    for (const auto& target : *targets) target->write(window, source);
+    stored->release(window);
   });
 }
 
 void check_new_values(const Parameter& parameter, const std::string& name, const StoredArray& array) {
   constexpr int64_t kAtOnce = 4096;
   const bool is_slot = name != parameter.name;
-  const bool sums_squares = is_slot && (name.ends_with("/a") || name.ends_with("/v"));
+  const bool sums_squares = std::ranges::any_of(slots_of(parameter.optimizer), [&](const Slot& slot) {
+    return slot.sums_squares && name == parameter.name + "/" + slot.letter;
+  });
   const bool is_rounded = !is_slot && parameter.bfloat16;
   const int64_t count = product(array.shape);
   std::vector<float> run;
@@ -59,41 +68,16 @@ void check_new_values(const Parameter& parameter, const std::string& name, const
   }
 }
 
-void check_score(const std::string& output, const void* floats, int64_t samples, int64_t width,
-                 const SamplePlace& place) {
-  const std::span values(static_cast<const float*>(floats), samples * width);
-  const auto found = std::ranges::find_if(values, [](float value) { return std::isnan(value); });
-  if (found == values.end()) return;
-  fail(ErrorKind::Diverged, place((found - values.begin()) / width),
-       "the output {} is NaN; look for NaN or very large values in this sample and in the weights, or for a division "
-       "by zero or a logarithm of a negative number",
-       quote(output));
-}
-
 }  // namespace
 
-Path Saver::save(DeviceSession& session, const Path& path, const Attachments& attachments,
-                 std::optional<int64_t> keep) {
-  if (keep && (*keep < 1 || is_safetensors_name(path)))
-    bad_input("keep", "it is {}; it is for a folder of checkpoints, and must be above 0", *keep);
-  return at_place(path.string(), [&] {
-    if (is_safetensors_name(path)) {
-      save_whole(session, path, attachments);
-      return path;
-    }
-    const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
-    std::optional<RunFolder> folder;
-    in_all_processes(session.runtime(), [&] {
-      if (session.runtime().process() > 0) return "";
-      if (folder.emplace(path, true).run() != runs_[whole] || folder->is_past(session.steps_done))
-        folder.emplace(path, false);
-      return "";
-    });
-    Path saved = save_checkpoint(session, folder ? &*folder : nullptr, attachments, {});
-    if (folder) runs_[whole] = folder->run();
-    if (keep && folder) folder->keep_last(*keep);
-    return saved;
-  });
+void load_weights(DeviceSession& session, const WeightFile& weights) {
+  if (weights.mode() == Mode::Train) weights.check_finite();
+  if (!weights.report().initialised.empty() || !weights.report().grown.empty()) session.initialize();
+  session.steps_done = weights.steps_done();
+  const std::unique_ptr<Storage> storage = session.storage();
+  storage->visit([&](const Extent& extent) { return weights.has(extent.tensor); },
+                 [&](const Slices& slices) { copy_into(weights.store(), slices); });
+  storage->complete(weights.mode());
 }
 
 HostArray read_tensor(DeviceSession& session, const std::string& name) {
@@ -101,12 +85,9 @@ HostArray read_tensor(DeviceSession& session, const std::string& name) {
   if (session.runtime().processes() > 1)
     bad_input(quote(name), "no process has all of it; save a checkpoint, and read that");
   array.bytes.resize(product(array.shape) * sizeof(float));
-  for_each_piece(session, name, false, [&](const StatePiece& piece, HostState values) {
-    if (!piece.original) return;
-    piece.for_each_row([&](int64_t to, int64_t from) {
-      values.read(from, piece.width, reinterpret_cast<float*>(array.bytes.data()) + to);
-    });
-  });
+  auto* values = reinterpret_cast<float*>(array.bytes.data());
+  session.storage()->visit_each([&](const Extent& extent) { return extent.tensor == name && extent.original; },
+                                [&](Slice& slice) { slice.read(whole_box(array.shape), values); });
   return array;
 }
 
@@ -119,65 +100,10 @@ void write_tensor(DeviceSession& session, const std::string& name, const ArrayVi
       bad_input(array.place, "its shape is {}, and the values have {}; give all of it", format_shape(shape),
                 format_shape(array.shape));
     check_new_values(*parameter, name, array);
-    return "";
   });
-  for_each_piece(session, name, true, [&](const StatePiece& piece, HostState buffer) {
-    piece.for_each_row([&](int64_t from, int64_t to) {
-      buffer.write(to, piece.width,
-                   [&](int64_t first, int64_t size, float* run) { array.read_floats(from + first, size, run); });
-    });
-  });
-}
-
-int64_t count_samples(DeviceSession& session, int64_t own) {
-  const std::vector<Sizes> all = share_numbers(session.runtime(), {own, own_rows(session).size()});
-  int64_t total = 0;
-  int64_t room_before = 0;
-  for (size_t process = 0; process < all.size(); ++process) {
-    const auto [samples, room] = std::pair(all[process][0], all[process][1]);
-    const std::string place = all.size() == 1 ? "the batch" : fmt::format("the batch of process {}", process);
-    if (samples > room) {
-      bad_input(place, "it has {}, and there is room for {}; cut it up, or plan for a larger batch",
-                counted(samples, "sample"), format_count(room));
-    }
-    if (samples > 0 && total < room_before)
-      bad_input(place, "it has samples, and an earlier process's is not full; fill the processes' batches in order");
-    total += samples;
-    room_before += room;
-  }
-  return total;
-}
-
-void check_has_samples(int64_t samples) {
-  if (samples == 0) bad_input("the batch", "it has no samples; give at least one");
-}
-
-void check_scores(const Model& model, const Prediction& prediction, int64_t samples, const SamplePlace& place) {
-  for (size_t i = 0; i < model.outputs.size(); ++i) {
-    const TensorType& type = model.graph[model.outputs[i].node].type;
-    if (type.dtype == DType::Float32 && type.has_batch_first())
-      check_score(model.outputs[i].name, prediction.outputs[i].data(), samples, type.sample_elements(), place);
-  }
-}
-
-void check_scores(const HostArrays& outputs, int64_t samples) {
-  const auto place = [](int64_t sample) { return fmt::format("sample {}", sample); };
-  for (const auto& [name, array] : outputs) {
-    if (array.dtype == "F32" && samples > 0)
-      check_score(name, array.bytes.data(), samples, product(array.shape) / samples, place);
-  }
-}
-
-void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to) {
-  const TensorType& type = model.graph[output.node].type;
-  if (to.shape.empty()) {
-    to = {stored_name(type.dtype), type.shape()};
-    to.shape[0] = 0;
-  }
-  const int64_t row_bytes = type.sample_elements() * byte_width(type.dtype);
-  const auto part = std::as_bytes(std::span(bytes)).subspan(rows.start * row_bytes, rows.size() * row_bytes);
-  to.bytes.insert(to.bytes.end(), part.begin(), part.end());
-  to.shape[0] += rows.size() * type.dims[0].per_sample;
+  const Slice::Source source = [&](int64_t first, int64_t count, float* to) { array.read_floats(first, count, to); };
+  session.storage()->visit_each([&](const Extent& extent) { return extent.tensor == name; },
+                                [&](Slice& slice) { slice.write(whole_box(array.shape), source); });
 }
 
 }  // namespace shardwright

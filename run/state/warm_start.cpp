@@ -7,11 +7,13 @@
 #include "graph/analysis/input_uses.h"
 #include "graph/reference/evaluate.h"
 #include "run/common.h"
-#include "runtime/storage/state_map.h"
 #include "support/json.h"
 
 namespace shardwright {
 namespace {
+
+/// What a record stores for each `Spelling`.
+constexpr int64_t kAsStored = 1, kByValue = 2;
 
 /// A weight file's record, which is empty where another program wrote the file.
 class Record {
@@ -68,7 +70,7 @@ bool uses_ftrl(const Parameter& parameter) { return parameter.optimizer.kind == 
 
 /// 0 where it is not known yet.
 double rate_now(const Rate& rate, const DeviceSession& session) {
-  if (!rate.input.empty()) return session.rates[session.compilation().model.rate_number(rate)];
+  if (!rate.input.empty()) return session.rates()[session.compilation().model.rate_number(rate)];
   if (!rate.varies()) return rate.constant;
   Graph graph;
   const NodeId id = scheduled_rate(rate, {&graph, graph.add(Op::StepCount, {})}).id;
@@ -77,59 +79,24 @@ double rate_now(const Rate& rate, const DeviceSession& session) {
   return evaluation[id].values[0];
 }
 
-/// One device's tensors, in place on CPU devices and otherwise in copies.
-class DeviceTensors {
- public:
-  struct Tensor {
-    const StatePiece& piece;
-    HostState values;
-  };
-
-  DeviceTensors(DeviceSession& session, int64_t device)
-      : session_(session), device_(device), pieces_(pieces_on(session.compilation(), device)) {
-    for (size_t buffer = 0; buffer < pieces_.size(); ++buffer) {
-      for (const StatePiece& piece : pieces_[buffer]) by_name_[piece.tensor].emplace_back(buffer, &piece);
-    }
-  }
-
-  /// A device may hold several parts of a table.
-  int64_t parts(const std::string& name) { return std::ssize(by_name_[name]); }
-
-  Tensor part(const std::string& name, int64_t number, bool changes = false) {
-    const auto [buffer, piece] = by_name_.at(name)[number];
-    if (session_.is_on_host()) return {*piece, session_.state_on_host(buffer, device_)};
-    if (!copies_.contains(buffer)) copies_[buffer] = session_.download(buffer, device_);
-    if (changes) changed_.insert(buffer);
-    return {*piece, HostState(copies_[buffer].data())};
-  }
-
-  void commit() {
-    for (const int64_t buffer : changed_) session_.upload(buffer, device_, copies_[buffer]);
-  }
-
- private:
-  DeviceSession& session_;
-  int64_t device_;
-  std::vector<std::vector<StatePiece>> pieces_;
-  std::map<std::string, std::vector<std::pair<int64_t, const StatePiece*>>> by_name_;
-  std::map<int64_t, std::vector<float>> copies_;
-  std::set<int64_t> changed_;
-};
-
 /// Solves w = (clamp(z, ±l1) - z) / ((a^power + β) / rate + 2·l2) for z.
-void solve_for_z(const Parameter& parameter, const std::vector<float>& dense, double rate, DeviceTensors& tensors) {
+/// `slices` are one device's, by tensor. It may hold several parts of a table.
+void solve_for_z(const Parameter& parameter, const std::vector<float>& dense, double rate,
+                 std::map<std::string, Slices>& slices) {
   const Optimizer& ftrl = parameter.optimizer;
-  for (int64_t part = 0; part < tensors.parts(parameter.name + "/z"); ++part) {
-    const auto a = tensors.part(parameter.name + "/a", part), z = tensors.part(parameter.name + "/z", part, true);
-    const auto table = dense.empty() ? std::optional(tensors.part(parameter.name, part)) : std::nullopt;
-    ensure(a.piece.slice == z.piece.slice, "an optimizer's slots are split differently");
-    const int64_t width = z.piece.width;
-    std::vector<float> weights(width), totals(width);
-    for (int64_t row = 0; row < z.piece.rows(); ++row) {
-      if (table) table->values.read(table->piece.row_offset(row), width, weights.data());
-      if (!table) std::copy_n(&dense[z.piece.in_tensor(row * width)], width, weights.data());
-      a.values.read(a.piece.row_offset(row), width, totals.data());
-      z.values.write(z.piece.row_offset(row), width, [&](int64_t first, int64_t size, float* to) {
+  for (size_t part = 0; part < slices[parameter.name + "/z"].size(); ++part) {
+    Slice &a = *slices[parameter.name + "/a"][part], &z = *slices[parameter.name + "/z"][part];
+    ensure(a.box == z.box, "an optimizer's slots are split differently");
+    for (const Box& window : windows_of(z.box, kWindowBytes / 16)) {
+      std::vector<float> weights(product(sizes_of(window))), totals(weights.size());
+      if (dense.empty()) {
+        slices[parameter.name][part]->read(window, weights.data());
+      } else {
+        for_each_run(whole_box(z.shape), window,
+                     [&](int64_t from, int64_t to, int64_t count) { std::copy_n(&dense[from], count, &weights[to]); });
+      }
+      a.read(window, totals.data());
+      z.write(window, [&](int64_t first, int64_t size, float* to) {
         for (int64_t i = 0; i < size; ++i) {
           const double w = weights[first + i];
           const double divisor = (std::pow(totals[first + i], ftrl.power) + ftrl.beta) / rate + 2 * ftrl.l2;
@@ -146,7 +113,8 @@ Learned learned_of(const WeightFile& weights, const Model& model, const MessageH
   const Record record(weights);
   const std::optional<Field> spelling = record.root().optional("spelling");
   Learned learned = read_learned(weights.transforms(), weights.place());
-  if (spelling) learned.spelling = static_cast<Spelling>(spelling->integer(1, static_cast<int>(Spelling::ByValue)));
+  if (spelling)
+    learned.spelling = spelling->integer(kAsStored, kByValue) == kAsStored ? Spelling::AsStored : Spelling::ByValue;
   if (!spelling || (weights.allows_other_ids() && learned.spelling != Spelling::ByValue)) learned.spell_by_value(model);
 
   if (const std::optional<Field> inputs = record.root().optional("inputs"); inputs && !weights.allows_other_ids()) {
@@ -191,7 +159,9 @@ void check_may_learn(const WeightFile& weights, const Model& model, const Learne
 }
 
 Attachments attachments_of(const Model& model, const Learned& learned) {
-  Json record = {{"format", kRecordFormat}, {"spelling", learned.spelling}, {"inputs", record_sources(model)}};
+  Json record = {{"format", kRecordFormat},
+                 {"spelling", learned.spelling == Spelling::AsStored ? kAsStored : kByValue},
+                 {"inputs", record_sources(model)}};
   for (const auto& [name, size] : learned.sizes) {
     if (learned.vocabularies.contains(name)) record["vocabulary_sizes"][name] = size;
   }
@@ -266,9 +236,12 @@ void FtrlStart::apply(DeviceSession& session) {
     if (const double rate = rate_now(own.first->optimizer.learning_rate, session); rate > 0) rates[own.first] = rate;
   }
   for (int64_t device = session.devices().start; device < session.devices().stop && !rates.empty(); ++device) {
-    DeviceTensors tensors(session, device);
-    for (const auto& [parameter, rate] : rates) solve_for_z(*parameter, waiting_.at(parameter), rate, tensors);
-    tensors.commit();
+    const std::unique_ptr<Storage> storage = session.storage();
+    const Slices all = storage->slices_on(device);
+    std::map<std::string, Slices> by_tensor;
+    for (const auto& slice : all) by_tensor[slice->tensor].push_back(slice);
+    for (const auto& [parameter, rate] : rates) solve_for_z(*parameter, waiting_.at(parameter), rate, by_tensor);
+    for (const auto& slice : all) slice->commit();
   }
   std::erase_if(waiting_, [&](const auto& own) { return rates.contains(own.first); });
 }

@@ -3,6 +3,7 @@
 
 #include "checkpoint/weights.h"
 #include "data/transforms/learned.h"
+#include "runtime/session.h"
 
 namespace shardwright {
 
@@ -38,7 +39,7 @@ class FtrlStart {
   void add(const Model& model, const std::string& tensor, const ArrayView& values);
 
   /// Call it after each `add`, and before each step: z depends on the learning rate, and one that is given at run time
-  /// must be in `session.rates`.
+  /// must be in `session.rates()`.
   void apply(DeviceSession& session);
   bool is_waiting() const { return !waiting_.empty(); }
   /// From here on, a z that was given is the optimizer's own.

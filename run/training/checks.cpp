@@ -1,7 +1,6 @@
 #include "run/training/checks.h"
 
 #include "checkpoint/store.h"
-#include "runtime/processes.h"
 #include "support/interrupt.h"
 
 namespace shardwright {
@@ -33,25 +32,6 @@ void check_room_to_save(const Model& model, const Path& save) {
   if (is_safetensors_name(save)) return check_free_space(save, bytes, bytes);
   check_writable(save / kIndexName);
   check_free_space(save, bytes, 0);
-}
-
-Names together(Runtime& runtime, const std::function<std::string()>& work) {
-  std::exception_ptr foreign;
-  try {
-    return in_all_processes(runtime, [&] {
-      try {
-        return work();
-      } catch (const Error&) {
-        throw;
-      } catch (...) {
-        foreign = std::current_exception();
-        fail(ErrorKind::BadInput, "", "an exception in its caller's code stopped it; see what that process says");
-      }
-    });
-  } catch (const Error&) {
-    if (foreign) std::rethrow_exception(foreign);
-    throw;
-  }
 }
 
 }  // namespace shardwright

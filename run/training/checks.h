@@ -1,4 +1,4 @@
-// Finding a training run's faults early, and in all its processes at once.
+// Finding a training run's faults early.
 #pragma once
 
 #include "run/common.h"
@@ -12,8 +12,5 @@ void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, 
 
 /// Refuses a place that has no room for the model's parameters and slots.
 void check_room_to_save(const Model& model, const Path& save);
-
-/// As `in_all_processes`, for any exception, such as a callback's. The process that threw it gets it back.
-Names together(Runtime& runtime, const std::function<std::string()>& work);
 
 }  // namespace shardwright

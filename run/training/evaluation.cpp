@@ -6,6 +6,7 @@
 #include "driver/compile.h"
 #include "graph/loading/load.h"
 #include "run/training/checks.h"
+#include "runtime/processes.h"
 #include "support/interrupt.h"
 
 namespace shardwright {
@@ -127,7 +128,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
   Feed feed(*encoder_, {});
   for (const Clock::time_point start = Clock::now();;) {
     std::optional<FedBatch> fed;
-    const Names wishes = together(session.runtime(), [&] {
+    const Names wishes = in_all_processes(session.runtime(), [&] {
       allow_interrupt();
       fed = feed.next();
       return fed && options_.should_stop && seconds_since(start) > kPatienceSeconds && options_.should_stop() ? "stop"

@@ -3,7 +3,6 @@
 #include <bit>
 #include <fstream>
 
-#include "run/training/checks.h"
 #include "runtime/processes.h"
 
 namespace shardwright {
@@ -37,12 +36,6 @@ std::string fingerprint_of(const Dataset& data) {
   return checksum_of(sums);
 }
 
-/// The files, and then how they are read.
-std::pair<std::string, std::string> halves_of(const std::string& order) {
-  const size_t comma = order.find(", ");
-  return {order.substr(0, comma), comma == std::string::npos ? "" : order.substr(comma + 2)};
-}
-
 }  // namespace
 
 std::string describe_files(const Dataset& data) {
@@ -51,19 +44,19 @@ std::string describe_files(const Dataset& data) {
   return fmt::format("{} of {}", counted(std::ssize(data.files()), "file"), counted(bytes, "byte"));
 }
 
-std::string describe_order(const Dataset* data, const FeedOptions& feeding) {
-  if (data == nullptr) return "random batches";
-  return describe_files(*data) +
-         (feeding.shuffle_buffer > 0 ? fmt::format(", shuffled whole with the seed {}", feeding.seed) : ", in order");
+DataOrder order_of(const Dataset* data, const FeedOptions& feeding) {
+  if (data == nullptr) return {"random batches"};
+  return {describe_files(*data),
+          feeding.shuffle_buffer > 0 ? fmt::format("shuffled whole with the seed {}", feeding.seed) : "in order"};
 }
 
 std::string PlaceKeeper::take_up(const Encoder* encoder, const FeedOptions& feeding) {
   const Dataset* data = encoder != nullptr ? &encoder->data() : nullptr;
   const RunPosition before = position_;
-  position_.order = describe_order(data, feeding);
+  position_.order = order_of(data, feeding);
   position_.files = runtime_.share(data != nullptr && runtime_.process() == 0 ? fingerprint_of(*data) : "")[0];
-  const auto [old_files, old_way] = halves_of(before.order);
-  const auto [files, way] = halves_of(position_.order);
+  const auto& [old_files, old_way] = before.order;
+  const auto& [files, way] = position_.order;
   const bool has_same_files = old_files == files && (before.files.empty() || before.files == position_.files);
   const bool has_read = before.epoch > 0 || before.sample > 0;
   if (has_read && has_same_files && old_way == way) return "";
@@ -76,15 +69,15 @@ std::string PlaceKeeper::take_up(const Encoder* encoder, const FeedOptions& feed
   position_.sample = 0;
   position_.digest = 0;
   if (!has_same_files) position_.epoch = 0;
-  if (before.order.empty() || (!has_read && before.order == position_.order)) return "";
-  if (data == nullptr) return fmt::format("This run read {}, and now reads random batches.", before.order);
+  if (old_files.empty() || (!has_read && before.order == position_.order)) return "";
+  if (data == nullptr) return fmt::format("This run read {}, and now reads random batches.", before.order.text());
   if (has_same_files) {
     return fmt::format("This run read {}, and now reads them {}. So it goes on from the start of its epoch {}.",
-                       before.order, way, before.epoch + 1);
+                       before.order.text(), way, before.epoch + 1);
   }
   return fmt::format(
       "This run read {}, and now reads other data: {}. It starts that from its beginning, and counts the epochs anew.",
-      before.order, position_.order);
+      before.order.text(), position_.order.text());
 }
 
 void PlaceKeeper::advance(const FedBatch& fed) {
@@ -124,7 +117,7 @@ bool PlaceKeeper::starts_alike(const Encoder& encoder, FeedOptions feeding) {
   std::uint64_t digest = 0;
   int64_t read = 0;
   bool has_ended = false;
-  together(runtime_, [&] {
+  in_all_processes(runtime_, [&] {
     Feed feed(encoder, feeding);
     while (const std::optional<FedBatch> fed = feed.next()) {
       const Batch& batch = fed->samples.batch;
@@ -132,7 +125,6 @@ bool PlaceKeeper::starts_alike(const Encoder& encoder, FeedOptions feeding) {
       read += batch.samples;
       has_ended = fed->ends_epoch();
     }
-    return "";
   });
   if (sum_over_processes(digest) != position_.digest || read < position_.sample) return false;
   if (has_ended && read == position_.sample) {

@@ -9,8 +9,8 @@ namespace shardwright {
 /// "2 files of 1,024 bytes"
 std::string describe_files(const Dataset& data);
 
-/// For `RunPosition::order`. `data` is null for random batches.
-std::string describe_order(const Dataset* data, const FeedOptions& feeding);
+/// `data` is null for random batches.
+DataOrder order_of(const Dataset* data, const FeedOptions& feeding);
 
 /// All processes make the same calls.
 class PlaceKeeper {

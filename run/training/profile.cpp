@@ -24,7 +24,7 @@ Measurement time_parts(DeviceSession& session, const Batch& batch) {
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
     session.prepare("train");
     const Clock::time_point step_start = Clock::now();
-    session.train(batch);
+    session.start(batch).outcome();
     whole_seconds.push_back(seconds_since(step_start));
     std::map<int64_t, Handles> routes;
     for (const auto& [part, program] : pieces) {

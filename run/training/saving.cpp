@@ -1,8 +1,9 @@
 #include "run/training/saving.h"
 
-#include "run/state/save.h"
 #include "run/common.h"
 #include "run/rates.h"
+#include "run/state/save.h"
+#include "run/state/state_access.h"
 #include "runtime/processes.h"
 
 namespace shardwright {
@@ -59,12 +60,12 @@ const std::optional<Compilation>& RunState::other_programs(const Compilation& co
 void RunState::start(DeviceSession& session, TrainResult& result) {
   if (!weights_) return session.initialize();
   const Clock::time_point start = Clock::now();
-  weights_->load_into(session);
+  load_weights(session, *weights_);
   const Model& model = session.compilation().model;
   FtrlStart ftrl;
   ftrl.add(model, *weights_);
   if (ftrl.is_waiting() && options_.rates.size() == model.rates.size())
-    session.rates = rates_at(model, options_.rates, session.steps_done);
+    session.set_rates(rates_at(model, options_.rates, session.steps_done));
   ftrl.apply(session);
   result.load_seconds = open_seconds_ + seconds_since(start);
   result.init = weights_->report();

@@ -1,11 +1,10 @@
-#include <cmath>
 
+#include "run/rates.h"
 #include "run/training/checks.h"
 #include "run/training/evaluation.h"
 #include "run/training/metrics_log.h"
 #include "run/training/place.h"
 #include "run/training/profile.h"
-#include "run/rates.h"
 #include "run/training/saving.h"
 #include "runtime/processes.h"
 #include "runtime/random_data.h"
@@ -72,10 +71,7 @@ class Trainer {
     result_.ran_on = session.description();
     find_place(session);
     if (options_.profile && done_ >= 1) bad_input("--profile", "there is no step left to time; ask for more steps");
-    together(*runtime_, [&] {
-      check_and_start_reading();
-      return "";
-    });
+    in_all_processes(*runtime_, [&] { check_and_start_reading(); });
     if (done_ < 1) session.prepare("train");
     state_->start(session, result_);
     if (done_ < 1 && !data_)
@@ -112,14 +108,15 @@ class Trainer {
  private:
   void check_same_run() const {
     if (runtime_->processes() == 1) return;
-    check_same(*runtime_,
-               fmt::format(
-                   "the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
-                   "every {} and judging {} every {}",
-                   stable_hash(compilation_.stablehlo.at("train")), describe_order(data_ ? &*data_ : nullptr, feeding_),
-                   model_.seed, options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
-                   options_.save ? options_.save_every.value_or(0) : -1,
-                   evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
+    check_same(
+        *runtime_,
+        fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
+                    "every {} and judging {} every {}",
+                    stable_hash(compilation_.stablehlo.at("train")),
+                    order_of(data_ ? &*data_ : nullptr, feeding_).text(), model_.seed, options_.init ? "given" : "new",
+                    steps_.value_or(0), options_.epochs.value_or(0),
+                    options_.save ? options_.save_every.value_or(0) : -1,
+                    evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
   }
 
   /// Learns what the transforms lack, and finds where in the data the run goes on.
@@ -163,17 +160,18 @@ class Trainer {
                 feeding_.first_sample > 0 ? " after those that the run has had" : "");
   }
 
-  /// What may fail in one process alone runs through `together`, so that all stop at the same step, and can save.
+  /// What may fail in one process alone runs through `in_all_processes`, so all stop at one step, and can save.
   void step(DeviceSession& session) {
     std::optional<FedBatch> fed;
+    std::vector<float> rates;
     Clock::time_point start;
-    const Names wishes = together(*runtime_, [&] {
+    const Names wishes = in_all_processes(*runtime_, [&] {
       if (unshared_fault_) std::rethrow_exception(unshared_fault_);
       if (options_.should_stop && options_.should_stop()) return "stop";
       if (!data_)
         fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
                       shape_);
-      session.rates = rates_at(model_, options_.rates, session.steps_done);
+      rates = rates_at(model_, options_.rates, session.steps_done);
       start = Clock::now();
       if (data_) fed = feed_->next();
       if (data_ && !fed)
@@ -183,12 +181,9 @@ class Trainer {
     });
     result_.stopped = std::ranges::count(wishes, "stop") > 0;
     if (result_.stopped) return;
-    check_same_rates(*runtime_, session.rates);
+    session.set_rates(std::move(rates));
     const Batch& batch = fed ? fed->samples.batch : shape_;
-    is_at_devices_ = true;
-    const StepResult outcome = session.train(batch);
-    is_at_devices_ = false;
-    if (!outcome.applied) refuse_step(outcome, fed);
+    const StepResult outcome = session.start(batch).wait(blame(fed));
     result_.seconds += step_seconds_.emplace_back(seconds_since(start));
 
     ++step_;
@@ -201,11 +196,7 @@ class Trainer {
     done_ = steps_ ? static_cast<double>(step_) / static_cast<double>(*steps_)
                    : fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
     try {
-      if (outcome.counters.needed_larger_program && !std::exchange(has_needed_larger_program_, true)) {
-        tell(options_.on_message,
-             "A batch was too skewed for SparseCore's limits, and ran through a larger program, whose memory was not "
-             "planned. Compile with the --stats of this data.");
-      }
+      if (!outcome.remark.empty()) tell(options_.on_message, outcome.remark);
       report_progress(session.steps_done);
     } catch (...) {
       if (runtime_->processes() == 1) throw;
@@ -219,21 +210,20 @@ class Trainer {
     const bool is_due =
         options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch();
     if (done_ < 1 && !(evaluator_ && is_due)) return;
-    together(*runtime_, [&] {
+    in_all_processes(*runtime_, [&] {
       if (unshared_fault_) std::rethrow_exception(unshared_fault_);
-      return "";
     });
     if (done_ < 1) evaluate(session);
   }
 
-  [[noreturn]] void refuse_step(const StepResult& outcome, const std::optional<FedBatch>& fed) const {
-    const std::string place = fmt::format("step {}", step_ + 1);
-    if (const int64_t count = outcome.counters.out_of_range; fed && count > 0 && !options_.allow_out_of_range)
-      refuse_out_of_range(model_.forward_nodes(), *data_, fed->samples, count);
-    fail(ErrorKind::Diverged, place, "{}, so the step changed nothing and training stopped; lower the learning rate{}",
-         std::isfinite(outcome.loss) ? "a gradient is NaN, infinite or too large"
-                                     : (std::isnan(outcome.loss) ? "the loss is NaN" : "the loss is infinite"),
-         fed ? ", or look for NaN and very large values " + describe_span(*data_, fed->samples) : "");
+  /// Random batches may have any ids, so only data's are refused.
+  Blame blame(const std::optional<FedBatch>& fed) const {
+    return {[&](int64_t count) { refuse_out_of_range(model_.forward_nodes(), *data_, fed->samples, count); },
+            [&](std::string_view cause) {
+              fail(ErrorKind::Diverged, fmt::format("step {}", step_ + 1),
+                   "{}, so the step changed nothing and training stopped; lower the learning rate{}", cause,
+                   fed ? ", or look for NaN and very large values " + describe_span(*data_, fed->samples) : "");
+            }};
   }
 
   void save(DeviceSession& session) {
@@ -254,7 +244,7 @@ class Trainer {
     std::string lost;
     try {
       // Processes that have lost each other cannot save.
-      if (is_saving_ || (runtime_->processes() > 1 && (is_at_devices_ || cause == ErrorKind::Backend))) {
+      if (is_saving_ || (runtime_->processes() > 1 && (session.is_in_step() || cause == ErrorKind::Backend))) {
         lost = ".";
       } else {
         save(session);
@@ -296,10 +286,9 @@ class Trainer {
     evaluator_->evaluate(session, result_);
     if (result_.stopped) return;
     judged_step_ = step_;
-    together(*runtime_, [&] {
+    in_all_processes(*runtime_, [&] {
       if (log_) log_->add(session.steps_done, result_.metrics);
       if (options_.on_eval) options_.on_eval(step_, result_.metrics);
-      return "";
     });
   }
 
@@ -307,9 +296,10 @@ class Trainer {
     tell(options_.on_message, "Timing the parts of a step, one by one.");
     measured.provenance.measured = time_parts(session, timed_.value_or(shape_));
     if (const Cluster& cluster = measured.plan().cluster;
-        !cluster.chip.is_cpu() && result_.ran_on.find("CPU device") != std::string::npos) {
-      tell(options_.on_message, fmt::format("warning: times on {} say nothing of the predictions, which are for {}",
-                                            result_.ran_on, cluster.name()));
+        !cluster.chip.is_cpu() && runtime_->traits().platform == "cpu") {
+      tell(options_.on_message,
+           Message::warning(fmt::format("times on {} say nothing of the predictions, which are for {}", result_.ran_on,
+                                        cluster.name())));
     }
     result_.profiled.emplace(std::make_shared<const Compilation>(std::move(measured)));
   }
@@ -322,12 +312,11 @@ class Trainer {
   std::optional<Batch> timed_;
   std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
-  bool has_needed_larger_program_ = false;
   int64_t step_ = 0;  ///< From the run's start.
   int64_t steps_on_other_data_ = 0;
   std::optional<int64_t> judged_step_;  ///< That of the result's metrics.
   double done_ = 0;
-  bool is_at_devices_ = false, is_saving_ = false;  ///< They stay set where that fails.
+  bool is_saving_ = false;  ///< It stays set where that fails.
   /// Of reporting a step. The others hear of it when the processes next talk anyway.
   std::exception_ptr unshared_fault_;
   FeedOptions feeding_;

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "run/state/save.h"
-#include "checkpoint/weights.h"
+#include "run/state/state_access.h"
 #include "runtime/verifier.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
@@ -87,7 +87,7 @@ TEST_F(Checkpoint, LoadsIntoAnotherPlan) {
     std::filesystem::create_directory(folder);
     save_slices(before, folder, {}, {});
     check_complete(read_index(folder).parts, "");
-    WeightFile({folder}, to.model, Mode::Train).load_into(after);
+    load_weights(after, WeightFile({folder}, to.model, Mode::Train));
     EXPECT_EQ(loaded.adopt_state().error, 0);
     EXPECT_EQ(loaded.state(), saved.state());
   }

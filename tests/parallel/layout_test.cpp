@@ -1,6 +1,6 @@
 #include "parallel/plan/layout.h"
 
-#include "runtime/storage/state_map.h"
+#include "runtime/storage/arenas.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_plan.h"
@@ -32,19 +32,21 @@ TEST(Layout, EveryElementHasOneOriginalAndNoPlaceHoldsTwo) {
     for (const Parameter* parameter : compilation.model.parameters()) {
       for (const StateTensor& tensor : state_tensors(*parameter)) originals[tensor.name].resize(product(tensor.shape));
     }
-    for_each_buffer(compilation, [&](int64_t buffer, int64_t, const std::vector<StatePiece>& pieces) {
-      std::vector<int> uses(product(compilation.layout().buffers[buffer].shape));
-      for (const StatePiece& piece : pieces) {
-        std::vector<int>& counts = originals.at(piece.tensor);
-        piece.for_each_row([&](int64_t in_tensor, int64_t in_buffer) {
-          for (int64_t i = 0; i < piece.width; ++i) {
-            ++uses.at(in_buffer + i);
-            counts.at(in_tensor + i) += piece.original ? 1 : 0;
-          }
-        });
+    for (int64_t device = 0; device < compilation.devices(); ++device) {
+      for (size_t buffer = 0; const std::vector<StatePiece>& pieces : pieces_on(compilation, device)) {
+        std::vector<int> uses(product(compilation.layout().buffers[buffer++].shape));
+        for (const StatePiece& piece : pieces) {
+          std::vector<int>& counts = originals.at(piece.tensor);
+          piece.for_each_run_of(whole_box(piece.shape), [&](int64_t in_tensor, int64_t in_buffer, int64_t count) {
+            for (int64_t i = 0; i < count; ++i) {
+              ++uses.at(in_buffer + i);
+              counts.at(in_tensor + i) += piece.original ? 1 : 0;
+            }
+          });
+        }
+        EXPECT_LE(*std::max_element(uses.begin(), uses.end()), 1);
       }
-      EXPECT_LE(*std::max_element(uses.begin(), uses.end()), 1);
-    });
+    }
     for (const auto& [name, counts] : originals)
       EXPECT_EQ(std::count(counts.begin(), counts.end(), 1), std::ssize(counts)) << name;
   }

@@ -4,7 +4,8 @@
 
 #include <cmath>
 
-#include "runtime/storage/state_map.h"
+#include "graph/bfloat16.h"
+#include "runtime/storage/arenas.h"
 
 namespace shardwright {
 namespace {
@@ -24,22 +25,44 @@ void expect_small(const Difference& difference) {
   EXPECT_LE(difference.error, Harness::kTolerance) << difference.where;
 }
 
+template <typename T>
+void poison_padding(DeviceSession& session, size_t buffer, int64_t device, const std::vector<StatePiece>& pieces,
+                    T nan) {
+  const std::vector<std::byte> bytes = raw_state(session, buffer, device);
+  std::vector<T> poisoned(bytes.size() / sizeof(T), nan);
+  for (const StatePiece& piece : pieces) {
+    piece.for_each_run_of(piece.box, [&](int64_t, int64_t offset, int64_t count) {
+      std::copy_n(reinterpret_cast<const T*>(bytes.data()) + offset, count, &poisoned[offset]);
+    });
+  }
+  session.state()[buffer][device] =
+      session.runtime().upload({poisoned, session.compilation().layout().buffers[buffer].shape}, device);
+}
+
 }  // namespace
+
+std::vector<std::byte> raw_state(DeviceSession& session, size_t buffer, int64_t device) {
+  const StateBuffer& layout = session.compilation().layout().buffers[buffer];
+  std::vector<std::byte> bytes(product(layout.shape) * byte_width(layout.dtype));
+  session.runtime().download(session.state()[buffer][device], bytes);
+  return bytes;
+}
 
 Harness::Harness(Compilation compilation)
     : compilation_(std::move(compilation)),
       session_(compilation_, find_backend("cpu", compilation_.plan().cluster)),
       verifier_(session_, kTolerance) {
   expect_small(verifier_.check_init());
-  for_each_buffer(compilation_, [&](int64_t buffer, int64_t device, const std::vector<StatePiece>& pieces) {
-    const std::vector<float> values = session_.download(buffer, device);
-    std::vector<float> poisoned(values.size(), NAN);
-    for (const StatePiece& piece : pieces) {
-      piece.for_each_row(
-          [&](int64_t, int64_t offset) { std::copy_n(&values[offset], piece.width, &poisoned[offset]); });
+  for (int64_t device = 0; device < compilation_.devices(); ++device) {
+    const std::vector<std::vector<StatePiece>> pieces = pieces_on(compilation_, device);
+    for (size_t buffer = 0; buffer < pieces.size(); ++buffer) {
+      if (compilation_.layout().buffers[buffer].dtype == DType::Float32) {
+        poison_padding<float>(session_, buffer, device, pieces[buffer], NAN);
+      } else {
+        poison_padding(session_, buffer, device, pieces[buffer], to_bfloat16(NAN));
+      }
     }
-    session_.upload(buffer, device, poisoned);
-  });
+  }
 }
 
 StepResult Harness::step(Batch batch) {

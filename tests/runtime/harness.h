@@ -7,6 +7,9 @@
 
 namespace shardwright {
 
+/// All of one device's part of `Layout::buffers[buffer]`, padding included.
+std::vector<std::byte> raw_state(DeviceSession& session, size_t buffer, int64_t device);
+
 class Harness {
  public:
   static constexpr double kTolerance = 1e-4;

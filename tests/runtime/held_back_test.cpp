@@ -37,17 +37,13 @@ struct HeldCase {
   std::string cluster = "cpu:2";
 };
 
-std::vector<float> whole_state(const DeviceSession& session) {
-  std::vector<float> all;
+std::vector<std::byte> whole_state(DeviceSession& session) {
+  std::vector<std::byte> all;
   for (int64_t buffer = 0; buffer < std::ssize(session.compilation().layout().buffers); ++buffer) {
     for (int64_t device = 0; device < session.compilation().devices(); ++device)
-      std::ranges::copy(session.download(buffer, device), std::back_inserter(all));
+      std::ranges::copy(raw_state(session, buffer, device), std::back_inserter(all));
   }
   return all;
-}
-
-bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
-  return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
 }
 
 Batch sound_batch(const Compilation& compilation) {
@@ -77,16 +73,16 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
     Batch batch = sound_batch(compilation);
     batch.samples = samples;
     batch.set(input, 3, 0, value);
-    return session.train(batch);
+    return session.start(batch).outcome();
   };
   ASSERT_TRUE(step_with(ScaleInput, 1).applied);
 
-  const std::vector<float> before = whole_state(session);
+  const std::vector<std::byte> before = whole_state(session);
   const auto held_back = [&](Column input, double value) {
     const StepResult result = step_with(input, value);
     EXPECT_FALSE(result.applied) << input << ": " << value;
     EXPECT_EQ(session.steps_done, 1);
-    EXPECT_TRUE(same_bits(whole_state(session), before)) << input << ": " << value;
+    EXPECT_TRUE(whole_state(session) == before) << input << ": " << value;
     return result;
   };
   EXPECT_TRUE(std::isnan(held_back(ScaleInput, NAN).loss));
@@ -101,7 +97,7 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   session.allow_out_of_range = true;
   EXPECT_TRUE(step_with(wild, 16).applied);
   EXPECT_EQ(session.steps_done, 4);
-  EXPECT_FALSE(same_bits(whole_state(session), before));
+  EXPECT_FALSE(whole_state(session) == before);
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -1,5 +1,6 @@
 // SparseCore's limits: how they are chosen, and that no batch loses an id to them.
 
+#include "parallel/tables/exchanges/sparsecore/stack.h"
 #include "runtime/random_data.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
@@ -53,7 +54,7 @@ TEST(SparseCore, TheLimitsHoldWhatTheStatisticsDescribeWithoutMuchToSpare) {
       });
       Batch batch(compilation.model, program);
       fill_randomly(compilation.model, seed * 1024, 1024, RandomIds::AsDeclared, batch);
-      return SparseCoreBuffers(program.arguments.back().stack, {0, 4}).sort(batch).minibatches;
+      return make_stage(program.arguments.back().staging, {0, 4})->prepare(batch)[0];
     };
     for (int64_t seed = 0; seed < 10; ++seed) EXPECT_EQ(minibatches(1, seed), 1) << stats;
     EXPECT_GT(minibatches(2, 0), 1) << stats;

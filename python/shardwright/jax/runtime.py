@@ -80,6 +80,9 @@ class JaxRuntime:
         where = f" in {self.processes()} processes" if self.processes() > 1 else ""
         return f"{count} {self.devices[0].platform.upper()} device{'s' * (count > 1)} of JAX{where}"
 
+    def platform(self) -> str:
+        return str(self.devices[0].platform) if self.devices else ""
+
     def compile(self, stablehlo: str, signature: str) -> Program:
         return Program(stablehlo, signature, self.devices)
 

@@ -226,7 +226,7 @@ class Tables:
 
     def _program(self, name: str) -> Program:
         """The same object for the same text, so that `jax.jit` knows it again."""
-        emitted = self._engine._core.program(name, self._devices[0].platform == "cpu")
+        emitted = self._engine._core.program(name)
         if emitted not in self._programs:
             self._programs[emitted] = Program(*emitted, self._devices)
         return self._programs[emitted]
@@ -282,9 +282,10 @@ class Tables:
 
     def _pack(self, port: Port, inputs: dict[str, jax.Array]) -> jax.Array:
         """The inputs of one type side by side, each padded to the bags that the program has."""
+        features = {f"{name}/{kind}": (name, kind) for name in self._config.features for kind in ("ids", "weights")}
         parts = []
         for column in port.entry["columns"]:
-            name, _, kind = column["input"].rpartition("/")
+            name, kind = features[column["input"]]
             ids = inputs[f"{name}/ids"]
             given = inputs.get(column["input"], jnp.ones(ids.shape)).astype(port.dtype)
             room = (column["stop"] - column["start"]) // math.prod(ids.shape[1:-1])

@@ -6,16 +6,15 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <utility>
+
+#include "kernels/lookup_rules.h"
 
 namespace shardwright {
 namespace {
-
-/// Devices take a subnormal number for zero.
-float flushed(float value) { return std::abs(value) < std::numeric_limits<float>::min() ? 0 : value; }
 
 /// Twice the minibatches cut each in two, so more never make one larger.
 int64_t minibatch_of(std::uint32_t row, int64_t minibatches) { return int64_t{row * 0x9E3779B1U} * minibatches >> 32; }
@@ -44,12 +43,10 @@ SparseCoreBuffers::SparseCoreBuffers(std::shared_ptr<const SparseCoreStack> stac
 void SparseCoreBuffers::finish_bag(Combiner combiner, std::span<Entry> bag) {
   if (!std::ranges::is_sorted(bag, {}, &Entry::sample)) std::ranges::stable_sort(bag, {}, &Entry::sample);
   for (size_t start = 0, stop = 0; combiner != Combiner::Sum && start < bag.size(); start = stop) {
-    float total = 0;
-    for (; stop < bag.size() && bag[stop].sample == bag[start].sample; ++stop)
-      total += flushed(combiner == Combiner::Mean ? std::abs(bag[stop].gain) : bag[stop].gain * bag[stop].gain);
-    if (total == 0) continue;
-    const float divisor = combiner == Combiner::Mean ? total : std::sqrt(total);
-    for (Entry& entry : bag.subspan(start, stop - start)) entry.gain /= divisor;
+    while (stop < bag.size() && bag[stop].sample == bag[start].sample) ++stop;
+    const std::span<Entry> result = bag.subspan(start, stop - start);
+    const float divisor = divisor_of(combiner, result | std::views::transform(&Entry::gain));
+    for (Entry& entry : result) entry.gain /= divisor;
   }
 }
 
@@ -72,10 +69,10 @@ std::int32_t SparseCoreBuffers::collect(const StackedLookup& lookup, const Batch
       const size_t start = count;
       for (int64_t i = bag * lookup.bag_length; i < (bag + 1) * lookup.bag_length; ++i) {
         const int64_t id = ids[i];
-        const float weight = weights == nullptr ? 1 : flushed(weights[i]);
-        if (id == -1 || weight == 0) continue;
+        const float weight = weights == nullptr ? 1 : weights[i];
+        if (is_padding(id, weight)) continue;
         const double field = lookup.fields ? batch.get(*lookup.fields, sample, i) : 0;
-        if (id < 0 || id >= lookup.rows || field < 0 || field >= static_cast<double>(places)) {
+        if (!is_in_range(id, lookup.rows) || !is_in_range(field, places)) {
           ++out_of_range;
           continue;
         }
@@ -156,7 +153,7 @@ void SparseCoreBuffers::sort_core(int64_t number, const Batch& batch) {
   for (const Request& request : core.requests) core.need.merge(need_of(request));
 }
 
-PartitionNeed SparseCoreBuffers::need_of(const Request& request) const {
+SparseCoreBuffers::PartitionNeed SparseCoreBuffers::need_of(const Request& request) const {
   const auto room_for = [&](const PartitionLimits& load) {
     return std::max(
         {int64_t{1}, ceil_div(load.ids, stack_->limits.ids), ceil_div(load.distinct, stack_->limits.distinct)});
@@ -176,11 +173,11 @@ PartitionNeed SparseCoreBuffers::need_of(const Request& request) const {
   return {need.minibatches, static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(need.room)))};
 }
 
-PartitionNeed SparseCoreBuffers::sort(const Batch& batch) {
+Sizes SparseCoreBuffers::prepare(const Batch& batch) {
   tbb::parallel_for(int64_t{0}, std::ssize(cores_), [&](int64_t number) { sort_core(number, batch); });
   PartitionNeed need;
   for (const Core& core : cores_) need.merge(core.need);
-  return need;
+  return {need.minibatches, need.room};
 }
 
 /// Partitions go by (core, minibatch, owner). A pointer is one's end, and the next starts at the next multiple of 8.
@@ -205,7 +202,8 @@ void SparseCoreBuffers::lay_out(int64_t device) {
   }
 }
 
-void SparseCoreBuffers::write(int64_t minibatches) {
+int64_t SparseCoreBuffers::feed(const Sizes& needs) {
+  const int64_t minibatches = needs[0];
   minibatches_ = static_cast<std::int32_t>(minibatches);
   const int64_t owners = stack_->all_cores();
   tbb::parallel_for_each(cores_, [&](Core& core) {
@@ -230,13 +228,18 @@ void SparseCoreBuffers::write(int64_t minibatches) {
       }
     }
   });
+  return needs[1];
 }
 
-const void* SparseCoreBuffers::elements(SparseCoreBuffer buffer, int64_t device) const {
+const void* SparseCoreBuffers::elements(const Port& port, int64_t device) const {
+  using Buffer = SparseCoreBuffer;
   const Device& own = devices_[device - first_device_];
-  const std::array<const void*, 7> all = {own.pointers.data(), own.rows.data(),   own.samples.data(),  own.gains.data(),
-                                          &minibatches_,       &own.out_of_range, own.gain_sums.data()};
-  return all.at(static_cast<size_t>(buffer));
+  const std::map<Buffer, const void*> all = {
+      {Buffer::RowPointers, own.pointers.data()}, {Buffer::Rows, own.rows.data()},
+      {Buffer::Samples, own.samples.data()},      {Buffer::Gains, own.gains.data()},
+      {Buffer::Minibatches, &minibatches_},       {Buffer::OutOfRange, &own.out_of_range},
+      {Buffer::GainSums, own.gain_sums.data()}};
+  return all.at(static_cast<Buffer>(port.index));
 }
 
 }  // namespace shardwright

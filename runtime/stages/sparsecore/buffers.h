@@ -3,37 +3,33 @@
 
 #include <span>
 
-#include "parallel/plan/placement.h"
 #include "parallel/tables/exchanges/sparsecore/stack.h"
-#include "arrays/batch.h"
+#include "runtime/stages/host_stage.h"
 
 namespace shardwright {
 
-/// What a batch takes if no partition is to pass its limits. Both are powers of two.
-struct PartitionNeed {
-  int64_t minibatches = 1;
-  int64_t room = 1;  ///< The factor by which the limits must grow, where even the most minibatches are not enough.
-
-  void merge(const PartitionNeed& other) {
-    minibatches = std::max(minibatches, other.minibatches);
-    room = std::max(room, other.room);
-  }
-};
-
-/// For one stack and some devices. It keeps its memory from batch to batch.
-class SparseCoreBuffers {
+/// The stage of one stack. Its needs are those of `PartitionNeed`.
+class SparseCoreBuffers : public HostStage {
  public:
   SparseCoreBuffers(std::shared_ptr<const SparseCoreStack> stack, Range devices);
 
-  PartitionNeed sort(const Batch& batch);
-  /// What was sorted last. All devices must take the same number: a row's minibatch then depends on the row alone, so
-  /// its gradients meet in one update.
-  void write(int64_t minibatches);
-
+  Sizes prepare(const Batch& batch) override;
+  /// All devices take the same number of minibatches. A row's minibatch then depends on the row alone, so its gradients
+  /// meet in one update.
+  int64_t feed(const Sizes& needs) override;
   /// Past the last partition, they are arbitrary.
-  const void* elements(SparseCoreBuffer buffer, int64_t device) const;
+  const void* elements(const Port& port, int64_t device) const override;
 
  private:
+  /// What a batch takes if no partition is to pass its limits. Both are powers of two.
+  struct PartitionNeed {
+    int64_t minibatches = 1;
+    int64_t room = 1;  ///< The factor by which the limits must grow, where even the most minibatches are not enough.
+
+    void merge(const PartitionNeed& other) {
+      *this = {std::max(minibatches, other.minibatches), std::max(room, other.room)};
+    }
+  };
   struct Entry {
     std::uint32_t owner;
     std::uint32_t row;

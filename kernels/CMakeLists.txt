@@ -1,0 +1,1 @@
+shardwright_part(kernels SOURCES lookup_rules.cpp USES graph)
