@@ -5,6 +5,13 @@
 
 namespace shardwright {
 
+double element_at(const void* elements, DType dtype, int64_t index) {
+  if (dtype == DType::Float32) return static_cast<const float*>(elements)[index];
+  if (dtype == DType::Int32) return static_cast<const std::int32_t*>(elements)[index];
+  if (dtype == DType::Bool) return static_cast<const std::uint8_t*>(elements)[index];
+  return static_cast<double>(static_cast<const int64_t*>(elements)[index]);
+}
+
 Batch::Batch(const Model& model, const Program& program)
     : devices_(program.mesh.devices()), rows_(round_up(model.batch, devices_)), offsets_(model.inputs.size()) {
   for (const Port& port : program.arguments) {
@@ -79,10 +86,7 @@ void Batch::unpack_row(const std::byte* from, int64_t sample) {
 }
 
 double Batch::get(int64_t input, int64_t sample, int64_t column) const {
-  const std::byte* start = buffers_[offsets_[input]->buffer].bytes.data() + offset(input, sample);
-  if (dtype(input) == DType::Float32) return reinterpret_cast<const float*>(start)[column];
-  if (dtype(input) == DType::Int32) return reinterpret_cast<const std::int32_t*>(start)[column];
-  return static_cast<double>(reinterpret_cast<const int64_t*>(start)[column]);
+  return element_at(row<std::byte>(input, sample), dtype(input), column);
 }
 
 void Batch::set(int64_t input, int64_t sample, int64_t column, double value) {

@@ -10,6 +10,9 @@
 
 namespace shardwright {
 
+/// Of an array whose type is one that a model's inputs and outputs can have.
+double element_at(const void* elements, DType dtype, int64_t index);
+
 class Batch {
  public:
   /// It has the inputs that `program` reads, and those from which the host stages its other arguments.

@@ -126,8 +126,8 @@ std::shared_ptr<const Kernel> Device::compile(const Graph& graph, const KernelSp
   return kernels_[std::move(text)] = std::make_shared<const Kernel>(kernel);
 }
 
-bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const {
-  return client_.traits().is_on_host && kernel.ids && std::ranges::all_of(*kernel.ids, [&](const IdArgument& ids) {
+bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) {
+  return is_on_host_ && kernel.ids && std::ranges::all_of(*kernel.ids, [&](const IdArgument& ids) {
            const void* data = client_.address_of(Buffer(Buffer(), arguments[ids.argument]));
            const auto all_within = [&](const auto* first) {
              return std::all_of(first, first + ids.type.elements(),
@@ -138,13 +138,13 @@ bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buff
          });
 }
 
-Launched Device::launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const {
+Launched Device::launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) {
   const bool waits = kernel.counts_ids && checks_ids_ && !sees_ids_in_range(kernel, arguments);
   Launched launched{client_.launch(kernel.executable, arguments, kernel.results)};
   last_memory() = kernel.memory;
   if (kernel.counts_ids) {
     std::int32_t count = 0;
-    if (waits) client_.download(launched.results.back(), {DType::Int32, {}}, &count);
+    if (waits) client_.download(launched.results.back(), std::as_writable_bytes(std::span(&count, 1)));
     launched.out_of_range = count;
     launched.results.pop_back();
   }

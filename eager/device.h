@@ -51,16 +51,17 @@ class Device {
   /// Programs with the same text are compiled once.
   std::shared_ptr<const Kernel> compile(const Graph& graph, const KernelSpec& spec);
   /// It waits only for a program whose ids must be in range, and cannot be seen to be from the host.
-  Launched launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const;
+  Launched launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments);
 
-  const Client& client() const { return client_; }
+  Client& client() { return client_; }
 
  private:
   explicit Device(const DeviceOptions& options);
 
-  bool sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) const;
+  bool sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments);
 
   Client client_;
+  bool is_on_host_ = client_.traits().is_on_host;
   bool checks_ids_;
   std::mutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<const Kernel>> kernels_;

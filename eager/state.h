@@ -50,6 +50,8 @@ DType dtype_for(Type type);
 std::string describe(const TensorType& type);
 
 Tensor on_device(TensorType type, Buffer buffer);
+/// The elements of one that is there.
+void download(const Tensor& tensor, void* to);
 Tensor sparse_tensor(TensorType type, Tensor ids, Tensor rows);
 
 /// An int32 0. It may be made inside a trace, and outlives it.

@@ -34,6 +34,12 @@ Tensor on_device(TensorType type, Buffer buffer) {
   return Tensor(std::make_shared<detail::TensorState>(detail::TensorState{std::move(type), std::move(buffer)}));
 }
 
+void download(const Tensor& tensor, void* to) {
+  const auto bytes = static_cast<size_t>(tensor.size() * byte_width(type_of(tensor).dtype));
+  if (bytes > 0)
+    Device::get().client().download(computed(tensor).internals()->buffer, {static_cast<std::byte*>(to), bytes});
+}
+
 Tensor sparse_tensor(TensorType type, Tensor ids, Tensor rows) {
   return Tensor(std::make_shared<detail::TensorState>(
       detail::TensorState{.type = std::move(type), .parts = {std::move(ids), std::move(rows)}}));
@@ -75,9 +81,7 @@ std::size_t Tensor::readable_size() const {
   return size();
 }
 
-void Tensor::copy_to(void* data) const {
-  if (size() > 0) Device::get().client().download(computed(*this).state_->buffer, stored_type(state_->type), data);
-}
+void Tensor::copy_to(void* data) const { download(*this, data); }
 
 void Tensor::wait() const {
   for (const Tensor& own : dense_parts({*this})) Device::get().client().await(computed(own).state_->buffer);

@@ -26,7 +26,7 @@ std::uint64_t next_trace_number() {
 
 PJRT_Buffer* buffer_of(const Tensor& tensor) {
   if (tensor.internals()->buffer == nullptr) refuse_stray();
-  return tensor.internals()->buffer.get();
+  return static_cast<PJRT_Buffer*>(tensor.internals()->buffer.get());
 }
 
 /// A variable's buffer can be used up only if nothing else refers to it.

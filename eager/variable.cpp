@@ -129,12 +129,7 @@ void save_weights(const std::filesystem::path& file, const Variables& variables)
     entries.push_back({variable.name(), type_of(variable.internals()->current()).dtype, variable.shape()});
   }
   SafetensorsWriter writer(file, entries, {});
-  for (const Variable& variable : variables) {
-    const Tensor& value = variable.internals()->current();
-    if (value.size() > 0)
-      Device::get().client().download(value.internals()->buffer, stored_type(type_of(value)),
-                                      writer.data(variable.name()));
-  }
+  for (const Variable& variable : variables) download(variable.internals()->current(), writer.data(variable.name()));
   writer.commit();
 }
 

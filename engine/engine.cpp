@@ -78,15 +78,13 @@ class Engine::State {
     return own;
   }
 
+  /// An engine without devices is alone.
+  void in_all(const std::function<void()>& work) const { runtime ? in_all_processes(*runtime, work) : work(); }
+
   FeatureBags admit(const Features& features, const ArrayViews& weights, bool may_be_empty = true) {
     FeatureBags bags;
-    const auto read = [&] { bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range); };
-    if (devices) {
-      in_all_processes(*runtime, read);
-      devices->admit(bags, may_be_empty);
-    } else {
-      read();
-    }
+    in_all([&] { bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range); });
+    if (devices) devices->admit(bags, may_be_empty);
     out_of_range += bags.out_of_range;
     return bags;
   }
@@ -101,12 +99,7 @@ class Engine::State {
 
   /// Refuses a NaN.
   HostArrays checked(HostArrays activations, int64_t samples) const {
-    const auto check = [&] { check_scores(activations, samples); };
-    if (runtime) {
-      in_all_processes(*runtime, check);
-    } else {
-      check();
-    }
+    in_all([&] { check_scores(activations, samples); });
     return activations;
   }
 

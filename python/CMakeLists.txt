@@ -8,7 +8,7 @@ set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 shardwright_own_headers(shardwright_python python PRIVATE)
 shardwright_warnings(shardwright_python)
 target_compile_definitions(shardwright_python PRIVATE SHARDWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(shardwright_python PRIVATE shardwright_command)
+target_link_libraries(shardwright_python PRIVATE shardwright_command Boost::headers)
 
 # The wheels that it depends on lie beside it. Plugins are looked for on this path too.
 set_target_properties(shardwright_python PROPERTIES

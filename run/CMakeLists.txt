@@ -3,7 +3,7 @@ shardwright_part(run
     calibrate.cpp call_guard.cpp check.cpp common.cpp export.cpp predict.cpp probes.cpp rates.cpp session.cpp stats.cpp
     verify.cpp
     state/save.cpp state/state_access.cpp state/warm_start.cpp
-    training/checks.cpp training/evaluation.cpp training/metrics_log.cpp training/place.cpp training/profile.cpp
+    training/evaluation.cpp training/metrics_log.cpp training/place.cpp training/profile.cpp
     training/saving.cpp training/train.cpp
   USES checkpoint data driver runtime
   PRIVATE TBB::tbb)

@@ -40,7 +40,7 @@ constexpr std::array<Figure, 8> kFigures = {
      {Resource::Collectives, "collective_seconds", &Chip::collective_seconds, false}}};
 
 /// Of one repeat. What a run costs besides drops out of the difference from a run of one.
-double time_probe(const Client& client, const Cluster& cluster, const Probe& probe) {
+double time_probe(Client& client, const Cluster& cluster, const Probe& probe) {
   const bool fixed = cluster.chip.refuses.run_time_loops;
   std::map<std::int32_t, Executable> executables;
   const auto run = [&](std::int32_t repeats) {
@@ -50,11 +50,11 @@ double time_probe(const Client& client, const Cluster& cluster, const Probe& pro
       Program program = fixed ? with_fixed_repeats(probe, repeats) : probe.program;
       executable = client.compile(print_stablehlo(prepare_for(std::move(program), target_of(client.traits()))));
     }
-    Buffers argument;
+    Handles argument;
     for (int64_t device = 0; device < cluster.devices(); ++device)
       argument.push_back(client.upload(&repeats, {DType::Int32, {}}, device));
     const Clock::time_point start = Clock::now();
-    client.execute(executable, {argument}, 1);
+    client.execute(executable, {argument});
     return seconds_since(start);
   };
   const auto typical = [&](std::int32_t repeats) {
@@ -87,10 +87,9 @@ Report calibrate(const CalibrateOptions& options) {
       bad_input(options.output->string(), "--cluster knows a profile by its name; end it in .json");
     check_writable(*options.output);
   }
-  const Backend backend = find_backend(options.backend, before);
   const std::optional<std::string> flags = environment("XLA_FLAGS");
-  const Client client(backend, before.devices());
-  std::string ran_on = describe_devices(backend, before.devices());
+  Client client(find_backend(options.backend, before));
+  std::string ran_on = client.open(before.devices());
   if (client.traits().is_on_host != before.chip.is_cpu()) {
     bad_input("--backend", "{} would say nothing of {}; measure a chip on its own back end, or give --cluster cpu:{}",
               ran_on, before.name(), before.devices());

@@ -48,8 +48,7 @@ void compile_programs(const Compilation& compilation, const CheckOptions& option
       bad_input("--backend", "{} is not a TPU slice; compile the model for one, such as v5e:2x4", cluster.name());
     result.compiler = "Google's TPU compiler for " + cluster.name();
   } else {
-    client.emplace(backend, cluster.devices());
-    result.compiler = "XLA for " + describe_devices(backend, cluster.devices());
+    result.compiler = "XLA for " + client.emplace(backend).open(cluster.devices());
   }
   const Target target = client ? target_of(client->traits()) : target_for(Platform::Tpu);
   result.compiler += remark_on(compilation, target);

@@ -1,5 +1,7 @@
 #include "run/common.h"
+#include "arrays/safetensors.h"
 #include "kernels/lookup_rules.h"
+#include "support/interrupt.h"
 
 namespace shardwright {
 
@@ -102,6 +104,21 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
     }
   }
   return computed;
+}
+
+void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range, int64_t rows) {
+  constexpr int64_t kFirstRows = 128;
+  const Dataset& data = encoder.data();
+  for (int64_t file = 0; file < std::ssize(data.files()); ++file) {
+    allow_interrupt();
+    data.peek(file, kFirstRows, [&](Chunk chunk) {
+      Samples samples = encoder.encode(chunk);
+      samples.batch.samples = std::min(samples.batch.samples, rows);
+      if (!allow_out_of_range)
+        check_in_range(nodes, data, samples,
+                       "correct the data, or pass --allow-out-of-range to treat such entries as padding");
+    });
+  }
 }
 
 void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count) {

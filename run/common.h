@@ -47,6 +47,10 @@ Range own_rows(const DeviceSession& session);
 Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
                      const std::string& way_out);
 
+/// Reads the first rows of every file, or at most `rows`, and makes that check unless `allow_out_of_range`.
+void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range,
+                      int64_t rows = kInt64Max);
+
 /// The devices counted `count` entries out of range in these samples. This names the first.
 [[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
                                       int64_t count);

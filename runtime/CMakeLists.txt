@@ -1,6 +1,6 @@
 shardwright_part(runtime
   SOURCES
-    backend.cpp client.cpp client_options.cpp executable_cache.cpp inspection.cpp plugin.cpp plugin_runtime.cpp
+    backend.cpp client.cpp client_options.cpp executable_cache.cpp inspection.cpp plugin.cpp
     processes.cpp protobuf.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
     stages/host_stage.cpp stages/sparsecore/buffers.cpp storage/arenas.cpp
   USES arrays codegen kernels

@@ -4,6 +4,10 @@
 #include <array>
 #include <exception>
 
+#include "arrays/safetensors.h"
+#include "runtime/client_options.h"
+#include "support/json.h"
+
 namespace shardwright {
 namespace {
 
@@ -26,41 +30,50 @@ PJRT_Buffer_Type buffer_type(DType dtype) {
   return kTypes.at(dtype);
 }
 
+PJRT_Buffer* raw_buffer(const Buffer& buffer) { return static_cast<PJRT_Buffer*>(buffer.get()); }
+PJRT_LoadedExecutable* raw_executable(const Executable& own) { return static_cast<PJRT_LoadedExecutable*>(own.get()); }
+
 std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable& executable) {
-  return {SHARDWRIGHT_PJRT(plugin, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable,
+  return {SHARDWRIGHT_PJRT(plugin, LoadedExecutable_GetExecutable, .loaded_executable = raw_executable(executable))
+              .executable,
           SHARDWRIGHT_PJRT_DELETER(plugin, Executable, executable)};
 }
 
-Backend usable(const Backend& backend, int64_t devices) {
-  require_hardware(backend);
-  if (backend.platform == Platform::Cpu && devices > kMostCpuDevices) {
-    fail(ErrorKind::MissingBackend, "",
-         "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices,
-         kMostCpuDevices);
-  }
-  return backend;
+size_t count_results(const Plugin& plugin, const Executable& executable) {
+  return SHARDWRIGHT_PJRT(plugin, Executable_NumOutputs, .executable = unloaded(plugin, executable).get()).num_outputs;
 }
 
 }  // namespace
 
-Client::Client(const Backend& backend, int64_t devices)
-    : Client(backend, devices, StartupEnvironment(usable(backend, devices))) {}
+Client::Client(Backend backend)
+    : backend_(std::move(backend)),
+      traits_{.identity = std::filesystem::canonical(backend_.plugin).string(),
+              .runs_kernels = true,
+              .is_on_host = backend_.platform == Platform::Cpu} {}
 
-Client::Client(const Backend& backend, int64_t devices, const StartupEnvironment& /*during*/) : plugin_(backend) {
+std::string Client::open(int64_t devices) {
+  require_hardware(backend_);
+  if (backend_.platform == Platform::Cpu && devices > kMostCpuDevices) {
+    fail(ErrorKind::MissingBackend, "",
+         "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices,
+         kMostCpuDevices);
+  }
+  const StartupEnvironment during(backend_);
+  plugin_ = Plugin(backend_);
   const auto create = [&](const std::vector<PJRT_NamedValue>& options) {
     const auto made =
         SHARDWRIGHT_PJRT(plugin_, Client_Create, .create_options = options.data(), .num_options = options.size());
     client_.reset(made.client, SHARDWRIGHT_PJRT_DELETER(plugin_, Client, client));
   };
-  create(client_options(backend, devices));
+  create(client_options(backend_, devices));
   const auto platform = SHARDWRIGHT_PJRT(plugin_, Client_PlatformName, .client = client_.get());
-  traits_ = {.platform = {platform.platform_name, platform.platform_name_size}, .runs_kernels = true};
+  traits_.platform.assign(platform.platform_name, platform.platform_name_size);
   traits_.is_on_host = traits_.platform == "cpu";
-  if (traits_.is_on_host && backend.platform != Platform::Cpu) create(cpu_client_options(devices));
+  if (traits_.is_on_host && backend_.platform != Platform::Cpu) create(cpu_client_options(devices));
 
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
-    fail(ErrorKind::MissingBackend, backend.plugin.string(),
+    fail(ErrorKind::MissingBackend, backend_.plugin.string(),
          "it has {}, and the plan is for {}; compile for that many, or use --backend cpu",
          counted(found.num_addressable_devices, "device"), devices);
   }
@@ -78,7 +91,8 @@ Client::Client(const Backend& backend, int64_t devices, const StartupEnvironment
     back_end.append(kind.device_kind, kind.device_kind_size);
   }
   options_ = compile_options(ids, traits_.is_on_host);
-  cache_ = ExecutableCache::open(backend.plugin, back_end);
+  cache_ = ExecutableCache::open(backend_.plugin, back_end);
+  return describe_devices(backend_, devices);
 }
 
 Executable Client::own(PJRT_LoadedExecutable* loaded) const {
@@ -95,6 +109,14 @@ Executable Client::compile(const std::string& stablehlo) const {
   return own(SHARDWRIGHT_PJRT(plugin_, Client_Compile, .client = client_.get(), .program = &program,
                               .compile_options = options_.data(), .compile_options_size = options_.size())
                  .executable);
+}
+
+Executable Client::compile(const std::string& stablehlo, const std::string& signature) {
+  Executable executable = compile_or_load(stablehlo);
+  const size_t count = count_results(plugin_, executable), listed = Json::parse(signature)["results"].size();
+  if (count != listed)
+    bad_input("", "a program has {} results, and its manifest lists {}; compile the model again", count, listed);
+  return executable;
 }
 
 Executable Client::compile_or_load(const std::string& stablehlo) const {
@@ -129,15 +151,19 @@ CompiledMemory Client::memory_of(const Executable& executable) const {
 
 Buffer Client::own(PJRT_Buffer* buffer) const { return {buffer, SHARDWRIGHT_PJRT_DELETER(plugin_, Buffer, buffer)}; }
 
-Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, std::optional<int64_t> tile) const {
+Buffer Client::upload_tiled(const ArrayView& array, int64_t device, int64_t tile) {
+  return upload(array.bytes.data(), {dtype_named(array.dtype), array.shape}, device,
+                traits_.platform == "tpu" ? tile : 0);
+}
+
+Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, int64_t tile) const {
   constexpr std::array<int64_t, 2> kRowMajor = {1, 0};
   constexpr size_t kTileRank = 1;
-  const int64_t length = tile.value_or(1);
   PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
                                   .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
                                             .minor_to_major = kRowMajor.data(),
                                             .minor_to_major_size = kRowMajor.size(),
-                                            .tile_dims = &length,
+                                            .tile_dims = &tile,
                                             .tile_dim_sizes = &kTileRank,
                                             .num_tiles = 1},
                                   .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
@@ -145,39 +171,36 @@ Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, s
       SHARDWRIGHT_PJRT(plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data,
                        .type = buffer_type(type.dtype), .dims = type.shape.data(), .num_dims = type.shape.size(),
                        .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
-                       .device = devices_[device], .device_layout = tile ? &layout : nullptr);
+                       .device = devices_[device], .device_layout = tile > 0 ? &layout : nullptr);
   Buffer buffer = own(made.buffer);
   plugin_.await(made.done_with_host_buffer);
   return buffer;
 }
 
-Buffer Client::allocate(const ArrayType& type, int64_t device) const {
+Buffer Client::allocate(const ArrayView& like, int64_t device) {
   return own(SHARDWRIGHT_PJRT(plugin_, Client_CreateUninitializedBuffer, .client = client_.get(),
-                              .shape_dims = type.shape.data(), .shape_num_dims = type.shape.size(),
-                              .shape_element_type = buffer_type(type.dtype), .device = devices_[device])
+                              .shape_dims = like.shape.data(), .shape_num_dims = like.shape.size(),
+                              .shape_element_type = buffer_type(dtype_named(like.dtype)), .device = devices_[device])
                  .buffer);
 }
 
-void* Client::address_of(const Buffer& buffer) const {
+void* Client::address_of(const Buffer& buffer) {
   await(buffer);
-  return SHARDWRIGHT_PJRT(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = buffer.get()).device_memory_ptr;
+  return SHARDWRIGHT_PJRT(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = raw_buffer(buffer))
+      .device_memory_ptr;
 }
 
-void Client::download(const Buffer& buffer, const ArrayType& type, void* data) const {
-  download(buffer, {static_cast<std::byte*>(data), static_cast<size_t>(type.elements() * byte_width(type.dtype))});
-}
-
-void Client::download(const Buffer& buffer, std::span<std::byte> to) const {
+void Client::download(const Buffer& buffer, std::span<std::byte> to) {
   // Without a layout, a device may hand an array over in its own order of axes.
   Sizes minor_to_major = first_integers(
-      static_cast<int64_t>(SHARDWRIGHT_PJRT(plugin_, Buffer_Dimensions, .buffer = buffer.get()).num_dims));
+      static_cast<int64_t>(SHARDWRIGHT_PJRT(plugin_, Buffer_Dimensions, .buffer = raw_buffer(buffer)).num_dims));
   std::reverse(minor_to_major.begin(), minor_to_major.end());
   PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
                                   .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
                                             .minor_to_major = minor_to_major.data(),
                                             .minor_to_major_size = minor_to_major.size()},
                                   .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
-  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = buffer.get(), .host_layout = &layout,
+  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = raw_buffer(buffer), .host_layout = &layout,
                                  .dst = to.data(), .dst_size = to.size())
                     .event);
 }
@@ -188,7 +211,7 @@ std::vector<Buffer> Client::launch(const Executable& executable, const std::vect
   PJRT_Buffer* const* input_list = arguments.data();
   PJRT_Buffer** output_list = outputs.data();
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
-  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
+  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = raw_executable(executable), .options = &options,
                    .argument_lists = &input_list, .num_devices = 1, .num_args = arguments.size(),
                    .output_lists = &output_list);
   std::vector<Buffer> results;
@@ -198,18 +221,11 @@ std::vector<Buffer> Client::launch(const Executable& executable, const std::vect
 }
 
 void Client::await(const Buffer& buffer) const {
-  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ReadyEvent, .buffer = buffer.get()).event);
+  plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ReadyEvent, .buffer = raw_buffer(buffer)).event);
 }
 
-std::vector<Buffers> Client::execute(const Executable& executable, const std::vector<Buffers>& arguments,
-                                     size_t result_count) const {
-  if (const size_t count =
-          SHARDWRIGHT_PJRT(plugin_, Executable_NumOutputs, .executable = unloaded(plugin_, executable).get())
-              .num_outputs;
-      count != result_count) {
-    bad_input("", "a program has {} results, and its manifest lists {}; compile the model again", count, result_count);
-  }
-  const size_t devices = devices_.size();
+std::vector<Runtime::Handles> Client::execute(const Executable& executable, const std::vector<Handles>& arguments) {
+  const size_t devices = devices_.size(), result_count = count_results(plugin_, executable);
   std::vector<PJRT_Buffer*> inputs, outputs(devices * result_count);
   inputs.reserve(devices * arguments.size());
   std::vector<PJRT_Buffer* const*> input_lists;
@@ -217,15 +233,15 @@ std::vector<Buffers> Client::execute(const Executable& executable, const std::ve
   for (size_t device = 0; device < devices; ++device) {
     input_lists.push_back(inputs.data() + inputs.size());
     output_lists.push_back(outputs.data() + device * result_count);
-    for (const Buffers& argument : arguments) inputs.push_back(argument[device].get());
+    for (const Handles& argument : arguments) inputs.push_back(raw_buffer(argument[device]));
   }
   std::vector<PJRT_Event*> finished(devices);
   PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
-  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
+  SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = raw_executable(executable), .options = &options,
                    .argument_lists = input_lists.data(), .num_devices = devices, .num_args = arguments.size(),
                    .output_lists = output_lists.data(), .device_complete_events = finished.data());
 
-  std::vector<Buffers> results(result_count);
+  std::vector<Handles> results(result_count);
   for (size_t i = 0; i < outputs.size(); ++i) results[i % result_count].push_back(own(outputs[i]));
   std::exception_ptr failure;
   for (PJRT_Event* event : finished) {
@@ -237,6 +253,11 @@ std::vector<Buffers> Client::execute(const Executable& executable, const std::ve
   }
   if (failure) std::rethrow_exception(failure);
   return results;
+}
+
+std::shared_ptr<Runtime> choose_runtime(std::shared_ptr<Runtime> given, const std::string& backend,
+                                        const Cluster& cluster) {
+  return given ? std::move(given) : std::make_shared<Client>(find_backend(backend, cluster));
 }
 
 }  // namespace shardwright

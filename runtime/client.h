@@ -1,70 +1,64 @@
-// Devices, their buffers, and executables that run on all of them.
+// A PJRT plugin's devices, all in this process: their buffers, and executables that run on all of them.
 #pragma once
 
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "parallel/ir/program.h"
-#include "runtime/client_options.h"
 #include "runtime/executable_cache.h"
 #include "runtime/inspection.h"
 #include "runtime/plugin.h"
 
 namespace shardwright {
 
-using Buffer = std::shared_ptr<PJRT_Buffer>;
-using Executable = std::shared_ptr<PJRT_LoadedExecutable>;
-/// An argument or a result: a buffer on each device.
-using Buffers = std::vector<Buffer>;
+using Buffer = Runtime::Handle;      ///< A `PJRT_Buffer`.
+using Executable = Runtime::Handle;  ///< A `PJRT_LoadedExecutable`.
 
-/// Its buffers and executables must not outlive it.
-class Client {
+/// Its buffers and executables must not outlive it, nor its next `open`.
+class Client final : public Runtime {
  public:
-  Client(const Backend& backend, int64_t devices);
+  explicit Client(Backend backend);
+  Client(Backend backend, int64_t devices) : Client(std::move(backend)) { open(devices); }
 
-  /// All but `identity`.
-  const Runtime::Traits& traits() const { return traits_; }
+  std::string open(int64_t devices) override;
+  int64_t processes() const override { return 1; }
+  int64_t process() const override { return 0; }
+  Names share(const std::string& message) override { return {message}; }
+  Traits traits() const override { return traits_; }
 
+  /// By way of the `ExecutableCache`. What comes from there cannot be inspected.
+  Executable compile(const std::string& stablehlo, const std::string& signature) override;
   Executable compile(const std::string& stablehlo) const;
-  /// The same, by way of the `ExecutableCache`. What comes from there cannot be inspected.
-  Executable compile_or_load(const std::string& stablehlo) const;
   CompiledMemory memory_of(const Executable& executable) const;
   Inspection inspect(const Executable& executable, const std::vector<Sizes>& arenas) const;
 
-  /// The data has been copied when this returns. With `tile`, a matrix is kept row after row, in tiles of that length.
-  Buffer upload(const void* data, const ArrayType& type, int64_t device, std::optional<int64_t> tile = {}) const;
-  /// This and the next are only for devices that are on the host. Its elements have no values yet.
-  Buffer allocate(const ArrayType& type, int64_t device) const;
-  /// Its elements, in row-major order. No program may be running on it.
-  void* address_of(const Buffer& buffer) const;
+  /// The data has been copied when these return.
+  Buffer upload(const ArrayView& array, int64_t device) override { return upload_tiled(array, device, 0); }
+  Buffer upload_tiled(const ArrayView& array, int64_t device, int64_t tile) override;
+  Buffer upload(const void* data, const ArrayType& type, int64_t device, int64_t tile = 0) const;
+  void download(const Buffer& buffer, std::span<std::byte> to) override;
+  Buffer allocate(const ArrayView& like, int64_t device) override;
+  void* address_of(const Buffer& buffer) override;
 
-  /// In row-major order.
-  void download(const Buffer& buffer, const ArrayType& type, void* data) const;
-  void download(const Buffer& buffer, std::span<std::byte> to) const;
-
+  /// Returns when every device has finished.
+  std::vector<Handles> execute(const Executable& executable, const std::vector<Handles>& arguments) override;
   /// On the first device, without waiting. A failure shows when a result is downloaded.
-  std::vector<Buffer> launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
-                             size_t result_count) const;
+  Handles launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments, size_t result_count) const;
   void await(const Buffer& buffer) const;
 
-  /// Returns when every device has finished. Arguments that the program updates in place are used up.
-  std::vector<Buffers> execute(const Executable& executable, const std::vector<Buffers>& arguments,
-                               size_t result_count) const;
-
  private:
-  Client(const Backend& backend, int64_t devices, const StartupEnvironment& during);
-
   Buffer own(PJRT_Buffer* buffer) const;
   Executable own(PJRT_LoadedExecutable* loaded) const;
+  Executable compile_or_load(const std::string& stablehlo) const;
 
+  Backend backend_;
+  Traits traits_;
   Plugin plugin_;
   std::shared_ptr<PJRT_Client> client_;
   std::vector<PJRT_Device*> devices_;
   std::string options_;
   std::optional<ExecutableCache> cache_;
-  Runtime::Traits traits_;
 };
+
+/// `given`, or else the plugin that `backend` names for that cluster.
+std::shared_ptr<Runtime> choose_runtime(std::shared_ptr<Runtime> given, const std::string& backend,
+                                        const Cluster& cluster);
 
 }  // namespace shardwright

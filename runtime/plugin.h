@@ -29,6 +29,7 @@ struct CompiledMemory {
 /// Plugins are never unloaded, so this is a cheap handle.
 class Plugin {
  public:
+  Plugin() = default;
   explicit Plugin(const Backend& backend);
 
   const PJRT_Api& api() const { return *api_; }
@@ -47,7 +48,7 @@ class Plugin {
  private:
   void check(PJRT_Error* error) const;
 
-  const PJRT_Api* api_;
+  const PJRT_Api* api_ = nullptr;
 };
 
 /// `stablehlo` must outlive the result.

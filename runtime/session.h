@@ -5,7 +5,7 @@
 #include <map>
 
 #include "codegen/compilation.h"
-#include "runtime/plugin_runtime.h"
+#include "runtime/client.h"
 #include "runtime/stages/host_stage.h"
 #include "runtime/storage/storage.h"
 
@@ -69,7 +69,7 @@ class DeviceSession {
 
   DeviceSession(const Compilation& compilation, std::shared_ptr<Runtime> runtime);
   DeviceSession(const Compilation& compilation, const Backend& backend)
-      : DeviceSession(compilation, std::make_shared<PluginRuntime>(backend)) {}
+      : DeviceSession(compilation, std::make_shared<Client>(backend)) {}
 
   const Compilation& compilation() const { return *compilation_; }
   Runtime& runtime() const { return *runtime_; }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include <functional>
 #include "graph/bfloat16.h"
@@ -36,15 +35,6 @@ Difference compare_counts(int64_t actual, int64_t expected) {
   return actual == expected
              ? Difference{}
              : Difference{INFINITY, fmt::format("{} ids counted as out of range instead of {}", actual, expected)};
-}
-
-double output_element(const std::vector<char>& bytes, DType dtype, int64_t index) {
-  const auto read = [&]<typename T>(T value) {
-    std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
-    return static_cast<double>(value);
-  };
-  if (dtype == DType::Bool) return read(char{});
-  return dtype == DType::Float32 ? read(0.0F) : (dtype == DType::Int32 ? read(std::int32_t{}) : read(int64_t{}));
 }
 
 /// For each element of a tensor with `batch_rows` in place of the batch: whether it belongs to real samples only.
@@ -224,7 +214,7 @@ Difference Verifier::check_predict(const Batch& batch) {
       if (real_expected[i]) wanted.push_back(expected[output].values[i]);
     }
     for (size_t i = 0; i < real_actual.size(); ++i) {
-      if (real_actual[i]) got.push_back(output_element(prediction.outputs[output], type.dtype, i));
+      if (real_actual[i]) got.push_back(element_at(prediction.outputs[output].data(), type.dtype, i));
     }
     const double scale = std::max(1.0, largest_magnitude(wanted));
     const std::string what = "the output " + quote(model_.outputs[output].name);

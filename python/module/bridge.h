@@ -11,6 +11,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <boost/preprocessor.hpp>
+
 #include "shardwright/interrupt.h"
 #include "shardwright/run.h"
 
@@ -19,7 +21,7 @@ template <>
 struct nanobind::detail::type_caster<shardwright::Message> {
   static constexpr auto Name = const_name("tuple[str, bool]");  // NOLINT(readability-identifier-naming): nanobind's.
   static handle from_cpp(const shardwright::Message& message, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
-    return make_tuple(static_cast<const std::string&>(message), message.is_warning).release();
+    return nanobind::make_tuple(static_cast<const std::string&>(message), message.is_warning).release();
   }
 };
 
@@ -38,8 +40,11 @@ void read(const nb::dict& options, const char* name, T& target) {
   throw nb::type_error((std::string(name) + " cannot be " + nb::repr(options[name]).c_str()).c_str());
 }
 
-/// Reads the option that is named like a member.
-#define SHARDWRIGHT_READ(options, target, member) read(options, #member, (target).member)
+/// Reads the options that are named like these members.
+#define SHARDWRIGHT_READ(options, target, ...) \
+  BOOST_PP_SEQ_FOR_EACH(SHARDWRIGHT_READ_ONE, (options, target), BOOST_PP_VARIADIC_TO_SEQ(__VA_ARGS__))
+#define SHARDWRIGHT_READ_ONE(_, both, member) \
+  read(BOOST_PP_TUPLE_ELEM(0, both), BOOST_PP_STRINGIZE(member), BOOST_PP_TUPLE_ELEM(1, both).member);
 
 CompileOptions compile_options(const nb::dict& options);
 WeightOptions weight_options(const nb::dict& options);

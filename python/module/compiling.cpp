@@ -24,32 +24,21 @@ nb::object data_record(const DataReport& report) {
 }
 
 void read_data(const nb::dict& given, auto& options) {
-  SHARDWRIGHT_READ(given, options, data);
-  SHARDWRIGHT_READ(given, options, on_message);
-  SHARDWRIGHT_READ(given, options.text, separator);
-  SHARDWRIGHT_READ(given, options.text, decimal);
-  SHARDWRIGHT_READ(given, options.text, skip_rows);
+  SHARDWRIGHT_READ(given, options, data, on_message);
+  SHARDWRIGHT_READ(given, options.text, separator, decimal, skip_rows);
 }
 
 TrainOptions train_options(const nb::dict& given) {
   TrainOptions options{.runtime = runtime_of(given["runtime"])};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, shuffle);
-  SHARDWRIGHT_READ(given, options, shuffle_buffer);
-  SHARDWRIGHT_READ(given, options, eval);
-  SHARDWRIGHT_READ(given, options, eval_every);
-  SHARDWRIGHT_READ(given, options, recall_at);
-  SHARDWRIGHT_READ(given, options, metrics);
-  SHARDWRIGHT_READ(given, options, steps);
-  SHARDWRIGHT_READ(given, options, epochs);
-  SHARDWRIGHT_READ(given, options, rates);
-  SHARDWRIGHT_READ(given, options, save);
-  SHARDWRIGHT_READ(given, options, save_every);
-  SHARDWRIGHT_READ(given, options, keep);
-  SHARDWRIGHT_READ(given, options, resume);
-  SHARDWRIGHT_READ(given, options, backend);
-  SHARDWRIGHT_READ(given, options, allow_out_of_range);
-  SHARDWRIGHT_READ(given, options, on_eval);
+  SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer);
+  SHARDWRIGHT_READ(given, options, eval, eval_every);
+  SHARDWRIGHT_READ(given, options, recall_at, metrics);
+  SHARDWRIGHT_READ(given, options, steps, epochs);
+  SHARDWRIGHT_READ(given, options, rates, save);
+  SHARDWRIGHT_READ(given, options, save_every, keep);
+  SHARDWRIGHT_READ(given, options, resume, backend);
+  SHARDWRIGHT_READ(given, options, allow_out_of_range, on_eval);
   if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
   std::function<void(std::int64_t, double)> on_step;
   read(given, "on_step", on_step);
@@ -92,11 +81,8 @@ nb::object run_training(const Compiled& compiled, const nb::dict& given) {
 nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
   PredictOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, output);
-  SHARDWRIGHT_READ(given, options, keep);
-  SHARDWRIGHT_READ(given, options, outputs);
-  SHARDWRIGHT_READ(given, options, backend);
-  SHARDWRIGHT_READ(given, options, allow_out_of_range);
+  SHARDWRIGHT_READ(given, options, output, keep);
+  SHARDWRIGHT_READ(given, options, outputs, backend, allow_out_of_range);
   const PredictResult result = long_call([&] { return predict(compiled, options); });
   return record("outputs"_a = result.outputs, "samples"_a = result.samples, "out_of_range"_a = result.out_of_range,
                 "data"_a = data_record(result.data), "ran_on"_a = result.ran_on);
@@ -126,8 +112,7 @@ nb::object run_check(const Compiled& compiled, const std::string& backend, const
 std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict& given) {
   StatsOptions options;
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, batch);
-  SHARDWRIGHT_READ(given, options, output);
+  SHARDWRIGHT_READ(given, options, batch, output);
   const StatsResult result = long_call([&] { return measure_ids(model, options); });
   for (const std::string& warning : result.warnings) options.on_message(warning);
   return {result.text, result.json};
@@ -137,28 +122,19 @@ std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict&
 
 CompileOptions compile_options(const nb::dict& given) {
   CompileOptions options;
-  SHARDWRIGHT_READ(given, options, cluster);
-  SHARDWRIGHT_READ(given, options, batch);
-  SHARDWRIGHT_READ(given, options, memory);
-  SHARDWRIGHT_READ(given, options, predict_only);
-  SHARDWRIGHT_READ(given, options, threads);
-  SHARDWRIGHT_READ(given, options, hints);
-  SHARDWRIGHT_READ(given, options, hints_json);
-  SHARDWRIGHT_READ(given, options, strategy);
-  SHARDWRIGHT_READ(given, options, plan);
-  SHARDWRIGHT_READ(given, options, stats);
-  SHARDWRIGHT_READ(given, options, sparsecore);
+  SHARDWRIGHT_READ(given, options, cluster, batch);
+  SHARDWRIGHT_READ(given, options, memory, predict_only);
+  SHARDWRIGHT_READ(given, options, threads, hints);
+  SHARDWRIGHT_READ(given, options, hints_json, strategy);
+  SHARDWRIGHT_READ(given, options, plan, stats, sparsecore);
   return options;
 }
 
 WeightOptions weight_options(const nb::dict& given) {
   WeightOptions options;
-  SHARDWRIGHT_READ(given, options, file);
-  SHARDWRIGHT_READ(given, options, weights_only);
-  SHARDWRIGHT_READ(given, options, torch_layout);
-  SHARDWRIGHT_READ(given, options, ignore_unknown);
-  SHARDWRIGHT_READ(given, options, arrays);
-  SHARDWRIGHT_READ(given, options, allow_other_ids);
+  SHARDWRIGHT_READ(given, options, file, weights_only);
+  SHARDWRIGHT_READ(given, options, torch_layout, ignore_unknown);
+  SHARDWRIGHT_READ(given, options, arrays, allow_other_ids);
   return options;
 }
 
@@ -209,18 +185,14 @@ void bind_compiling(nb::module_& module) {
   module.def("stats", run_stats);
   module.def("calibrate", [](const nb::dict& given) {
     CalibrateOptions options;
-    SHARDWRIGHT_READ(given, options, cluster);
-    SHARDWRIGHT_READ(given, options, backend);
-    SHARDWRIGHT_READ(given, options, output);
-    SHARDWRIGHT_READ(given, options, on_message);
+    SHARDWRIGHT_READ(given, options, cluster, backend);
+    SHARDWRIGHT_READ(given, options, output, on_message);
     return long_call([&] { return pair_of(calibrate(options)); });
   });
   module.def("export", [](const Path& model, const nb::dict& given) {
     ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
-    SHARDWRIGHT_READ(given, options, output);
-    SHARDWRIGHT_READ(given, options, outputs);
-    SHARDWRIGHT_READ(given, options, batch);
-    SHARDWRIGHT_READ(given, options, on_message);
+    SHARDWRIGHT_READ(given, options, output, outputs);
+    SHARDWRIGHT_READ(given, options, batch, on_message);
     long_call([&] { export_model(model, options); });
   });
   module.def("inspect_checkpoint",

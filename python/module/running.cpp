@@ -49,10 +49,8 @@ void bind_session(nb::module_& module) {
       .def("__init__",
            [](Session* self, const Compiled& compiled, const nb::dict& given) {
              SessionOptions options{.runtime = runtime_of(given["runtime"])};
-             SHARDWRIGHT_READ(given, options, backend);
-             SHARDWRIGHT_READ(given, options, learn_from);
-             SHARDWRIGHT_READ(given, options, allow_out_of_range);
-             SHARDWRIGHT_READ(given, options, on_message);
+             SHARDWRIGHT_READ(given, options, backend, learn_from);
+             SHARDWRIGHT_READ(given, options, allow_out_of_range, on_message);
              if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
              long_call([&] { new (self) Session(compiled, options); });
            })
@@ -75,8 +73,7 @@ void bind_engine(nb::module_& module) {
            [](Engine* self, const std::string& config, const std::vector<embedding::RateFunction>& rates,
               const nb::dict& given) {
              embedding::EngineOptions options{.plan = compile_options(given), .runtime = runtime_of(given["runtime"])};
-             SHARDWRIGHT_READ(given, options, backend);
-             SHARDWRIGHT_READ(given, options, allow_out_of_range);
+             SHARDWRIGHT_READ(given, options, backend, allow_out_of_range);
              new (self) Engine(embedding::SerializedConfig{config, rates}, options);
            })
       .def(

@@ -51,6 +51,16 @@ ShardFile write_device(const DeviceSession& session, Slices slices, const Path& 
 
 }  // namespace
 
+void check_room_to_save(const Model& model, const Path& save) {
+  int64_t bytes = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter)) bytes += product(tensor.shape) * 4;
+  }
+  if (is_safetensors_name(save)) return check_free_space(save, bytes, bytes);
+  check_writable(save / kIndexName);
+  check_free_space(save, bytes, 0);
+}
+
 void check_one_process(const Runtime& runtime, const Path& file) {
   if (runtime.processes() == 1) return;
   bad_input(file.string(),
@@ -130,15 +140,9 @@ Path save_checkpoint(DeviceSession& session, const RunFolder* folder, const Atta
     return folder != nullptr ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string()
                              : "";
   })[0];
-  std::exception_ptr failure;
-  try {
+  return in_all_processes(runtime, [&] {
     save_slices(session, staging, attachments, run);
     if (staged) staged->replace();
-  } catch (const Error&) {
-    failure = std::current_exception();
-  }
-  return in_all_processes(runtime, [&] {
-    if (failure) std::rethrow_exception(failure);
     return target.string();
   })[0];
 }

@@ -8,6 +8,8 @@
 
 namespace shardwright {
 
+/// Refuses a place that has no room for the model's parameters and slots.
+void check_room_to_save(const Model& model, const Path& save);
 /// Refuses to write one whole file from several processes.
 void check_one_process(const Runtime& runtime, const Path& file);
 

@@ -5,7 +5,6 @@
 #include "data/metrics.h"
 #include "driver/compile.h"
 #include "graph/loading/load.h"
-#include "run/training/checks.h"
 #include "runtime/processes.h"
 #include "support/interrupt.h"
 
@@ -30,13 +29,9 @@ std::vector<double> real_samples(const Model& model, const Prediction& predictio
   const char* bytes =
       prediction.outputs[std::ranges::find(model.outputs, operand.name, &Output::name) - model.outputs.begin()].data();
   const TensorType& type = model.graph[operand.node].type;
-  const auto as = [&]<typename T>(const T* values) {
-    return std::vector<double>(values, values + type.elements() / model.batch * samples);
-  };
-  if (type.dtype == DType::Float32) return as(reinterpret_cast<const float*>(bytes));
-  if (type.dtype == DType::Bool) return as(bytes);
-  return type.dtype == DType::Int32 ? as(reinterpret_cast<const std::int32_t*>(bytes))
-                                    : as(reinterpret_cast<const int64_t*>(bytes));
+  std::vector<double> values(type.elements() / model.batch * samples);
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = element_at(bytes, type.dtype, i);
+  return values;
 }
 
 /// The inputs that a loss's items are made from, and its queries are not. They tell items apart whose vectors are

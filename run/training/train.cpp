@@ -1,6 +1,6 @@
 
 #include "run/rates.h"
-#include "run/training/checks.h"
+#include "run/state/save.h"
 #include "run/training/evaluation.h"
 #include "run/training/metrics_log.h"
 #include "run/training/place.h"

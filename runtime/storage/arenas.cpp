@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <ranges>
 
 #include "arrays/safetensors.h"
 #include "graph/bfloat16.h"
@@ -148,8 +149,7 @@ class Arenas : public Storage {
     for (int64_t device = devices_.start; device < devices_.stop; ++device) {
       for (int64_t index = 0; const std::vector<StatePiece>& pieces : pieces_on(compilation_, device)) {
         const std::shared_ptr<ReachedBuffer> buffer = reach(index++, device);
-        for (const StatePiece& piece : pieces) {
-          if (!wanted(piece)) continue;
+        for (const StatePiece& piece : pieces | std::views::filter(wanted)) {
           buffer->open();
           group.push_back(std::make_shared<ArenaSlice>(piece, device, buffer));
         }

@@ -26,12 +26,12 @@ Program on_integers(const Work& work, const Refusals& refuses) {
 }
 
 std::vector<std::int32_t> first_result(const Program& program, const std::vector<std::int32_t>& given) {
-  const Client client(find_backend("cpu", parse_cluster("cpu:2", "")), 2);
+  Client client(find_backend("cpu", parse_cluster("cpu:2", "")), 2);
   const ArrayType& type = program.arguments[0].type;
-  const Buffers arguments = {client.upload(given.data(), type, 0), client.upload(&given[4], type, 1)};
+  const Runtime::Handles arguments = {client.upload(given.data(), type, 0), client.upload(&given[4], type, 1)};
   std::vector<std::int32_t> result(program.results[0].type.elements());
-  client.download(client.execute(client.compile(print_stablehlo(program)), {arguments}, 1)[0][0],
-                  program.results[0].type, result.data());
+  client.download(client.execute(client.compile(print_stablehlo(program)), {arguments})[0][0], program.results[0].type,
+                  result.data());
   return result;
 }
 

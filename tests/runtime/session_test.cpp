@@ -36,7 +36,7 @@ class PlainRuntime : public Runtime {
   std::optional<std::string> others_message;
 
  private:
-  PluginRuntime cpu_{find_backend("cpu", parse_cluster("cpu:1", ""))};
+  Client cpu_{find_backend("cpu", parse_cluster("cpu:1", ""))};
 };
 
 class NamedRuntime : public PlainRuntime {
