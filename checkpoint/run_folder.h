@@ -1,7 +1,6 @@
 // The folder that `train --save` writes: a checkpoint `run-R-step-N` for each save.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "support/files.h"

@@ -1,7 +1,6 @@
 // One file of a checkpoint: a safetensors file of slices, which says itself what they are slices of.
 #pragma once
 
-#include <algorithm>
 #include <functional>
 
 #include "arrays/box.h"

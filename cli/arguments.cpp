@@ -7,7 +7,7 @@ namespace shardwright::cli {
 namespace {
 
 /// Decimal only. The parser's own reading takes 010 as 8, and a number that is too large as the largest.
-template <typename Number, typename Target>
+template <typename Number = std::int64_t, typename Target>
 CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, const std::string& help) {
   const auto read = [name, &target](const std::string& text) {
     Number value = 0;
@@ -34,16 +34,23 @@ CLI::Option* add_path(CLI::App& app, const std::string& name, auto& target, cons
       ->type_name("FILE");
 }
 
+void add_operand(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
+  add_path(app, name, target, help)->type_name("")->required();
+}
+
+/// Its values are separated by commas.
+CLI::Option* add_list(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
+  return app.add_option(name, target, help)->delimiter(',')->type_name("A,B");
+}
+
 void add_json(CLI::App& app) { app.add_flag("--json")->description("Print one JSON object on standard output"); }
 
 CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
                       const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
   const bool compiles = command == Command::Compile || command == Command::Fit;
-  add_path(sub, compiles ? "MODEL" : "DIR", arguments.source,
-           compiles ? "A model file" : "A compiled folder, or a model file")
-      ->type_name("")
-      ->required();
+  add_operand(sub, compiles ? "MODEL" : "DIR", arguments.source,
+           compiles ? "A model file" : "A compiled folder, or a model file");
   add_json(sub);
 
   CompileOptions& options = arguments.compile;
@@ -51,7 +58,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
       add_path(sub, "--cluster", options.cluster,
                "CHIP:SHAPE, such as v5e:2x4 (the default) or cpu:8, or a chip profile")
           ->type_name("C"),
-      add_number<std::int64_t>(sub, "--batch", options.batch, "Replace the model's global batch"),
+      add_number(sub, "--batch", options.batch, "Replace the model's global batch"),
       add_path(sub, "--memory", options.memory, "Replace a device's usable memory, such as 40GiB")->type_name("SIZE"),
       add_switch(sub, "--mode", options.predict_only, {"train", "predict"},
                  "predict leaves out gradients and optimizer slots"),
@@ -79,15 +86,11 @@ void add_reports(CLI::App& app, Arguments& arguments) {
       ->type_name("");
   CLI::App& diff =
       add_command(app, arguments, Command::Diff, "diff", "Say what moved between two plans, and what it costs");
-  add_path(diff, "OTHER", arguments.other, "The folder or the model file to compare it with")
-      ->type_name("")
-      ->required();
+  add_operand(diff, "OTHER", arguments.other, "The folder or the model file to compare it with");
   CLI::App& fit =
       add_command(app, arguments, Command::Fit, "fit", "Find the smallest slice of each chip that holds a model");
-  fit.add_option("--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("A,B");
+  add_list(fit, "--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
+      ->allow_extra_args(false);
   for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
 }
 
@@ -142,36 +145,35 @@ CLI::Option* add_data(CLI::App& app, auto& options) {
            "Between the cells of a text file (default: found from its first lines)")
       ->type_name("C");
   add_path(app, "--decimal", options.text.decimal, "The decimal mark of a text file: . or ,")->type_name("C");
-  add_number<std::int64_t>(app, "--skip-rows", options.text.skip_rows, "Lines to skip at the top of each text file");
+  add_number(app, "--skip-rows", options.text.skip_rows, "Lines to skip at the top of each text file");
   return data;
 }
 
 void add_training(CLI::App& train, TrainOptions& options) {
-  add_number<std::int64_t>(train, "--steps", options.steps,
+  add_number(train, "--steps", options.steps,
                            "Steps to take, repeating the data as needed (default: one epoch)");
-  add_number<std::int64_t>(train, "--epochs", options.epochs, "Passes over the data");
+  add_number(train, "--epochs", options.epochs, "Passes over the data");
   CLI::Option* shuffle =
       train.add_flag("--shuffle", options.shuffle, "Shuffle all samples in each epoch, by the model's seed")
           ->needs("--data");
-  add_number<std::int64_t>(train, "--shuffle-buffer", options.shuffle_buffer,
+  add_number(train, "--shuffle-buffer", options.shuffle_buffer,
                            "Samples to keep in memory; the rest wait in TMPDIR (default: 262144, within 64 MiB)")
       ->needs(shuffle);
   add_rates(train, options);
   CLI::Option* eval =
       add_files(train, "--eval", options.eval, "Held-out data, for AUC, log loss, calibration or recall");
-  add_number<std::int64_t>(train, "--eval-every", options.eval_every,
+  add_number(train, "--eval-every", options.eval_every,
                            "Steps between evaluations (default: each of --epochs, and at the end)")
       ->needs(eval);
-  train.add_option("--recall-at", options.recall_at, "The k of recall@k (default: 1,10,100)")
-      ->delimiter(',')
+  add_list(train, "--recall-at", options.recall_at, "The k of recall@k (default: 1,10,100)")
       ->allow_extra_args(false)
       ->type_name("K,K")
       ->needs(eval);
   add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
   add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
-  add_number<std::int64_t>(train, "--save-every", options.save_every,
+  add_number(train, "--save-every", options.save_every,
                            "Steps between checkpoints (default: only at the end)");
-  add_number<std::int64_t>(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
+  add_number(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
   train.add_flag("--profile", options.profile, "Time the parts of a step, and keep that in DIR for the viewer");
   train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
 }
@@ -198,9 +200,9 @@ CLI::App& add_plain_command(CLI::App& app, Arguments& arguments, Command command
 void add_stats(CLI::App& app, Arguments& arguments) {
   CLI::App& stats =
       add_plain_command(app, arguments, Command::Stats, "stats", "Measure the ids in the data, for compile --stats");
-  add_path(stats, "MODEL", arguments.source, "A model file, or a compiled folder")->type_name("")->required();
+  add_operand(stats, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_data(stats, arguments.stats)->required();
-  add_number<std::int64_t>(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
+  add_number(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
   add_path(stats, "--init", arguments.stats.init,
            "Weights whose vocabularies and buckets to use, instead of learning them");
   add_path(stats, "-o,--output", arguments.stats.output,
@@ -249,9 +251,7 @@ CLI::Option* add_inputs(CLI::App& app, auto& options, WeightOptions& weights) {
 }
 
 void add_outputs(CLI::App& app, std::vector<std::string>& outputs) {
-  app.add_option("--outputs", outputs, "Nodes to compute instead of the model's outputs")
-      ->delimiter(',')
-      ->type_name("A,B");
+  add_list(app, "--outputs", outputs, "Nodes to compute instead of the model's outputs");
 }
 
 void add_calibrate(CLI::App& app, Arguments& arguments) {
@@ -268,10 +268,10 @@ void add_calibrate(CLI::App& app, Arguments& arguments) {
 void add_import(CLI::App& app, Arguments& arguments) {
   CLI::App& sub = add_plain_command(app, arguments, Command::Import, "import",
                                     "Convert a HugeCTR model, or TorchRec's tables or plan");
-  add_path(sub, "FILE", arguments.source, "The JSON file to convert")->type_name("")->required();
+  add_operand(sub, "FILE", arguments.source, "The JSON file to convert");
   add_path(sub, "-o,--output", arguments.importing.output,
            "The model or hints file to write; without it, it is printed");
-  add_number<std::int64_t>(sub, "--batch", arguments.importing.batch,
+  add_number(sub, "--batch", arguments.importing.batch,
                            "The model's global batch, instead of the file's");
   add_path(sub, "--model", arguments.importing.model, "For a plan: the model whose tables it places");
 }
@@ -279,11 +279,11 @@ void add_import(CLI::App& app, Arguments& arguments) {
 void add_export(CLI::App& app, Arguments& arguments) {
   CLI::App& sub = add_plain_command(app, arguments, Command::Export, "export",
                                     "Write whole weights, and a program that predicts on one device");
-  add_path(sub, "MODEL", arguments.source, "A model file, or a compiled folder")->type_name("")->required();
+  add_operand(sub, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_weights(sub, arguments.exporting.init)->required();
   add_path(sub, "-o,--output", arguments.exporting.output, "The folder to write")->type_name("DIR")->required();
   add_outputs(sub, arguments.exporting.outputs);
-  add_number<std::int64_t>(sub, "--batch", arguments.exporting.batch, "The program's batch, instead of the model's");
+  add_number(sub, "--batch", arguments.exporting.batch, "The program's batch, instead of the model's");
 }
 
 void add_checkpoint(CLI::App& app, Arguments& arguments) {
@@ -291,23 +291,19 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
       *app.add_subcommand("checkpoint", "Build a checkpoint from parts, or look into one")->require_subcommand(1);
   const auto add = [&](Command command, const std::string& name, const std::string& help) -> CLI::App& {
     CLI::App& sub = add_plain_command(checkpoint, arguments, command, name, help);
-    add_path(sub, "NAME", arguments.source, "The checkpoint: a folder, or a .safetensors file")
-        ->type_name("")
-        ->required();
+    add_operand(sub, "NAME", arguments.source, "The checkpoint: a folder, or a .safetensors file");
     return sub;
   };
   CLI::App& append =
       add(Command::Append, "append", "Add tensors, whole or as a slice, to those that wait under a name");
-  add_path(append, "FILE", arguments.other, "A safetensors or .npy file")->type_name("")->required();
+  add_operand(append, "FILE", arguments.other, "A safetensors or .npy file");
   add_path(append, "--tensor", arguments.append.tensor, "The only array to take, or the name for a .npy file's")
       ->type_name("NAME");
-  append.add_option("--shape", arguments.append.shape, "That of the whole tensor")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->type_name("A,B");
+  add_list(append, "--shape", arguments.append.shape, "That of the whole tensor")
+      ->allow_extra_args(false);
   add_path(append, "--slice", arguments.append.slice, "The part of it that the array is, such as 0:50 or 1::2,:")
       ->type_name("S");
-  add_number<std::int64_t>(append, "--step", arguments.append.step, "The finished updates (default: the file's)");
+  add_number(append, "--step", arguments.append.step, "The finished updates (default: the file's)");
   add_path(add(Command::Merge, "merge", "Make what waits under a name a complete checkpoint"), "-o,--output",
            arguments.other, "Also write it as one ordinary .safetensors file");
   add(Command::Inspect, "inspect", "Check a checkpoint, and list its tensors");
@@ -329,7 +325,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
 
   CLI::App& verify = add_command(app, arguments, Command::Verify, "verify",
                                  "Run a few steps, and compare them with a one-device reference");
-  add_number<std::int64_t>(verify, "--steps", arguments.verify.steps, "Training steps to compare (default: 3)");
+  add_number(verify, "--steps", arguments.verify.steps, "Training steps to compare (default: 3)");
   add_backend(verify, arguments.verify.backend, "cpu");
 
   CLI::App& check = add_command(app, arguments, Command::Check, "check",
@@ -349,9 +345,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   predict.get_option("--data")->required();
   add_path(predict, "-o,--output", arguments.predict.output, "The .csv, .tsv, .parquet or .safetensors file to write")
       ->required();
-  predict.add_option("--keep", arguments.predict.keep, "Columns of the data to write beside the outputs")
-      ->delimiter(',')
-      ->type_name("A,B");
+  add_list(predict, "--keep", arguments.predict.keep, "Columns of the data to write beside the outputs");
   add_outputs(predict, arguments.predict.outputs);
 
   add_stats(app, arguments);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <set>
 
 #include "arrays/safetensors.h"

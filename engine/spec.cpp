@@ -1,6 +1,5 @@
 #include "engine/spec.h"
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 

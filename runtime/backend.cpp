@@ -17,15 +17,6 @@ bool is_file(const Path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
-std::vector<Path> matching(const std::string& pattern) {
-  glob_t found{};
-  std::vector<Path> paths;
-  if (glob(pattern.c_str(), GLOB_TILDE, nullptr, &found) == 0)
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
 /// The folders in which the loader looks for this code's libraries. An installed copy lists its own among them.
 std::vector<Path> loader_folders() {
   Dl_info info{};
@@ -57,7 +48,7 @@ std::optional<Path> find_plugin(const char* variable, const Path& from_build, co
   if (is_file(from_build)) return from_build;
   for (const auto& prefix : {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX"), {"~/.local"}, {"/usr/local"}}) {
     const std::vector<Path> found =
-        prefix ? matching(*prefix + "/lib/python3*/*-packages/" + in_wheel) : std::vector<Path>{};
+        prefix ? glob_paths(*prefix + "/lib/python3*/*-packages/" + in_wheel, GLOB_TILDE) : std::vector<Path>{};
     if (!found.empty()) return found.back();
   }
   return std::nullopt;
@@ -72,7 +63,7 @@ bool has_tpu() {
     std::ifstream(path) >> text;
     return text;
   };
-  const std::vector<Path> devices = matching("/sys/bus/pci/devices/*");
+  const std::vector<Path> devices = glob_paths("/sys/bus/pci/devices/*");
   return std::any_of(devices.begin(), devices.end(), [&](const Path& device) {
     return word(device / "vendor") == "0x1ae0" &&
            std::find(kTpus.begin(), kTpus.end(), word(device / "device")) != kTpus.end();

@@ -3,7 +3,6 @@
 
 #include <pjrt_c_api.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
 

@@ -63,16 +63,13 @@ void DeviceSession::switch_to(const Compilation& compilation) {
 
 const Runtime::Handle& DeviceSession::executable(const std::string& program, int64_t room) {
   Runtime::Handle& executable = executables_[{program, room}];
+  if (executable) return executable;
   try {
-    if (!executable) {
-      executable =
-          runtime_->compile(text_for(*compilation_, program, target_, room),
-                            signature_document(*compilation_, compilation_->partitioned.program(program).program));
-    }
+    const std::string signature = signature_document(*compilation_, compilation_->partitioned.program(program).program);
+    return executable = runtime_->compile(text_for(*compilation_, program, target_, room), signature);
   } catch (const Error& error) {
     throw Error(error.kind(), program + ".mlir", error.message());
   }
-  return executable;
 }
 
 Handles DeviceSession::upload(const ArrayType& type, const std::function<const void*(int64_t)>& elements) const {

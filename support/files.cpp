@@ -1,6 +1,7 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -76,6 +77,14 @@ std::string read_text(const Path& path, int64_t most_bytes) {
   }
   if (!in && !in.eof()) cannot_read(path, errno);
   return text;
+}
+
+std::vector<Path> glob_paths(const Path& pattern, int flags) {
+  glob_t found{};
+  std::vector<Path> paths;
+  if (glob(pattern.c_str(), flags, nullptr, &found) == 0) paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  return paths;
 }
 
 MappedFile::MappedFile(const Path& path) {

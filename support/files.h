@@ -20,6 +20,9 @@ using Path = std::filesystem::path;
 /// Stops soon after `most_bytes`, so that the caller can refuse a huge file quickly.
 std::string read_text(const Path& path, int64_t most_bytes = kLargestJsonBytes);
 
+/// Those that match a shell's pattern, with `flags` as glob(3) takes them.
+std::vector<Path> glob_paths(const Path& pattern, int flags = 0);
+
 /// A whole file, mapped for reading.
 class MappedFile {
  public:

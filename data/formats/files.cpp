@@ -1,6 +1,4 @@
 // From what a user names to files of known formats.
-#include <glob.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -20,10 +18,7 @@ void sort_naturally(std::vector<Path>& paths) {
 }
 
 std::vector<Path> matches_of(const Path& pattern) {
-  glob_t found{};
-  std::vector<Path> paths;
-  if (glob(pattern.c_str(), 0, nullptr, &found) == 0) paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
+  std::vector<Path> paths = glob_paths(pattern);
   if (paths.empty()) bad_input(pattern.string(), "cannot read it: no file has that name; check the path");
   sort_naturally(paths);
   return paths;

@@ -49,26 +49,7 @@ ShardFile write_device(const DeviceSession& session, Slices slices, const Path& 
       [&](const std::string& /*checksum*/) { return fmt::format("part-{:05}.safetensors", device); }, record);
 }
 
-}  // namespace
-
-void check_room_to_save(const Model& model, const Path& save) {
-  int64_t bytes = 0;
-  for (const Parameter* parameter : model.parameters()) {
-    for (const StateTensor& tensor : state_tensors(*parameter)) bytes += product(tensor.shape) * 4;
-  }
-  if (is_safetensors_name(save)) return check_free_space(save, bytes, bytes);
-  check_writable(save / kIndexName);
-  check_free_space(save, bytes, 0);
-}
-
-void check_one_process(const Runtime& runtime, const Path& file) {
-  if (runtime.processes() == 1) return;
-  bad_input(file.string(),
-            "no process has all the weights; save to a folder, and make one file of that with: "
-            "shardwright checkpoint merge FOLDER -o FILE");
-}
-
-void save_whole(DeviceSession& session, const Path& path, const Attachments& attachments) {
+Path save_whole(DeviceSession& session, const Path& path, const Attachments& attachments) {
   const std::string& transforms = attachments.transforms;
   check_one_process(session.runtime(), path);
   std::vector<SafetensorsWriter::Entry> entries;
@@ -88,6 +69,42 @@ void save_whole(DeviceSession& session, const Path& path, const Attachments& att
       check_finite(std::span(values_of(entry.name), product(entry.shape)), entry.name, session.steps_done);
   }
   writer.commit();
+  return path;
+}
+
+Path save_checkpoint(DeviceSession& session, const std::optional<RunFolder>& folder, const Attachments& attachments,
+                     const RunPosition& run) {
+  Runtime& runtime = session.runtime();
+  std::optional<StagedFolder> staged;
+  const Path target = folder ? folder->path_of(session.steps_done) : Path();
+  const Path staging = in_all_processes(runtime, [&] {
+    return folder ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string()
+                             : "";
+  })[0];
+  return in_all_processes(runtime, [&] {
+    save_slices(session, staging, attachments, run);
+    if (staged) staged->replace();
+    return target.string();
+  })[0];
+}
+
+}  // namespace
+
+void check_room_to_save(const Model& model, const Path& save) {
+  int64_t bytes = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    for (const StateTensor& tensor : state_tensors(*parameter)) bytes += product(tensor.shape) * 4;
+  }
+  if (is_safetensors_name(save)) return check_free_space(save, bytes, bytes);
+  check_writable(save / kIndexName);
+  check_free_space(save, bytes, 0);
+}
+
+void check_one_process(const Runtime& runtime, const Path& file) {
+  if (runtime.processes() == 1) return;
+  bad_input(file.string(),
+            "no process has all the weights; save to a folder, and make one file of that with: "
+            "shardwright checkpoint merge FOLDER -o FILE");
 }
 
 void save_slices(DeviceSession& session, const Path& folder, const Attachments& attachments, const RunPosition& run) {
@@ -131,43 +148,26 @@ void save_slices(DeviceSession& session, const Path& folder, const Attachments& 
   write_index(folder, index);
 }
 
-Path save_checkpoint(DeviceSession& session, const RunFolder* folder, const Attachments& attachments,
-                     const RunPosition& run) {
-  Runtime& runtime = session.runtime();
-  std::optional<StagedFolder> staged;
-  const Path target = folder != nullptr ? folder->path_of(session.steps_done) : Path();
-  const Path staging = in_all_processes(runtime, [&] {
-    return folder != nullptr ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string()
-                             : "";
-  })[0];
-  return in_all_processes(runtime, [&] {
-    save_slices(session, staging, attachments, run);
-    if (staged) staged->replace();
-    return target.string();
-  })[0];
+Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder, const Attachments& attachments, const RunPosition& run) {
+  return at_place(path.string(), [&] { return is_safetensors_name(path) ? save_whole(session, path, attachments) : save_checkpoint(session, folder, attachments, run); });
 }
 
 Path Saver::save(DeviceSession& session, const Path& path, const Attachments& attachments,
                  std::optional<int64_t> keep) {
   if (keep && (*keep < 1 || is_safetensors_name(path)))
     bad_input("keep", "it is {}; it is for a folder of checkpoints, and must be above 0", *keep);
-  return at_place(path.string(), [&] {
-    if (is_safetensors_name(path)) {
-      save_whole(session, path, attachments);
-      return path;
-    }
-    const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
-    std::optional<RunFolder> folder;
-    in_all_processes(session.runtime(), [&] {
-      if (session.runtime().process() > 0) return;
-      if (folder.emplace(path, true).run() != runs_[whole] || folder->is_past(session.steps_done))
-        folder.emplace(path, false);
-    });
-    Path saved = save_checkpoint(session, folder ? &*folder : nullptr, attachments, {});
-    if (folder) runs_[whole] = folder->run();
-    if (keep && folder) folder->keep_last(*keep);
-    return saved;
+  if (is_safetensors_name(path)) return save_state(session, path, {}, attachments, {});
+  const Path whole = std::filesystem::absolute(path).lexically_normal() / "";
+  std::optional<RunFolder> folder;
+  in_all_processes(session.runtime(), [&] {
+    if (session.runtime().process() > 0) return;
+    if (folder.emplace(path, true).run() != runs_[whole] || folder->is_past(session.steps_done))
+      folder.emplace(path, false);
   });
+  Path saved = save_state(session, path, folder, attachments, {});
+  if (folder) runs_[whole] = folder->run();
+  if (keep && folder) folder->keep_last(*keep);
+  return saved;
 }
 
 }  // namespace shardwright

@@ -13,16 +13,13 @@ void check_room_to_save(const Model& model, const Path& save);
 /// Refuses to write one whole file from several processes.
 void check_one_process(const Runtime& runtime, const Path& file);
 
-/// One file of whole tensors.
-void save_whole(DeviceSession& session, const Path& path, const Attachments& attachments);
-
 /// Fills an empty folder with a file for each device, and an index. All processes call it.
 void save_slices(DeviceSession& session, const Path& folder, const Attachments& attachments, const RunPosition& run);
 
-/// The next checkpoint of a run. All processes call it, and each writes its own devices' files. Only the first has the
-/// `folder`. A failure in one is thrown in all.
-Path save_checkpoint(DeviceSession& session, const RunFolder* folder, const Attachments& attachments,
-                     const RunPosition& run);
+/// One file of whole tensors if `path` is so named, and otherwise the next checkpoint of the run in that folder. All
+/// processes call it, and each writes its own devices' files. Only the first has the `folder`. A failure in one is thrown
+/// in all. Returns what was written.
+Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder, const Attachments& attachments, const RunPosition& run);
 
 /// Saves as `train` does. A folder gets a new run unless this goes on from its last, so a save is always the newest.
 class Saver {

@@ -76,18 +76,11 @@ void RunState::start(DeviceSession& session, TrainResult& result) {
 }
 
 void RunState::save(DeviceSession& session, TrainResult& result) {
-  if (options_.save && saved_step_ != session.steps_done) {
-    const Clock::time_point start = Clock::now();
-    const Attachments attachments = attachments_of(session.compilation().model, learned);
-    result.saved = at_place(target_->string(), [&] {
-      if (!is_safetensors_name(*options_.save))
-        return save_checkpoint(session, folder_ ? &*folder_ : nullptr, attachments, position);
-      save_whole(session, *target_, attachments);
-      return *target_;
-    });
-    saved_step_ = session.steps_done;
-    result.save_seconds = seconds_since(start);
-  }
+  if (!options_.save || saved_step_ == session.steps_done) return;
+  const Clock::time_point start = Clock::now();
+  result.saved = save_state(session, *target_, folder_, attachments_of(session.compilation().model, learned), position);
+  saved_step_ = session.steps_done;
+  result.save_seconds = seconds_since(start);
 }
 
 void RunState::spare_earlier_file() {

@@ -69,16 +69,15 @@ struct ReachedBuffer {
   void* open() {
     if (start != nullptr) return start;
     const bool is_new = !handle;
-    if (in_place) {
-      if (is_new) handle = runtime.allocate({stored_name(layout.dtype), layout.shape, {}}, device);
-      start = runtime.address_of(handle);
-      // With small pages, most of the time of filling it would go on page faults.
-      if (is_new) advise(start, layout, MADV_HUGEPAGE);
-      return start;
+    if (!in_place) {
+      copy.resize(bytes_of(layout));
+      if (!is_new) runtime.download(handle, copy);
+      return start = copy.data();
     }
-    copy.resize(bytes_of(layout));
-    if (!is_new) runtime.download(handle, copy);
-    return start = copy.data();
+    if (is_new) handle = runtime.allocate({stored_name(layout.dtype), layout.shape, {}}, device);
+    start = runtime.address_of(handle);
+    if (is_new) advise(start, layout, MADV_HUGEPAGE);  // Or most of the time of filling it would go on page faults.
+    return start;
   }
 
   void commit() {
