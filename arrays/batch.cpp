@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "parallel/ir/composite.h"
+
 namespace shardwright {
 
 double element_at(const void* elements, DType dtype, int64_t index) {

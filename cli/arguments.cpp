@@ -50,7 +50,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
   CLI::App& sub = *app.add_subcommand(name, help);
   const bool compiles = command == Command::Compile || command == Command::Fit;
   add_operand(sub, compiles ? "MODEL" : "DIR", arguments.source,
-           compiles ? "A model file" : "A compiled folder, or a model file");
+              compiles ? "A model file" : "A compiled folder, or a model file");
   add_json(sub);
 
   CompileOptions& options = arguments.compile;
@@ -150,20 +150,19 @@ CLI::Option* add_data(CLI::App& app, auto& options) {
 }
 
 void add_training(CLI::App& train, TrainOptions& options) {
-  add_number(train, "--steps", options.steps,
-                           "Steps to take, repeating the data as needed (default: one epoch)");
+  add_number(train, "--steps", options.steps, "Steps to take, repeating the data as needed (default: one epoch)");
   add_number(train, "--epochs", options.epochs, "Passes over the data");
   CLI::Option* shuffle =
       train.add_flag("--shuffle", options.shuffle, "Shuffle all samples in each epoch, by the model's seed")
           ->needs("--data");
   add_number(train, "--shuffle-buffer", options.shuffle_buffer,
-                           "Samples to keep in memory; the rest wait in TMPDIR (default: 262144, within 64 MiB)")
+             "Samples to keep in memory; the rest wait in TMPDIR (default: 262144, within 64 MiB)")
       ->needs(shuffle);
   add_rates(train, options);
   CLI::Option* eval =
       add_files(train, "--eval", options.eval, "Held-out data, for AUC, log loss, calibration or recall");
   add_number(train, "--eval-every", options.eval_every,
-                           "Steps between evaluations (default: each of --epochs, and at the end)")
+             "Steps between evaluations (default: each of --epochs, and at the end)")
       ->needs(eval);
   add_list(train, "--recall-at", options.recall_at, "The k of recall@k (default: 1,10,100)")
       ->allow_extra_args(false)
@@ -171,8 +170,7 @@ void add_training(CLI::App& train, TrainOptions& options) {
       ->needs(eval);
   add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
   add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
-  add_number(train, "--save-every", options.save_every,
-                           "Steps between checkpoints (default: only at the end)");
+  add_number(train, "--save-every", options.save_every, "Steps between checkpoints (default: only at the end)");
   add_number(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
   train.add_flag("--profile", options.profile, "Time the parts of a step, and keep that in DIR for the viewer");
   train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
@@ -271,8 +269,7 @@ void add_import(CLI::App& app, Arguments& arguments) {
   add_operand(sub, "FILE", arguments.source, "The JSON file to convert");
   add_path(sub, "-o,--output", arguments.importing.output,
            "The model or hints file to write; without it, it is printed");
-  add_number(sub, "--batch", arguments.importing.batch,
-                           "The model's global batch, instead of the file's");
+  add_number(sub, "--batch", arguments.importing.batch, "The model's global batch, instead of the file's");
   add_path(sub, "--model", arguments.importing.model, "For a plan: the model whose tables it places");
 }
 
@@ -299,8 +296,7 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
   add_operand(append, "FILE", arguments.other, "A safetensors or .npy file");
   add_path(append, "--tensor", arguments.append.tensor, "The only array to take, or the name for a .npy file's")
       ->type_name("NAME");
-  add_list(append, "--shape", arguments.append.shape, "That of the whole tensor")
-      ->allow_extra_args(false);
+  add_list(append, "--shape", arguments.append.shape, "That of the whole tensor")->allow_extra_args(false);
   add_path(append, "--slice", arguments.append.slice, "The part of it that the array is, such as 0:50 or 1::2,:")
       ->type_name("S");
   add_number(append, "--step", arguments.append.step, "The finished updates (default: the file's)");

@@ -16,7 +16,7 @@ std::vector<Sizes> large_arenas(const Compilation& compilation) {
   const Layout& layout = compilation.layout();
   std::set<int64_t> read_whole;
   for (const Group& group : layout.groups) {
-    if (group.exchange == Exchange::AllReduce) read_whole.insert(group.arena);
+    if (group.traits().reads_whole) read_whole.insert(group.arena);
   }
   std::vector<Sizes> shapes;
   for (const StateBuffer& buffer : layout.buffers) {

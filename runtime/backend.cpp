@@ -117,9 +117,8 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
 
 Target target_of(const Runtime::Traits& traits) {
   const bool is_cpu = traits.platform.empty() || traits.platform == "cpu";
-  Target target = target_for(is_cpu ? Platform::Cpu : (traits.platform == "tpu" ? Platform::Tpu : Platform::Other));
-  if (!traits.runs_kernels) target.kernels.clear();
-  return target;
+  const Platform platform = is_cpu ? Platform::Cpu : (traits.platform == "tpu" ? Platform::Tpu : Platform::Other);
+  return traits.runs_kernels ? target_for(platform) : Target{platform};
 }
 
 std::string describe_devices(const Backend& backend, int64_t devices) {

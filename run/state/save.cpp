@@ -78,8 +78,7 @@ Path save_checkpoint(DeviceSession& session, const std::optional<RunFolder>& fol
   std::optional<StagedFolder> staged;
   const Path target = folder ? folder->path_of(session.steps_done) : Path();
   const Path staging = in_all_processes(runtime, [&] {
-    return folder ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string()
-                             : "";
+    return folder ? std::filesystem::absolute(staged.emplace(target, target.parent_path()).path()).string() : "";
   })[0];
   return in_all_processes(runtime, [&] {
     save_slices(session, staging, attachments, run);
@@ -148,8 +147,12 @@ void save_slices(DeviceSession& session, const Path& folder, const Attachments& 
   write_index(folder, index);
 }
 
-Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder, const Attachments& attachments, const RunPosition& run) {
-  return at_place(path.string(), [&] { return is_safetensors_name(path) ? save_whole(session, path, attachments) : save_checkpoint(session, folder, attachments, run); });
+Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder,
+                const Attachments& attachments, const RunPosition& run) {
+  return at_place(path.string(), [&] {
+    return is_safetensors_name(path) ? save_whole(session, path, attachments)
+                                     : save_checkpoint(session, folder, attachments, run);
+  });
 }
 
 Path Saver::save(DeviceSession& session, const Path& path, const Attachments& attachments,

@@ -17,9 +17,10 @@ void check_one_process(const Runtime& runtime, const Path& file);
 void save_slices(DeviceSession& session, const Path& folder, const Attachments& attachments, const RunPosition& run);
 
 /// One file of whole tensors if `path` is so named, and otherwise the next checkpoint of the run in that folder. All
-/// processes call it, and each writes its own devices' files. Only the first has the `folder`. A failure in one is thrown
-/// in all. Returns what was written.
-Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder, const Attachments& attachments, const RunPosition& run);
+/// processes call it, and each writes its own devices' files. Only the first has the `folder`. A failure in one is
+/// thrown in all. Returns what was written.
+Path save_state(DeviceSession& session, const Path& path, const std::optional<RunFolder>& folder,
+                const Attachments& attachments, const RunPosition& run);
 
 /// Saves as `train` does. A folder gets a new run unless this goes on from its last, so a save is always the newest.
 class Saver {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arrays/batch.h"
+#include "parallel/ir/composite.h"
 #include "parallel/plan/placement.h"
 
 namespace shardwright {

@@ -28,7 +28,7 @@ StatePiece table_piece(const Compilation& compilation, const StateBuffer& buffer
   const Layout& layout = compilation.layout();
   const Table& table = compilation.model.tables[shard.table];
   const Group& group = layout.groups[layout.tables[shard.table].group];
-  const bool original = device == 0 || !compilation.plan().tables[shard.table].replicated;
+  const bool original = device == 0 || !compilation.plan().tables[shard.table].replicated();
   StatePiece piece{
       {state_tensors(table)[buffer.tensor].name, table.shape, {shard.cell.rows, shard.cell.columns}, original},
       shard.cell.columns.size(),

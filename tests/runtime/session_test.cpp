@@ -64,7 +64,7 @@ TEST(OwnRuntime, GetsProgramsForItsPlatform) {
     };
     EXPECT_EQ(text_on("cpu"), text_for(compilation, "train", target_for(Platform::Cpu)));
     EXPECT_EQ(text_on(""), text_on("cpu"));
-    EXPECT_EQ(text_on("tpu"), text_for(compilation, "train", {Platform::Tpu, {}})) << "it runs no kernels";
+    EXPECT_EQ(text_on("tpu"), text_for(compilation, "train", {Platform::Tpu})) << "it runs no kernels";
     reordered += text_on("tpu") != text_on("cpu") ? 1 : 0;
   }
   EXPECT_GT(reordered, 0);

@@ -1,4 +1,4 @@
-// The `pool` exchange: ids go to the table's owners, which pool the rows and send the results back.
+// The trip of some lookups to their tables' owners and back, and the owners' update.
 //
 // An owner has room for every entry that it could be sent, so none is dropped. It sorts those that came by row, and
 // goes through them in chunks, in a loop whose count is found at run time.
@@ -24,16 +24,15 @@ struct OwnedEntries {
   bool has_gaps = false;  ///< Some that have `kNoRow` are not yet at the end.
 };
 
-/// One wave of one group.
-class PoolExchange {
+/// One fusion of one group.
+class OwnerPooling final : public OwnedResults {
  public:
   /// `read` turns [m] row numbers into [m, width]. `settings` is given where the update will need each row's.
-  PoolExchange(const LoweringContext& context, int64_t group, const Wave& wave, std::vector<LookupStack*> stacks,
+  OwnerPooling(const GroupContext& context, const FusedLookups& fusion, std::vector<LookupStack*> stacks,
                const std::function<Value(Value)>& read, const TableSettings* settings);
 
-  const Wave& wave() const { return wave_; }
+  const FusedLookups& fusion() const { return fusion_; }
   const std::vector<LookupStack*>& stacks() const { return stacks_; }
-  const PoolSeats& seats() const { return seats_; }
   /// A result of the loop itself, so whatever uses it comes after all the reads.
   Value rounds() const { return rounds_; }
 
@@ -42,12 +41,13 @@ class PoolExchange {
   /// The cotangents of those.
   void send_cotangents(const Values& cotangents);
 
-  /// Instead: [global batch, an owner's result seats × width], which stays where it is.
-  Value owned_results() const;
-  void keep_cotangent(Value cotangent);
+  // Instead of those two.
+  Value owned_results() const override;
+  Sizes owned_columns(const std::map<NodeId, int64_t>& starts) const override;
+  void keep_cotangent(Value cotangent) override;
 
   bool has_cotangent() const { return cotangent_.has_value(); }
-  /// For a lookup that is alone in its wave: [samples × entries, 1].
+  /// For a lookup that is alone in its fusion: [samples × entries, 1].
   Value gain_gradients() const;
   /// As a stack's, from the cotangent that the owner has.
   Value gradient_magnitude() const;
@@ -58,17 +58,17 @@ class PoolExchange {
   void pool(const std::function<Value(Value)>& read);
   /// Whether an entry neither is absent nor is idle.
   Value counts() const;
-  int64_t result_rows() const { return context_.devices() * seats_.results * context_.local_batch(); }
+  int64_t result_rows() const { return context_.devices() * layout_.results * context_.local_batch(); }
 
   const LoweringContext& context_;
   const Group& group_;
   Rounds expected_;
-  Wave wave_;
+  FusedLookups fusion_;
   std::vector<LookupStack*> stacks_;
-  PoolSeats seats_;
+  PoolLayout layout_;
   // At the owner, in the order of the rows.
   Value rows_;
-  Value slots_;  ///< Among its results, which are [sender, seat, sample].
+  Value targets_;  ///< Among its results, which are [sender, position, sample].
   Value order_;
   std::optional<Value> gains_;
   std::optional<Value> max_norm_;
@@ -81,8 +81,8 @@ class PoolExchange {
 };
 
 /// Updates each row once. A row that a chunk does not finish has its gradient carried into the next.
-/// `after` is as for `deliver`.
-Delivered update_owned(const std::vector<OwnedEntries>& waves, const Rounds& expected, Value after, const Values& state,
-                       const GroupUpdate& update);
+/// `after` is as for `ExchangeLowering::update`.
+Delivered update_owned(const std::vector<OwnedEntries>& fusions, const Rounds& expected, Value after,
+                       const Values& state, const GroupUpdate& update);
 
 }  // namespace shardwright
