@@ -5,7 +5,6 @@
 #include <atomic>
 #include <mutex>
 
-#include "checkpoint/weights.h"
 #include "driver/options.h"
 #include "engine/on_devices.h"
 #include "engine/programs.h"
@@ -167,9 +166,7 @@ HostArrays Engine::dequeue() {
   if (!state_->queued) fail(ErrorKind::OutOfOrder, "dequeue", "no batch is waiting; call enqueue first");
   std::optional<OnDevices::Route> route;
   HostArrays activations = devices.look_up(*state_->queued, state_->training ? &route : nullptr);
-  const int64_t samples = state_->queued->samples;
-  state_->queued.reset();
-  activations = state_->checked(std::move(activations), samples);
+  activations = state_->checked(std::move(activations), std::exchange(state_->queued, {})->samples);
   state_->route = std::move(route);
   return activations;
 }

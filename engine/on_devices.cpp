@@ -86,7 +86,7 @@ void OnDevices::reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_wei
 }
 
 void OnDevices::admit(const FeatureBags& bags, bool may_be_empty) {
-  if (const int64_t samples = count_samples(session_, bags.samples); !may_be_empty) check_has_samples(samples);
+  count_samples(session_, bags.samples, may_be_empty);
   Sizes own;
   for (const Bags& feature : bags.all) own.insert(own.end(), {feature.longest, feature.weighted ? 1 : 0});
   const Sizes most = greatest_of_all(session_.runtime(), own);

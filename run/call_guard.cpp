@@ -51,7 +51,7 @@ void OneAtATime::leave() const {
   queue_.moved.notify_all();
 }
 
-int64_t count_samples(DeviceSession& session, int64_t own) {
+int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_empty) {
   const std::vector<Sizes> all = share_numbers(session.runtime(), {own, own_rows(session).size()});
   int64_t total = 0;
   int64_t room_before = 0;
@@ -67,11 +67,8 @@ int64_t count_samples(DeviceSession& session, int64_t own) {
     total += samples;
     room_before += room;
   }
+  if (total == 0 && !may_be_empty) bad_input("the batch", "it has no samples; give at least one");
   return total;
-}
-
-void check_has_samples(int64_t samples) {
-  if (samples == 0) bad_input("the batch", "it has no samples; give at least one");
 }
 
 void check_scores(const Model& model, const Prediction& prediction, int64_t samples, const SamplePlace& place) {

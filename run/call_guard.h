@@ -35,9 +35,7 @@ class OneAtATime {
 };
 
 /// Each process has `own` samples for its share of a batch. Returns how many all have, and refuses gaps between them.
-int64_t count_samples(DeviceSession& session, int64_t own);
-/// An update needs some.
-void check_has_samples(int64_t samples);
+int64_t count_samples(DeviceSession& session, int64_t own, bool may_be_empty = true);
 
 /// Names a sample for a message, from its number among those that are checked.
 using SamplePlace = std::function<std::string(int64_t)>;

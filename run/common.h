@@ -1,8 +1,6 @@
 // What the runs in this folder share.
 #pragma once
 
-#include <string>
-
 #include <chrono>
 
 #include "data/feed.h"

@@ -53,8 +53,7 @@ class BatchReader {
 
   /// A batch with those of `samples` as this process's share. It lasts until the next call.
   const Batch& cut(DeviceSession& session, const Samples& samples, Range rows) {
-    batch_.samples = count_samples(session, rows.size());
-    if (trains_) check_has_samples(batch_.samples);
+    batch_.samples = count_samples(session, rows.size(), /*may_be_empty=*/!trains_);
     if (rows.size() > 0) batch_.copy_rows(samples.batch, rows.start, rows.size(), own_rows(session).start);
     return batch_;
   }

@@ -1,7 +1,6 @@
 #include "runtime/client.h"
 
 #include <algorithm>
-#include <array>
 #include <exception>
 
 #include "arrays/safetensors.h"
@@ -37,6 +36,14 @@ std::shared_ptr<PJRT_Executable> unloaded(const Plugin& plugin, const Executable
   return {SHARDWRIGHT_PJRT(plugin, LoadedExecutable_GetExecutable, .loaded_executable = raw_executable(executable))
               .executable,
           SHARDWRIGHT_PJRT_DELETER(plugin, Executable, executable)};
+}
+
+PJRT_Buffer_MemoryLayout layout_of(const Sizes& minor_to_major, const int64_t* tile = nullptr) {
+  static constexpr size_t kTileRank = 1;
+  return {.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+          .tiled = {PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE, nullptr, minor_to_major.data(), minor_to_major.size(),
+                    tile, &kTileRank, tile == nullptr ? 0U : 1U},
+          .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
 }
 
 size_t count_results(const Plugin& plugin, const Executable& executable) {
@@ -157,16 +164,8 @@ Buffer Client::upload_tiled(const ArrayView& array, int64_t device, int64_t tile
 }
 
 Buffer Client::upload(const void* data, const ArrayType& type, int64_t device, int64_t tile) const {
-  constexpr std::array<int64_t, 2> kRowMajor = {1, 0};
-  constexpr size_t kTileRank = 1;
-  PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
-                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
-                                            .minor_to_major = kRowMajor.data(),
-                                            .minor_to_major_size = kRowMajor.size(),
-                                            .tile_dims = &tile,
-                                            .tile_dim_sizes = &kTileRank,
-                                            .num_tiles = 1},
-                                  .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  static const Sizes kRowMajor = {1, 0};
+  PJRT_Buffer_MemoryLayout layout = layout_of(kRowMajor, &tile);
   const auto made =
       SHARDWRIGHT_PJRT(plugin_, Client_BufferFromHostBuffer, .client = client_.get(), .data = data,
                        .type = buffer_type(type.dtype), .dims = type.shape.data(), .num_dims = type.shape.size(),
@@ -195,11 +194,7 @@ void Client::download(const Buffer& buffer, std::span<std::byte> to) {
   Sizes minor_to_major = first_integers(
       static_cast<int64_t>(SHARDWRIGHT_PJRT(plugin_, Buffer_Dimensions, .buffer = raw_buffer(buffer)).num_dims));
   std::reverse(minor_to_major.begin(), minor_to_major.end());
-  PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
-                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
-                                            .minor_to_major = minor_to_major.data(),
-                                            .minor_to_major_size = minor_to_major.size()},
-                                  .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  PJRT_Buffer_MemoryLayout layout = layout_of(minor_to_major);
   plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ToHostBuffer, .src = raw_buffer(buffer), .host_layout = &layout,
                                  .dst = to.data(), .dst_size = to.size())
                     .event);

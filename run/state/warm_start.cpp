@@ -236,8 +236,7 @@ void FtrlStart::apply(DeviceSession& session) {
     if (const double rate = rate_now(own.first->optimizer.learning_rate, session); rate > 0) rates[own.first] = rate;
   }
   for (int64_t device = session.devices().start; device < session.devices().stop && !rates.empty(); ++device) {
-    const std::unique_ptr<Storage> storage = session.storage();
-    const Slices all = storage->slices_on(device);
+    const Slices all = session.storage()->slices_on(device);
     std::map<std::string, Slices> by_tensor;
     for (const auto& slice : all) by_tensor[slice->tensor].push_back(slice);
     for (const auto& [parameter, rate] : rates) solve_for_z(*parameter, waiting_.at(parameter), rate, by_tensor);

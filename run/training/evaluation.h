@@ -2,7 +2,6 @@
 #pragma once
 
 #include "run/common.h"
-#include "runtime/session.h"
 
 namespace shardwright {
 

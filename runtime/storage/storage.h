@@ -38,7 +38,7 @@ class Slice : public Extent {
 
 using Slices = std::vector<std::shared_ptr<Slice>>;
 
-/// No program may run while a slice is in use.
+/// A slice may outlive this object. No program may run while one is in use.
 class Storage {
  public:
   using Filter = std::function<bool(const Extent&)>;
