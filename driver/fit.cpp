@@ -164,7 +164,7 @@ Report fit(const std::filesystem::path& path, const FitOptions& options) {
   const Model model = load_with(read_text(path), path.string(), compile);
   refuse_doubts(model, path.string());
   for (const std::string& warning : options.on_message ? find_warnings(model) : Names{})
-    options.on_message(Message::warning(warning));
+    options.on_message(Remark::warning(warning));
   const std::optional<LeanerModel> halved = in_bfloat16(model);
   const std::optional<Document> hints = hints_document(compile);
   std::vector<Sizing> sizings;

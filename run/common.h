@@ -16,7 +16,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-inline void tell(const MessageHandler& handler, const Message& message) {
+inline void tell(const MessageHandler& handler, const Remark& message) {
   if (handler) handler(message);
 }
 

@@ -64,7 +64,7 @@ class BatchReader {
     for (const Note note : {Note::Rounded, Note::NoSuchIndex}) {
       const std::string line = tally.only(note).report().text;
       if (!line.empty() && warned_.insert(note).second)
-        tell(on_message_, Message::warning(std::string(trimmed(line.substr(0, line.find('\n'))))));
+        tell(on_message_, Remark::warning(std::string(trimmed(line.substr(0, line.find('\n'))))));
     }
   }
 

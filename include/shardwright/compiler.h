@@ -15,20 +15,20 @@
 namespace shardwright {
 
 /// A remark for the user, ready to be printed.
-struct Message : std::string {
-  Message(std::string text) : std::string(std::move(text)) {}
-  Message(const char* text) : std::string(text) {}
-  static Message warning(const std::string& text) {
-    Message message("warning: " + text);
-    message.is_warning = true;
-    return message;
+struct Remark : std::string {
+  Remark(std::string text) : std::string(std::move(text)) {}
+  Remark(const char* text) : std::string(text) {}
+  static Remark warning(const std::string& text) {
+    Remark remark("warning: " + text);
+    remark.is_warning = true;
+    return remark;
   }
 
   bool is_warning = false;
 };
 
 /// The library itself never prints.
-using MessageHandler = std::function<void(const Message&)>;
+using MessageHandler = std::function<void(const Remark&)>;
 
 struct CompileOptions {
   /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile. The default is the plan's, or else "v5e:2x4".

@@ -18,9 +18,9 @@
 
 /// Python gets a message's text, and whether it is a warning.
 template <>
-struct nanobind::detail::type_caster<shardwright::Message> {
+struct nanobind::detail::type_caster<shardwright::Remark> {
   static constexpr auto Name = const_name("tuple[str, bool]");  // NOLINT(readability-identifier-naming): nanobind's.
-  static handle from_cpp(const shardwright::Message& message, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
+  static handle from_cpp(const shardwright::Remark& message, rv_policy /*policy*/, cleanup_list* /*cleanup*/) {
     return nanobind::make_tuple(static_cast<const std::string&>(message), message.is_warning).release();
   }
 };

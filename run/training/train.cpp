@@ -298,8 +298,8 @@ class Trainer {
     if (const Cluster& cluster = measured.plan().cluster;
         !cluster.chip.is_cpu() && runtime_->traits().platform == "cpu") {
       tell(options_.on_message,
-           Message::warning(fmt::format("times on {} say nothing of the predictions, which are for {}", result_.ran_on,
-                                        cluster.name())));
+           Remark::warning(fmt::format("times on {} say nothing of the predictions, which are for {}", result_.ran_on,
+                                       cluster.name())));
     }
     result_.profiled.emplace(std::make_shared<const Compilation>(std::move(measured)));
   }
