@@ -81,7 +81,7 @@ std::size_t Tensor::readable_size() const {
   return size();
 }
 
-void Tensor::copy_to(void* data) const { download(*this, data); }
+void Tensor::copy_to(void* data) const { eager::download(*this, data); }
 
 void Tensor::wait() const {
   for (const Tensor& own : dense_parts({*this})) Device::get().client().await(computed(own).state_->buffer);

@@ -30,8 +30,8 @@ std::vector<std::int32_t> first_result(const Program& program, const std::vector
   const ArrayType& type = program.arguments[0].type;
   const Runtime::Handles arguments = {client.upload(given.data(), type, 0), client.upload(&given[4], type, 1)};
   std::vector<std::int32_t> result(program.results[0].type.elements());
-  client.download(client.execute(client.compile(print_stablehlo(program)), {arguments})[0][0], program.results[0].type,
-                  result.data());
+  client.download(client.execute(client.compile(print_stablehlo(program)), {arguments})[0][0],
+                  std::as_writable_bytes(std::span(result)));
   return result;
 }
 
