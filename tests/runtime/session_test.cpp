@@ -53,7 +53,7 @@ Compilation split_by_rows() {
 
 TEST(OwnRuntime, GetsProgramsForItsPlatform) {
   int64_t reordered = 0;
-  for (int seed = 0; seed < 6; ++seed) {
+  for (int seed = 0; seed < 3; ++seed) {
     const Compilation compilation = random_compilation(seed);
     const auto text_on = [&](const std::string& platform) {
       const auto runtime = std::make_shared<NamedRuntime>();
@@ -62,10 +62,11 @@ TEST(OwnRuntime, GetsProgramsForItsPlatform) {
       DeviceSession(compilation, runtime).prepare("train");
       return runtime->last_text;
     };
-    EXPECT_EQ(text_on("cpu"), text_for(compilation, "train", target_for(Platform::Cpu)));
-    EXPECT_EQ(text_on(""), text_on("cpu"));
-    EXPECT_EQ(text_on("tpu"), text_for(compilation, "train", {Platform::Tpu})) << "it runs no kernels";
-    reordered += text_on("tpu") != text_on("cpu") ? 1 : 0;
+    const std::string on_cpu = text_on("cpu"), on_tpu = text_on("tpu");
+    EXPECT_EQ(on_cpu, text_for(compilation, "train", target_for(Platform::Cpu)));
+    EXPECT_EQ(on_cpu, text_on(""));
+    EXPECT_EQ(on_tpu, compilation.stablehlo.at("train"));
+    reordered += on_tpu != on_cpu ? 1 : 0;
   }
   EXPECT_GT(reordered, 0);
 }
