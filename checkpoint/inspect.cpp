@@ -35,7 +35,7 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
   if (const std::optional<RunPosition>& run = store.run()) {
     json["position"] = {{"epoch", run->epoch}, {"sample", run->sample}};
     text += fmt::format("Its run had done {} and {}, of {}.\n", counted(run->epoch, "epoch"),
-                        counted(run->sample, "sample"), run->order);
+                        counted(run->sample, "sample"), run->order.text());
   }
   return text + "\n" + first_lines(lines);
 }
@@ -45,8 +45,8 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
 Report inspect_checkpoint(const Path& name) {
   Json json = {{"waiting", Json::array()}};
   Names lines;
-  for (const Part& part : name.filename() == "." ? std::vector<Part>{} : waiting_parts(name)) {
-    for (const PartEntry& entry : part.entries) {
+  for (const ShardFile& part : name.filename() == "." ? std::vector<ShardFile>{} : waiting_parts(name)) {
+    for (const ShardEntry& entry : part.entries) {
       json["waiting"].push_back({{"tensor", entry.tensor},
                                  {"dtype", entry.dtype},
                                  {"shape", entry.shape},

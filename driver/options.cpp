@@ -43,9 +43,13 @@ std::optional<Baseline> baseline_of(const CompileOptions& options) {
   return Field(flag, "--strategy").required("strategy").choice(baselines());
 }
 
+std::set<Exchange> requested_by(const CompileOptions& options) {
+  return options.sparsecore ? std::set{Exchange::SparseCore} : std::set<Exchange>{};
+}
+
 Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
   std::set<Exchange> requested = usual.requested;
-  if (options.sparsecore) requested.insert(Exchange::SparseCore);
+  requested.merge(requested_by(options));
   Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
   cluster.requested = std::move(requested);
   if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");

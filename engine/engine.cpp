@@ -5,14 +5,14 @@
 #include <atomic>
 #include <mutex>
 
-#include "checkpoint/weights.h"
 #include "driver/options.h"
 #include "engine/on_devices.h"
 #include "engine/programs.h"
 #include "engine/serving.h"
-#include "run/live.h"
-#include "run/one_at_a_time.h"
+#include "run/call_guard.h"
 #include "run/rates.h"
+#include "run/state/save.h"
+#include "run/state/state_access.h"
 #include "runtime/processes.h"
 
 namespace shardwright::embedding {
@@ -22,10 +22,9 @@ namespace {
 std::shared_ptr<void> claim_devices(const Runtime& runtime) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<void>> claims;
-  const auto* plugin = dynamic_cast<const PluginRuntime*>(&runtime);
+  const std::string identity = runtime.traits().identity;
   const std::scoped_lock lock(mutex);
-  std::weak_ptr<void>& claim =
-      claims[plugin != nullptr ? std::filesystem::canonical(plugin->backend().plugin).string() : ""];
+  std::weak_ptr<void>& claim = claims[identity];
   if (!claim.expired()) {
     fail(ErrorKind::OutOfOrder, "",
          "another engine has these devices, and its plan counts on their memory; destroy or close it first, or give "
@@ -45,7 +44,8 @@ class Engine::State {
     if (options.plan.plan || options.plan.stats || options.plan.batch || options.plan.predict_only)
       bad_input("",
                 "an engine takes no plan file, statistics, batch or mode among its options; give the batch to build");
-    if (options.plan.sparsecore) bad_input("sparsecore", "an engine cannot use it; compile a whole model instead");
+    for (const Exchange on_trial : requested_by(options.plan))
+      bad_input(to_string(on_trial), "an engine cannot use it; compile a whole model instead");
     if (options.backend == "none" && !options.runtime) return;
     check_rate_names(model, rates, true);
     cluster = choose_cluster(options.plan, parse_cluster("v5e:2x4", ""));
@@ -78,18 +78,13 @@ class Engine::State {
     return own;
   }
 
+  /// An engine without devices is alone.
+  void in_all(const std::function<void()>& work) const { runtime ? in_all_processes(*runtime, work) : work(); }
+
   FeatureBags admit(const Features& features, const ArrayViews& weights, bool may_be_empty = true) {
     FeatureBags bags;
-    const auto read = [&] {
-      bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range);
-      return "";
-    };
-    if (devices) {
-      in_all_processes(*runtime, read);
-      devices->admit(bags, may_be_empty);
-    } else {
-      read();
-    }
+    in_all([&] { bags = read_bags(spec, model.tables, features, weights, options.allow_out_of_range); });
+    if (devices) devices->admit(bags, may_be_empty);
     out_of_range += bags.out_of_range;
     return bags;
   }
@@ -104,15 +99,7 @@ class Engine::State {
 
   /// Refuses a NaN.
   HostArrays checked(HostArrays activations, int64_t samples) const {
-    const auto check = [&] {
-      check_scores(activations, samples);
-      return "";
-    };
-    if (runtime) {
-      in_all_processes(*runtime, check);
-    } else {
-      check();
-    }
+    in_all([&] { check_scores(activations, samples); });
     return activations;
   }
 
@@ -179,9 +166,7 @@ HostArrays Engine::dequeue() {
   if (!state_->queued) fail(ErrorKind::OutOfOrder, "dequeue", "no batch is waiting; call enqueue first");
   std::optional<OnDevices::Route> route;
   HostArrays activations = devices.look_up(*state_->queued, state_->training ? &route : nullptr);
-  const int64_t samples = state_->queued->samples;
-  state_->queued.reset();
-  activations = state_->checked(std::move(activations), samples);
+  activations = state_->checked(std::move(activations), std::exchange(state_->queued, {})->samples);
   state_->route = std::move(route);
   return activations;
 }
@@ -244,7 +229,7 @@ LoadReport Engine::load(const WeightOptions& weights) {
     file.check_finite();
     state_->start_adam_at(std::move(starts));
   }
-  file.load_into(state_->devices->session());
+  load_weights(state_->devices->session(), file);
   return file.report();
 }
 
@@ -267,12 +252,9 @@ void Engine::reserve(const std::map<std::string, int64_t>& ids, const Names& wei
   devices.reserve(needs);
 }
 
-EmittedProgram Engine::program(const std::string& name, bool on_cpu) const {
-  const Compiled plan = compiled();
-  EmittedProgram program = plan.program(name);
-  if (on_cpu && !plan.internals().plan().cluster.chip.is_cpu())
-    program.stablehlo = text_for(plan.internals(), name, {});
-  return program;
+EmittedProgram Engine::program(const std::string& name) const {
+  const OneAtATime call(state_->calls);
+  return state_->built("program").program(name);
 }
 
 void Engine::swap_state(DeviceState& state) {

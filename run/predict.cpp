@@ -1,8 +1,9 @@
 #include "driver/compile.h"
 #include "graph/loading/load.h"
+#include "run/call_guard.h"
 #include "run/common.h"
-#include "run/live.h"
-#include "run/warm_start.h"
+#include "run/state/state_access.h"
+#include "run/state/warm_start.h"
 #include "support/interrupt.h"
 
 namespace shardwright {
@@ -24,7 +25,7 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   const Backend backend = find_backend(options.backend, compilation.plan().cluster);
   Feed feed(encoder, {});
   DeviceSession session(compilation, backend);
-  weights.load_into(session);
+  load_weights(session, weights);
 
   PredictResult result{.ran_on = session.description()};
   while (const std::optional<FedBatch> fed = feed.next()) {

@@ -17,15 +17,6 @@ bool is_file(const Path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
-std::vector<Path> matching(const std::string& pattern) {
-  glob_t found{};
-  std::vector<Path> paths;
-  if (glob(pattern.c_str(), GLOB_TILDE, nullptr, &found) == 0)
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
 /// The folders in which the loader looks for this code's libraries. An installed copy lists its own among them.
 std::vector<Path> loader_folders() {
   Dl_info info{};
@@ -57,7 +48,7 @@ std::optional<Path> find_plugin(const char* variable, const Path& from_build, co
   if (is_file(from_build)) return from_build;
   for (const auto& prefix : {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX"), {"~/.local"}, {"/usr/local"}}) {
     const std::vector<Path> found =
-        prefix ? matching(*prefix + "/lib/python3*/*-packages/" + in_wheel) : std::vector<Path>{};
+        prefix ? glob_paths(*prefix + "/lib/python3*/*-packages/" + in_wheel, GLOB_TILDE) : std::vector<Path>{};
     if (!found.empty()) return found.back();
   }
   return std::nullopt;
@@ -72,7 +63,7 @@ bool has_tpu() {
     std::ifstream(path) >> text;
     return text;
   };
-  const std::vector<Path> devices = matching("/sys/bus/pci/devices/*");
+  const std::vector<Path> devices = glob_paths("/sys/bus/pci/devices/*");
   return std::any_of(devices.begin(), devices.end(), [&](const Path& device) {
     return word(device / "vendor") == "0x1ae0" &&
            std::find(kTpus.begin(), kTpus.end(), word(device / "device")) != kTpus.end();
@@ -102,7 +93,7 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
            "XLA's CPU plugin was not found; run make again, install the wheel xla-cpu-pjrt, or set "
            "SHARDWRIGHT_CPU_PLUGIN to its xla_cpu_pjrt.so");
     }
-    return {Backend::Kind::Cpu, *plugin};
+    return {Platform::Cpu, *plugin};
   }
   if (lower_case(name) == "tpu") {
     const auto plugin = find_plugin("TPU_LIBRARY_PATH", SHARDWRIGHT_LIBTPU, "libtpu/libtpu.so");
@@ -112,7 +103,7 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
            "or use --backend cpu, which runs the same "
            "programs on CPU devices");
     }
-    return {Backend::Kind::Tpu, *plugin};
+    return {Platform::Tpu, *plugin};
   }
   if (!is_file(name))
     fail(ErrorKind::MissingBackend, "--backend", "there is no file {}; choose cpu, tpu or the path of a PJRT plugin",
@@ -121,17 +112,22 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
   const auto is_named = [&](std::string_view part) {
     return (plugin.filename().string() + Path(name).filename().string()).find(part) != std::string::npos;
   };
-  return {is_named("libtpu") ? Backend::Kind::Tpu : (is_named("xla_cpu") ? Backend::Kind::Cpu : Backend::Kind::Other),
-          plugin};
+  return {is_named("libtpu") ? Platform::Tpu : (is_named("xla_cpu") ? Platform::Cpu : Platform::Other), plugin};
+}
+
+Target target_of(const Runtime::Traits& traits) {
+  const bool is_cpu = traits.platform.empty() || traits.platform == "cpu";
+  const Platform platform = is_cpu ? Platform::Cpu : (traits.platform == "tpu" ? Platform::Tpu : Platform::Other);
+  return traits.runs_kernels ? target_for(platform) : Target{platform};
 }
 
 std::string describe_devices(const Backend& backend, int64_t devices) {
-  if (backend.kind == Backend::Kind::Other) return counted(devices, "device") + " of " + backend.plugin.string();
-  return counted(devices, backend.kind == Backend::Kind::Cpu ? "CPU device" : "TPU device");
+  if (backend.platform == Platform::Other) return counted(devices, "device") + " of " + backend.plugin.string();
+  return counted(devices, backend.platform == Platform::Cpu ? "CPU device" : "TPU device");
 }
 
 void require_hardware(const Backend& backend) {
-  if (backend.kind == Backend::Kind::Tpu && !has_tpu()) {
+  if (backend.platform == Platform::Tpu && !has_tpu()) {
     fail(ErrorKind::MissingBackend, "",
          "this machine has no TPU; use --backend cpu, which runs the same programs on CPU devices");
   }
