@@ -126,7 +126,8 @@ class Tab:
 
 def launch():
     """The body of a module's fixture `chromium`."""
-    program = shutil.which("chromium")
+    # The shell is the same engine without the browser's own windows, which take half of the time.
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert program, "chromium is not installed; run scripts/setup test"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)

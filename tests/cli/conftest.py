@@ -7,6 +7,14 @@ from command import succeed
 from files import write_arrays, write_json
 from models import CLICKS, SHOP, click_data, click_weights
 
+LONGEST_MODULES = {"test_tpu", "test_schema", "test_reference", "test_install", "test_hosts"}
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest modules start first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_MODULES)
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):

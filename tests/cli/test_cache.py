@@ -10,12 +10,13 @@ from files import ROOT
 
 pytestmark = pytest.mark.usefixtures("clicks")
 PLUGIN = ROOT / ".deps/cpu/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"
+PLAIN_CODE = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 
 
 def trained(**more):
     """The losses, and whether the step was compiled."""
     shutil.rmtree("dump", ignore_errors=True)
-    env = {"SHARDWRIGHT_CACHE": "cache", "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_dump_to=dump"} | more
+    env = {"SHARDWRIGHT_CACHE": "cache", "XLA_FLAGS": f"{PLAIN_CODE} --xla_dump_to=dump"} | more
     losses = succeed("train out --data data.safetensors --init weights.safetensors", env=env)["losses"]
     return losses, any(Path("dump").glob("*train*before_optimizations.txt"))
 

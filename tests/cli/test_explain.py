@@ -61,9 +61,14 @@ def test_a_models_pin_that_the_given_plan_overrides_did_not_choose():
     assert succeed("explain given user_age")["chosen_by"] == "given"
 
 
-@pytest.mark.parametrize("name", ["item", "city", "top.0.weight", "top.0.weight/a", "features"])
-def test_the_pasted_hint_reproduces_the_placement(name):
+def write_split_and_apart():
+    write_json("model.json", SHOP)
     hinted(SPLIT | {"apart": [["city", "user_id"]]})
+
+
+@pytest.mark.parametrize("name", ["item", "city", "top.0.weight", "top.0.weight/a", "features"])
+def test_the_pasted_hint_reproduces_the_placement(name, made_once):
+    made_once(write_split_and_apart)
     sharding = succeed(f"explain hinted {name}")["sharding"]
     hinted(json.loads(run(f"explain hinted {name}").stdout.splitlines()[-1]))
     again = succeed(f"explain hinted {name}")

@@ -1,17 +1,32 @@
 """configs/model.schema.json says what the loader does."""
 
+import json
 import re
 
 import pytest
 from command import fail, run, succeed
 from files import EXAMPLES, ROOT, read_json, write_json
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, validators
 from models import REMOVE, SGD, edited, node, tensor
 
 SCHEMA = read_json(ROOT / "configs/model.schema.json")
 DEFS = SCHEMA["$defs"]
-VALIDATOR = Draft202012Validator(SCHEMA)
-COMPILE = "compile model.json --cluster cpu:2"
+VALID_PARTS = set()
+
+
+def check_reference(validator, reference, part, schema):
+    """The models here differ in a key or two, so a part that a definition has accepted is not checked again."""
+    key = (reference, json.dumps(part))
+    if key in VALID_PARTS:
+        return []
+    errors = list(Draft202012Validator.VALIDATORS["$ref"](validator, reference, part, schema))
+    if not errors:
+        VALID_PARTS.add(key)
+    return errors
+
+
+VALIDATOR = validators.extend(Draft202012Validator, {"$ref": check_reference})(SCHEMA)
+COMPILE = "compile model.json --cluster cpu:2 --threads 1"
 # The loader lists its choices for a word that is near none of them.
 UNKNOWN = "zzzzzzzzzzzz"
 

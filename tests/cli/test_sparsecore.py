@@ -168,9 +168,9 @@ def test_weights_that_underflow_give_what_they_give_elsewhere(combiner):
 
 
 def test_a_run_says_when_it_needs_a_larger_program():
-    changes = {"batch": 1024, "tables.items.rows": 400_000, "inputs.ids.stats": {"mean_length": 1, "zipf": 3}}
+    changes = {"batch": 256, "tables.items.rows": 400_000, "inputs.ids.stats": {"mean_length": 1, "zipf": 3}}
     write_json("model.json", edited(PINNED, changes))
-    write_arrays("data.safetensors", samples(np.arange(2048 * 20, dtype=np.int32).reshape(2048, 20) * 8))
+    write_arrays("data.safetensors", samples(np.arange(512 * 20, dtype=np.int32).reshape(512, 20) * 8))
     result = run(f"train model.json {FLAGS} --backend cpu --data data.safetensors --save weights.safetensors")
     assert result.status == 0
     assert result.stderr.count("larger program") == 1
