@@ -6,7 +6,7 @@
 #include "parallel/blocks/random.h"
 #include "parallel/ir/network.h"
 #include "parallel/plan/arena.h"
-#include "parallel/tables/exchanges/fetch/route.h"
+#include "parallel/blocks/sorting.h"
 
 namespace shardwright {
 namespace {

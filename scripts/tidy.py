@@ -20,7 +20,7 @@ from pathlib import Path
 BUILD = Path("build")
 FOLDER = BUILD / "tidy"
 CONFIGURATION = Path(".clang-tidy")
-COMMAND = ["clang-tidy-22", "--quiet", f"--config-file={CONFIGURATION}"]
+COMMAND = ["clang-tidy-22", "--quiet", "--experimental-custom-checks", f"--config-file={CONFIGURATION}"]
 # clang-tidy can read the precompiled headers of its own release only.
 SAME_RELEASE = "clang++-22"
 PRECOMPILED = re.compile(r"(-Xclang )?-include(-pch)? (-Xclang )?(\"[^\"]*|\S*)cmake_pch\S*")
