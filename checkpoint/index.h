@@ -1,18 +1,28 @@
 // A checkpoint's index.json: its files with their checksums, and each tensor's slices.
 #pragma once
 
-#include "checkpoint/part.h"
+#include "checkpoint/shard_file.h"
 
 namespace shardwright {
 
 inline constexpr const char* kIndexName = "index.json";
 
+/// What decides the order of a run's samples. Its two parts are only compared and shown.
+struct DataOrder {
+  std::string files;  ///< "2 files of 1,024 bytes", or "random batches".
+  std::string way;    ///< "in order". Random batches have none.
+
+  /// As index.json has it.
+  std::string text() const { return way.empty() ? files : files + ", " + way; }
+  bool operator==(const DataOrder&) const = default;
+};
+
 /// How far a run has come, whatever its batch and devices.
 struct RunPosition {
-  int64_t first_step = 0;    ///< The finished updates when it began.
-  int64_t epoch = 0;         ///< Those that are finished,
-  int64_t sample = 0;        ///< and the samples of the next.
-  std::string order = {};    ///< In words: what decides which sample that is.
+  int64_t first_step = 0;  ///< The finished updates when it began.
+  int64_t epoch = 0;       ///< Those that are finished,
+  int64_t sample = 0;      ///< and the samples of the next.
+  DataOrder order = {};
   std::string files = {};    ///< A fingerprint of the data's content. Older checkpoints have none.
   std::uint64_t digest = 0;  ///< Of the samples that the first epoch has had.
 };
@@ -20,11 +30,11 @@ struct RunPosition {
 struct Index {
   int64_t step = 0;
   std::optional<RunPosition> run;
-  std::vector<Part> parts;
+  std::vector<ShardFile> parts;
 };
 
 /// Every element of every tensor must be in exactly one slice. Errors name the tensor.
-void check_complete(const std::vector<Part>& parts, const std::string& place);
+void check_complete(const std::vector<ShardFile>& parts, const std::string& place);
 
 /// It comes last, and makes the folder a checkpoint.
 void write_index(const Path& folder, const Index& index);

@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
+#include "arrays/npy.h"
 #include "checkpoint/run_folder.h"
-#include "runtime/npy.h"
 #include "support/interrupt.h"
 #include "support/json.h"
 
@@ -17,6 +17,11 @@ int64_t StoredSlice::stored_at(int64_t element) const {
   int64_t offset = 0;
   for (const int64_t axis : axes) offset = offset * box[axis].size() + index[axis];
   return offset;
+}
+
+void StoredSlice::read_floats(int64_t element, int64_t count, float* to) const {
+  if (axes.empty()) return array.read_floats(element, count, to);
+  for (int64_t i = 0; i < count; ++i) array.read_floats(stored_at(element + i), 1, to + i);
 }
 
 int64_t StoredSlice::start_of(const Box& window) const {
@@ -74,10 +79,10 @@ void Store::add_parts(const Path& folder, const Index& index) {
   place = folder.string();
   step_ = index.step;
   run_ = index.run;
-  for (const Part& part : index.parts) {
+  for (const ShardFile& part : index.parts) {
     const SafetensorsFile& file = files_.emplace_back(folder / part.file);
     check_format(file);
-    for (const PartEntry& entry : part.entries) {
+    for (const ShardEntry& entry : part.entries) {
       const StoredArray* array = file.find(entry.key());
       if (array == nullptr || array->shape != sizes_of(entry.slice) || array->dtype != entry.dtype)
         bad_input(file.place(), "it has no {} array {} of the shape {}; copy the checkpoint again", entry.dtype,

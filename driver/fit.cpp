@@ -5,7 +5,6 @@
 #include "driver/no_fit.h"
 #include "driver/options.h"
 #include "driver/wording.h"
-#include "graph/loading/load.h"
 #include "graph/loading/warnings.h"
 #include "shardwright/reports.h"
 #include "support/json.h"
@@ -133,8 +132,7 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
       rows.push_back(
           {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
            slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
-           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()),
-           fmt::format("{}", fmt::join(remarks, "; "))});
+           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()), joined(remarks, "; ")});
       chip["slices"].push_back({{"cluster", slice.cluster.name()},
                                 {"devices", slice.cluster.devices()},
                                 {"step_seconds", rounded(slice.seconds)},
@@ -164,7 +162,7 @@ Report fit(const std::filesystem::path& path, const FitOptions& options) {
   const Model model = load_with(read_text(path), path.string(), compile);
   refuse_doubts(model, path.string());
   for (const std::string& warning : options.on_message ? find_warnings(model) : Names{})
-    options.on_message("warning: " + warning);
+    options.on_message(Remark::warning(warning));
   const std::optional<LeanerModel> halved = in_bfloat16(model);
   const std::optional<Document> hints = hints_document(compile);
   std::vector<Sizing> sizings;

@@ -37,6 +37,9 @@ Hints hints_with(const CompileOptions& options, const Model& model, const Step& 
 
 std::optional<Baseline> baseline_of(const CompileOptions& options);
 
+/// The exchanges on trial that the options ask for.
+std::set<Exchange> requested_by(const CompileOptions& options);
+
 /// `usual` is the one that holds unless the options name another.
 Cluster choose_cluster(const CompileOptions& options, Cluster usual);
 /// An error, unless the cluster has every exchange that the options ask for.

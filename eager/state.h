@@ -45,10 +45,13 @@ struct VariableState {
 }  // namespace detail
 
 inline const TensorType& type_of(const Tensor& tensor) { return tensor.internals()->type; }
+DType dtype_for(Type type);
 /// "float32 [2, 3]"
 std::string describe(const TensorType& type);
 
 Tensor on_device(TensorType type, Buffer buffer);
+/// The elements of one that is there.
+void download(const Tensor& tensor, void* to);
 Tensor sparse_tensor(TensorType type, Tensor ids, Tensor rows);
 
 /// An int32 0. It may be made inside a trace, and outlives it.

@@ -1,8 +1,6 @@
 // What the runs in this folder share.
 #pragma once
 
-#include <string>
-
 #include <chrono>
 
 #include "data/feed.h"
@@ -18,7 +16,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-inline void tell(const MessageHandler& handler, const std::string& message) {
+inline void tell(const MessageHandler& handler, const Remark& message) {
   if (handler) handler(message);
 }
 
@@ -47,11 +45,18 @@ Range own_rows(const DeviceSession& session);
 Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
                      const std::string& way_out);
 
+/// Reads the first rows of every file, or at most `rows`, and makes that check unless `allow_out_of_range`.
+void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range,
+                      int64_t rows = kInt64Max);
+
 /// The devices counted `count` entries out of range in these samples. This names the first.
 [[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
                                       int64_t count);
 
 /// "from a.csv: line 2 to a.csv: line 513"
 std::string describe_span(const Dataset& data, const Samples& samples);
+
+/// Adds an output's values for these rows of its batch to `to`.
+void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to);
 
 }  // namespace shardwright

@@ -3,7 +3,6 @@
 
 #include <pjrt_c_api.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -29,6 +28,7 @@ struct CompiledMemory {
 /// Plugins are never unloaded, so this is a cheap handle.
 class Plugin {
  public:
+  Plugin() = default;
   explicit Plugin(const Backend& backend);
 
   const PJRT_Api& api() const { return *api_; }
@@ -47,14 +47,14 @@ class Plugin {
  private:
   void check(PJRT_Error* error) const;
 
-  const PJRT_Api* api_;
+  const PJRT_Api* api_ = nullptr;
 };
 
 /// `stablehlo` must outlive the result.
 PJRT_Program mlir_program(const std::string& stablehlo);
 
 /// The serialized `CompileOptionsProto` for a program that is already partitioned for these devices.
-/// `turned_off` names boolean XLA flags.
-std::string compile_options(const Sizes& device_ids, const Names& turned_off = {});
+/// `for_cpu` adds the XLA flags that CPU devices need.
+std::string compile_options(const Sizes& device_ids, bool for_cpu = false);
 
 }  // namespace shardwright

@@ -1,7 +1,6 @@
 // Reading files, and writing them so that a failure loses nothing: beside the target, then a rename.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -19,6 +18,9 @@ using Path = std::filesystem::path;
 
 /// Stops soon after `most_bytes`, so that the caller can refuse a huge file quickly.
 std::string read_text(const Path& path, int64_t most_bytes = kLargestJsonBytes);
+
+/// Those that match a shell's pattern, with `flags` as glob(3) takes them.
+std::vector<Path> glob_paths(const Path& pattern, int flags = 0);
 
 /// A whole file, mapped for reading.
 class MappedFile {

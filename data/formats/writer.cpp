@@ -16,8 +16,8 @@
 #include <deque>
 #include <set>
 
+#include "arrays/safetensors.h"
 #include "data/formats/arrow.h"
-#include "runtime/safetensors.h"
 
 namespace shardwright {
 namespace {

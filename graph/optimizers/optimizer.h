@@ -53,8 +53,6 @@ struct Optimizer {
 
 /// The defaults suit the gradients of a mean over `batch` samples.
 Optimizer read_optimizer(const Field& field, int64_t batch = 1);
-/// The keys that an optimizer of this kind takes in a model file.
-Names optimizer_keys(OptimizerKind kind);
 
 /// A dense parameter has no rows that go untouched, and none that belong together.
 Optimizer for_dense(Optimizer optimizer);
@@ -66,6 +64,7 @@ struct Slot {
   std::string letter;
   double initial;
   bool per_row;  ///< One number for each row, not for each element.
+  bool sums_squares = false;
 };
 
 std::vector<Slot> slots_of(const Optimizer& optimizer);

@@ -14,8 +14,21 @@
 
 namespace shardwright {
 
-/// Receives remarks for the user. The library itself never prints.
-using MessageHandler = std::function<void(const std::string&)>;
+/// A remark for the user, ready to be printed.
+struct Remark : std::string {
+  Remark(std::string text) : std::string(std::move(text)) {}
+  Remark(const char* text) : std::string(text) {}
+  static Remark warning(const std::string& text) {
+    Remark remark("warning: " + text);
+    remark.is_warning = true;
+    return remark;
+  }
+
+  bool is_warning = false;
+};
+
+/// The library itself never prints.
+using MessageHandler = std::function<void(const Remark&)>;
 
 struct CompileOptions {
   /// `CHIP:SHAPE`, `CHIP:COUNT`, or the path of a chip profile. The default is the plan's, or else "v5e:2x4".

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "parallel/blocks/pooling.h"
+#include "parallel/blocks/sorting.h"
 #include "parallel/dense/primitives.h"
-#include "parallel/plan/arena.h"
 
 namespace shardwright {
 namespace {
@@ -60,7 +60,8 @@ class WholeLookup {
   Value out_of_range() const { return out_of_range_; }
 
   SparseRows table_gradient(Value cotangent) const {
-    return {ids_, select(as_column(ids_ >= 0), pooled_->row_gradients(reshape(cotangent, {-1, width_})), 0)};
+    const Value rows = pooled_->row_gradients(reshape(cotangent, {-1, width_}));
+    return {ids_, select(as_column(ids_ >= 0), rows, 0)};
   }
   Value weight_gradient(Value cotangent) const {
     return reshape(gains_->weight_gradients(pooled_->gain_gradients(reshape(cotangent, {-1, width_}))), ids_shape_);
@@ -95,9 +96,7 @@ class WholeLowering {
 
  private:
   Values values_of(const std::vector<NodeId>& ids) const {
-    Values found;
-    for (const NodeId id : ids) found.push_back(values_[id]);
-    return found;
+    return collect(ids, [&](NodeId id) { return values_[id]; });
   }
 
   SparseRows lower_sparse(const Node& node) const {
