@@ -1,4 +1,4 @@
-"""The library leaves its host's environment and malloc alone. Each test needs a process in which XLA has not started."""
+"""The library leaves its host's environment and malloc alone. Each test has a process in which XLA is yet to start."""
 
 import json
 import os
