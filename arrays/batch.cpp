@@ -41,10 +41,10 @@ Batch::Batch(const Model& model, const Sizes& inputs) : offsets_(model.inputs.si
 }
 
 void Batch::add_for_host(const Model& model, int64_t input) {
-  const TensorType& type = model.graph[model.inputs[input].node].type;
+  const DType dtype = model.input_type(input).dtype;
   inputs_.push_back(input);
-  offsets_[input] = {buffers_.size(), 0, type.elements() / model.batch};
-  buffers_.push_back({type.dtype, width(input) * byte_width(type.dtype)});
+  offsets_[input] = {buffers_.size(), 0, model.input_width(input)};
+  buffers_.push_back({dtype, width(input) * byte_width(dtype)});
 }
 
 Batch Batch::with_rows(int64_t rows) const {
@@ -102,8 +102,7 @@ void Batch::set(int64_t input, int64_t sample, int64_t column, double value) {
 }
 
 const void* Batch::device_rows(DType dtype, int64_t device) const {
-  const auto buffer =
-      std::find_if(buffers_.begin(), buffers_.end(), [&](const Packed& packed) { return packed.dtype == dtype; });
+  const auto buffer = std::ranges::find(buffers_, dtype, &Packed::dtype);
   return buffer->bytes.data() + device * (rows_ / devices_) * buffer->row_bytes;
 }
 

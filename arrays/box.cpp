@@ -14,15 +14,11 @@
 namespace shardwright {
 
 Box whole_box(const Sizes& shape) {
-  Box box;
-  for (const int64_t size : shape) box.push_back({0, size});
-  return box;
+  return collect(shape, [](int64_t size) { return Range{0, size}; });
 }
 
 Sizes sizes_of(const Box& box) {
-  Sizes sizes;
-  for (const Range& range : box) sizes.push_back(range.size());
-  return sizes;
+  return collect(box, &Range::size);
 }
 
 std::string to_string(const Box& box) {

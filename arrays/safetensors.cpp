@@ -74,16 +74,12 @@ StoredArray read_entry(const Field& entry, std::string_view payload) {
 
 std::optional<int64_t> StoredArray::integer(int64_t index) const {
   const bool is_signed = kind == Kind::Signed;
-  switch (width) {
-    case 1:
-      return is_signed ? int64_t{load<std::int8_t>(data, index)} : int64_t{load<std::uint8_t>(data, index)};
-    case 2:
-      return is_signed ? int64_t{load<std::int16_t>(data, index)} : int64_t{load<std::uint16_t>(data, index)};
-    case 4:
-      return is_signed ? int64_t{load<std::int32_t>(data, index)} : int64_t{load<std::uint32_t>(data, index)};
-    default:
-      break;
-  }
+  const auto widened = [&]<typename T>(T /*type*/) {
+    return is_signed ? int64_t{load<T>(data, index)} : int64_t{load<std::make_unsigned_t<T>>(data, index)};
+  };
+  if (width == 1) return widened(std::int8_t{});
+  if (width == 2) return widened(std::int16_t{});
+  if (width == 4) return widened(std::int32_t{});
   const auto value = load<int64_t>(data, index);
   return is_signed || value >= 0 ? std::optional(value) : std::nullopt;
 }
@@ -127,8 +123,6 @@ StoredArray stored_array(const ArrayView& view, const std::string& place) {
   return {place, view.dtype, kind, width, view.shape, reinterpret_cast<const char*>(view.bytes.data())};
 }
 
-SafetensorsWriter::Entry::Entry(std::string name, DType dtype, Sizes shape)
-    : Entry(std::move(name), stored_name(dtype), std::move(shape)) {}
 
 double StoredArray::real(int64_t index) const {
   if (kind == Kind::Float && width == 8) return load<double>(data, index);
@@ -166,11 +160,6 @@ const StoredArray* SafetensorsFile::find(const std::string& name) const {
   return found == arrays_.end() ? nullptr : &found->second;
 }
 
-Names SafetensorsFile::names() const {
-  Names names;
-  for (const auto& array : arrays_) names.push_back(array.first);
-  return names;
-}
 
 std::optional<std::string> SafetensorsFile::metadata(const std::string& key) const {
   const auto found = metadata_.find(key);

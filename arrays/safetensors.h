@@ -52,7 +52,7 @@ class SafetensorsFile {
   const std::string& place() const { return place_; }
   std::string_view bytes() const { return file_->bytes(); }
   const StoredArray* find(const std::string& name) const;
-  Names names() const;
+  Names names() const { return keys_of(arrays_); }
   std::optional<std::string> metadata(const std::string& key) const;
 
  private:
@@ -69,7 +69,7 @@ inline constexpr int64_t kArrayFileFormat = 1;
 class SafetensorsWriter {
  public:
   struct Entry {
-    Entry(std::string name, DType dtype, Sizes shape);
+    Entry(std::string name, DType dtype, Sizes shape) : Entry(std::move(name), stored_name(dtype), std::move(shape)) {}
     Entry(std::string name, std::string dtype, Sizes shape)
         : name(std::move(name)), dtype(std::move(dtype)), shape(std::move(shape)) {}
 

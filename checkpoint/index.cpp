@@ -136,9 +136,7 @@ void write_index(const Path& folder, const Index& index) {
   json["tensors"] = std::move(tensors);
   const std::string checksum = checksum_of(one_line(json));
   json["xxh3"] = checksum;
-  StagedFile file(folder / kIndexName);
-  file.append(pretty(json));
-  file.commit();
+  write_text(folder / kIndexName, pretty(json));
 }
 
 Index read_index(const Path& folder) {

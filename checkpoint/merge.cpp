@@ -3,7 +3,6 @@
 #include <random>
 #include <set>
 
-#include "checkpoint/run_folder.h"
 #include "checkpoint/store.h"
 #include "shardwright/checkpoint.h"
 #include "support/json.h"

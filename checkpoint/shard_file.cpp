@@ -92,9 +92,7 @@ ShardFile read_shard_file(const SafetensorsFile& file, const std::string& name) 
 }
 
 std::string checksum_of(std::string_view bytes) {
-  Checksum checksum;
-  checksum.add(bytes);
-  return checksum.text();
+  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 std::string checksum_of_file(const Path& path) {

@@ -53,7 +53,7 @@ class Store {
   /// beside its place. Without `attachments` it keeps the store's record.
   void write_whole(const Path& path, const Names& names, const std::optional<Path>& within = {},
                    const std::optional<Attachments>& attachments = {}) const;
-  Names names() const;
+  Names names() const { return keys_of(tensors); }
 
   std::string place;
   std::map<std::string, StoredTensor> tensors;

@@ -45,10 +45,17 @@ CLI::Option* add_list(CLI::App& app, const std::string& name, auto& target, cons
 
 void add_json(CLI::App& app) { app.add_flag("--json")->description("Print one JSON object on standard output"); }
 
-CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
-                      const std::string& help) {
+/// One that compiles no model file by the user's flags.
+CLI::App& add_plain_command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
-  const bool compiles = command == Command::Compile || command == Command::Fit;
+  sub.callback([&arguments, name] { arguments.command = name; });
+  add_json(sub);
+  return sub;
+}
+
+CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& help) {
+  CLI::App& sub = *app.add_subcommand(name, help);
+  const bool compiles = name == "compile" || name == "fit";
   add_operand(sub, compiles ? "MODEL" : "DIR", arguments.source,
               compiles ? "A model file" : "A compiled folder, or a model file");
   add_json(sub);
@@ -71,8 +78,8 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
       add_number<int>(sub, "--threads", options.threads, "Threads for the search (default: every core)"),
   };
   for (CLI::Option* flag : flags) flag->group(compiles ? "Options" : "With a model file");
-  sub.callback([&arguments, command, flags] {
-    arguments.command = command;
+  sub.callback([&arguments, name, flags] {
+    arguments.command = name;
     for (const CLI::Option* flag : flags) {
       if (flag->count() > 0) arguments.compile_flags.push_back(flag->get_name());
     }
@@ -81,21 +88,21 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, Command command, cons
 }
 
 void add_reports(CLI::App& app, Arguments& arguments) {
-  add_command(app, arguments, Command::Explain, "explain", "Say why a plan is as it is, and what else was possible")
+  add_command(app, arguments, "explain", "Say why a plan is as it is, and what else was possible")
       .add_option("NAME", arguments.name, "A table, a dense parameter or a node (default: an overview)")
       ->type_name("");
   CLI::App& diff =
-      add_command(app, arguments, Command::Diff, "diff", "Say what moved between two plans, and what it costs");
+      add_command(app, arguments, "diff", "Say what moved between two plans, and what it costs");
   add_operand(diff, "OTHER", arguments.other, "The folder or the model file to compare it with");
   CLI::App& fit =
-      add_command(app, arguments, Command::Fit, "fit", "Find the smallest slice of each chip that holds a model");
+      add_command(app, arguments, "fit", "Find the smallest slice of each chip that holds a model");
   add_list(fit, "--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
       ->allow_extra_args(false);
   for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
 }
 
 void add_view(CLI::App& app, Arguments& arguments) {
-  CLI::App& view = add_command(app, arguments, Command::View, "view", "Show a plan, or compare two, in a browser");
+  CLI::App& view = add_command(app, arguments, "view", "Show a plan, or compare two, in a browser");
   view.get_option("DIR")->description("A compiled folder, a plan.json, or a model file");
   CLI::Option* other = add_path(view, "OTHER", arguments.other, "A second one, to see what changed")->type_name("");
   CLI::Option* output =
@@ -186,18 +193,10 @@ void add_hosts(CLI::App& train, Hosts& hosts) {
   coordinator->group("Several hosts");
 }
 
-/// One that compiles no model file by the user's flags.
-CLI::App& add_plain_command(CLI::App& app, Arguments& arguments, Command command, const std::string& name,
-                            const std::string& help) {
-  CLI::App& sub = *app.add_subcommand(name, help);
-  sub.callback([&arguments, command] { arguments.command = command; });
-  add_json(sub);
-  return sub;
-}
 
 void add_stats(CLI::App& app, Arguments& arguments) {
   CLI::App& stats =
-      add_plain_command(app, arguments, Command::Stats, "stats", "Measure the ids in the data, for compile --stats");
+      add_plain_command(app, arguments, "stats", "Measure the ids in the data, for compile --stats");
   add_operand(stats, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_data(stats, arguments.stats)->required();
   add_number(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
@@ -253,7 +252,7 @@ void add_outputs(CLI::App& app, std::vector<std::string>& outputs) {
 }
 
 void add_calibrate(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, Command::Calibrate, "calibrate",
+  CLI::App& sub = add_plain_command(app, arguments, "calibrate",
                                     "Measure this machine's devices, for plans that are priced by them");
   add_path(sub, "--cluster", arguments.calibrate.cluster, "The devices to measure, such as cpu:8 or v5e:2x4")
       ->type_name("C")
@@ -264,7 +263,7 @@ void add_calibrate(CLI::App& app, Arguments& arguments) {
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, Command::Import, "import",
+  CLI::App& sub = add_plain_command(app, arguments, "import",
                                     "Convert a HugeCTR model, or TorchRec's tables or plan");
   add_operand(sub, "FILE", arguments.source, "The JSON file to convert");
   add_path(sub, "-o,--output", arguments.importing.output,
@@ -274,7 +273,7 @@ void add_import(CLI::App& app, Arguments& arguments) {
 }
 
 void add_export(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, Command::Export, "export",
+  CLI::App& sub = add_plain_command(app, arguments, "export",
                                     "Write whole weights, and a program that predicts on one device");
   add_operand(sub, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_weights(sub, arguments.exporting.init)->required();
@@ -286,13 +285,13 @@ void add_export(CLI::App& app, Arguments& arguments) {
 void add_checkpoint(CLI::App& app, Arguments& arguments) {
   CLI::App& checkpoint =
       *app.add_subcommand("checkpoint", "Build a checkpoint from parts, or look into one")->require_subcommand(1);
-  const auto add = [&](Command command, const std::string& name, const std::string& help) -> CLI::App& {
-    CLI::App& sub = add_plain_command(checkpoint, arguments, command, name, help);
+  const auto add = [&](const std::string& name, const std::string& help) -> CLI::App& {
+    CLI::App& sub = add_plain_command(checkpoint, arguments, name, help);
     add_operand(sub, "NAME", arguments.source, "The checkpoint: a folder, or a .safetensors file");
     return sub;
   };
   CLI::App& append =
-      add(Command::Append, "append", "Add tensors, whole or as a slice, to those that wait under a name");
+      add("append", "Add tensors, whole or as a slice, to those that wait under a name");
   add_operand(append, "FILE", arguments.other, "A safetensors or .npy file");
   add_path(append, "--tensor", arguments.append.tensor, "The only array to take, or the name for a .npy file's")
       ->type_name("NAME");
@@ -300,9 +299,9 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
   add_path(append, "--slice", arguments.append.slice, "The part of it that the array is, such as 0:50 or 1::2,:")
       ->type_name("S");
   add_number(append, "--step", arguments.append.step, "The finished updates (default: the file's)");
-  add_path(add(Command::Merge, "merge", "Make what waits under a name a complete checkpoint"), "-o,--output",
+  add_path(add("merge", "Make what waits under a name a complete checkpoint"), "-o,--output",
            arguments.other, "Also write it as one ordinary .safetensors file");
-  add(Command::Inspect, "inspect", "Check a checkpoint, and list its tensors");
+  add("inspect", "Check a checkpoint, and list its tensors");
 }
 
 }  // namespace
@@ -315,28 +314,28 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
 
   CLI::App& compile =
-      add_command(app, arguments, Command::Compile, "compile", "Plan a model for a cluster, and emit its programs");
+      add_command(app, arguments, "compile", "Plan a model for a cluster, and emit its programs");
   add_path(compile, "-o,--output", arguments.folder, "The folder to write; without it, the plan is only printed")
       ->type_name("DIR");
 
-  CLI::App& verify = add_command(app, arguments, Command::Verify, "verify",
+  CLI::App& verify = add_command(app, arguments, "verify",
                                  "Run a few steps, and compare them with a one-device reference");
   add_number(verify, "--steps", arguments.verify.steps, "Training steps to compare (default: 3)");
   add_backend(verify, arguments.verify.backend, "cpu");
 
-  CLI::App& check = add_command(app, arguments, Command::Check, "check",
+  CLI::App& check = add_command(app, arguments, "check",
                                 "Have the target's own compiler compile the programs, with no device");
   add_backend(check, arguments.check.backend, "the cluster's own");
 
   CLI::App& train =
-      add_command(app, arguments, Command::Train, "train", "Train on data files, or on seeded random batches");
+      add_command(app, arguments, "train", "Train on data files, or on seeded random batches");
   WeightOptions start;
   const CLI::Option* init = add_inputs(train, arguments.train, start);
   add_training(train, arguments.train);
   add_hosts(train, arguments.hosts);
 
   CLI::App& predict =
-      add_command(app, arguments, Command::Predict, "predict", "Write one row of outputs for each sample");
+      add_command(app, arguments, "predict", "Write one row of outputs for each sample");
   add_inputs(predict, arguments.predict, arguments.predict.init)->required();
   predict.get_option("--data")->required();
   add_path(predict, "-o,--output", arguments.predict.output, "The .csv, .tsv, .parquet or .safetensors file to write")

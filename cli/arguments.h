@@ -12,24 +12,6 @@
 
 namespace shardwright::cli {
 
-enum class Command {
-  Compile,
-  Verify,
-  Check,
-  Calibrate,
-  Train,
-  Predict,
-  Stats,
-  Import,
-  Export,
-  Append,
-  Merge,
-  Inspect,
-  Explain,
-  Diff,
-  Fit,
-  View
-};
 
 struct ViewArguments {
   std::optional<std::filesystem::path> output;
@@ -39,7 +21,8 @@ struct ViewArguments {
 };
 
 struct Arguments {
-  Command command = Command::Compile;
+  /// Such as "train". That of "checkpoint merge" is "merge".
+  std::string command;
   /// A model file, a compiled folder, or a checkpoint's name.
   std::filesystem::path source;
   /// For `diff` and `view`, the second one; or the file that is appended, or also merged to.

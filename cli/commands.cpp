@@ -14,7 +14,6 @@
 namespace shardwright::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 
 std::string out_of_range_note(std::int64_t count) {
   return count == 0 ? "" : fmt::format("{} out of range counted as padding.\n", plural(count, "id"));
@@ -199,6 +198,26 @@ Outcome run_stats(const std::filesystem::path& model, StatsOptions options) {
   return outcome;
 }
 
+Outcome run_import(const Arguments& arguments) {
+  const Imported imported = import_file(arguments.source, arguments.importing);
+  const std::optional<std::filesystem::path>& output = arguments.importing.output;
+  if (!imported.not_carried_over.empty()) remark("Not carried over:");
+  for (const std::string& line : imported.not_carried_over) remark("  " + line);
+
+  Outcome outcome{imported.json,
+                  {{"from", imported.from},
+                   {"kind", imported.kind},
+                   {"output", output ? Json(output->string()) : Json()},
+                   {"not_carried_over", imported.not_carried_over},
+                   {imported.kind, Json::parse(imported.json)}}};
+  if (output) {
+    const std::string model = arguments.importing.model.value_or("MODEL").string();
+    outcome.text = "Wrote " + output->string() + ". To plan with it:\n  shardwright compile " +
+                   (imported.kind == "hints" ? model + " --hints " : "") + output->string() + "\n";
+  }
+  return outcome;
+}
+
 Outcome run_export(const std::filesystem::path& model, ExportOptions options) {
   options.on_message = remark;
   const ExportResult result = export_model(model, options);
@@ -253,37 +272,26 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 }
 
 Outcome run_command(Arguments arguments) {
-  for (const Command runs_steps : {Command::Train, Command::Predict, Command::Verify, Command::Calibrate}) {
-    if (arguments.command == runs_steps) keep_freed_memory();
-  }
-  if (arguments.command == Command::View) return run_view(arguments);
-  if (arguments.command == Command::Stats) return run_stats(arguments.source, std::move(arguments.stats));
-  if (arguments.command == Command::Calibrate) return run_calibrate(std::move(arguments.calibrate));
-  if (arguments.command == Command::Import) return run_import(arguments);
-  if (arguments.command == Command::Export) return run_export(arguments.source, std::move(arguments.exporting));
-  if (arguments.command == Command::Append) return run_append(arguments);
-  if (arguments.command == Command::Merge) return run_merge(arguments.source, arguments.other);
-  if (arguments.command == Command::Inspect) return from_report(inspect_checkpoint(arguments.source));
-  if (arguments.command == Command::Compile || arguments.command == Command::Fit) refuse_folder(arguments.source);
-  if (arguments.command == Command::Fit)
-    return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
+  const std::string& command = arguments.command;
+  if (command == "train" || command == "predict" || command == "verify" || command == "calibrate") keep_freed_memory();
+  if (command == "view") return run_view(arguments);
+  if (command == "stats") return run_stats(arguments.source, std::move(arguments.stats));
+  if (command == "calibrate") return run_calibrate(std::move(arguments.calibrate));
+  if (command == "import") return run_import(arguments);
+  if (command == "export") return run_export(arguments.source, std::move(arguments.exporting));
+  if (command == "append") return run_append(arguments);
+  if (command == "merge") return run_merge(arguments.source, arguments.other);
+  if (command == "inspect") return from_report(inspect_checkpoint(arguments.source));
+  if (command == "compile" || command == "fit") refuse_folder(arguments.source);
+  if (command == "fit") return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
+
   const Compiled compiled = open_source(arguments.source, arguments);
-  switch (arguments.command) {
-    case Command::Verify:
-      return run_verify(compiled, std::move(arguments.verify));
-    case Command::Check:
-      return run_check(compiled, std::move(arguments.check));
-    case Command::Train:
-      return run_train(compiled, arguments.source, std::move(arguments.train));
-    case Command::Predict:
-      return run_predict(compiled, std::move(arguments.predict));
-    case Command::Explain:
-      return from_report(explain(compiled, arguments.name));
-    case Command::Diff:
-      return from_report(diff(compiled, open_source(arguments.other, arguments)));
-    default:
-      break;
-  }
+  if (command == "verify") return run_verify(compiled, std::move(arguments.verify));
+  if (command == "check") return run_check(compiled, std::move(arguments.check));
+  if (command == "train") return run_train(compiled, arguments.source, std::move(arguments.train));
+  if (command == "predict") return run_predict(compiled, std::move(arguments.predict));
+  if (command == "explain") return from_report(explain(compiled, arguments.name));
+  if (command == "diff") return from_report(diff(compiled, open_source(arguments.other, arguments)));
   return run_compile(compiled, arguments.folder);
 }
 

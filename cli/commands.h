@@ -8,9 +8,11 @@
 
 namespace shardwright::cli {
 
+using Json = nlohmann::ordered_json;
+
 struct Outcome {
   std::string text;
-  nlohmann::ordered_json members = nlohmann::ordered_json::object();
+  Json members = Json::object();
   /// Set where the command ran to its end, and what it checked did not hold.
   std::string failure;
 };
@@ -19,7 +21,6 @@ struct Outcome {
 Outcome run_command(Arguments arguments);
 
 Outcome run_check(const Compiled& compiled, CheckOptions options);
-Outcome run_import(const Arguments& arguments);
 Outcome run_view(const Arguments& arguments);
 
 std::string plural(std::int64_t count, std::string_view noun);

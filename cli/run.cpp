@@ -14,7 +14,6 @@
 namespace shardwright::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 
 enum ExitStatus { Done = 0, Failed = 1, BadUsage = 2, Signalled = 128 };
 

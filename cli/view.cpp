@@ -1,11 +1,15 @@
-// The `view` command.
+// The `view` command: showing a plan in the user's browser.
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <spawn.h>
+#include <unistd.h>
 
+#include <array>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 
-#include "cli/browser.h"
 #include "cli/commands.h"
 #include "cli/signals.h"
 #include "shardwright/viewer.h"
@@ -14,6 +18,35 @@ namespace shardwright::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// Starts the program that BROWSER names, or on a desktop xdg-open, and does not wait. False if there is none.
+bool open_in_browser(const std::string& address) {
+  const auto setting = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string(value == nullptr ? "" : value);
+  };
+  std::string program = setting("BROWSER");
+  if (program.empty() && setting("DISPLAY").empty() && setting("WAYLAND_DISPLAY").empty()) return false;
+  if (program.empty()) program = "xdg-open";
+
+  posix_spawn_file_actions_t quiet;
+  posix_spawn_file_actions_init(&quiet);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_addopen(&quiet, stream, "/dev/null", O_RDWR, 0);
+  std::string argument = address;
+  const std::array<char*, 3> words = {program.data(), argument.data(), nullptr};
+  const int failure = posix_spawnp(nullptr, program.c_str(), &quiet, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&quiet);
+  return failure == 0;
+}
+
+/// A name for a page, in a new folder that only this user can read. The browser needs it after this process has ended.
+fs::path temporary_page() {
+  std::string folder = (fs::temp_directory_path() / "shardwright-XXXXXX").string();
+  if (mkdtemp(folder.data()) == nullptr)
+    throw Error(ErrorKind::WriteFailed, folder, "cannot make this folder; name a file for the page with -o");
+  return fs::path(folder) / "plan.html";
+}
 
 bool is_model_file(const fs::path& source) {
   std::error_code ignored;

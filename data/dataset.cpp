@@ -68,12 +68,12 @@ Dataset::Dataset(const Model& model, const Sizes& inputs)
   int64_t values = 0;
   for (const int64_t input : leaders_) {
     const Source& source = sources[input];
-    const TensorType& type = model.graph[model.inputs[input].node].type;
+    const TensorType& type = model.input_type(input);
     const Sizes shape = type.shape();
     const bool as_it_is = source.kind == Source::Kind::Plain && source.columns.size() == 1 &&
                           source.truncate == Source::Truncate::Refuse && !source.has_fallback();
     want(source, as_it_is ? std::optional(Expected{type.dtype, {shape.begin() + 1, shape.end()}}) : std::nullopt);
-    values += type.elements() / model.batch;
+    values += model.input_width(input);
   }
   wanted_.chunk_rows = std::clamp<int64_t>(kValuesOfAChunk / values, 16, kMostChunkRows);
   wanted_.inner_marks = wanted_.text.decimal + wanted_.text.inner_marks;
@@ -93,10 +93,16 @@ void Dataset::want(const Source& source, const std::optional<Expected>& expected
   }
 }
 
+int64_t Dataset::bytes() const {
+  int64_t all = 0;
+  for (const DataFile& file : files_) all += file.bytes;
+  return all;
+}
+
 Reader Dataset::open(const DataFile& file, const Wanted& wanted) const {
   if (file.format == DataFile::Format::Memory) return in_memory(file, wanted);
   if (file.format == DataFile::Format::Text) return open_text(file, wanted);
-  return file.format == DataFile::Format::Parquet ? open_parquet(file, wanted) : open_arrays(file, wanted);
+  return file.format == DataFile::Format::Parquet ? open_parquet(file, wanted) : open_arrays({}, file, wanted);
 }
 
 void Dataset::peek(int64_t file, int64_t rows, const std::function<void(Chunk)>& look) const {
@@ -114,19 +120,19 @@ std::string Dataset::place(Origin origin, int64_t input, int64_t position) const
   const Source& source = model_.sources->inputs[input];
   if (source.follows()) return place(origin, static_cast<int64_t>(source.other), position);
   const DataFile& file = files_[origin.file];
-  const int64_t width = model_.graph[model_.inputs[input].node].type.elements() / model_.batch;
+  const int64_t width = model_.input_width(input);
   if (std::ssize(source.columns) == width && width > 1 && source.split.empty())
     return file.place(origin.line, source.columns[position]);
   if (source.columns.size() == 1)
     return fmt::format("{}, position {}", file.place(origin.line, source.columns[0]), position);
-  return fmt::format("{}, input {}, position {}", file.place(origin.line, ""), quote(model_.inputs[input].name),
+  return fmt::format("{}, input {}, position {}", place(origin), quote(model_.inputs[input].name),
                      position);
 }
 
 void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is_needed) const {
   using Parse = std::function<Chunk()>;
-  double all_bytes = 0, bytes_before = 0;
-  for (const DataFile& file : files_) all_bytes += static_cast<double>(file.bytes);
+  const auto all_bytes = static_cast<double>(bytes());
+  double bytes_before = 0;
   std::atomic<bool> stopped = false;
   bool unreadable = false;
   std::exception_ptr fault;

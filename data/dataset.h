@@ -27,6 +27,7 @@ class Dataset {
 
   const Model& model() const { return model_; }
   const std::vector<DataFile>& files() const { return files_; }
+  int64_t bytes() const;
   const Wanted& wanted() const { return wanted_; }
   const InputUse& use(int64_t input) const { return uses_[input]; }
   /// Those of `inputs` that read columns, and those that the others follow.
@@ -35,6 +36,7 @@ class Dataset {
   /// Of the files that are not read.
   const Tally& unused() const { return unused_; }
 
+  std::string place(Origin origin) const { return files_[origin.file].place(origin.line, ""); }
   std::string place(Origin origin, int64_t input, int64_t position) const;
 
   /// What is left to do with a chunk. It runs in the files' order, and returns whether to go on.

@@ -1,6 +1,5 @@
 #include "data/datum.h"
 
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -46,7 +45,7 @@ std::optional<bool> as_boolean(std::string_view text) {
 bool says_no_number(std::string_view text) {
   if (text.size() > 4 || (text[0] != 'n' && text[0] != 'N' && text[0] != '#' && text[0] != '\\')) return false;
   static const Names kWords = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n"};
-  return std::ranges::count(kWords, lower_case(text)) > 0;
+  return contains(kWords, lower_case(text));
 }
 
 std::string_view without_zero_fraction(std::string_view text, char decimal) {

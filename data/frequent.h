@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "support/integers.h"
+#include "support/lists.h"
 
 namespace shardwright {
 
@@ -43,8 +43,7 @@ class Frequent {
 
  private:
   void thin_out() {
-    Sizes counts;
-    for (const auto& entry : counts_) counts.push_back(entry.second);
+    Sizes counts = collect(counts_, [](const auto& entry) { return entry.second; });
     std::ranges::nth_element(counts, counts.begin() + capacity_, std::greater());
     for (auto& entry : counts_) entry.second -= counts[capacity_];
     std::erase_if(counts_, [](const auto& entry) { return entry.second <= 0; });

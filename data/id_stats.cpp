@@ -27,7 +27,7 @@ double fit_zipf(double draws, int64_t rows, double distinct) {
 
 IdMeter::IdMeter(const Model& model, int64_t input, int64_t rows)
     : input_(input), rows_(rows), batch_(model.batch), frequent_(kHotCandidates), by_remainder_(kCycle) {
-  const TensorType& type = model.graph[model.inputs[input].node].type;
+  const TensorType& type = model.input_type(input);
   length_ = type.rank() > 1 ? type.dims.back().size : 1;
 }
 

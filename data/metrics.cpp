@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <span>
 
 namespace shardwright {
 namespace {
@@ -144,10 +145,8 @@ class RecallJudge : public Judge {
   using Key = std::pair<std::uint64_t, std::vector<double>>;
 
   static std::vector<double> rounded(std::span<const double> item) {
-    std::vector<double> key;
-    for (const double value : item)
-      key.push_back(std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0xfffU));
-    return key;
+    return collect(item, [](double value) -> double {
+ return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0xfffU); });
   }
 
   void rank_window() {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "graph/model.h"
 #include "shardwright/run.h"

@@ -27,6 +27,17 @@ RecordHead head_of(const std::byte* record) {
 /// No two are equal.
 std::uint64_t nth_word(std::uint64_t seed, std::uint64_t n) { return scrambled(seed + (n + 1) * 0x9E3779B97F4A7C15); }
 
+/// Runs `work`, and says what a scratch file that fails was for.
+void with_scratch(int64_t rows, int64_t record_bytes, const std::function<void()>& work) try {
+  work();
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::WriteFailed) throw;
+  fail(error.kind(), error.place(),
+       "{}. --shuffle keeps the samples there that its buffer cannot hold, which for the {} so far take {}; set TMPDIR "
+       "to a folder with room, or raise --shuffle-buffer until all fit in memory",
+       error.message(), format_count(rows), format_bytes(static_cast<double>(rows * record_bytes)));
+}
+
 }  // namespace
 
 /// Records whose keys agree in their first `known_bits`. It takes them in any order, and gives them in that of the
@@ -104,20 +115,6 @@ class Shuffle::Pile {
   int64_t held_ = 0;
 };
 
-namespace {
-
-/// Runs `work`, and says what a scratch file that fails was for.
-void with_scratch(int64_t rows, int64_t record_bytes, const std::function<void()>& work) try {
-  work();
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::WriteFailed) throw;
-  fail(error.kind(), error.place(),
-       "{}. --shuffle keeps the samples there that its buffer cannot hold, which for the {} so far take {}; set TMPDIR "
-       "to a folder with room, or raise --shuffle-buffer until all fit in memory",
-       error.message(), format_count(rows), format_bytes(static_cast<double>(rows * record_bytes)));
-}
-
-}  // namespace
 
 Shuffle::Shuffle(const Encoder& encoder, int64_t buffer, std::uint64_t seed, int64_t epoch, int64_t needed)
     : encoder_(encoder),

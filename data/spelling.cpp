@@ -9,7 +9,6 @@
 #include <charconv>
 #include <chrono>
 #include <cmath>
-#include <optional>
 
 #include "support/fail.h"
 #include "support/text.h"

@@ -55,9 +55,7 @@ std::string plan_page(const std::string& plan, const std::optional<std::string>&
 }
 
 void write_plan_page(const Path& file, const std::string& plan, const std::optional<std::string>& after) {
-  StagedFile staged(file);
-  staged.append(plan_page(plan, after));
-  staged.commit();
+  write_text(file, plan_page(plan, after));
 }
 
 void store_profile(const Compiled& profiled, const Path& folder) {

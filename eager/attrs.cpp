@@ -1,5 +1,4 @@
 // Attributes as JSON, so that the readers of a model file read them.
-#include <fmt/ranges.h>
 
 #include <cmath>
 
@@ -11,9 +10,7 @@ namespace {
 
 template <typename List>
 std::string spell_list(const List& list) {
-  Names items;
-  for (const auto& item : list) items.push_back(AttrValue(item).json());
-  return fmt::format("[{}]", fmt::join(items, ","));
+  return "[" + joined(collect(list, [](const auto& item) { return AttrValue(item).json(); }), ",") + "]";
 }
 
 }  // namespace

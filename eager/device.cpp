@@ -57,7 +57,7 @@ Program lower(const Graph& graph, const KernelSpec& spec) {
 std::optional<std::vector<IdArgument>> find_id_arguments(const Graph& graph, const KernelSpec& spec) {
   std::vector<IdArgument> found;
   const auto add = [&](NodeId id, int64_t least, int64_t limit) {
-    const size_t argument = std::ranges::find(spec.arguments, id) - spec.arguments.begin();
+    const size_t argument = position_in(spec.arguments, id);
     found.push_back({argument, stored_type(graph[id].type), least, limit});
     return argument < spec.arguments.size();
   };

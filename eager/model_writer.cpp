@@ -54,9 +54,7 @@ Json declared_keys(const detail::VariableState& variable) {
 ModelWriter::ModelWriter(Json settings) : file_({{"format", kModelFormat}}) {
   const Field field(settings, kPlace);
   Names keys = model_keys();
-  std::erase_if(keys, [](const std::string& key) {
-    return key == "format" || key == "inputs" || key == "tables" || key == "nodes" || key == "outputs" || key == "loss";
-  });
+  for (const char* key : {"format", "inputs", "tables", "nodes", "outputs", "loss"}) std::erase(keys, key);
   field.allow_keys(keys);
   batch_ = field.required("batch").integer(1, kLargestBatch);
   field.or_default("seed", Json(Device::options().seed));

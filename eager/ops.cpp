@@ -25,9 +25,7 @@ const Layer& layer_named(std::string_view name) {
 
 void check_keys(const Layer& layer, const Field& node) {
   Names keys = layer.keys();
-  std::erase_if(keys, [](const std::string& key) {
-    return key == "name" || key == "op" || key == "inputs" || key == "count" || key == "share" || key == "table";
-  });
+  for (const char* key : {"name", "op", "inputs", "count", "share", "table"}) std::erase(keys, key);
   if (layer.has_attribute("table")) keys.push_back("quantization");
   node.allow_keys(keys);
 }
@@ -69,7 +67,7 @@ void serve_module(detail::ModuleState& state, bool training, LayerContext& conte
       bad_input("", "it needs {} to be {}, and that is {}; give it inputs of one width, and values of that shape",
                 quote(variable.name()), describe(wanted), describe(value.type()));
     }
-    if (std::ranges::count(state.used, spec.suffix) == 0) state.used.push_back(spec.suffix);
+    if (!contains(state.used, spec.suffix)) state.used.push_back(spec.suffix);
     statistics->insert_or_assign(value.id, variable);
     return value;
   };
@@ -111,8 +109,7 @@ Tensors expand_op(const Layer& layer, const std::string& attributes, const Tenso
 
   const Results expanded = module ? at_place("the module " + quote(module->name), [&] { return layer.apply(context); })
                                   : layer.apply(context);
-  Tensors results;
-  for (const Expr result : expanded.all) results.push_back(trace.wrap(result));
+  Tensors results = collect(expanded.all, [&](Expr result) { return trace.wrap(result); });
   if (trace.model != nullptr)
     trace.model->add_node(layer, std::move(as_written), inputs, results, expanded.numbered, module ? module->name : "",
                           module);
@@ -162,7 +159,7 @@ Tensors Module::results(const Tensors& inputs) const {
                                 [&](LayerContext& context) { serve_module(*state_, training, context); });
     for (const auto& [suffix, variable] : state_->variables) {
       if (state_->variables.size() > state_->used.size() && variable.has_value() &&
-          std::ranges::count(state_->used, suffix) == 0)
+          !contains(state_->used, suffix))
         refuse_suffix(*state_, suffix);
     }
     state_->called = true;
@@ -179,7 +176,7 @@ Module Module::training(bool on) const {
 }
 
 Variable Module::variable(const std::string& suffix) const {
-  if (state_->called && std::ranges::count(state_->used, suffix) == 0) refuse_suffix(*state_, suffix);
+  if (state_->called && !contains(state_->used, suffix)) refuse_suffix(*state_, suffix);
   return variable_of(*state_, suffix);
 }
 
@@ -187,9 +184,7 @@ Variables Module::variables() const {
   if (!state_->layer->parameters.empty() && !state_->called)
     bad_input("the module " + quote(state_->name),
               "its first call makes its variables; call it first, or use value_and_grad(f), which finds them");
-  Variables all;
-  for (const std::string& suffix : state_->used) all.push_back(variable(suffix));
-  return all;
+  return collect(state_->used, [&](const std::string& suffix) { return variable(suffix); });
 }
 
 }  // namespace shardwright::eager

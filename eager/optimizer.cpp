@@ -39,8 +39,7 @@ void update(detail::OptimizerState& optimizer, const Variable& variable, const T
   Variables kept = slots_for(optimizer, variable, gradient.is_sparse());
   kept.insert(kept.begin(), variable);
   const bool per_row = kept.back().shape() != type.shape();
-  std::vector<Expr> state;
-  for (const Variable& tensor : kept) state.push_back(trace.expr(tensor.read()));
+  std::vector<Expr> state = collect(kept, [&](const Variable& tensor) { return trace.expr(tensor.read()); });
   if (per_row) state.back() = expand(state.back(), 1);
 
   const shardwright::Optimizer settings = per_row ? optimizer.settings : for_dense(optimizer.settings);

@@ -59,9 +59,7 @@ Tensor::Tensor(Type type, const Shape& shape, const void* data, std::size_t coun
 
 Type Tensor::type() const { return std::ranges::find(kTypes, state_->type.dtype, &TypePair::second)->first; }
 Shape Tensor::shape() const {
-  Shape sizes;
-  for (const Dim& dim : state_->type.dims) sizes.push_back(dim.per_sample == 1 ? kBatch : dim.size);
-  return sizes;
+  return collect(state_->type.dims, [](const Dim& dim) { return dim.per_sample == 1 ? kBatch : dim.size; });
 }
 
 int64_t Tensor::rank() const { return state_->type.rank(); }
@@ -98,7 +96,7 @@ Tensor Tensor::dense() const {
 }
 
 Tensor full(const Shape& shape, const Tensor& value) {
-  if (std::ranges::count(shape, 0) > 0) return cast(Tensor(std::vector<float>{}, shape), value.type());
+  if (contains(shape, 0)) return cast(Tensor(std::vector<float>{}, shape), value.type());
   return op("broadcast", {value}, {{"shape", shape}});
 }
 

@@ -72,9 +72,7 @@ Tensors Staged::run(const Tensors& arguments) const {
   for (size_t i = 0; i < written_.size(); ++i) written_[i].internals()->check(dense_types_[first_written + i]);
   for (const Variable& variable : used_up_) make_sole_owner(variable);
 
-  std::vector<PJRT_Buffer*> buffers;
-  buffers.reserve(sources_.size());
-  for (const Source& source : sources_) buffers.push_back(buffer_of(value_of(source, arguments)));
+  const auto buffers = collect(sources_, [&](const Source& source) { return buffer_of(value_of(source, arguments)); });
   Launched launched = Device::get().launch(*kernel_, buffers);
 
   size_t next = 0;
@@ -250,8 +248,7 @@ Tensors detail::Programs::call(std::string key, const Tensors& arguments,
   lock.unlock();
   if (!staged) {
     Trace trace(Trace::Kind::Function);
-    Tensors traced;
-    for (const Tensor& argument : arguments) traced.push_back(trace.argument(argument));
+    const Tensors traced = collect(arguments, [&](const Tensor& argument) { return trace.argument(argument); });
     staged = std::make_shared<const Staged>(trace.stage(body(traced)));
     const std::scoped_lock again(state_->mutex);
     if (state_->known.size() == kMostCached) state_->known.clear();

@@ -80,7 +80,7 @@ class Trace {
 
   /// Runs what one tensor needs, and assigns nothing.
   Tensor evaluate(const Tensor& tensor);
-  Staged stage(const Tensors& results) { return stage(results, true); }
+  Staged stage(const Tensors& results, bool assigns = true);
 
   Graph graph;
   std::vector<Watch*> watches;
@@ -95,7 +95,6 @@ class Trace {
   };
 
   Expr leaf(const TensorType& type, Staged::Source source);
-  Staged stage(const Tensors& results, bool assigns);
 
   Kind kind_;
   std::uint64_t number_;

@@ -97,10 +97,8 @@ Bags read_feature(const FeatureSpec& feature, const Table& table, const Ids& ids
 }  // namespace
 
 void check_feature_name(const Spec& spec, const std::string& name, const std::string& place) {
-  if (std::ranges::count(spec.features, name, &FeatureSpec::name) > 0) return;
-  Names known;
-  for (const FeatureSpec& feature : spec.features) known.push_back(feature.name);
-  bad_input(place, "there is no feature {}; {}", quote(name), suggest(name, known));
+  const Names known = collect(spec.features, &FeatureSpec::name);
+  if (!contains(known, name)) bad_input(place, "there is no feature {}; {}", quote(name), suggest(name, known));
 }
 
 FeatureBags read_bags(const Spec& spec, const std::vector<Table>& tables, const Features& features,

@@ -1,6 +1,5 @@
 // From the configuration's structs to its JSON.
 
-#include <algorithm>
 
 #include "engine/spec.h"
 #include "shardwright/engine.h"
@@ -19,7 +18,7 @@ Json with_settings(Json object, const Settings& settings) {
 
 Json rate_json(const LearningRate& rate, Functions& functions) {
   if (!rate.function) return rate.constant;
-  const auto number = std::ranges::find(functions, rate.function) - functions.begin();
+  const int64_t number = position_in(functions, rate.function);
   if (number == std::ssize(functions)) functions.push_back(rate.function);
   return {{"input", std::to_string(number)}};
 }

@@ -16,12 +16,9 @@ constexpr const char* kSource = "the configuration";
 Json in_one_spelling(const Json& value) {
   if (value.is_number_float() && std::abs(value.get<double>()) < 1e15 && std::trunc(value.get<double>()) == value)
     return value.get<int64_t>();
-  if (!value.is_structured()) return value;
-  Json result = value.is_array() ? Json::array() : Json::object();
-  if (value.is_array()) {
-    for (const Json& item : value) result.push_back(in_one_spelling(item));
-    return result;
-  }
+  if (value.is_array()) return collect(value, in_one_spelling);
+  if (!value.is_object()) return value;
+  Json result = Json::object();
   std::set<std::string> keys;
   for (const auto& [key, member] : value.items()) {
     if (!member.is_null()) keys.insert(key);

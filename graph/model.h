@@ -121,6 +121,9 @@ struct Model {
 
   Mode mode() const { return loss ? Mode::Train : Mode::Predict; }
   size_t rate_number(const Rate& rate) const { return position_in(rates, rate.input); }
+  const TensorType& input_type(size_t input) const { return graph[inputs[input].node].type; }
+  /// The elements of one sample.
+  int64_t input_width(size_t input) const { return input_type(input).elements() / batch; }
   std::vector<NodeId> output_nodes() const { return collect(outputs, &Output::node); }
   /// The nodes that one step runs forward: those of the loss, or of the outputs where there is none.
   std::vector<NodeId> forward_nodes() const { return graph.needed_for(loss ? std::vector{*loss} : output_nodes()); }

@@ -115,11 +115,7 @@ Imported import_file(const Path& file, const ImportFileOptions& options) {
       bad_input(options.output->string(), "writing it would replace a file that is read; choose another name");
   }
   Imported imported = import_json(read_text(file), file.string(), given);
-  if (options.output) {
-    StagedFile staged(*options.output);
-    staged.append(imported.json);
-    staged.commit();
-  }
+  if (options.output) write_text(*options.output, imported.json);
   return imported;
 }
 

@@ -107,7 +107,7 @@ Report calibrate(const CalibrateOptions& options) {
        {"shared_host", cluster.chip.shared_host}});
   Names estimates = Json::parse(read_own_chip(Field(profile, "")).own_profile).value("estimates", Names{});
   for (const Figure& figure : kFigures) {
-    if (std::ranges::count(estimates, figure.key) == 0) estimates.emplace_back(figure.key);
+    if (!contains(estimates, figure.key)) estimates.emplace_back(figure.key);
   }
   std::string text = fmt::format("Measured on {}{}.\n\n  {:<22}{:>12}{:>12}\n", ran_on,
                                  cluster.chip.shared_host ? ", so the figures are for all of them together" : "",
@@ -122,11 +122,7 @@ Report calibrate(const CalibrateOptions& options) {
                         cluster.chip.*figure.member);
   }
   profile["estimates"] = estimates;
-  if (options.output) {
-    StagedFile file(*options.output);
-    file.append(pretty(profile));
-    file.commit();
-  }
+  if (options.output) write_text(*options.output, pretty(profile));
   return {text, one_line(profile)};
 }
 

@@ -51,8 +51,7 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   });
   std::erase_if(learned.inputs,
                 [&](const auto& own) { return std::ranges::count(model.inputs, own.first, &Input::name) == 0; });
-  ExportResult result;
-  for (const Output& output : model.outputs) result.outputs.push_back(output.name);
+  ExportResult result{.outputs = collect(model.outputs, &Output::name)};
   for (const Parameter* parameter : model.parameters()) {
     if (weights.store().tensors.contains(parameter->name)) result.parameters.push_back(parameter->name);
   }

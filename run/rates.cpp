@@ -6,7 +6,7 @@ namespace shardwright {
 
 void check_rate_names(const Model& model, const RateFunctions& given, bool all_needed) {
   for (const auto& [name, value] : given) {
-    if (std::ranges::count(model.rates, name) > 0) continue;
+    if (contains(model.rates, name)) continue;
     bad_input("--rate", "the model has no learning rate named {}; {}", quote(name),
               model.rates.empty() ? R"(name one with "learning_rate": {"input": NAME})" : suggest(name, model.rates));
   }

@@ -32,7 +32,7 @@ class BatchReader {
   Samples read(const BatchColumns& columns) {
     data_.in_memory = [&](const DataFile& file, const Wanted& wanted) {
       return columns.table != nullptr ? open_stream(columns.table, file, wanted)
-                                      : open_views(columns.arrays, file, wanted);
+                                      : open_arrays(columns.arrays, file, wanted);
     };
     Samples all = encoder_.room(0);
     Tally tally;

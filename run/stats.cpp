@@ -57,7 +57,7 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   const std::vector<InputUse> uses = find_input_uses(model);
   Sizes inputs = first_integers(std::ssize(model.inputs));
   std::erase_if(inputs, [&](int64_t i) {
-    return !uses[i].is_id || model.graph[model.inputs[i].node].type.dtype == DType::Float32;
+    return !uses[i].is_id || model.input_type(i).dtype == DType::Float32;
   });
   if (inputs.empty()) bad_input(file.string(), "no input goes to a lookup as its ids, so there is nothing to measure");
   const Dataset data(model, inputs, options.data, options.text);
@@ -102,11 +102,7 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   if (inputs.size() > kMostLines)
     result.text += fmt::format("  and {} more, which the file and --json have\n", inputs.size() - kMostLines);
   result.json = pretty(json);
-  if (options.output) {
-    StagedFile output(*options.output);
-    output.append(result.json);
-    output.commit();
-  }
+  if (options.output) write_text(*options.output, result.json);
   return result;
 }
 

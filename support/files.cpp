@@ -153,6 +153,12 @@ void StagedFile::commit() {
   move_into_place(staging_, target_);
 }
 
+void write_text(const Path& path, std::string_view text) {
+  StagedFile file(path);
+  file.append(text);
+  file.commit();
+}
+
 void check_writable(const Path& target) { const StagedFile trial(target, 1); }
 
 void check_free_space(const Path& target, int64_t bytes, int64_t file_bytes) {

@@ -19,6 +19,9 @@ using Path = std::filesystem::path;
 /// Stops soon after `most_bytes`, so that the caller can refuse a huge file quickly.
 std::string read_text(const Path& path, int64_t most_bytes = kLargestJsonBytes);
 
+/// Through a `StagedFile`.
+void write_text(const Path& path, std::string_view text);
+
 /// Those that match a shell's pattern, with `flags` as glob(3) takes them.
 std::vector<Path> glob_paths(const Path& pattern, int flags = 0);
 

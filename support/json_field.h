@@ -20,9 +20,7 @@ using Choices = std::vector<std::pair<std::string, T>>;
 
 template <typename T>
 Names words_of(const Choices<T>& choices) {
-  Names words;
-  for (const auto& choice : choices) words.push_back(choice.first);
-  return words;
+  return keys_of(choices);
 }
 
 /// The first word for `value`.

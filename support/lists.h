@@ -28,6 +28,12 @@ auto collect(const List& list, Make make) {
   return made;
 }
 
+/// Of a map, or of a list of pairs.
+template <typename Map>
+auto keys_of(const Map& map) {
+  return collect(map, [](const auto& entry) { return entry.first; });
+}
+
 /// Sorts, and drops repeats.
 template <typename T>
 void sort_distinct(std::vector<T>& list) {

@@ -247,9 +247,8 @@ Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row,
 
 }  // namespace
 
-Reader open_arrays(const DataFile& file, const Wanted& wanted) { return open_views({}, file, wanted); }
 
-Reader open_views(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
+Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
   const auto open = std::make_shared<const ArrayFile>(file, wanted, views);
   return [open, &wanted, first = int64_t{0},
           first_values = Sizes(open->columns.size())]() mutable -> std::optional<Piece> {

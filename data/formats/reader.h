@@ -103,10 +103,8 @@ using Reader = std::function<std::optional<Piece>()>;
 
 Reader open_text(const DataFile& file, const Wanted& wanted);
 Reader open_parquet(const DataFile& file, const Wanted& wanted);
-Reader open_arrays(const DataFile& file, const Wanted& wanted);
-
-/// What a caller has in memory. It must outlive the reader, which takes a stream over.
-Reader open_views(const ArrayViews& views, const DataFile& file, const Wanted& wanted);
+/// Of a file, or of what a caller has in memory. That must outlive the reader, which takes a stream over.
+Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted);
 Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted& wanted);
 
 /// A file's column names, found in any letter case and with spaces around them.

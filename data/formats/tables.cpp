@@ -9,7 +9,6 @@
 
 #include <deque>
 #include <numeric>
-#include <set>
 
 #include "data/formats/arrow.h"
 #include "data/formats/reader.h"
@@ -20,7 +19,6 @@ namespace {
 
 using ArrayPointer = std::shared_ptr<arrow::Array>;
 
-bool is_list(const arrow::DataType& type) { return arrow::is_list(type.id()); }
 
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
   if (field.is_leaf()) leaves.push_back(field.column_index);
@@ -91,7 +89,7 @@ void read_values(ArrayPointer array, const Names& missing, const ArrowChecker& c
       text = is_bytes ? text_of_bytes(*value, room) : trimmed(*value);
     }
     if (text.data() == room.data()) text = storage.spelled.emplace_back(room);
-    column.texts.push_back(std::ranges::count(missing, text) > 0 ? "" : text);
+    column.texts.push_back(contains(missing, text) ? "" : text);
   }
 }
 
@@ -105,8 +103,8 @@ Chunk convert(const DataFile& file, const Wanted& wanted, const arrow::RecordBat
     const ArrowChecker check{file.path.string() + ": column " + quote(name)};
     ArrayPointer array = rows.column(places[chunk.columns.size()]);
     Column& column = chunk.columns.emplace_back();
-    if (is_list(*array->type())) std::tie(array, column.starts) = flatten(array, check);
-    if (is_list(*array->type())) {
+    if (arrow::is_list(array->type_id())) std::tie(array, column.starts) = flatten(array, check);
+    if (arrow::is_list(array->type_id())) {
       const Sizes outer = std::move(column.starts);
       Sizes inner;
       std::tie(array, inner) = flatten(array, check);
@@ -164,11 +162,10 @@ Reader open_parquet(const DataFile& file, const Wanted& wanted) {
       check(builder.memory_pool(pool())->properties(decoding)->Build());
 
   const std::vector<parquet::arrow::SchemaField>& fields = reader->manifest().schema_fields;
-  Names all;
-  for (const parquet::arrow::SchemaField& field : fields) all.push_back(field.field->name());
+  const Names all = collect(fields, [](const parquet::arrow::SchemaField& field) { return field.field->name(); });
   std::vector<int> places = places_of(all, wanted, check.place);
-  const std::set distinct(places.begin(), places.end());
-  const std::vector read(distinct.begin(), distinct.end());
+  std::vector<int> read = places;
+  sort_distinct(read);
   std::vector<int> leaves, groups(reader->num_row_groups());
   for (const int field : read) add_leaves(fields[field], leaves);
   for (int& place : places) place = static_cast<int>(std::ranges::lower_bound(read, place) - read.begin());

@@ -59,7 +59,7 @@ class PieceParser {
     for (const int index : layout_.columns) {
       Texts& texts = chunk_.columns.emplace_back().texts = data_cells(index);
       if (missing.empty()) continue;
-      std::ranges::replace_if(texts, [&](std::string_view text) { return std::ranges::count(missing, text) > 0; }, "");
+      std::ranges::replace_if(texts, [&](std::string_view text) { return contains(missing, text); }, "");
     }
     if (!layout_.kept.empty()) keep_columns();
     chunk_.storage = parser_;

@@ -21,11 +21,9 @@ double label_of(Entries& entries, const Entry& entry, const Source& source) {
       if (lower_case(as_read(label, '.', spelling)) == text) return value;
     }
   }
-  Names known;
-  for (const auto& label : source.labels) known.push_back(label.first);
   const std::string_view text = entries.text(entry, Spelling::AsStored);
   bad_input("", R"({} is not one of the source's "labels"; add it, or correct it: {})", quote(text),
-            suggest(text, known));
+            suggest(text, keys_of(source.labels)));
 }
 
 /// Whether it is a whole number that a float32 input cannot hold.
@@ -67,9 +65,8 @@ Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape
     if (source.kind == Kind::Vocabulary && !vocabularies_.contains(source.other)) index_vocabulary(source);
   }
   find_partners();
-  std::set<int64_t> later;
-  for (const Partners& pair : partners_) later.insert(pair.other);
-  std::ranges::stable_partition(order_, [&](int64_t input) { return !later.contains(input); });
+  const Sizes later = collect(partners_, &Partners::other);
+  std::ranges::stable_partition(order_, [&](int64_t input) { return !contains(later, input); });
 }
 
 void Encoder::index_vocabulary(const Source& source) {
@@ -200,11 +197,10 @@ void Encoder::encode_input(int64_t input, Chunk& chunk, Batch& batch, Lengths& l
       follow(input, row, bag * entries.length(), all, batch);
     });
   } else if (batch.dtype(input) == DType::Float32) {
-    if (!copy_array<float>(input, chunk, batch)) encode_floats(input, entries, chunk, batch, lengths);
+    encode_floats(input, entries, chunk, batch, lengths);
   } else if (batch.dtype(input) == DType::Int32) {
-    if (!copy_array<std::int32_t>(input, chunk, batch))
-      encode_integers<std::int32_t>(input, entries, chunk, batch, lengths);
-  } else if (!copy_array<int64_t>(input, chunk, batch)) {
+    encode_integers<std::int32_t>(input, entries, chunk, batch, lengths);
+  } else {
     encode_integers<int64_t>(input, entries, chunk, batch, lengths);
   }
 }
@@ -231,6 +227,7 @@ void Encoder::fill(int64_t input, Entries& entries, Batch& batch, Lengths& lengt
 
 template <typename T>
 void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Batch& batch, Lengths& lengths) const {
+  if (copy_array<T>(input, chunk, batch)) return;
   const Source& source = model_.sources->inputs[input];
   const auto each = [&](auto convert) {
     fill<T>(input, entries, batch, lengths, [&](const Entry& entry, int64_t /*place*/) { return convert(entry); });
@@ -268,13 +265,14 @@ void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Bat
     if (modulo > 0) return remainder_of(whole, modulo);
     if (whole.magnitude - (whole.is_negative ? 1 : 0) > static_cast<std::uint64_t>(std::numeric_limits<T>::max())) {
       if (allow_out_of_range_ && only_looked_up) return kOutOfRange;
-      refuse_too_wide(whole, batch.dtype(input), model_.graph[model_.inputs[input].node].type.dtype, only_looked_up);
+      refuse_too_wide(whole, batch.dtype(input), model_.input_type(input).dtype, only_looked_up);
     }
     return static_cast<int64_t>(whole.is_negative ? -whole.magnitude : whole.magnitude);
   });
 }
 
 void Encoder::encode_floats(int64_t input, Entries& entries, Chunk& chunk, Batch& batch, Lengths& lengths) const {
+  if (copy_array<float>(input, chunk, batch)) return;
   const Source& source = model_.sources->inputs[input];
   const std::vector<Moments> moments = source.learns_numbers()
                                            ? learned_.inputs.at(model_.inputs[input].name).moments
@@ -292,7 +290,7 @@ void Encoder::encode_floats(int64_t input, Entries& entries, Chunk& chunk, Batch
 }
 
 void Encoder::follow(int64_t input, int64_t row, int64_t first, std::span<const Entry> entries, Batch& batch) const {
-  const TensorType& type = model_.graph[model_.inputs[input].node].type;
+  const TensorType& type = model_.input_type(input);
   const int64_t bag_length = type.rank() > 1 ? type.dims.back().size : 1;
   // The batch starts as zeros, which is what padding gets.
   for (const int64_t follower : followers_[input]) {

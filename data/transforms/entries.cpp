@@ -1,5 +1,6 @@
 #include "data/transforms/entries.h"
 
+#include <algorithm>
 #include <cfloat>
 
 namespace shardwright {
@@ -34,8 +35,8 @@ bool is_between(std::string_view text, char open, char close) {
 
 Entries::Entries(const Dataset& data, int64_t input, Chunk& chunk, Spelling spelling)
     : Entries(data, input, data.model().sources->inputs[input], chunk, spelling) {
-  const TensorType& type = data.model().graph[data.model().inputs[input].node].type;
-  length_ = type.elements() / data.model().batch;
+  const TensorType& type = data.model().input_type(input);
+  length_ = data.model().input_width(input);
   const int64_t bags = type.rank() > 2 ? length_ / type.dims.back().size : 1;
   if (bags == std::ssize(cells_) || (cells_.empty() && source_.crossed.empty())) {
     bags_ = bags;
@@ -66,7 +67,7 @@ Entries::Entries(const Dataset& data, int64_t input, const Source& source, Chunk
       length_(kInt64Max),
       at_(source.columns.empty() ? source.crossed[0].columns.data() : source.columns.data()) {
   const Model& model = data.model();
-  const bool is_integer = model.graph[model.inputs[input].node].type.dtype != DType::Float32;
+  const bool is_integer = model.input_type(input).dtype != DType::Float32;
   is_ids_ = is_integer && (model.sources->inputs[input].makes_ids() || source.modulo > 0 || data.use(input).limit);
   is_bag_ = is_ids_ || data.use(input).is_weight;
   if (const auto* number = std::get_if<double>(&source.fallback))
@@ -200,7 +201,7 @@ bool Entries::add_split(std::string_view text, std::vector<Entry>& to) const {
     if (is_printed && (is_between(part, '\'', '\'') || is_between(part, '"', '"')))
       part = part.substr(1, part.size() - 2);
     if (part.empty() && ((is_bag_ && !by_value()) || source_.split == " ")) continue;
-    const bool is_mark = std::ranges::count(missing, part) > 0 && !(by_value() && part == "-1");
+    const bool is_mark = contains(missing, part) && !(by_value() && part == "-1");
     to.push_back({is_null || is_mark ? Datum{} : text_value(part)});
   }
   return is_printed || to.size() - before > 1;

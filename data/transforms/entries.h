@@ -1,7 +1,6 @@
 // One input's values in a chunk, bag by bag: split, weighed, crossed, filled in and cut to length.
 #pragma once
 
-#include <algorithm>
 #include <span>
 
 #include "data/dataset.h"

@@ -55,9 +55,8 @@ void Learned::check_against(const Model& model, const std::string& place) const 
     if (found == inputs.end() || !source.learns_numbers()) continue;
     const auto& [moments, boundaries] = found->second;
     const auto suits = [&](const std::vector<double>& list) { return std::ssize(list) < source.quantiles; };
-    const int64_t width = model.graph[model.inputs[i].node].type.elements() / model.batch;
     if (source.quantiles > 0 ? boundaries.size() != source.columns.size() || !std::ranges::all_of(boundaries, suits)
-                             : std::ssize(moments) != width)
+                             : std::ssize(moments) != model.input_width(i))
       bad_input(place,
                 "what was learned for the input {} does not suit its source; use the model that these weights were "
                 "trained with",

@@ -66,8 +66,7 @@ class Learner {
         std::unordered_set<std::string_view>& known = known_[source.other];
         if (earlier != learned.vocabularies.end()) known.insert(earlier->second.begin(), earlier->second.end());
       } else {
-        const int64_t width = data.model().graph[data.model().inputs[input].node].type.elements() / data.model().batch;
-        numbers_[input].resize(source.quantiles > 0 ? source.columns.size() : width);
+        numbers_[input].resize(source.quantiles > 0 ? source.columns.size() : data.model().input_width(input));
       }
     }
   }
@@ -166,9 +165,7 @@ class Learner {
       by_target[source.kind == Source::Kind::Vocabulary ? -1 - static_cast<int64_t>(source.other) : inputs[i]]
           .push_back(i);
     }
-    std::vector<std::vector<size_t>> all;
-    for (auto& group : by_target) all.push_back(std::move(group.second));
-    return all;
+    return collect(by_target, [](const auto& group) { return group.second; });
   }
 
   void take(int64_t input, const Seen& seen) {

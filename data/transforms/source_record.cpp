@@ -29,9 +29,7 @@ Json way_of(const Source& source, const Sources& all) {
     if (const std::optional<Names>& values = vocabulary.values)
       way["values"] = {{"count", values->size()}, {"digest", digest_of(*values, values->size())}};
   }
-  if (source.kind == Kind::Buckets) {
-    way["buckets"] = source.quantiles > 0 ? Json(source.quantiles) : Json(source.boundaries);
-  }
+  if (source.kind == Kind::Buckets) way["buckets"] = source.quantiles > 0 ? Json(source.quantiles) : Json(source.boundaries);
   if (source.kind == Kind::Buckets && source.clamp != Interval{}) {
     const auto end = [](double value) { return std::isinf(value) ? Json() : Json(value); };
     way["clamp"] = Json::array({end(source.clamp.low), end(source.clamp.high)});
@@ -61,18 +59,13 @@ struct Recorded {
 
 using RecordedInputs = std::map<std::string, Recorded>;
 
-Names texts_of(const Field& list) {
-  Names texts;
-  for (const Field& item : list.items()) texts.push_back(item.text());
-  return texts;
-}
 
 RecordedInputs read_record(const Field& record) {
   RecordedInputs all;
   for (const auto& [name, field] : record.members()) {
     if (!field.required("source").is_object()) field.required("source").refuse("it must be an object");
-    all[name] = {field.required("source").json(), texts_of(field.required("columns")),
-                 texts_of(field.or_default("tables", Json::array()))};
+    all[name] = {field.required("source").json(), collect(field.required("columns").items(), &Field::text),
+                 collect(field.or_default("tables", Json::array()).items(), &Field::text)};
   }
   return all;
 }
@@ -108,12 +101,12 @@ Json with_learned(Json way, const Source& source, const LearnedNumbers& numbers)
 /// The first of `now` that was not among an input's own, and was another input's.
 std::optional<std::string> taken_over(const RecordedInputs& all, const Recorded& own, Names Recorded::* list,
                                       const Names& now) {
-  if (std::ranges::all_of(own.*list, [&](const std::string& name) { return std::ranges::count(now, name) > 0; }))
+  if (std::ranges::all_of(own.*list, [&](const std::string& name) { return contains(now, name); }))
     return std::nullopt;
   for (const std::string& name : now) {
-    if (std::ranges::count(own.*list, name) > 0) continue;
+    if (contains(own.*list, name)) continue;
     for (const auto& [input, other] : all) {
-      if (std::ranges::count(other.*list, name) > 0)
+      if (contains(other.*list, name))
         return fmt::format("{}, which was that of {}", quote(name), quote(input));
     }
   }
@@ -150,7 +143,7 @@ std::optional<std::string> change_of_columns(const Names& before, const Source& 
   const Names now = columns_read_by(source);
   if (before == now) return std::nullopt;
   for (size_t i = 0; i < before.size(); ++i) {
-    const bool is_there = std::ranges::count(now, before[i]) > 0;
+    const bool is_there = contains(now, before[i]);
     if (is_there && (i >= now.size() || now[i] != before[i]))
       return fmt::format("its column {} has moved", quote(before[i]));
     if (!is_there && i < now.size() && source.per_column && source.kind != Kind::Buckets)

@@ -152,7 +152,7 @@ class UseChecks::Values {
 
   std::optional<int64_t> unchanged_input(NodeId id) const {
     const std::optional<int64_t> input = plain_input(model_, id);
-    return input && model_.graph[model_.inputs[*input].node].type.dtype == model_.graph[id].type.dtype ? input
+    return input && model_.input_type(*input).dtype == model_.graph[id].type.dtype ? input
                                                                                                        : std::nullopt;
   }
 
@@ -199,9 +199,7 @@ void UseChecks::find_uses(const Batch& shape) {
   if ((purpose_ == Purpose::Loss || purpose_ == Purpose::Metrics) && model().loss) results = {*model().loss};
   const std::vector<NodeId> needed = graph.needed_for(results);
 
-  std::vector<NodeId> inputs;
-  for (const Input& input : model().inputs) inputs.push_back(input.node);
-  if (checks_conversions_) conversions_ = ConversionCheck(graph, results, inputs);
+  if (checks_conversions_) conversions_ = ConversionCheck(graph, results, collect(model().inputs, &Input::node));
 
   uses_.clear();
   for (const LossNode& loss : model().loss_nodes) {
@@ -263,7 +261,7 @@ void UseChecks::refuse(const Use& use, double value, Origin origin, int64_t posi
   for (const NodeId id : model().graph.needed_for({use.value})) {
     if (model().graph[id].op == Op::Argument) inputs.push_back(quote(model().inputs[*plain_input(model(), id)].name));
   }
-  bad_input(fmt::format("{}, in {} of {}", data_.files()[origin.file].place(origin.line, ""),
+  bad_input(fmt::format("{}, in {} of {}", data_.place(origin),
                         quote(model().graph[use.value].scope), list_words(inputs, "and")),
             "{}", fault_of(use, value));
 }

@@ -49,15 +49,9 @@ class PythonRuntime : public Runtime {
  public:
   explicit PythonRuntime(nb::handle object) : object_(hold(nb::borrow(object))) {}
 
-  std::int64_t processes() const override {
-    return in_python([&] { return nb::cast<std::int64_t>(call("processes")); });
-  }
-  std::int64_t process() const override {
-    return in_python([&] { return nb::cast<std::int64_t>(call("process")); });
-  }
-  std::string open(std::int64_t devices) override {
-    return in_python([&] { return nb::cast<std::string>(call("open", devices)); });
-  }
+  std::int64_t processes() const override { return ask<std::int64_t>("processes"); }
+  std::int64_t process() const override { return ask<std::int64_t>("process"); }
+  std::string open(std::int64_t devices) override { return ask<std::string>("open", devices); }
   Handle compile(const std::string& stablehlo, const std::string& signature) override {
     return in_python([&] { return hold(call("compile", stablehlo, signature)); });
   }
@@ -85,12 +79,16 @@ class PythonRuntime : public Runtime {
     });
   }
   Traits traits() const override {
-    return in_python([&] { return Traits{.platform = nb::cast<std::string>(call("platform"))}; });
+    return {.platform = ask<std::string>("platform")};
   }
 
  private:
   nb::object call(const char* method, const auto&... arguments) const {
     return held(object_).attr(method)(arguments...);
+  }
+  template <typename T>
+  T ask(const char* method, const auto&... arguments) const {
+    return in_python([&] { return nb::cast<T>(call(method, arguments...)); });
   }
 
   Handle object_;
@@ -181,7 +179,8 @@ NB_MODULE(_core, module) {
   module.attr("version") = SHARDWRIGHT_VERSION;
   module.def("main", run_command);
   bind_compiling(module);
-  bind_running(module);
+  bind_session(module);
+  bind_engine(module);
 }
 
 }  // namespace shardwright::python

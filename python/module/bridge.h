@@ -71,6 +71,7 @@ std::vector<Runtime::Handles> handles_of(nb::handle lists);
 nb::list objects_of(const std::vector<Runtime::Handles>& lists);
 
 void bind_compiling(nb::module_& module);
-void bind_running(nb::module_& module);
+void bind_session(nb::module_& module);
+void bind_engine(nb::module_& module);
 
 }  // namespace shardwright::python

@@ -31,14 +31,7 @@ void read_data(const nb::dict& given, auto& options) {
 TrainOptions train_options(const nb::dict& given) {
   TrainOptions options{.runtime = runtime_of(given["runtime"])};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer);
-  SHARDWRIGHT_READ(given, options, eval, eval_every);
-  SHARDWRIGHT_READ(given, options, recall_at, metrics);
-  SHARDWRIGHT_READ(given, options, steps, epochs);
-  SHARDWRIGHT_READ(given, options, rates, save);
-  SHARDWRIGHT_READ(given, options, save_every, keep);
-  SHARDWRIGHT_READ(given, options, resume, backend);
-  SHARDWRIGHT_READ(given, options, allow_out_of_range, on_eval);
+  SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer, eval, eval_every, recall_at, metrics, steps, epochs, rates, save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile);
   if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
   std::function<void(std::int64_t, double)> on_step;
   read(given, "on_step", on_step);
@@ -48,7 +41,6 @@ TrainOptions train_options(const nb::dict& given) {
 
 nb::object run_training(const Compiled& compiled, const nb::dict& given) {
   TrainOptions options = train_options(given);
-  SHARDWRIGHT_READ(given, options, profile);
   // Once there is something to lose, Ctrl-C waits for the step and the save.
   const auto check = [deliver = nb::cast<std::function<void()>>(given["deliver_ctrl_c"])] {
     check_signals();
@@ -81,8 +73,7 @@ nb::object run_training(const Compiled& compiled, const nb::dict& given) {
 nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
   PredictOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, output, keep);
-  SHARDWRIGHT_READ(given, options, outputs, backend, allow_out_of_range);
+  SHARDWRIGHT_READ(given, options, output, keep, outputs, backend, allow_out_of_range);
   const PredictResult result = long_call([&] { return predict(compiled, options); });
   return record("outputs"_a = result.outputs, "samples"_a = result.samples, "out_of_range"_a = result.out_of_range,
                 "data"_a = data_record(result.data), "ran_on"_a = result.ran_on);
@@ -122,19 +113,13 @@ std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict&
 
 CompileOptions compile_options(const nb::dict& given) {
   CompileOptions options;
-  SHARDWRIGHT_READ(given, options, cluster, batch);
-  SHARDWRIGHT_READ(given, options, memory, predict_only);
-  SHARDWRIGHT_READ(given, options, threads, hints);
-  SHARDWRIGHT_READ(given, options, hints_json, strategy);
-  SHARDWRIGHT_READ(given, options, plan, stats, sparsecore);
+  SHARDWRIGHT_READ(given, options, cluster, batch, memory, predict_only, threads, hints, hints_json, strategy, plan, stats, sparsecore);
   return options;
 }
 
 WeightOptions weight_options(const nb::dict& given) {
   WeightOptions options;
-  SHARDWRIGHT_READ(given, options, file, weights_only);
-  SHARDWRIGHT_READ(given, options, torch_layout, ignore_unknown);
-  SHARDWRIGHT_READ(given, options, arrays, allow_other_ids);
+  SHARDWRIGHT_READ(given, options, file, weights_only, torch_layout, ignore_unknown, arrays, allow_other_ids);
   return options;
 }
 
@@ -185,14 +170,12 @@ void bind_compiling(nb::module_& module) {
   module.def("stats", run_stats);
   module.def("calibrate", [](const nb::dict& given) {
     CalibrateOptions options;
-    SHARDWRIGHT_READ(given, options, cluster, backend);
-    SHARDWRIGHT_READ(given, options, output, on_message);
+    SHARDWRIGHT_READ(given, options, cluster, backend, output, on_message);
     return long_call([&] { return pair_of(calibrate(options)); });
   });
   module.def("export", [](const Path& model, const nb::dict& given) {
     ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
-    SHARDWRIGHT_READ(given, options, output, outputs);
-    SHARDWRIGHT_READ(given, options, batch, on_message);
+    SHARDWRIGHT_READ(given, options, output, outputs, batch, on_message);
     long_call([&] { export_model(model, options); });
   });
   module.def("inspect_checkpoint",

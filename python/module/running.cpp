@@ -44,13 +44,14 @@ nb::class_<Holder> bind_holder(nb::module_& module, const char* name) {
       .def("out_of_range", &Holder::out_of_range);
 }
 
+}  // namespace
+
 void bind_session(nb::module_& module) {
   bind_holder<Session>(module, "Session")
       .def("__init__",
            [](Session* self, const Compiled& compiled, const nb::dict& given) {
              SessionOptions options{.runtime = runtime_of(given["runtime"])};
-             SHARDWRIGHT_READ(given, options, backend, learn_from);
-             SHARDWRIGHT_READ(given, options, allow_out_of_range, on_message);
+             SHARDWRIGHT_READ(given, options, backend, learn_from, allow_out_of_range, on_message);
              if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
              long_call([&] { new (self) Session(compiled, options); });
            })
@@ -110,11 +111,5 @@ void bind_engine(nb::module_& module) {
       });
 }
 
-}  // namespace
-
-void bind_running(nb::module_& module) {
-  bind_session(module);
-  bind_engine(module);
-}
 
 }  // namespace shardwright::python

@@ -55,7 +55,7 @@ std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, cons
   for (int64_t item = 0; item < batch.samples * per_sample && !inputs.empty(); ++item) {
     values.clear();
     for (const int64_t input : inputs) {
-      const Dims& dims = model.graph[model.inputs[input].node].type.dims;
+      const Dims& dims = model.input_type(input).dims;
       if (!batch.has(input) || (per_sample > 1 && (dims.size() < 2 || dims[1].size != per_sample))) continue;
       const int64_t width = batch.width(input) / per_sample;
       for (int64_t i = 0; i < width; ++i)
@@ -81,7 +81,7 @@ Compilation compile_for_evaluation(const Compilation& compilation) {
   Names outputs;
   for (const LossNode* loss : judged_losses(compilation.model)) {
     for (const Output& operand : loss->operands) {
-      if (std::ranges::count(outputs, operand.name) == 0) outputs.push_back(operand.name);
+      if (!contains(outputs, operand.name)) outputs.push_back(operand.name);
     }
   }
   if (outputs.empty())
@@ -129,7 +129,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
       return fed && options_.should_stop && seconds_since(start) > kPatienceSeconds && options_.should_stop() ? "stop"
                                                                                                               : "";
     });
-    result.stopped = std::ranges::count(wishes, "stop") > 0;
+    result.stopped = contains(wishes, "stop");
     if (result.stopped) return;
     if (!fed) break;
     Prediction prediction = session.predict(fed->samples.batch);
@@ -145,8 +145,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
       judged.marks =
           marks_of(model_, batch, item_inputs[i], model_.graph[losses[i]->operands[0].node].type.dims[0].per_sample);
       if (const std::optional<int64_t> sample = judges[i]->add(judged)) {
-        const Origin origin = fed->samples.origins[*sample];
-        fail(ErrorKind::Diverged, data_.files()[origin.file].place(origin.line, ""),
+        fail(ErrorKind::Diverged, data_.place(fed->samples.origins[*sample]),
              "after step {}, {} gets NaN or an infinite value for this held-out sample, so there are no metrics; look "
              "for very large values in it, or for a division by zero, or lower the learning rate",
              session.steps_done, quote(losses[i]->result.name));

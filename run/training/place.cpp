@@ -39,9 +39,7 @@ std::string fingerprint_of(const Dataset& data) {
 }  // namespace
 
 std::string describe_files(const Dataset& data) {
-  int64_t bytes = 0;
-  for (const DataFile& file : data.files()) bytes += file.bytes;
-  return fmt::format("{} of {}", counted(std::ssize(data.files()), "file"), counted(bytes, "byte"));
+  return fmt::format("{} of {}", counted(std::ssize(data.files()), "file"), counted(data.bytes(), "byte"));
 }
 
 DataOrder order_of(const Dataset* data, const FeedOptions& feeding) {

@@ -1,4 +1,3 @@
-
 #include "run/rates.h"
 #include "run/state/save.h"
 #include "run/training/evaluation.h"
@@ -150,11 +149,9 @@ class Trainer {
     // Ids that a short run never gets to are no fault of that run.
     check_first_rows(*encoder_, model_.forward_nodes(), options_.allow_out_of_range,
                      steps_ ? *steps_ * model_.batch : kInt64Max);
-    int64_t bytes = 0;
-    for (const DataFile& file : data_->files()) bytes += file.bytes;
-    if (options_.shuffle && bytes > kSlowToShuffleBytes)
+    if (options_.shuffle && data_->bytes() > kSlowToShuffleBytes)
       tell(options_.on_message, fmt::format("Reading all {} of the data before the first step, to shuffle it.",
-                                            format_bytes(static_cast<double>(bytes))));
+                                            format_bytes(static_cast<double>(data_->bytes()))));
     if (!feed_.emplace(*encoder_, feeding_).has_next())
       bad_input(options_.data[0].string(), "there are no samples{}; give data that has some",
                 feeding_.first_sample > 0 ? " after those that the run has had" : "");
@@ -179,7 +176,7 @@ class Trainer {
       result_.input_wait_seconds += seconds_since(start);
       return "";
     });
-    result_.stopped = std::ranges::count(wishes, "stop") > 0;
+    result_.stopped = contains(wishes, "stop");
     if (result_.stopped) return;
     session.set_rates(std::move(rates));
     const Batch& batch = fed ? fed->samples.batch : shape_;
