@@ -26,7 +26,7 @@ void check_score(const std::string& output, const void* floats, int64_t samples,
 OneAtATime::OneAtATime(CallQueue& queue) : queue_(queue) {
   {
     const std::scoped_lock lock(queue.mutex);
-    if (contains(queue.threads, thread_))
+    if (std::ranges::count(queue.threads, thread_) > 0)
       fail(ErrorKind::OutOfOrder, "", "another call is under way on this thread; do not call again from a callback");
     queue.threads.push_back(thread_);
   }

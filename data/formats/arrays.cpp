@@ -17,7 +17,7 @@ namespace {
 
 constexpr int64_t kLengthsAtOnce = 1 << 20;
 
-struct Array : StoredArray {
+struct SampleArray : StoredArray {
   bool is_column_major = false;
   bool is_mapped = true;
 
@@ -40,11 +40,11 @@ struct Array : StoredArray {
 };
 
 struct ArrayColumn {
-  Array values;
-  std::optional<Array> lengths;
+  SampleArray values;
+  std::optional<SampleArray> lengths;
   int64_t position = -1;  ///< The one element of each sample that is wanted.
 
-  const Array& by_sample() const { return lengths ? *lengths : values; }
+  const SampleArray& by_sample() const { return lengths ? *lengths : values; }
   int64_t per_sample() const { return product({by_sample().shape.begin() + 1, by_sample().shape.end()}); }
 };
 
@@ -63,7 +63,7 @@ void check_type(const StoredArray& array, DType dtype) {
             dtype == DType::Float32 ? "floats" : "integers");
 }
 
-void check_lengths(const Array& values, const Array& lengths, int64_t longest) {
+void check_lengths(const SampleArray& values, const SampleArray& lengths, int64_t longest) {
   check_type(lengths, DType::Int64);
   int64_t total = 0;
   for (int64_t bag = 0, bags = product(lengths.shape); bag < bags; ++bag) {
@@ -126,7 +126,7 @@ class ArrayFile {
 
   ArrayColumn open_column(const std::string& name, std::optional<Expected> expected) {
     ArrayColumn column = find_column(name);
-    const Array& by_sample = column.by_sample();
+    const SampleArray& by_sample = column.by_sample();
     check_type(column.values, expected ? expected->dtype : DType::Float32);
     if (column.position >= 0) expected.reset();
     int64_t longest = kInt32Max;
@@ -150,12 +150,12 @@ class ArrayFile {
   std::string place_;
   std::optional<SafetensorsFile> safetensors_;
   std::deque<MappedFile> mapped_;
-  std::map<std::string, Array> arrays_;
+  std::map<std::string, SampleArray> arrays_;
 };
 
 /// `first_value` counts only for bags of varying length.
 Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, int64_t first_value) {
-  const Array& array = source.values;
+  const SampleArray& array = source.values;
   const int64_t per_sample = source.per_sample();
   Column column{.is_array = true, .is_ragged = source.lengths.has_value()};
   int64_t first = first_row * per_sample + std::max<int64_t>(source.position, 0), step = 1, count = rows;
