@@ -17,9 +17,7 @@ Box whole_box(const Sizes& shape) {
   return collect(shape, [](int64_t size) { return Range{0, size}; });
 }
 
-Sizes sizes_of(const Box& box) {
-  return collect(box, &Range::size);
-}
+Sizes sizes_of(const Box& box) { return collect(box, &Range::size); }
 
 std::string to_string(const Box& box) {
   Names ranges;

@@ -123,7 +123,6 @@ StoredArray stored_array(const ArrayView& view, const std::string& place) {
   return {place, view.dtype, kind, width, view.shape, reinterpret_cast<const char*>(view.bytes.data())};
 }
 
-
 double StoredArray::real(int64_t index) const {
   if (kind == Kind::Float && width == 8) return load<double>(data, index);
   float value = 0;
@@ -159,7 +158,6 @@ const StoredArray* SafetensorsFile::find(const std::string& name) const {
   const auto found = arrays_.find(name);
   return found == arrays_.end() ? nullptr : &found->second;
 }
-
 
 std::optional<std::string> SafetensorsFile::metadata(const std::string& key) const {
   const auto found = metadata_.find(key);

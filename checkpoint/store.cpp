@@ -119,12 +119,12 @@ std::string Store::record() const {
   return one_line(all);
 }
 
-
 void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within,
                         const std::optional<Attachments>& attachments) const {
   const Attachments own = attachments ? *attachments : Attachments{"", record()};
   std::vector<SafetensorsWriter::Entry> entries;
-  for (const std::string& name : names) entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
+  for (const std::string& name : names)
+    entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
   if (!own.transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(own.transforms)});
   StagedFile file(within ? *within / path.filename() : path);
   write_arrays(file, entries, {{"step", std::to_string(step())}, {kRecord, own.record}},

@@ -91,11 +91,9 @@ void add_reports(CLI::App& app, Arguments& arguments) {
   add_command(app, arguments, "explain", "Say why a plan is as it is, and what else was possible")
       .add_option("NAME", arguments.name, "A table, a dense parameter or a node (default: an overview)")
       ->type_name("");
-  CLI::App& diff =
-      add_command(app, arguments, "diff", "Say what moved between two plans, and what it costs");
+  CLI::App& diff = add_command(app, arguments, "diff", "Say what moved between two plans, and what it costs");
   add_operand(diff, "OTHER", arguments.other, "The folder or the model file to compare it with");
-  CLI::App& fit =
-      add_command(app, arguments, "fit", "Find the smallest slice of each chip that holds a model");
+  CLI::App& fit = add_command(app, arguments, "fit", "Find the smallest slice of each chip that holds a model");
   add_list(fit, "--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
       ->allow_extra_args(false);
   for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
@@ -193,10 +191,8 @@ void add_hosts(CLI::App& train, Hosts& hosts) {
   coordinator->group("Several hosts");
 }
 
-
 void add_stats(CLI::App& app, Arguments& arguments) {
-  CLI::App& stats =
-      add_plain_command(app, arguments, "stats", "Measure the ids in the data, for compile --stats");
+  CLI::App& stats = add_plain_command(app, arguments, "stats", "Measure the ids in the data, for compile --stats");
   add_operand(stats, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_data(stats, arguments.stats)->required();
   add_number(stats, "--batch", arguments.stats.batch, "Replace the model's global batch");
@@ -263,8 +259,7 @@ void add_calibrate(CLI::App& app, Arguments& arguments) {
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, "import",
-                                    "Convert a HugeCTR model, or TorchRec's tables or plan");
+  CLI::App& sub = add_plain_command(app, arguments, "import", "Convert a HugeCTR model, or TorchRec's tables or plan");
   add_operand(sub, "FILE", arguments.source, "The JSON file to convert");
   add_path(sub, "-o,--output", arguments.importing.output,
            "The model or hints file to write; without it, it is printed");
@@ -273,8 +268,8 @@ void add_import(CLI::App& app, Arguments& arguments) {
 }
 
 void add_export(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, "export",
-                                    "Write whole weights, and a program that predicts on one device");
+  CLI::App& sub =
+      add_plain_command(app, arguments, "export", "Write whole weights, and a program that predicts on one device");
   add_operand(sub, "MODEL", arguments.source, "A model file, or a compiled folder");
   add_weights(sub, arguments.exporting.init)->required();
   add_path(sub, "-o,--output", arguments.exporting.output, "The folder to write")->type_name("DIR")->required();
@@ -290,8 +285,7 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
     add_operand(sub, "NAME", arguments.source, "The checkpoint: a folder, or a .safetensors file");
     return sub;
   };
-  CLI::App& append =
-      add("append", "Add tensors, whole or as a slice, to those that wait under a name");
+  CLI::App& append = add("append", "Add tensors, whole or as a slice, to those that wait under a name");
   add_operand(append, "FILE", arguments.other, "A safetensors or .npy file");
   add_path(append, "--tensor", arguments.append.tensor, "The only array to take, or the name for a .npy file's")
       ->type_name("NAME");
@@ -299,8 +293,8 @@ void add_checkpoint(CLI::App& app, Arguments& arguments) {
   add_path(append, "--slice", arguments.append.slice, "The part of it that the array is, such as 0:50 or 1::2,:")
       ->type_name("S");
   add_number(append, "--step", arguments.append.step, "The finished updates (default: the file's)");
-  add_path(add("merge", "Make what waits under a name a complete checkpoint"), "-o,--output",
-           arguments.other, "Also write it as one ordinary .safetensors file");
+  add_path(add("merge", "Make what waits under a name a complete checkpoint"), "-o,--output", arguments.other,
+           "Also write it as one ordinary .safetensors file");
   add("inspect", "Check a checkpoint, and list its tensors");
 }
 
@@ -313,29 +307,26 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.add_flag("--json")->group("");
   app.require_subcommand(0, 1);
 
-  CLI::App& compile =
-      add_command(app, arguments, "compile", "Plan a model for a cluster, and emit its programs");
+  CLI::App& compile = add_command(app, arguments, "compile", "Plan a model for a cluster, and emit its programs");
   add_path(compile, "-o,--output", arguments.folder, "The folder to write; without it, the plan is only printed")
       ->type_name("DIR");
 
-  CLI::App& verify = add_command(app, arguments, "verify",
-                                 "Run a few steps, and compare them with a one-device reference");
+  CLI::App& verify =
+      add_command(app, arguments, "verify", "Run a few steps, and compare them with a one-device reference");
   add_number(verify, "--steps", arguments.verify.steps, "Training steps to compare (default: 3)");
   add_backend(verify, arguments.verify.backend, "cpu");
 
-  CLI::App& check = add_command(app, arguments, "check",
-                                "Have the target's own compiler compile the programs, with no device");
+  CLI::App& check =
+      add_command(app, arguments, "check", "Have the target's own compiler compile the programs, with no device");
   add_backend(check, arguments.check.backend, "the cluster's own");
 
-  CLI::App& train =
-      add_command(app, arguments, "train", "Train on data files, or on seeded random batches");
+  CLI::App& train = add_command(app, arguments, "train", "Train on data files, or on seeded random batches");
   WeightOptions start;
   const CLI::Option* init = add_inputs(train, arguments.train, start);
   add_training(train, arguments.train);
   add_hosts(train, arguments.hosts);
 
-  CLI::App& predict =
-      add_command(app, arguments, "predict", "Write one row of outputs for each sample");
+  CLI::App& predict = add_command(app, arguments, "predict", "Write one row of outputs for each sample");
   add_inputs(predict, arguments.predict, arguments.predict.init)->required();
   predict.get_option("--data")->required();
   add_path(predict, "-o,--output", arguments.predict.output, "The .csv, .tsv, .parquet or .safetensors file to write")

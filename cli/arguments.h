@@ -12,7 +12,6 @@
 
 namespace shardwright::cli {
 
-
 struct ViewArguments {
   std::optional<std::filesystem::path> output;
   bool serve = false;

@@ -14,7 +14,6 @@
 namespace shardwright::cli {
 namespace {
 
-
 std::string out_of_range_note(std::int64_t count) {
   return count == 0 ? "" : fmt::format("{} out of range counted as padding.\n", plural(count, "id"));
 }

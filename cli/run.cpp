@@ -14,7 +14,6 @@
 namespace shardwright::cli {
 namespace {
 
-
 enum ExitStatus { Done = 0, Failed = 1, BadUsage = 2, Signalled = 128 };
 
 void print_json(bool ok, const Json& members) {

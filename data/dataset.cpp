@@ -125,8 +125,7 @@ std::string Dataset::place(Origin origin, int64_t input, int64_t position) const
     return file.place(origin.line, source.columns[position]);
   if (source.columns.size() == 1)
     return fmt::format("{}, position {}", file.place(origin.line, source.columns[0]), position);
-  return fmt::format("{}, input {}, position {}", place(origin), quote(model_.inputs[input].name),
-                     position);
+  return fmt::format("{}, input {}, position {}", place(origin), quote(model_.inputs[input].name), position);
 }
 
 void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is_needed) const {

@@ -1,6 +1,5 @@
 #include "data/datum.h"
 
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>

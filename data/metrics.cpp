@@ -146,7 +146,8 @@ class RecallJudge : public Judge {
 
   static std::vector<double> rounded(std::span<const double> item) {
     return collect(item, [](double value) -> double {
- return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0xfffU); });
+      return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0xfffU);
+    });
   }
 
   void rank_window() {

@@ -115,7 +115,6 @@ class Shuffle::Pile {
   int64_t held_ = 0;
 };
 
-
 Shuffle::Shuffle(const Encoder& encoder, int64_t buffer, std::uint64_t seed, int64_t epoch, int64_t needed)
     : encoder_(encoder),
       buffer_(buffer),

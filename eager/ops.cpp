@@ -158,8 +158,7 @@ Tensors Module::results(const Tensors& inputs) const {
     Tensors results = expand_op(*state_->layer, state_->attributes, in, state_,
                                 [&](LayerContext& context) { serve_module(*state_, training, context); });
     for (const auto& [suffix, variable] : state_->variables) {
-      if (state_->variables.size() > state_->used.size() && variable.has_value() &&
-          !contains(state_->used, suffix))
+      if (state_->variables.size() > state_->used.size() && variable.has_value() && !contains(state_->used, suffix))
         refuse_suffix(*state_, suffix);
     }
     state_->called = true;

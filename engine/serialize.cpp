@@ -1,6 +1,5 @@
 // From the configuration's structs to its JSON.
 
-
 #include "engine/spec.h"
 #include "shardwright/engine.h"
 #include "support/json.h"

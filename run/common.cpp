@@ -61,8 +61,7 @@ std::vector<Path> paths_of(const Dataset& data) {
 std::string describe_span(const Dataset& data, const Samples& samples) {
   const auto [first, last] =
       std::ranges::minmax(samples.origins, {}, [](Origin origin) { return std::pair(origin.file, origin.line); });
-  return fmt::format("from {} to {}", data.place(first),
-                     data.place(last));
+  return fmt::format("from {} to {}", data.place(first), data.place(last));
 }
 
 Range own_rows(const DeviceSession& session) {

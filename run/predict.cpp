@@ -34,7 +34,8 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
     result.out_of_range += prediction.counters.out_of_range;
     if (result.out_of_range > 0 && !options.allow_out_of_range)
       refuse_out_of_range(model.graph.needed_for(model.output_nodes()), data, fed->samples, result.out_of_range);
-    check_scores(model, prediction, fed->samples.batch.samples, [&](int64_t sample) { return data.place(fed->samples.origins[sample]); });
+    check_scores(model, prediction, fed->samples.batch.samples,
+                 [&](int64_t sample) { return data.place(fed->samples.origins[sample]); });
     writer->write(fed->samples.batch.samples, prediction.outputs, fed->kept);
     result.samples += fed->samples.batch.samples;
   }

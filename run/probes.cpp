@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "parallel/blocks/random.h"
+#include "parallel/blocks/sorting.h"
 #include "parallel/ir/network.h"
 #include "parallel/plan/arena.h"
-#include "parallel/blocks/sorting.h"
 
 namespace shardwright {
 namespace {

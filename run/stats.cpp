@@ -56,9 +56,7 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   const Model model = load_model(read_text(file), file.string(), {.batch = options.batch});
   const std::vector<InputUse> uses = find_input_uses(model);
   Sizes inputs = first_integers(std::ssize(model.inputs));
-  std::erase_if(inputs, [&](int64_t i) {
-    return !uses[i].is_id || model.input_type(i).dtype == DType::Float32;
-  });
+  std::erase_if(inputs, [&](int64_t i) { return !uses[i].is_id || model.input_type(i).dtype == DType::Float32; });
   if (inputs.empty()) bad_input(file.string(), "no input goes to a lookup as its ids, so there is nothing to measure");
   const Dataset data(model, inputs, options.data, options.text);
   if (options.output) {

@@ -247,7 +247,6 @@ Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row,
 
 }  // namespace
 
-
 Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
   const auto open = std::make_shared<const ArrayFile>(file, wanted, views);
   return [open, &wanted, first = int64_t{0},

@@ -19,7 +19,6 @@ namespace {
 
 using ArrayPointer = std::shared_ptr<arrow::Array>;
 
-
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
   if (field.is_leaf()) leaves.push_back(field.column_index);
   for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);

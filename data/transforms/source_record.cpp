@@ -29,7 +29,8 @@ Json way_of(const Source& source, const Sources& all) {
     if (const std::optional<Names>& values = vocabulary.values)
       way["values"] = {{"count", values->size()}, {"digest", digest_of(*values, values->size())}};
   }
-  if (source.kind == Kind::Buckets) way["buckets"] = source.quantiles > 0 ? Json(source.quantiles) : Json(source.boundaries);
+  if (source.kind == Kind::Buckets)
+    way["buckets"] = source.quantiles > 0 ? Json(source.quantiles) : Json(source.boundaries);
   if (source.kind == Kind::Buckets && source.clamp != Interval{}) {
     const auto end = [](double value) { return std::isinf(value) ? Json() : Json(value); };
     way["clamp"] = Json::array({end(source.clamp.low), end(source.clamp.high)});
@@ -58,7 +59,6 @@ struct Recorded {
 };
 
 using RecordedInputs = std::map<std::string, Recorded>;
-
 
 RecordedInputs read_record(const Field& record) {
   RecordedInputs all;
@@ -101,13 +101,11 @@ Json with_learned(Json way, const Source& source, const LearnedNumbers& numbers)
 /// The first of `now` that was not among an input's own, and was another input's.
 std::optional<std::string> taken_over(const RecordedInputs& all, const Recorded& own, Names Recorded::* list,
                                       const Names& now) {
-  if (std::ranges::all_of(own.*list, [&](const std::string& name) { return contains(now, name); }))
-    return std::nullopt;
+  if (std::ranges::all_of(own.*list, [&](const std::string& name) { return contains(now, name); })) return std::nullopt;
   for (const std::string& name : now) {
     if (contains(own.*list, name)) continue;
     for (const auto& [input, other] : all) {
-      if (contains(other.*list, name))
-        return fmt::format("{}, which was that of {}", quote(name), quote(input));
+      if (contains(other.*list, name)) return fmt::format("{}, which was that of {}", quote(name), quote(input));
     }
   }
   return std::nullopt;

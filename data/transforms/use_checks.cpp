@@ -152,8 +152,7 @@ class UseChecks::Values {
 
   std::optional<int64_t> unchanged_input(NodeId id) const {
     const std::optional<int64_t> input = plain_input(model_, id);
-    return input && model_.input_type(*input).dtype == model_.graph[id].type.dtype ? input
-                                                                                                       : std::nullopt;
+    return input && model_.input_type(*input).dtype == model_.graph[id].type.dtype ? input : std::nullopt;
   }
 
   std::vector<double> read(int64_t input, int64_t rows) const {
@@ -261,8 +260,8 @@ void UseChecks::refuse(const Use& use, double value, Origin origin, int64_t posi
   for (const NodeId id : model().graph.needed_for({use.value})) {
     if (model().graph[id].op == Op::Argument) inputs.push_back(quote(model().inputs[*plain_input(model(), id)].name));
   }
-  bad_input(fmt::format("{}, in {} of {}", data_.place(origin),
-                        quote(model().graph[use.value].scope), list_words(inputs, "and")),
+  bad_input(fmt::format("{}, in {} of {}", data_.place(origin), quote(model().graph[use.value].scope),
+                        list_words(inputs, "and")),
             "{}", fault_of(use, value));
 }
 

@@ -78,9 +78,7 @@ class PythonRuntime : public Runtime {
       return messages;
     });
   }
-  Traits traits() const override {
-    return {.platform = ask<std::string>("platform")};
-  }
+  Traits traits() const override { return {.platform = ask<std::string>("platform")}; }
 
  private:
   nb::object call(const char* method, const auto&... arguments) const {

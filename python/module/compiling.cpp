@@ -31,7 +31,8 @@ void read_data(const nb::dict& given, auto& options) {
 TrainOptions train_options(const nb::dict& given) {
   TrainOptions options{.runtime = runtime_of(given["runtime"])};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer, eval, eval_every, recall_at, metrics, steps, epochs, rates, save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile);
+  SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer, eval, eval_every, recall_at, metrics, steps, epochs, rates,
+                   save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile);
   if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
   std::function<void(std::int64_t, double)> on_step;
   read(given, "on_step", on_step);
@@ -113,7 +114,8 @@ std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict&
 
 CompileOptions compile_options(const nb::dict& given) {
   CompileOptions options;
-  SHARDWRIGHT_READ(given, options, cluster, batch, memory, predict_only, threads, hints, hints_json, strategy, plan, stats, sparsecore);
+  SHARDWRIGHT_READ(given, options, cluster, batch, memory, predict_only, threads, hints, hints_json, strategy, plan,
+                   stats, sparsecore);
   return options;
 }
 

@@ -111,5 +111,4 @@ void bind_engine(nb::module_& module) {
       });
 }
 
-
 }  // namespace shardwright::python
