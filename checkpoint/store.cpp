@@ -119,12 +119,6 @@ std::string Store::record() const {
   return one_line(all);
 }
 
-Names Store::names() const {
-  Names all;
-  for (const auto& tensor : tensors) all.push_back(tensor.first);
-  return all;
-}
-
 void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within,
                         const std::optional<Attachments>& attachments) const {
   const Attachments own = attachments ? *attachments : Attachments{"", record()};
