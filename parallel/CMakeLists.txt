@@ -8,10 +8,9 @@ shardwright_part(parallel
     passes/ordering.cpp passes/prepare.cpp passes/split.cpp
     plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/layout.cpp plan/legality.cpp
     plan/placement.cpp plan/state_bytes.cpp
-    step/init.cpp step/step.cpp step/verdict.cpp
+    step/init.cpp step/step.cpp
     tables/at_owners.cpp tables/demand.cpp tables/device_loads.cpp tables/group_cost.cpp tables/group_load.cpp
-    tables/rounding.cpp tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp
-    tables/update.cpp
+    tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/update.cpp
     tables/exchanges/list.cpp
     tables/exchanges/fetch/lowering.cpp tables/exchanges/fetch/route.cpp tables/exchanges/fetch/rules.cpp
     tables/exchanges/pool/lowering.cpp tables/exchanges/pool/owner_pooling.cpp tables/exchanges/pool/pool_layout.cpp

@@ -4,7 +4,6 @@
 // `dense_cost.h`.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "parallel/tables/table_cost.h"

@@ -6,13 +6,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "parallel/analysis/margins.h"
 #include "parallel/ir/composite.h"
 #include "parallel/ir/fusion.h"
 
 namespace shardwright {
 namespace {
 
+/// Of the state, for the program's own code and scratch space, which matter once a device is nearly full.
+constexpr double kMemoryReserve = 0.002;
 constexpr double kMostCountedBytes = 0x1p60;
 
 int64_t whole_bytes(double bytes) { return std::llround(std::min(bytes, kMostCountedBytes)); }

@@ -8,6 +8,9 @@
 
 namespace shardwright {
 
+/// On the temporaries. XLA orders and places buffers in its own way, and a plan that is said to fit must fit.
+inline constexpr double kMemoryMargin = 1.15;
+
 struct MemoryUse {
   int64_t tables = 0;           ///< The arenas of weights, padding included.
   int64_t optimizer_state = 0;  ///< All slots.

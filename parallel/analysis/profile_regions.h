@@ -10,21 +10,15 @@ namespace shardwright {
 
 /// The lookups and updates of a group of tables, or all that is dense.
 struct ProfileRegion {
-  static constexpr const char* kDense = "dense layers and the rest";
-
   std::string name;
   double predicted_seconds = 0;
 };
 
-/// The groups of an arena that is swept make one part. The dense one is last.
+/// The groups of an arena that is swept make one region. The dense one is last.
 std::vector<ProfileRegion> list_regions(const Model& model, const Partitioned& partitioned);
 
-struct StepPiece {
-  size_t part;
-  Program program;
-};
-
-/// Run in order, they do the work of the step. Each passes on what later ones need, as routes.
-std::vector<StepPiece> cut_into_pieces(const Model& model, const Partitioned& partitioned);
+/// Programs, each with the number of its region. Run in order, they do the work of the step. Each passes on what later
+/// ones need, as routes.
+std::vector<std::pair<size_t, Program>> cut_into_pieces(const Model& model, const Partitioned& partitioned);
 
 }  // namespace shardwright

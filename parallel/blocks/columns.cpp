@@ -55,8 +55,8 @@ Value Columns::materialize() const {
   const auto cut = [](const Run& run) { return shardwright::slice(run.source, 1, run.start, run.start + run.width); };
   if (runs_.size() <= kMostSlicesOfASource * used.size() || width / block > kMostIndices)
     return concatenate(collect(runs_, cut), 1);
-  Values parts;
 
+  Values parts;
   std::map<ValueId, int64_t> shift;
   int64_t joined_width = 0;
   for (const auto& [id, part] : used) {

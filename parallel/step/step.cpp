@@ -2,19 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
+#include "graph/optimizers/gradient_limit.h"
 #include "parallel/dense/choices.h"
 #include "parallel/dense/dense_cost.h"
 #include "parallel/dense/tensors.h"
 #include "parallel/step/programs.h"
-#include "parallel/step/verdict.h"
 #include "parallel/tables/at_owners.h"
 #include "parallel/tables/table_lowering.h"
 
 namespace shardwright {
 namespace {
 
-/// Those that `results` need, without what only goes to a stage on the host.
+/// Those that `results` need, in ascending order, without what only goes to a stage on the host.
 std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::vector<NodeId>& results) {
   const Graph& graph = context.step.graph;
   std::vector<NodeId> order = graph.needed_for(results);
@@ -22,13 +24,68 @@ std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::
   for (const NodeId id : results) used[id] = true;
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const bool prepared = node.op == Op::Lookup &&
-                          traits_of(context.plan.tables[node.get<attributes::Lookup>().table].exchange).staged_on_host;
-    for (size_t i = 0; used[*id] && i < (prepared ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
+    const bool staged = node.op == Op::Lookup &&
+                        traits_of(context.plan.tables[node.get<attributes::Lookup>().table].exchange).staged_on_host;
+    for (size_t i = 0; used[*id] && i < (staged ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
   }
   std::erase_if(order, [&](NodeId id) { return !used[id]; });
   return order;
 }
+
+/// Whether a step may change the state. Each device judges what it has, and one all-reduce makes them agree.
+///
+/// graph/optimizers/gradient_limit.h has the limits. Whatever is NaN is past them.
+class Verdict {
+ public:
+  /// `rates` are scalars, for `Model::rates`. They must be ones that the optimizers can take.
+  Verdict(Builder& builder, const Model& model, Values rates)
+      : builder_(builder), model_(model), rates_(std::move(rates)), excess_(builder.scalar(DType::Float32, 0)) {
+    std::set<std::string> divisors;
+    for (const Parameter* parameter : model.parameters()) {
+      if (parameter->optimizer.kind == OptimizerKind::Ftrl) divisors.insert(parameter->optimizer.learning_rate.input);
+    }
+    for (size_t i = 0; i < rates_.size(); ++i)
+      require(divisors.contains(model.rates[i]) ? rates_[i] > 0 : rates_[i] >= 0);
+  }
+
+  /// A scalar.
+  void require(Value holds) { excess_ = select(holds, excess_, INFINITY); }
+
+  /// Any part of a dense parameter's gradient.
+  void limit_dense(const Parameter& parameter, Value gradient) {
+    const Value limit = limit_for(gradient_limit(parameter.optimizer), parameter.optimizer.learning_rate);
+    const Value none = builder_.scalar(DType::Float32, 0);
+    const Value faults = select(abs(gradient) < limit, none, 1);
+    excess_ = excess_ + sum(faults, first_integers(faults.rank()));
+  }
+
+  /// This device's share of the sum that the tables' limit is on.
+  void limit_tables(Value magnitude) {
+    std::map<std::string, double> limits;  // By the rate that is given at run time, if any.
+    for (const Table& table : model_.tables) {
+      if (!table.learns()) continue;
+      double& limit = limits.try_emplace(table.optimizer.learning_rate.input, kLargestChange).first->second;
+      limit = std::min(limit, gradient_limit(table.optimizer));
+    }
+    Value least = builder_.scalar(DType::Float32, kLargestChange);
+    for (const auto& [input, limit] : limits) least = minimum(least, limit_for(limit, {.input = input}));
+    excess_ = excess_ + magnitude / least;
+  }
+
+  /// The same on all devices.
+  Value applies() const { return all_reduce(excess_, Reduction::Sum, builder_.mesh().all_axes()) < 1; }
+
+ private:
+  Value limit_for(double limit, const Rate& rate) const {
+    if (rate.input.empty()) return builder_.scalar(DType::Float32, limit);
+    return minimum(limit, kLargestChange / maximum(rates_[model_.rate_number(rate)], 1));
+  }
+
+  Builder& builder_;
+  const Model& model_;
+  Values rates_;
+  Value excess_;  ///< A fault adds at least 1.
+};
 
 class StepLowering {
  public:
@@ -38,7 +95,6 @@ class StepLowering {
         mode_(mode),
         order_(nodes_on_devices(context,
                                 mode == Mode::Train ? context.step.training_results : context.model.output_nodes())),
-        needed_(mark_needed()),
         strategies_(mode == Mode::Train ? context.plan.dense
                                         : prediction_strategies(context.model, context.step, context.plan)),
         first_layer_(layer_at_owners(context.step, strategies_)),
@@ -98,9 +154,7 @@ class StepLowering {
           reshape(builder_.argument({Role::Gradient, name, type, sharding, i}), {context_.local_batch(), -1});
     }
     const auto cotangent_of = [&](const std::vector<NodeId>& lookups) {
-      Values parts;
-      for (const NodeId id : lookups) parts.push_back(gradients[id]);
-      const Value joined = concatenate(parts, 1);
+      const Value joined = concatenate(collect(lookups, [&](NodeId id) { return gradients[id]; }), 1);
       return select(real_samples(), joined, 0);
     };
     const Value magnitude = tables_.take_cotangents(cotangent_of);
@@ -148,23 +202,19 @@ class StepLowering {
     }
   }
 
-  NodeMap<bool> mark_needed() const {
-    NodeMap<bool> needed(graph_);
-    for (const NodeId id : order_) needed[id] = true;
-    return needed;
-  }
+  bool needs(NodeId id) const { return std::ranges::binary_search(order_, id); }
 
   Values take_state() {
     const Layout& layout = context_.layout;
     std::vector<bool> arena_needed(layout.arenas.size());
     for (size_t t = 0; t < layout.tables.size(); ++t) {
-      if (needed_[context_.model.tables[t].node]) arena_needed[layout.groups[layout.tables[t].group].arena] = true;
+      if (needs(context_.model.tables[t].node)) arena_needed[layout.groups[layout.tables[t].group].arena] = true;
     }
     Values state(layout.buffers.size());
     for (int64_t i = 0; i < std::ssize(state); ++i) {
       const StateBuffer& buffer = layout.buffers[i];
       const bool read = buffer.tensor == 0 &&
-                        (buffer.arena ? arena_needed[*buffer.arena] : needed_[context_.model.dense[buffer.dense].node]);
+                        (buffer.arena ? arena_needed[*buffer.arena] : needs(context_.model.dense[buffer.dense].node));
       if (read || mode_ == Mode::Train) state[i] = builder_.argument(state_port(layout, i));
     }
     return state;
@@ -195,7 +245,7 @@ class StepLowering {
       int64_t width = 0;
       for (int64_t i = 0; i < std::ssize(inputs); ++i) {
         const TensorType& type = graph_[inputs[i].node].type;
-        if (builder_.held_as(type.dtype) != dtype || !needed_[inputs[i].node]) continue;
+        if (builder_.held_as(type.dtype) != dtype || !needs(inputs[i].node)) continue;
         columns.push_back({i, width, type.sample_elements()});
         width += type.sample_elements();
       }
@@ -267,7 +317,6 @@ class StepLowering {
   const Graph& graph_;
   Mode mode_;
   std::vector<NodeId> order_;
-  NodeMap<bool> needed_;
   NodeMap<Strategy> strategies_;
   std::optional<FirstLayer> first_layer_;
   LookupFusions fusions_;

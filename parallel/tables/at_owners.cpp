@@ -1,6 +1,5 @@
 #include "parallel/tables/at_owners.h"
 
-#include <algorithm>
 #include <map>
 
 namespace shardwright {

@@ -33,11 +33,11 @@ Skew skew_of(double draws, int64_t rows, double zipf) {
   return skew;
 }
 
+}  // namespace
+
 int64_t bag_length(const Graph& graph, const Node& lookup) {
   return lookup.get<attributes::Lookup>().pooling == Pooling::None ? 1 : graph[lookup.inputs[1]].type.dims.back().size;
 }
-
-}  // namespace
 
 LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
                            const std::optional<FirstLayer>& at_owners) {

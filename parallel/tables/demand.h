@@ -2,12 +2,14 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "parallel/plan/first_layer.h"
 
 namespace shardwright {
+
+/// It is 1 for a lookup that does not pool.
+int64_t bag_length(const Graph& graph, const Node& lookup);
 
 /// A fusion: lookups that are alike enough to share one `pool` exchange, if their tables are in one group.
 struct FusedLookups {

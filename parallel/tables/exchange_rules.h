@@ -37,7 +37,7 @@ class ExchangeRules {
   /// Why that form would not give the results of every other plan, or nothing if it would.
   virtual std::string refusal(const Table&, const TableLimits&, const Placement& /*form*/) const { return ""; }
 
-  // Cost. These are formulas, since the search cannot lower each candidate. tests/parallel/cost_test.cpp holds them
+  // Cost. These are formulas, since the search cannot lower each candidate. tests/parallel/usage_test.cpp holds them
   // against counts made from the lowered programs.
 
   /// What one table adds to the load of its group.

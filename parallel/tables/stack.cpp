@@ -84,7 +84,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   counts_ = given & usable;
   out_of_range_ = count(given ^ counts_, {0, 1});
   if (pooling == Pooling::Sequence) {
-    place = reshape(count_before(reshape(counts_, {-1, bag_length(0)})), ids.shape());
+    place = reshape(count_before(reshape(counts_, {-1, bag_length(context.step.graph, node(0))})), ids.shape());
     usable = usable & within(*place, places);
     counts_ = given & usable;
   }
@@ -93,10 +93,6 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   find_segments(place);
   gains_.emplace(settings(0).combiner, segments_, as_column(reads_), weights);
   find_addresses(select(reads_, ids, 0));
-}
-
-int64_t LookupStack::bag_length(size_t member) const {
-  return settings(member).pooling == Pooling::None ? 1 : ids_type(member).dims.back().size;
 }
 
 Value LookupStack::operand(size_t index, const ColumnsOf& columns_of) const {
@@ -139,7 +135,7 @@ void LookupStack::find_segments(std::optional<Value> place) {
   Sizes lengths;
   for (size_t member = 0; member < lookups_.size(); ++member) {
     first_result.push_back(first_result.back() + node(member).type.sample_elements() / width_);
-    lengths.push_back(bag_length(member));
+    lengths.push_back(bag_length(context_.step.graph, node(member)));
   }
   const int64_t samples = counts_.size(0);
   segments_ = {.count = samples * first_result.back(), .sorted = !place};

@@ -66,7 +66,6 @@ class LookupStack {
   const Node& node(size_t member) const { return context_.step.graph[lookups_[member]]; }
   const attributes::Lookup& settings(size_t member) const { return node(member).get<attributes::Lookup>(); }
   const TensorType& ids_type(size_t member) const { return context_.step.graph[node(member).inputs[1]].type; }
-  int64_t bag_length(size_t member) const;
   Value operand(size_t index, const ColumnsOf& columns_of) const;
   /// A constant [1, entries of a sample × parts], from (member, entry within the member, part).
   Value constant(DType dtype, int64_t parts, const std::function<int64_t(size_t, int64_t, int64_t)>& value) const;

@@ -1,11 +1,14 @@
 #include "parallel/tables/update.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "parallel/blocks/random.h"
 #include "parallel/blocks/sorting.h"
 #include "parallel/dense/unsharded.h"
-#include "parallel/tables/rounding.h"
+#include "parallel/plan/constants.h"
 #include "parallel/tables/stack.h"
+#include "support/text.h"
 
 namespace shardwright {
 namespace {
@@ -42,6 +45,45 @@ Value varying_rate(const Model& model, const Rate& rate, const StepScalars& scal
   if (!rate.input.empty()) return scalars.rates[model.rate_number(rate)];
   Formula leaf;
   return leaf.lower({scheduled_rate(rate, leaf(scalars.steps_done))})[0];
+}
+
+/// The shard of each row, by bisection: a group's shards ascend by their first rows.
+Value find_shards(const DeviceData& device, int64_t group, Value rows) {
+  const Value first_rows = device.shard_field(shard_fields::FirstRow);
+  const Value end = device.group_field(group, group_fields::EndShard);
+  Value found = broadcast(device.group_field(group, group_fields::FirstShard), rows.shape(), {});
+  for (auto stride = std::bit_floor(static_cast<std::uint64_t>(first_rows.size(0))); stride > 0; stride /= 2) {
+    const Value further = found + stride;
+    const Value exists = further < end;
+    found = select(exists & (gather(first_rows, further) <= rows), further, found);
+  }
+  return found;
+}
+
+/// The noise that rounds the updates of a table in bfloat16. It follows from where an element is in the whole table.
+/// It is [m, the group's width], unsigned, for [m] of the group's rows on this device.
+Value rounding_noise(const GroupContext& context, Value rows, Value steps_done) {
+  Builder& builder = context.builder;
+  const Model& model = context.step.model;
+  const Value shards = find_shards(context.device, context.number, rows);
+  const auto of_shard = [&](int64_t field) { return as_column(gather(context.device.shard_field(field), shards)); };
+  const Value member = of_shard(shard_fields::Member);
+  const auto of_table = [&](const std::function<std::uint32_t(int64_t table)>& word) {
+    const Sizes words = collect(context.group.tables, [&](int64_t table) -> int64_t { return word(table); });
+    return gather(builder.integers(words, DType::UInt32), member);
+  };
+  const auto name_hash = [&](int64_t table) { return stable_hash(model.tables[table].rounding_name()); };
+  const auto word = [](Value x) { return convert(x, DType::UInt32); };
+
+  const Value first_row = of_shard(shard_fields::FirstRow);
+  const Value own_row = word(as_column(rows) - first_row);
+  const Value row_parts = of_table([&](int64_t table) { return context.step.plan.tables[table].row_parts; });
+  const Halves row = multiply_add(own_row, row_parts, word(of_shard(shard_fields::RowStart)));
+  const Value first_column = of_shard(shard_fields::ColumnStart);
+  const Value column = word(first_column + builder.iota({1, context.group.width}, 1));
+  const Halves name{of_table(name_hash), of_table([&](int64_t table) { return name_hash(table) >> 32; })};
+  const Halves counter{row.low, row.high + word(steps_done)};
+  return random_bits(halves_of(builder, model.seed), name, counter, column);
 }
 
 }  // namespace
@@ -120,16 +162,13 @@ Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepS
   return rate * leaf.lower({bias_correction(leaves, leaf(scalars.steps_done))})[0];
 }
 
-GroupUpdate::GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group,
-                         const StepScalars& scalars)
+GroupUpdate::GroupUpdate(const GroupContext& context, const StepScalars& scalars)
     : context_(context),
-      device_(device),
-      number_(group),
-      group_(context.layout.groups[group]),
+      group_(context.group),
       scalars_(scalars),
-      stores_{device.store(group, false)},
-      settings_(context.model, group_.kind) {
-  for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(device.store(group, slot.per_row));
+      stores_{context.store()},
+      settings_(context.step.model, group_.kind) {
+  for (const Slot& slot : slots_of(group_.kind)) stores_.push_back(context.device.store(context.number, slot.per_row));
 }
 
 Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const {
@@ -144,7 +183,7 @@ Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std
   Values after = run_optimizer(optimizer.kind, optimizer.lazy ? UpdatePart::Whole : UpdatePart::Accumulate, floats, own,
                                whole, scalars_.steps_done, settings_.values(scalars_, settings));
   if (group_.format->rounds)
-    after[0] = group_.format->encode(after[0], rounding_noise(context_, device_, number_, rows, scalars_.steps_done));
+    after[0] = group_.format->encode(after[0], rounding_noise(context_, rows, scalars_.steps_done));
   return after;
 }
 
@@ -182,7 +221,7 @@ Values GroupUpdate::update_all(const Values& state, Value gradient, Value touche
     Sizes first_rows, changes;
     int64_t previous = 0;
     for (const int64_t table : group_.tables) {
-      first_rows.push_back(context_.layout.tables[table].first_rows[0]);
+      first_rows.push_back(context_.step.layout.tables[table].first_rows[0]);
       changes.push_back(settings_.of(table) - previous);
       previous += changes.back();
     }

@@ -9,6 +9,8 @@
 
 namespace shardwright {
 
+struct GroupContext;
+
 /// What updates read that changes from step to step.
 struct StepScalars {
   Value steps_done;    ///< An integer.
@@ -44,7 +46,7 @@ Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepS
 /// gradient, it is that gradient instead, which is added to.
 class GroupUpdate {
  public:
-  GroupUpdate(const LoweringContext& context, const DeviceData& device, int64_t group, const StepScalars& scalars);
+  GroupUpdate(const GroupContext& context, const StepScalars& scalars);
 
   const Group& group() const { return group_; }
   const TableSettings& settings() const { return settings_; }
@@ -62,9 +64,7 @@ class GroupUpdate {
   /// `before` is the state of `rows`, as it is stored, and so is the result.
   Values apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const;
 
-  const LoweringContext& context_;
-  const DeviceData& device_;
-  int64_t number_;
+  const GroupContext& context_;
   const Group& group_;
   const StepScalars& scalars_;
   std::vector<RowStore> stores_;

@@ -10,14 +10,14 @@ Measurement time_parts(DeviceSession& session, const Batch& batch) {
   constexpr int kRepeats = 7;
   const Compilation& whole = session.compilation();
   const std::vector<ProfileRegion> parts = list_regions(whole.model, whole.partitioned);
-  const std::vector<StepPiece> pieces = cut_into_pieces(whole.model, whole.partitioned);
+  const std::vector<std::pair<size_t, Program>> pieces = cut_into_pieces(whole.model, whole.partitioned);
   Compilation cut = whole;
-  for (const StepPiece& piece : pieces) {
-    cut.partitioned.programs.push_back({piece.program});
-    cut.stablehlo[piece.program.name] = print_stablehlo(piece.program);
+  for (const auto& [part, program] : pieces) {
+    cut.partitioned.programs.push_back({program});
+    cut.stablehlo[program.name] = print_stablehlo(program);
   }
   session.switch_to(cut);
-  for (const StepPiece& piece : pieces) session.prepare(piece.program.name);
+  for (const auto& [part, program] : pieces) session.prepare(program.name);
 
   std::vector<std::vector<double>> seconds(parts.size(), std::vector<double>(kRepeats));
   std::vector<double> whole_seconds;

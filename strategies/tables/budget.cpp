@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "parallel/analysis/margins.h"
+#include "parallel/analysis/memory.h"
 #include "strategies/tables/search_state.h"
 
 namespace shardwright {

@@ -12,19 +12,12 @@ const RAMP = [
   [253, 231, 37],
 ];
 
-/**
- * @param {number} position From 0 to 1.
- * @returns {number[]} Red, green and blue.
- */
-function ramp(position) {
+/** @param {number} position From 0 to 1. */
+function rampColour(position) {
   const at = Math.min(Math.max(position, 0), 1) * (RAMP.length - 1);
   const low = Math.min(Math.floor(at), RAMP.length - 2);
-  return RAMP[low].map((value, i) => Math.round(value + (RAMP[low + 1][i] - value) * (at - low)));
-}
-
-/** @param {number} position */
-function rampColour(position) {
-  return `rgb(${ramp(position).join(" ")})`;
+  const rgb = RAMP[low].map((value, i) => Math.round(value + (RAMP[low + 1][i] - value) * (at - low)));
+  return `rgb(${rgb.join(" ")})`;
 }
 
 export const RAMP_GRADIENT = `linear-gradient(90deg, ${RAMP.map((rgb) => `rgb(${rgb.join(" ")})`).join(", ")})`;

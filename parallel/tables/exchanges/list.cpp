@@ -11,8 +11,8 @@
 namespace shardwright {
 namespace {
 
-constexpr std::array<const ExchangeRules*, 6> kAllExchanges = {&kFetchRules,     &kPoolRules,      &kReplicatedRules,
-                                                               &kAllGatherRules, &kAllReduceRules, &kSparseCoreRules};
+constexpr auto kAllExchanges = std::to_array<const ExchangeRules*>(
+    {&kFetchRules, &kPoolRules, &kReplicatedRules, &kAllGatherRules, &kAllReduceRules, &kSparseCoreRules});
 
 }  // namespace
 

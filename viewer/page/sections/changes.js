@@ -27,6 +27,9 @@ function totals(pair) {
     const [before, after] = pair.map(read);
     return before === after ? [] : [{ cells: [label, before, after, ""] }];
   };
+  const reports = pair.map((view) => view.report);
+  /** @type {(label: string, read: (report: PlanReport) => number, format: typeof bytes) => { cells: Child[] }} */
+  const total = (label, read, format) => figureRow(h("b", {}, label), reports.map(read), format);
   const fullest = pair.map((view) => view.report.memory.devices[view.fullest ?? 0]);
   const parts = PARTS.filter(([part]) => fullest[0][part] !== fullest[1][part]);
   return grid(
@@ -40,30 +43,12 @@ function totals(pair) {
       ...words("Global batch", (view) => count(view.report.model.batch)),
       ...words("Capacity", (view) => bytes(view.report.predicted.capacity_bytes)),
       ...words("Fits", (view) => (view.report.fits ? "yes" : "no")),
-      figureRow(
-        h("b", {}, "Step"),
-        pair.map((view) => view.report.predicted.step_seconds),
-        seconds,
-      ),
+      total("Step", (report) => report.predicted.step_seconds, seconds),
       ...(pair[0].report.model.batch === pair[1].report.model.batch
         ? []
-        : [
-            figureRow(
-              h("b", {}, "For each sample"),
-              pair.map(({ report }) => report.predicted.step_seconds / report.model.batch),
-              seconds,
-            ),
-          ]),
-      figureRow(
-        h("b", {}, "Handed to collectives"),
-        pair.map((view) => collectiveBytes(view.report)),
-        bytes,
-      ),
-      figureRow(
-        h("b", {}, "Peak memory"),
-        pair.map((view) => view.report.predicted.memory_bytes),
-        bytes,
-      ),
+        : [total("For each sample", (report) => report.predicted.step_seconds / report.model.batch, seconds)]),
+      total("Handed to collectives", collectiveBytes, bytes),
+      total("Peak memory", (report) => report.predicted.memory_bytes, bytes),
       ...parts.map(([part, label]) =>
         figureRow(
           h("span", { class: "indented" }, label),

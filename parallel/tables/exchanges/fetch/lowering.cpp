@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "parallel/tables/exchanges/fetch/rules.h"
+
 namespace shardwright {
 
 Route FetchLowering::route_for(const Stacks& stacks) const {
@@ -45,7 +47,7 @@ Values FetchLowering::pool(const FusedLookups&, const Stacks& stacks) {
 
 Values FetchLowering::update(const Values& state, const StepScalars& scalars, Value after) {
   const Group& group = context_.group;
-  const GroupUpdate update(context_.step, context_.device, context_.number, scalars);
+  const GroupUpdate update(context_, scalars);
   Stacks stacks;
   for (LookupStack& stack : stacks_) stacks.push_back(&stack);
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
@@ -90,6 +92,10 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   Delivered delivered = deliver(route, touched, context_.traffic, after, state, payload, apply);
   update_rounds_ = delivered.rounds;
   return std::move(delivered.state);
+}
+
+std::unique_ptr<ExchangeLowering> FetchRules::lower(const GroupContext& context) const {
+  return std::make_unique<FetchLowering>(context);
 }
 
 }  // namespace shardwright

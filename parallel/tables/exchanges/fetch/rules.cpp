@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "parallel/tables/exchanges/fetch/lowering.h"
-
 namespace shardwright {
 
 std::pair<double, double> FetchRules::rounds(const CostContext& context, const GroupShape& group, const GroupLoad& load,
@@ -77,10 +75,6 @@ std::pair<double, double> FetchRules::owner_bytes(const CostContext&, const Grou
 Messages FetchRules::messages(const GroupTraffic&, double asked) const {
   return {{{"ids_and_gradient_rows_by_device"}, {"rows_to_each_device", asked}},
           {{"rows_by_device"}, {"ids_and_gradient_rows_from_each_device", asked}}};
-}
-
-std::unique_ptr<ExchangeLowering> FetchRules::lower(const GroupContext& context) const {
-  return std::make_unique<FetchLowering>(context);
 }
 
 }  // namespace shardwright

@@ -26,9 +26,7 @@ void sort_by_row(Value& rows, std::vector<Value*> others, const std::vector<std:
     for (Value* other : others) *other = gather(*other, order);
     return;
   }
-  Values operands;
-  for (const Value* operand : others) operands.push_back(*operand);
-  const Values sorted = sort(operands, {1, stable});
+  const Values sorted = sort(collect(others, [](const Value* other) { return *other; }), {1, stable});
   for (size_t i = 0; i < sorted.size(); ++i) *others[i] = sorted[i];
 }
 
@@ -55,7 +53,7 @@ class Chunks {
 OwnedEntries merge(const std::vector<OwnedEntries>& fusions, bool stable) {
   if (fusions.size() == 1 && !fusions[0].has_gaps) return fusions[0];
   const bool weighted =
-      std::any_of(fusions.begin(), fusions.end(), [](const OwnedEntries& fusion) { return fusion.gains; });
+      std::ranges::any_of(fusions, [](const OwnedEntries& fusion) { return fusion.gains.has_value(); });
   Values rows, index, gains, settings, gradients;
   int64_t first = 0;
   for (const OwnedEntries& fusion : fusions) {

@@ -26,26 +26,26 @@ Lookup look_at(const LoweringContext& context, NodeId id) {
 PoolLayout empty_pool_layout(const LoweringContext& context, const std::vector<NodeId>& lookups) {
   const int64_t devices = context.devices();
   Sizes entries(devices), results(devices);
-  PoolLayout positions;
+  PoolLayout layout;
   for (const NodeId id : lookups) {
     const Lookup lookup = look_at(context, id);
     for (const int64_t owner : lookup.placement.all_devices(devices)) {
-      positions.entries = std::max(positions.entries, entries[owner] += lookup.entries);
-      positions.results = std::max(positions.results, results[owner] += lookup.results);
+      layout.entries = std::max(layout.entries, entries[owner] += lookup.entries);
+      layout.results = std::max(layout.results, results[owner] += lookup.results);
     }
-    check_piece_limits(context, id, devices * positions.entries, devices * positions.results);
+    check_piece_limits(context, id, devices * layout.entries, devices * layout.results);
   }
-  positions.entry_piece.resize(devices * positions.entries);
-  positions.entry_owner.assign(devices * positions.entries, PoolLayout::kEmpty);
-  positions.first_result.resize(devices * positions.entries);
-  positions.result.resize(devices * positions.results);
-  return positions;
+  layout.entry_piece.resize(devices * layout.entries);
+  layout.entry_owner.assign(devices * layout.entries, PoolLayout::kEmpty);
+  layout.first_result.resize(devices * layout.entries);
+  layout.result.resize(devices * layout.results);
+  return layout;
 }
 
 }  // namespace
 
 PoolLayout lay_out_pool(const LoweringContext& context, const std::vector<NodeId>& lookups) {
-  PoolLayout positions = empty_pool_layout(context, lookups);
+  PoolLayout layout = empty_pool_layout(context, lookups);
   Sizes entries_taken(context.devices()), results_taken(context.devices());
   int64_t first_piece = 0;
   for (const NodeId id : lookups) {
@@ -58,23 +58,23 @@ PoolLayout lay_out_pool(const LoweringContext& context, const std::vector<NodeId
       const int64_t part = cell % parts;
       const bool is_first = served.emplace(owner, part).second;
       for (int64_t entry = 0; entry < entries; ++entry) {
-        const int64_t position = owner * positions.entries + entries_taken[owner]++;
-        positions.entry_piece[position] = first_piece + entry * parts + part;
-        positions.entry_owner[position] = is_first ? owner : PoolLayout::kEmpty;
-        positions.first_result[position] = results_taken[owner];
+        const int64_t position = owner * layout.entries + entries_taken[owner]++;
+        layout.entry_piece[position] = first_piece + entry * parts + part;
+        layout.entry_owner[position] = is_first ? owner : PoolLayout::kEmpty;
+        layout.first_result[position] = results_taken[owner];
       }
       const Range columns = column_part(table.width(), parts, part);
       for (int64_t result = 0; result < results; ++result) {
         const int64_t start = result * table.width();
-        positions.result[owner * positions.results + results_taken[owner]++] = {
-            positions.result_pieces + result * parts + part, id, {start + columns.start, start + columns.stop}};
+        layout.result[owner * layout.results + results_taken[owner]++] = {
+            layout.result_pieces + result * parts + part, id, {start + columns.start, start + columns.stop}};
       }
     }
     first_piece += entries * parts;
-    positions.result_pieces += results * parts;
-    positions.splits_rows = positions.splits_rows || placement.row_parts > 1;
+    layout.result_pieces += results * parts;
+    layout.splits_rows = layout.splits_rows || placement.row_parts > 1;
   }
-  return positions;
+  return layout;
 }
 
 }  // namespace shardwright

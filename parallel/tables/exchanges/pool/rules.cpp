@@ -1,7 +1,5 @@
 #include "parallel/tables/exchanges/pool/rules.h"
 
-#include "parallel/tables/exchanges/pool/lowering.h"
-
 namespace shardwright {
 namespace {
 
@@ -121,10 +119,6 @@ std::pair<double, double> PoolRules::owner_bytes(const CostContext& context, con
 
 Messages PoolRules::messages(const GroupTraffic&, double asked) const {
   return {{{"ids_of_all_senders_by_device"}}, {{"ids", asked}}};
-}
-
-std::unique_ptr<ExchangeLowering> PoolRules::lower(const GroupContext& context) const {
-  return std::make_unique<PoolLowering>(context);
 }
 
 }  // namespace shardwright

@@ -14,14 +14,12 @@ class AllGatherLowering final : public FetchLowering {
   Values pool(const FusedLookups& fusion, const Stacks& stacks) override {
     if (context_.mode == Mode::Train && !context_.group.kind.is_frozen()) return FetchLowering::pool(fusion, stacks);
     const RowStore store = context_.store();
-    Values results;
-    for (LookupStack* stack : stacks) {
+    return collect(stacks, [&](LookupStack* stack) {
       const Value rows = stack->addresses().row;
       const Value positions = context_.builder.iota(rows.shape(), 0);
       const Value index = select(rows < kNoRow, positions, kNoRow);
-      results.push_back(pool_locally(*stack, store.read(context_.weights, rows), index));
-    }
-    return results;
+      return pool_locally(*stack, store.read(context_.weights, rows), index);
+    });
   }
 };
 
@@ -30,7 +28,7 @@ class AllReduceLowering final : public StackedLowering {
   using StackedLowering::StackedLowering;
 
   Values update(const Values& state, const StepScalars& scalars, Value /*after*/) override {
-    const GroupUpdate update(context_.step, context_.device, context_.number, scalars);
+    const GroupUpdate update(context_, scalars);
     Builder& builder = context_.builder;
     Value total = builder.zeros({context_.group.rows[0], context_.group.width});
     Value hits = builder.zeros({context_.group.rows[0]});
@@ -48,11 +46,9 @@ class AllReduceLowering final : public StackedLowering {
  private:
   Values pool(const FusedLookups&, const Stacks& stacks) override {
     const RowStore store = context_.store();
-    Values results;
-    for (LookupStack* stack : stacks)
-      results.push_back(
-          pool_locally(*stack, store.read_all(context_.weights, context_.group.rows[0]), stack->addresses().row));
-    return results;
+    return collect(stacks, [&](LookupStack* stack) {
+      return pool_locally(*stack, store.read_all(context_.weights, context_.group.rows[0]), stack->addresses().row);
+    });
   }
 };
 

@@ -59,9 +59,7 @@ Values apply_to_each_row(const Program& function, const Values& rows) {
   Values values(function.types.size());
   for (size_t i = 0; i < rows.size(); ++i) values[function.body.arguments[i]] = rows[i];
   const auto values_of = [&](const std::vector<ValueId>& ids) {
-    Values found;
-    for (const ValueId id : ids) found.push_back(values[id]);
-    return found;
+    return collect(ids, [&](ValueId id) { return values[id]; });
   };
   for (const Instruction& each : function.body.instructions) {
     ArrayType type = function.types[each.results[0]];

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include "parallel/tables/exchanges/sparsecore/lowering.h"
 #include "support/text.h"
 
 namespace shardwright {
@@ -95,10 +94,6 @@ std::pair<double, double> SparseCoreRules::owner_bytes(const CostContext& contex
 Messages SparseCoreRules::messages(const GroupTraffic& traffic, double) const {
   return {{{"ids_and_gradient_rows", std::round(traffic.even.distinct)}},
           {{"rows", std::round(traffic.even.distinct)}}};
-}
-
-std::unique_ptr<ExchangeLowering> SparseCoreRules::lower(const GroupContext& context) const {
-  return std::make_unique<SparseCoreLowering>(context);
 }
 
 }  // namespace shardwright
