@@ -25,7 +25,8 @@ BUILD := cmake --build build --parallel $(JOBS)
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := .deps/venv/bin/python -m pytest
 # Most of a small test is XLA making fast machine code. These ask for plain code, and `test-full` runs all again without.
-QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false \
+  --xla_cpu_parallel_codegen_split_count=1"
 PHASE := scripts/phase
 
 .PHONY: all demo quick test test-full lint format docs libtpu wheel clean

@@ -7,10 +7,11 @@
 namespace shardwright {
 namespace {
 
-/// Programs keep what differs between tables, such as their first rows, in short lists of integers. Reading one of those
-/// moves no row.
+/// Programs keep what differs between tables, such as their first rows, in short lists of integers. Reading one of
+/// those moves no row.
 bool is_short_list(const ArrayType& type) {
-  return (type.dtype == DType::Int32 || type.dtype == DType::UInt32) && type.shape.size() == 1 && type.elements() <= 256;
+  return (type.dtype == DType::Int32 || type.dtype == DType::UInt32) && type.shape.size() == 1 &&
+         type.elements() <= 256;
 }
 
 Usage local_usage(const Instruction& instruction, const Program& program, const Chip& chip) {

@@ -64,14 +64,16 @@ TEST(Usage, EveryResourceIsNearItsCount) {
     for (const double ratio : all) mean *= std::pow(ratio, 1 / static_cast<double>(all.size()));
     EXPECT_GE(mean, tolerance_of(entry.resource).least_mean) << entry.name;
     EXPECT_LE(mean, tolerance_of(entry.resource).most_mean) << entry.name;
-    RecordProperty(std::string(entry.name), fmt::format("{:.3f} to {:.3f}, mean {:.3f}", std::ranges::min(all), std::ranges::max(all), mean));
+    RecordProperty(std::string(entry.name),
+                   fmt::format("{:.3f} to {:.3f}, mean {:.3f}", std::ranges::min(all), std::ranges::max(all), mean));
   }
 }
 
 TEST(Timeline, ANodeThatIsNamedLikeAGradientIsForward) {
   const auto start = [](const std::string& name) {
     std::string model = bags_model(8, 1, R"("rows": 100, "dim": 4)");
-    for (size_t at = 0; (at = model.find("square", at)) != std::string::npos; at += name.size()) model.replace(at, 6, name);
+    for (size_t at = 0; (at = model.find("square", at)) != std::string::npos; at += name.size())
+      model.replace(at, 6, name);
     return start_of_backward(placed(model, parse_cluster("cpu:2", ""), {{.row_parts = 2}}).partitioned.step().program);
   };
   EXPECT_EQ(start("the gradient of all"), start("product"));
