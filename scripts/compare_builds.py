@@ -65,9 +65,8 @@ def main() -> None:
         verdicts.append(differ(f"{model.name} on {cluster}{mode}", *(outputs for outputs, _ in results)))
     if options.random_plans:
         verdicts.append(differ("fingerprints", *(fingerprints(each, options.random_plans) for each in options.builds)))
-    print(
-        f"{sum(verdicts)} of {len(verdicts)} cases differ. Planning took {seconds[0]:.1f} s, and then {seconds[1]:.1f} s."
-    )
+    print(f"{sum(verdicts)} of {len(verdicts)} cases differ.")
+    print(f"Planning took {seconds[0]:.1f} s, and then {seconds[1]:.1f} s.")
     sys.exit(any(verdicts))
 
 

@@ -29,6 +29,8 @@ Tolerance tolerance_of(Resource resource) {
   if (resource == Resource::GatheredRows) return {0.6, 2.5, 1, 1.2};
   // They follow the rows. Where those are a few numbers wide, whole lines and the arrays of ids weigh far more.
   if (resource == Resource::MemoryBytes) return {0.07, 2, 0.6, 0.9};
+  // SparseCore's traffic is an expected number of rows, which the count rounds to a whole one.
+  if (resource == Resource::LinkBytes) return {0.999, 1.001, 1 - 1e-5, 1 + 1e-5};
   return {1 - 1e-6, 1 + 1e-6, 1 - 1e-6, 1 + 1e-6};
 }
 
