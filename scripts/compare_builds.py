@@ -3,7 +3,8 @@
     python3 scripts/compare_builds.py BEFORE/bin AFTER/bin
 
 Each folder has `shardwright` and `shardwright_tests`. Both builds compile and explain the example models for several
-clusters and in both modes. Searches miss rare paths, so the fingerprints of random plans are compared too.
+clusters and in both modes. Searches miss rare paths, so the fingerprints of random plans and of every op
+are compared too.
 """
 
 import argparse
@@ -39,8 +40,8 @@ def fingerprints(build: Path, plans: int) -> Outputs:
     with tempfile.NamedTemporaryFile() as report:
         command = [f"{build}/shardwright_tests", "--gtest_filter=Fingerprints.*", f"--gtest_output=json:{report.name}"]
         subprocess.run(command, env=os.environ | {"SHARDWRIGHT_RANDOM_CASES": str(plans)}, check=True)
-        recorded = json.load(report)["testsuites"][0]["testsuite"][0]
-    return {f"random plan {seed}": recorded[f"random plan {seed}"] for seed in range(plans)}
+        tests = json.load(report)["testsuites"][0]["testsuite"]
+    return {name: value for test in tests for name, value in test.items() if name.startswith(("random plan", "the op"))}
 
 
 def differ(case: str, before: Outputs, after: Outputs) -> bool:

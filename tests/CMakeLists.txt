@@ -27,9 +27,10 @@ endforeach()
 target_compile_definitions(shardwright_tests PRIVATE SHARDWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_engine shardwright_tools
                                                 GTest::gmock GTest::gtest_main)
-# Of an inline function, the linker keeps the first copy that it meets. The planner's must be the optimized ones.
-target_link_options(shardwright_tests PRIVATE LINKER:--whole-archive $<TARGET_FILE:shardwright_strategies>
-  $<TARGET_FILE:shardwright_parallel> $<TARGET_FILE:shardwright_graph> LINKER:--no-whole-archive)
+# Of an inline function, the linker keeps the first copy that it meets. That must be an optimized one, not a test's.
+set(linked_first strategies parallel graph support codegen)
+list(TRANSFORM linked_first REPLACE ".+" "$<TARGET_FILE:shardwright_\\0>")
+target_link_options(shardwright_tests PRIVATE LINKER:--whole-archive ${linked_first} LINKER:--no-whole-archive)
 
 # SHARDWRIGHT_RANDOM_CASES changes which tests there are, so ctest must not keep the list from its last run.
 file(CONFIGURE OUTPUT forget_list.cmake @ONLY CONTENT [[

@@ -126,8 +126,9 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
       return site.positions(0);
     case Op::Random: {
       const auto& random = node.get<attributes::Random>();
+      const Value step = convert(in[0], DType::UInt32);
       return random_tensor(halves_of(builder, random.seed), random.name_hash, random.distribution, node.type.shape(),
-                           site.positions, convert(in[0], DType::UInt32));
+                           site.positions, step);
     }
     case Op::Erfc:
       return lower_erfc(in[0]);

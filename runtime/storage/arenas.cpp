@@ -175,8 +175,8 @@ class Arenas : public Storage {
   /// Null for another process's device.
   std::shared_ptr<ReachedBuffer> reach(int64_t index, int64_t device) const {
     if (device < devices_.start || device >= devices_.stop) return nullptr;
-    return std::shared_ptr<ReachedBuffer>(new ReachedBuffer{runtime_, compilation_.layout().buffers[index], device,
-                                                            state_[index][device - devices_.start], in_place_});
+    return std::make_shared<ReachedBuffer>(runtime_, compilation_.layout().buffers[index], device,
+                                           state_[index][device - devices_.start], in_place_);
   }
 
   const Compilation& compilation_;

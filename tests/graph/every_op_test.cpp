@@ -51,6 +51,26 @@ class EveryOp : public testing::TestWithParam<const Layer*> {
   static const Layer& layer() { return *GetParam(); }
 };
 
+/// scripts/compare_builds.py reads what this records.
+TEST(Fingerprints, AnOpAlwaysEmitsTheSame) {
+  const auto fingerprint = [](const Layer& layer) {
+    std::string texts;
+    for (const std::string& example : layer.examples) {
+      const Model model = trained_example(layer, example);
+      const Step step = make_step(model);
+      Plan plan = data_parallel_plan(step, parse_cluster("cpu:2", ""));
+      plan.tables.assign(model.tables.size(), {.row_parts = 2, .devices = {0, 1}});
+      for (const auto& [name, text] : compile_planned(model, step, std::move(plan)).stablehlo) texts += text;
+    }
+    return std::to_string(stable_hash(texts));
+  };
+  for (const Layer* layer : all_layers()) {
+    const std::string first = fingerprint(*layer);
+    EXPECT_EQ(fingerprint(*layer), first) << layer->name;
+    RecordProperty(fmt::format("the op {}", layer->name), first);
+  }
+}
+
 TEST_P(EveryOp, GradientAgreesWithFiniteDifferences) {
   ASSERT_FALSE(layer().examples.empty());
   for (const std::string& example : layer().examples) {

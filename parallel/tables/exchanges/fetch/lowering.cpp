@@ -56,11 +56,11 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   Value by_row = context_.builder.full({DType::Float32, {route.rows.size(0), group.width}}, -0.0);
   Values piece_settings, piece_uniques;
   int64_t start = 0;
-  for (size_t s = 0; s < stacks.size(); ++s) {
-    const int64_t stop = start + stacks[s]->addresses().row.size(0);
-    piece_uniques.push_back(stacks[s]->without_idle(slice(route.inverse, 0, start, stop)));
-    by_row = stacks[s]->add_gradients(cotangents_.at(stacks[s]), by_row, piece_uniques.back());
-    piece_settings.push_back(stacks[s]->per_piece([&](int64_t table) { return update.settings().of(table); }));
+  for (const LookupStack* stack : stacks) {
+    const int64_t stop = start + stack->addresses().row.size(0);
+    piece_uniques.push_back(stack->without_idle(slice(route.inverse, 0, start, stop)));
+    by_row = stack->add_gradients(cotangents_.at(stack), by_row, piece_uniques.back());
+    piece_settings.push_back(stack->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
   }
   const Value row_settings = gather(concatenate(piece_settings, 0), route.source);

@@ -40,7 +40,7 @@ class Chunks {
   }
 
   int64_t size() const { return size_; }
-  Value count() const { return count_; }
+  const Value& count() const { return count_; }
   /// Whole chunks, and `more` besides.
   Value padded(Value x, int64_t more = 0) const { return pad(x, 0, round_up(x.size(0), size_) + more, kNoRow); }
   Value at(Value padded, Value round) const { return dynamic_slice(padded, 0, round * size_, size_); }

@@ -22,7 +22,7 @@ struct Minibatch {
 Minibatch read_minibatch(const SparseCoreStack& stack, const Values& operands, Value number) {
   using enum SparseCoreBuffer;
   Builder& builder = *number.builder;
-  const auto buffer = [&](SparseCoreBuffer which) { return operands[static_cast<size_t>(which)]; };
+  const auto buffer = [&](SparseCoreBuffer which) -> const Value& { return operands[static_cast<size_t>(which)]; };
   const auto [most_ids, most_distinct] = stack.limits;
   const int64_t partitions = stack.cores * stack.all_cores();
   const Value core = builder.iota({partitions, 1}, 0) / stack.all_cores();
