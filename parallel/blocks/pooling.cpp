@@ -75,7 +75,10 @@ Value row_magnitudes(Value rows) { return as_column(sum(abs(rows), {1})); }
 Value quantize(Value rows, const std::optional<Quantization>& levels) {
   if (!levels) return rows;
   const Value above = minimum(maximum(rows, levels->lower), levels->upper) - levels->lower;
-  return elementwise(Opcode::Floor, {above * levels->levels_per_unit() + 0.5}) * levels->spacing() + levels->lower;
+  // XLA may compute all this twice, and fuse a product with its sum in only one copy. `max` would then find no winner.
+  // The minimums keep them apart.
+  const Value level = elementwise(Opcode::Floor, {minimum(above * levels->levels_per_unit(), levels->buckets) + 0.5});
+  return minimum(level * levels->spacing(), levels->upper - levels->lower) + levels->lower;
 }
 
 Pooled::Pooled(const PoolingOperands& operands) : in_(operands), clipped_(operands.rows) {

@@ -224,7 +224,8 @@ def in_any_form(random, ids, weights):
     return [{name: spelled(forms[name], each[name], ids[name]) for name in each} for each in (ids, weights)]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=full) for seed in range(2, 17))])
+# Seed 16 has a quantized table under `max`.
+@pytest.mark.parametrize("seed", [1, 16, *(pytest.param(seed, marks=full) for seed in range(2, 16))])
 def test_a_random_engine_equals_numpy_and_serves_without_devices(seed):
     random = np.random.default_rng(seed)
     batch, devices = int(random.integers(5, 10)), [1, 2, 3, 8][seed % 4]
