@@ -14,9 +14,10 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros
 export CCACHE_IGNOREOPTIONS := -Xclang
 export SHARDWRIGHT_CACHE ?= $(CURDIR)/.cache/executables
 export CMAKE_GENERATOR := Ninja
-# This Clang compiles the project much faster than GCC, and clang-tidy can read its precompiled headers.
+# This Clang compiles the project much faster than GCC, and clang-tidy can read its precompiled headers. Only targets
+# that come after its installation look for it: a make that started earlier would hand `c++` down.
 ifeq ($(origin CXX),default)
-export CXX = $(if $(shell command -v clang++-22),clang++-22,c++)
+all quick build-tests wheel: export CXX = $(if $(shell command -v clang++-22),clang++-22,c++)
 endif
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 CONFIGURE := cmake -S . -B build --log-level=WARNING

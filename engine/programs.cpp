@@ -4,6 +4,7 @@
 #include "driver/no_fit.h"
 #include "driver/options.h"
 #include "parallel/dense/choices.h"
+#include "parallel/passes/ordering.h"
 #include "parallel/passes/split.h"
 #include "parallel/step/programs.h"
 
@@ -24,6 +25,10 @@ Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placeme
       const MemoryUse memory = predict_memory(*program, partitioned.layout, cluster.chip);
       partitioned.programs.push_back({std::move(*program), memory});
     }
+  }
+  // A caller may run these as they are emitted, and no session prepares them then.
+  for (SizedProgram& sized : partitioned.programs) {
+    if (cluster.chip.is_cpu()) sized.program = with_ordered_collectives(std::move(sized.program));
   }
   return emit(std::move(model), std::move(step), std::move(partitioned), std::move(provenance));
 }

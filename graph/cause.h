@@ -13,6 +13,11 @@ struct Cause {
 
   static Cause gradient_of(const std::string& name) { return {"the gradient of " + name, Kind::Gradient}; }
   static Cause update_of(const std::string& name) { return {"the update of " + name, Kind::Update}; }
+  /// With the name first, for where there is little room: "logit, gradient".
+  std::string label() const {
+    if (kind == Kind::Gradient) return text.substr(gradient_of("").text.size()) + ", gradient";
+    return kind == Kind::Update ? text.substr(update_of("").text.size()) + ", update" : text;
+  }
   bool is_tables() const { return kind == Kind::Tables; }
   auto operator<=>(const Cause&) const = default;
 };

@@ -25,15 +25,17 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   const Backend backend = find_backend(options.backend, compilation.plan().cluster);
   Feed feed(encoder, {});
   DeviceSession session(compilation, backend);
+  session.allow_out_of_range = options.allow_out_of_range;
   load_weights(session, weights);
 
   PredictResult result{.ran_on = session.description()};
   while (const std::optional<FedBatch> fed = feed.next()) {
     allow_interrupt();
     const Prediction prediction = session.predict(fed->samples.batch);
+    session.check_ids(prediction.counters, {[&](int64_t count) {
+                        refuse_out_of_range(model.graph.needed_for(model.output_nodes()), data, fed->samples, count);
+                      }});
     result.out_of_range += prediction.counters.out_of_range;
-    if (result.out_of_range > 0 && !options.allow_out_of_range)
-      refuse_out_of_range(model.graph.needed_for(model.output_nodes()), data, fed->samples, result.out_of_range);
     check_scores(model, prediction, fed->samples.batch.samples,
                  [&](int64_t sample) { return data.place(fed->samples.origins[sample]); });
     writer->write(fed->samples.batch.samples, prediction.outputs, fed->kept);

@@ -16,6 +16,7 @@ BUILD = Path("build")
 SEEDS = 2
 # These folders are tested mostly through the command or the Python module.
 PYTHON_TESTS = {
+    "arrays": ["cli/test_bad_arrays.py"],
     "checkpoint": ["cli/test_checkpoint_damage.py"],
     "cli": ["cli/test_usage.py"],
     "codegen": ["cli/test_compile.py"],

@@ -55,6 +55,8 @@ type Collective = {
 };
 type Span = {
   cause: string;
+  /** Plans of an earlier release lack it. */
+  label?: string;
   backward: boolean;
   lane: string;
   seconds: number;

@@ -60,6 +60,7 @@ Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace) {
     const auto most =
         std::ranges::max(std::span(trace.alive).subspan(span.first, span.last + 1 - span.first), {}, total);
     list.push_back({{"cause", span.cause.text},
+                    {"label", span.cause.label()},
                     {"backward", span.last >= backward},
                     {"lane", span.network ? "network" : "compute"},
                     {"seconds", rounded(span.seconds)},

@@ -79,6 +79,8 @@ TEST(Timeline, ANodeThatIsNamedLikeAGradientIsForward) {
     return start_of_backward(placed(model, parse_cluster("cpu:2", ""), {{.row_parts = 2}}).partitioned.step().program);
   };
   EXPECT_EQ(start("the gradient of all"), start("product"));
+  EXPECT_EQ(Cause{"the gradient of all"}.label(), "the gradient of all");
+  EXPECT_EQ(Cause::gradient_of("all").label(), "all, gradient");
 }
 
 }  // namespace

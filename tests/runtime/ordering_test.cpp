@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "shardwright/engine.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_plan.h"
 
@@ -38,6 +39,21 @@ TEST(Ordering, NoCollectiveIsIndependentOfALoopWithCollectives) {
     EXPECT_EQ(unordered_pairs(with_ordered_collectives(program)), 0) << seed;
   }
   EXPECT_GT(before, 20);
+}
+
+TEST(Ordering, AnEngineEmitsItsProgramsForCpuDevicesInOrder) {
+  const embedding::TableConfig narrow{.name = "narrow", .vocabulary_size = 100, .dim = 2, .sharding = "row"};
+  const embedding::TableConfig wide{.name = "wide", .vocabulary_size = 100, .dim = 4, .sharding = "row"};
+  embedding::Engine engine({{{"a", narrow}, {"b", wide}}, embedding::OptimizerConfig{}},
+                           {.plan = {.cluster = "cpu:2"}});
+  engine.build(4);
+  const Compiled compiled = engine.compiled();
+  for (const char* name : {"lookup", "update"}) {
+    const Program& program = compiled.internals().partitioned.program(name).program;
+    const auto loops = std::ranges::count(program.body.instructions, Opcode::While, &Instruction::opcode);
+    EXPECT_GE(loops, 2) << name;
+    EXPECT_EQ(unordered_pairs(program), 0) << name;
+  }
 }
 
 }  // namespace

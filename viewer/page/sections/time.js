@@ -41,7 +41,7 @@ function drawLane({ view: { report }, cause }, lane, colourOf) {
           style: `left:${share(span.start, step)};width:${share(span.seconds, step)}`,
           title: `${causeWords(report, span)}: ${seconds(span.seconds)}`,
         },
-        h("span", {}, causeWords(report, span).replace(/^the (gradient|update) of (.*)/s, "$2, $1")),
+        h("span", {}, causeWords(report, { ...span, cause: span.label ?? span.cause })),
       ),
     );
   return [
