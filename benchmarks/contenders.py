@@ -14,6 +14,7 @@ from benchmarks.model import Json
 REPOSITORY = Path(__file__).resolve().parent.parent
 
 SHARDWRIGHT = "shardwright"
+PORTABLE = "portable"
 GSPMD = "gspmd"
 MANUAL = "manual"
 ROUTED = "routed"
@@ -21,6 +22,7 @@ FLOOR = "floor"
 TORCHREC = "torchrec"
 TITLES = {
     SHARDWRIGHT: "Shardwright",
+    PORTABLE: "Shardwright without its kernels",
     FLOOR: "the dense layers alone",
     ROUTED: "the routed prototype",
     TORCHREC: "TorchRec",
@@ -95,9 +97,10 @@ class Shardwright:
     def programs(self) -> tuple[bytes, ...]:
         return tuple(path.read_bytes() for path in sorted(self.directory.glob("*.mlir")))
 
-    def train(self, data: Path, steps: int, *flags: object) -> Run:
+    def train(self, data: Path, steps: int, *flags: object, kernels: bool = True) -> Run:
         options = ("--data", data, "--steps", steps, "--backend", "cpu", *flags)
-        report = report_of(self.binary, "train", self.directory, *options, "--json")
+        environment = {"SHARDWRIGHT_KERNELS": "on" if kernels else "off"}
+        report = report_of(self.binary, "train", self.directory, *options, "--json", environment=environment)
         return Run(report["losses"], report["step_seconds"])
 
 

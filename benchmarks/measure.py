@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.contenders import (
+    PORTABLE,
     ROUTED,
     SHARDWRIGHT,
     TORCHREC,
@@ -55,7 +56,7 @@ class _Contest:
 
     def turns(self) -> Iterator[_Turn]:
         settings = self.settings
-        peers = [name for name in settings.contenders if name != SHARDWRIGHT]
+        peers = [name for name in settings.contenders if name not in (SHARDWRIGHT, PORTABLE)]
         for devices in settings.devices:
             if SHARDWRIGHT in settings.contenders:
                 for ids in settings.ids:
@@ -79,8 +80,8 @@ class _Contest:
                 self.settings.binary, self.model, folder, cluster, "--stats", self.stats[ids], *flags
             )
 
-        def train(plan: Shardwright, sharers: int) -> list[Run]:
-            return [plan.train(self.data[ids], self.steps, "--init", self.weights)] * sharers
+        def train(plan: Shardwright, sharers: int, kernels: bool = True) -> list[Run]:
+            return [plan.train(self.data[ids], self.steps, "--init", self.weights, kernels=kernels)] * sharers
 
         plans = {SHARDWRIGHT: compile_as(SHARDWRIGHT)}
         if (wanted := self.settings.baselines) is not None:
@@ -94,6 +95,8 @@ class _Contest:
             alike.setdefault(plan.programs, []).append(name)
         for names in alike.values():
             yield _Turn([Entry(name, ids, devices) for name in names], partial(train, plans[names[0]], len(names)))
+        if PORTABLE in self.settings.contenders:
+            yield _Turn([Entry(PORTABLE, ids, devices)], partial(train, plans[SHARDWRIGHT], 1, kernels=False))
 
 
 def measure(workload: Workload, settings: Settings, scratch: Path) -> Results:

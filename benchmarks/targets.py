@@ -8,7 +8,11 @@ from benchmarks.results import Entry, Results
 from benchmarks.workload import CRITEO_KAGGLE
 
 SPEEDUPS = {CRITEO_KAGGLE.name: {GSPMD: 25, MANUAL: 2.5}}
-SPEEDUPS_OVER_BEST = {CRITEO_KAGGLE.name: {TORCHREC: 1.8}}
+SPEEDUPS_OVER_BEST: dict[str, dict[str, float]] = {
+    CRITEO_KAGGLE.name: {TORCHREC: 1.8},
+    "multi_field_large": {TORCHREC: 4},
+}
+LEAST_SPEEDUP_OVER_TORCHREC = 1.5
 MOST_OVER_FLOOR = {CRITEO_KAGGLE.name: 1.2}
 MOST_OF_PROTOTYPE = 0.5
 MOST_OVER_BASELINE = 1.05
@@ -44,7 +48,7 @@ def _verdicts_of(results: Results, ours: Entry) -> Iterator[Verdict]:
 
     for peer in (GSPMD, MANUAL, ROUTED, TORCHREC):
         if best := results.best_entry(peer, ids):
-            bound = SPEEDUPS_OVER_BEST.get(model, {}).get(peer, 1)
+            bound = SPEEDUPS_OVER_BEST.get(model, {}).get(peer, LEAST_SPEEDUP_OVER_TORCHREC if peer == TORCHREC else 1)
             yield at_least(f"speed over {TITLES[peer]} at its best", results.seconds(best) / seconds, bound)
     for peer, bound in SPEEDUPS.get(model, {}).items():
         if peer in beside:

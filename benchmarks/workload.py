@@ -46,6 +46,7 @@ WORKLOADS = {
         Workload("nvidia_tiny", "NVIDIA tiny", batch=4096, steps=15, max_rows=1_000_000),
         Workload("mlperf_dlrm_dcnv2", "MLPerf DLRM-DCNv2", batch=512, steps=7, max_rows=200_000),
         Workload("multi_field_large", "A large multi-field model", batch=4096, steps=11),
+        Workload("long_bags", "Long bags of wide rows", batch=1024, steps=11),
     )
 }
 

@@ -44,6 +44,29 @@ std::string custom_call_attributes(const Instruction& instruction) {
                      call.function ? fmt::format("@{}{}", call.function->name, instruction.results[0]) : "");
 }
 
+/// A call through XLA's foreign function interface. All its arrays are in row-major order.
+std::string kernel_attributes(const Program& program, const Instruction& call) {
+  const auto& kernel = call.get<details::Kernel>();
+  const auto layouts = [&](const std::vector<ValueId>& ids) {
+    return joined(collect(ids, [&](ValueId id) {
+      Sizes axes = first_integers(std::ssize(program.types[id].shape));
+      std::ranges::reverse(axes);
+      return fmt::format("dense<{}> : tensor<{}xindex>", axes.empty() ? "" : list(axes), axes.size());
+    }));
+  };
+  Names attributes, aliases;
+  for (const auto& [name, value] : kernel.attributes) attributes.push_back(fmt::format("{} = {} : i64", name, value));
+  for (size_t i = 0; i < kernel.in_place; ++i) {
+    aliases.push_back(fmt::format(
+        "#stablehlo.output_operand_alias<output_tuple_indices = [{}], operand_index = {}, operand_tuple_indices = []>",
+        call.results.size() > 1 ? std::to_string(i) : "", i));
+  }
+  return fmt::format(
+      "call_target_name = \"{}\", api_version = 4 : i32, backend_config = {{{}}}, operand_layouts = [{}], "
+      "result_layouts = [{}], output_operand_aliases = [{}]",
+      kernel.name, joined(attributes), layouts(call.operands), layouts(call.results), joined(aliases));
+}
+
 std::string collective_attributes(const Program& program, const Instruction& instruction, int64_t channel) {
   const auto& collective = instruction.get<details::Collective>();
   const std::vector<Sizes> groups = program.mesh.groups(collective.mesh_axes);
@@ -125,6 +148,8 @@ std::string attributes_of(const Program& program, const Instruction& instruction
       return gather_attributes(program, instruction);
     case Opcode::Composite:
       return custom_call_attributes(instruction);
+    case Opcode::Kernel:
+      return kernel_attributes(program, instruction);
     case Opcode::Slice: {
       Sizes stops = axes();
       for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];

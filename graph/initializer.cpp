@@ -12,13 +12,6 @@ namespace {
 using std::uint32_t;
 using std::uint64_t;
 
-/// MurmurHash3's finalizer: a bijection in which every bit moves every other.
-uint32_t mix(uint32_t x) {
-  x = (x ^ (x >> 16)) * 0x85ebca6bU;
-  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
-  return x ^ (x >> 16);
-}
-
 uint32_t low(uint64_t x) { return static_cast<uint32_t>(x); }
 uint32_t high(uint64_t x) { return static_cast<uint32_t>(x >> 32); }
 
@@ -48,17 +41,15 @@ Initializer read_initializer(const Field& field) {
           kind == "normal" ? 1 : within_two_sigma};
 }
 
-uint32_t random_word(uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
+RandomRow::RandomRow(uint64_t seed, uint64_t name_hash, uint64_t row) {
   const uint32_t key0 = mix(low(name_hash) ^ mix(low(seed)));
   const uint32_t key1 = mix(high(name_hash) ^ mix(high(seed) + key0));
-  // A row has 64 bits of state: with 32, tables of millions of rows would repeat some.
-  const uint32_t row0 = mix(low(row) ^ key0);
-  const uint32_t row1 = mix((high(row) ^ key1) + row0);
-  return mix(mix(row0 + low(column) * 0x9e3779b9U) ^ row1);
+  low_ = mix(low(row) ^ key0);
+  high_ = mix((high(row) ^ key1) + low_);
 }
 
 double initial_value(const Initializer& initializer, uint64_t seed, uint64_t name_hash, uint64_t row, int64_t column) {
-  const uint32_t bits = random_word(seed, name_hash, row, column);
+  const uint32_t bits = RandomRow(seed, name_hash, row).word(column);
 
   const double u = ((bits >> 9) + 0.5) * 0x1p-22 - 1;
   const double x = initializer.mass == 0 ? u : std::numbers::sqrt2 * boost::math::erf_inv(initializer.mass * u);

@@ -22,8 +22,26 @@ struct Initializer {
 
 Initializer read_initializer(const Field& field);
 
-/// The counter hash behind every random number.
-std::uint32_t random_word(std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row, int64_t column);
+/// The counter hash behind every random number, for the columns of one row.
+class RandomRow {
+ public:
+  RandomRow(std::uint64_t seed, std::uint64_t name_hash, std::uint64_t row);
+  std::uint32_t word(int64_t column) const {
+    return mix(mix(low_ + static_cast<std::uint32_t>(column) * 0x9e3779b9U) ^ high_);
+  }
+
+ private:
+  /// MurmurHash3's finalizer: a bijection in which every bit moves every other.
+  static std::uint32_t mix(std::uint32_t x) {
+    x = (x ^ (x >> 16)) * 0x85ebca6bU;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+    return x ^ (x >> 16);
+  }
+
+  // A row has 64 bits of state: with 32, tables of millions of rows would repeat some.
+  std::uint32_t low_;
+  std::uint32_t high_;
+};
 
 /// The reference's own statement of what the `init` program computes. `name_hash` is the `stable_hash` of the name.
 /// Dropout's node N draws the values of "N/noise", with the finished updates added to the upper half of the row.

@@ -60,7 +60,7 @@ struct Parameter {
   Sizes torch_axes = {};  ///< Our axes in PyTorch's order, where that is another.
   /// Of a running statistic, which has no gradient. Its optimizer is SGD at a rate of 1, and is given the change.
   std::vector<Observation> observations = {};
-  /// Only a table's weights may be stored so. An update then rounds by the `random_word` of `rounding_name`, with the
+  /// Only a table's weights may be stored so. An update then rounds by the `RandomRow` of `rounding_name`, with the
   /// finished updates added to the upper half of the row.
   bool bfloat16 = false;
 

@@ -2,10 +2,10 @@ shardwright_part(parallel
   SOURCES
     partition.cpp
     analysis/cost.cpp analysis/count_usage.cpp analysis/memory.cpp analysis/profile_regions.cpp analysis/timeline.cpp
-    blocks/columns.cpp blocks/pooling.cpp blocks/random.cpp blocks/sorting.cpp
+    blocks/columns.cpp blocks/kernel_calls.cpp blocks/pooling.cpp blocks/random.cpp blocks/sorting.cpp
     dense/choices.cpp dense/dense_cost.cpp dense/primitives.cpp dense/reshard.cpp dense/tensors.cpp dense/unsharded.cpp
     ir/builder.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/opcode.cpp ir/program.cpp ir/sharding.cpp
-    passes/ordering.cpp passes/prepare.cpp passes/split.cpp
+    passes/ordering.cpp passes/prepare.cpp passes/shortcuts.cpp passes/split.cpp
     plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/layout.cpp plan/legality.cpp
     plan/placement.cpp plan/state_bytes.cpp
     step/init.cpp step/step.cpp

@@ -5,6 +5,7 @@
 
 #include "arrays/safetensors.h"
 #include "runtime/client_options.h"
+#include "runtime/ffi/handlers.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -78,6 +79,7 @@ std::string Client::open(int64_t devices) {
   traits_.is_on_host = traits_.platform == "cpu";
   if (traits_.is_on_host && backend_.platform != Platform::Cpu) create(cpu_client_options(devices));
 
+  if (traits_.is_on_host) traits_.runs_kernels = register_kernels(plugin_);
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
     fail(ErrorKind::MissingBackend, backend_.plugin.string(),

@@ -141,7 +141,7 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
       const double scale = touched[i / width] ? largest_change + allowance / tolerance_ : 0;
       const auto round = [&](double value) {
         const std::uint64_t row = i / width + (static_cast<std::uint64_t>(session_.steps_done - 1) << 32);
-        return from_bfloat16(to_bfloat16(value, random_word(model_.seed, rounding_hash, row, i % width)));
+        return from_bfloat16(to_bfloat16(value, RandomRow(model_.seed, rounding_hash, row).word(i % width)));
       };
       const bool is_rounded = parameter.bfloat16 && name == parameter.name;
       const double wanted = is_rounded ? once_rounded(actual[i], expected[i], scale * tolerance_, round) : expected[i];

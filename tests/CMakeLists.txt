@@ -5,14 +5,14 @@ add_executable(shardwright_tests
   api/library_test.cpp
   checkpoint/checkpoint_test.cpp data/stream_test.cpp
   eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
-  engine/engine_test.cpp kernels/lookup_rules_test.cpp
+  engine/engine_test.cpp kernels/kernels_test.cpp kernels/lookup_rules_test.cpp
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
   graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
   parallel/cluster_test.cpp parallel/cost_test.cpp parallel/fingerprint_test.cpp parallel/layout_test.cpp
   parallel/sharding_test.cpp parallel/usage_test.cpp
   runtime/exchange_test.cpp runtime/harness.cpp runtime/held_back_test.cpp runtime/npu_test.cpp runtime/ordering_test.cpp
   runtime/random_model.cpp runtime/random_plan.cpp runtime/random_plan_test.cpp runtime/sparsecore_test.cpp
-  runtime/session_test.cpp runtime/zero_weight_test.cpp
+  runtime/session_test.cpp runtime/shortcut_test.cpp runtime/zero_weight_test.cpp
   strategies/brute_force_test.cpp strategies/consistency_test.cpp strategies/random_recommender.cpp
   strategies/search_test.cpp strategies/stored_plan_test.cpp
   support/files_test.cpp support/json_test.cpp)

@@ -33,6 +33,7 @@ enum class Setting {
   LeastWeight,
   MostWeight,
 };
+inline constexpr size_t kSettings = 21;
 
 /// Those of clipping, decay and the first step are absent where they would change nothing. A rate that varies stands as
 /// 0.

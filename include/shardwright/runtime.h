@@ -1,6 +1,7 @@
 // Devices that something else drives, such as JAX's distributed runtime, in place of a PJRT plugin of our own.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "shardwright/array.h"
@@ -37,7 +38,7 @@ class Runtime {
   struct Traits {
     std::string platform;       ///< As XLA names it, such as "cpu" or "tpu". It need not be known before `open`.
     std::string identity;       ///< Runtimes for which it is equal drive the same devices.
-    bool runs_kernels = false;  ///< Programs may call the platform's own kernels, and it has `upload_tiled` for them.
+    bool runs_kernels = false;  ///< On CPU devices it has the `cpu_kernels`, and on others the platform's own.
     bool is_on_host = false;    ///< Its arrays are in this process's memory, and it has `allocate` and `address_of`.
   };
   virtual Traits traits() const { return {}; }
@@ -50,5 +51,9 @@ class Runtime {
   /// Its elements, in row-major order.
   virtual void* address_of(const Handle& /*array*/) { return nullptr; }
 };
+
+/// Our kernels for the table work on CPU devices, by name. Each is a handler for XLA's foreign function interface.
+/// There are none if SHARDWRIGHT_KERNELS is "off".
+std::map<std::string, void*> cpu_kernels();
 
 }  // namespace shardwright

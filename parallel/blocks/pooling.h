@@ -19,6 +19,8 @@ struct Segments {
   Value reduce(Value entries, Reduction reduction) const;
   /// [count, width] to [n, width].
   Value spread(Value results, int64_t n) const;
+  /// `ids`, even where they are absent.
+  Value listed(Builder& builder, int64_t n) const { return ids ? *ids : builder.iota({n}, 0) / (n / count); }
 };
 
 /// What each entry's row is multiplied by: its weight, over the divisor of a mean. They depend on no row, so with

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "parallel/blocks/kernel_calls.h"
+
 namespace shardwright {
 
 Value sorting_order(Value keys) {
@@ -12,6 +14,16 @@ Value sorting_order(Value keys) {
   return convert(sorted & (room - 1), DType::Int32);
 }
 
+Values sort_by_first(const Values& arrays, bool stable) {
+  Builder& builder = *arrays[0].builder;
+  if (!builder.for_cpu()) return sort(arrays, {1, stable});
+  const auto portable = [&] {
+    const Value order = sorting_order(arrays[0]);
+    return collect(arrays, [&](Value array) { return gather(array, order); });
+  };
+  return builder.with_shortcut(portable, [&] { return call_sort_entries(arrays); });
+}
+
 SortedEntries in_order(Values keys, Value order) {
   for (Value& key : keys) key = gather(key, order);
   return {keys, order, rank_of_sorted(keys)};
@@ -19,8 +31,10 @@ SortedEntries in_order(Values keys, Value order) {
 
 SortedEntries sort_keys(const Values& keys, bool stable) {
   Builder& builder = *keys[0].builder;
-  if (builder.for_cpu() && keys.size() == 1 && keys[0].dtype() == DType::Int32)
-    return in_order(keys, sorting_order(keys[0]));
+  if (builder.for_cpu() && keys.size() == 1 && keys[0].dtype() == DType::Int32) {
+    const auto with_kernel = [&] { return Values{call_sort_entries({keys[0], builder.iota(keys[0].shape(), 0)})[1]}; };
+    return in_order(keys, builder.with_shortcut([&] { return Values{sorting_order(keys[0])}; }, with_kernel)[0]);
+  }
   Values operands = keys;
   operands.push_back(builder.iota({keys[0].size(0)}, 0));
   Values sorted = sort(operands, {std::ssize(keys), stable});

@@ -18,6 +18,9 @@ struct SortedEntries {
 /// A stable one, from a single array of keys and positions together, which must fit 63 bits. XLA's CPU devices sort
 /// one array several times as fast as two.
 Value sorting_order(Value keys);
+/// All `arrays` in the order of the first, which is int32.
+Values sort_by_first(const Values& arrays, bool stable);
+
 SortedEntries in_order(Values keys, Value order);
 SortedEntries sort_keys(const Values& keys, bool stable);
 Value rank_of_sorted(const Values& keys);

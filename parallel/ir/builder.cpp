@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "parallel/ir/decompositions.h"
@@ -71,7 +72,7 @@ Values Builder::emit(Opcode opcode, const Values& operands, const std::vector<Ar
   Values values;
   values.reserve(results.size());
   const bool foldable =
-      opcode != Opcode::Iota && opcode != Opcode::While &&
+      opcode != Opcode::Iota && opcode != Opcode::While && opcode != Opcode::Kernel &&
       std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
   // The CPU plugin, as it reads StableHLO, folds a comparison of two constant arrays to a wrong result.
   // It does not fold what depends on an iota.
@@ -145,6 +146,21 @@ Values Builder::repeat(Value first, Value stop, const Values& initial, double ex
         next.push_back(now.back() + 1);
         return next;
       });
+}
+
+Values Builder::with_shortcut(const std::function<Values()>& portable, const std::function<Values()>& with_kernels) {
+  const size_t first = region_->instructions.size();
+  Values values = portable();
+  if (!for_cpu()) return values;
+  Instruction holder{.regions = {build_region({}, [&](const Values&) { return with_kernels(); })}};
+  const std::vector<ValueId> operands = values_used(holder);
+  const auto shortcut = std::make_shared<const Shortcut>(ids_of(values), std::move(holder.regions[0]), operands);
+  ensure(collect(shortcut->region.results, [&](ValueId id) { return type(id); }) == types_of(values),
+         "a shortcut changes its types");
+  for (Instruction& each : std::span(region_->instructions).subspan(first)) {
+    if (std::ranges::find_first_of(each.results, shortcut->replaced) != each.results.end()) each.shortcut = shortcut;
+  }
+  return values;
 }
 
 Value rounds_done(const Values& results) {

@@ -71,6 +71,11 @@ class Builder {
   Values repeat(Value first, Value stop, const Values& initial, double expected_trips,
                 const std::function<Values(Value, const Values&)>& body);
 
+  /// Emits `portable`, and returns its values. In a program for CPU devices, `with_kernels` becomes their `Shortcut`.
+  /// It must give the same values wherever they are read, up to the order of sums, and may use none that `portable`
+  /// makes.
+  Values with_shortcut(const std::function<Values()>& portable, const std::function<Values()>& with_kernels);
+
  private:
   Value new_value(const ArrayType& type);
   Region build_region(const Values& like, const std::function<Values(const Values&)>& build);

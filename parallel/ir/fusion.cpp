@@ -36,6 +36,7 @@ void mark(const Region& region, const std::vector<bool>& generated, std::vector<
     for (const ValueId result : instruction->results) {
       const bool fuses = is_elementwise(opcode) || opcode == Opcode::DynamicSlice;
       if (!is_free(opcode) && (!fuses || (users[result] > 1 && !generated[result]))) stored[result] = true;
+      if (instruction->shortcut) stored[result] = true;
     }
     std::vector<ValueId> used = values_used(*instruction);
     sort_distinct(used);

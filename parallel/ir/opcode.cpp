@@ -15,7 +15,7 @@ struct OpcodeEntry {
 
 constexpr auto kOpcodes = [] {
   using enum Opcode;
-  std::array<OpcodeEntry, 51> table{};
+  std::array<OpcodeEntry, 52> table{};
   const auto add = [&](Family family, std::initializer_list<std::pair<Opcode, std::string_view>> members) {
     for (const auto& [opcode, name] : members) table.at(static_cast<size_t>(opcode)) = {name, family};
   };
@@ -33,7 +33,7 @@ constexpr auto kOpcodes = [] {
       {Transpose, "transpose"}, {Slice, "slice"}, {Concatenate, "concatenate"}, {DynamicSlice, "dynamic_slice"},
       {DynamicUpdateSlice, "dynamic_update_slice"}, {Gather, "gather"}, {Scatter, "scatter"}, {Reduce, "reduce"},
       {CumulativeSum, "reduce_window"}, {Dot, "dot_general"}, {Sort, "sort"}, {While, "while"},
-      {Composite, "custom_call"}});
+      {Composite, "custom_call"}, {Kernel, "custom_call"}});
   // clang-format on
   return table;
 }();

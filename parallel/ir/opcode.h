@@ -56,6 +56,7 @@ enum class Opcode {
   Sort,
   While,
   Composite,
+  Kernel,
   AllReduce,
   ReduceScatter,
   AllGather,

@@ -17,6 +17,8 @@ void sweep(Region& region, std::vector<bool>& live) {
     if (is_dead(*instruction)) continue;
     for (Region& inner : instruction->regions) sweep(inner, live);
     for (const ValueId operand : instruction->operands) live[operand] = true;
+    if (!instruction->shortcut) continue;
+    for (const ValueId operand : instruction->shortcut->operands) live[operand] = true;
   }
   std::erase_if(region.instructions, is_dead);
 }
@@ -45,6 +47,7 @@ std::string to_string(Role role) {
 
 std::vector<ValueId> values_used(const Instruction& instruction) {
   std::vector<ValueId> used = instruction.operands;
+  if (instruction.shortcut) std::ranges::copy(instruction.shortcut->operands, std::back_inserter(used));
   for (const Region& region : instruction.regions) {
     std::unordered_set<ValueId> known(region.arguments.begin(), region.arguments.end());
     const auto note = [&](const std::vector<ValueId>& values) {

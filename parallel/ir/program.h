@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
@@ -74,12 +75,18 @@ struct Collective {
   int64_t joined = 0;
   int64_t split = 0;
 };
+/// One of our own, for CPU devices.
+struct Kernel {
+  std::string_view name;
+  size_t in_place = 0;  ///< So many of its first results take over the memory of its first operands.
+  std::map<std::string, int64_t> attributes = {};
+};
 
 }  // namespace details
 
 using Details =
     std::variant<std::monostate, details::Literal, details::Axes, details::Reduce, details::Scatter, details::Dot,
-                 details::Sort, details::Loop, details::Collective, std::shared_ptr<const Composite>>;
+                 details::Sort, details::Loop, details::Collective, details::Kernel, std::shared_ptr<const Composite>>;
 
 struct Instruction;
 
@@ -90,6 +97,13 @@ struct Region {
   std::vector<ValueId> results;
 };
 
+/// A faster way to some values, for a target that has our kernels. Stored programs and the cost model do not see it.
+struct Shortcut {
+  std::vector<ValueId> replaced;  ///< One for each result of `region`.
+  Region region;
+  std::vector<ValueId> operands;  ///< What `region` uses from around it.
+};
+
 struct Instruction {
   Opcode opcode;
   std::vector<ValueId> operands;
@@ -97,6 +111,7 @@ struct Instruction {
   Details details;
   std::vector<Region> regions;  ///< A loop's condition and body.
   Cause cause;
+  std::shared_ptr<const Shortcut> shortcut = {};  ///< To some of its results.
 
   template <typename T>
   const T& get() const {
@@ -158,7 +173,7 @@ struct Program {
   std::vector<Port> results;
 };
 
-/// The values from outside that an instruction needs: its operands, and whatever its regions use.
+/// The values from outside that an instruction needs: its operands, and whatever its regions and its shortcut use.
 std::vector<ValueId> values_used(const Instruction& instruction);
 
 void remove_dead_code(Program& program);

@@ -5,6 +5,7 @@
 
 #include "parallel/ir/composite.h"
 #include "parallel/passes/ordering.h"
+#include "parallel/passes/shortcuts.h"
 
 namespace shardwright {
 namespace {
@@ -48,6 +49,7 @@ bool needs_rewriting(const Program& program, const Target& target, int64_t room)
 
 Program prepare_for(Program program, const Target& target, int64_t room) {
   if (needs_rewriting(program, target, room)) program = rewritten(std::move(program), target, room);
+  if (target.takes_shortcuts) program = with_shortcuts_taken(std::move(program));
   return target.platform == Platform::Cpu ? with_ordered_collectives(std::move(program)) : program;
 }
 

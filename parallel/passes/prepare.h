@@ -6,8 +6,9 @@
 
 namespace shardwright {
 
-/// The same computation, for that target: composites that it has no kernel for are expanded, and on CPU devices the
-/// collectives are put in an order that cannot deadlock. `room` is as for `Composite::with_room`.
+/// The same computation, for that target: composites that it has no kernel for are expanded, and on CPU devices our own
+/// kernels are put in and the collectives are put in an order that cannot deadlock. `room` is as for
+/// `Composite::with_room`.
 Program prepare_for(Program program, const Target& target, int64_t room = 1);
 
 /// Whether the target could not run the program as it stands. If so, its text cannot be used either.

@@ -1,5 +1,7 @@
 #include "parallel/plan/arena.h"
 
+#include "parallel/blocks/kernel_calls.h"
+
 namespace shardwright {
 namespace {
 
@@ -41,9 +43,13 @@ Value pack(const Packing& packing, Value rows) {
 
 Value RowStore::read(Value buffer, Value rows) const {
   if (rows.builder->for_cpu()) {
-    const Value windows = gather_windows(buffer, corners_of(*this, rows), packing.lines_per_row(),
-                                         std::min(packing.width, packing.lanes));
-    return slice(reshape(windows, {rows.size(0), -1}), 1, 0, packing.width);
+    const auto portable = [&]() -> Values {
+      const Value windows = gather_windows(buffer, corners_of(*this, rows), packing.lines_per_row(),
+                                           std::min(packing.width, packing.lanes));
+      return {slice(reshape(windows, {rows.size(0), -1}), 1, 0, packing.width)};
+    };
+    return rows.builder->with_shortcut(
+        portable, [&] { return Values{call_read_rows({buffer, first_line}, rows, packing.width)}; })[0];
   }
   const Value lines = gather(buffer, lines_of(*this, rows));
   const int64_t sharers = packing.rows_per_line();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "parallel/blocks/kernel_calls.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -207,11 +208,17 @@ Value LookupStack::pool(Value source, Value index, bool keeps_rows) {
   };
   if (!keeps_rows && !settings(0).quantization && column_parts_ == 1) {
     const std::optional<Value>& gains = gains_->values();
-    const Value results = segments_.ids
-                              ? Transfer{index, *segments_.ids, gains, segments_.sorted}.add(
-                                    source, builder_.zeros({segments_.count, width_}), context_.chip().block_bytes())
-                              : segments_.reduce(gains ? pieces() * *gains : pieces(), Reduction::Sum);
-    return reshape(results, {counts_.size(0), -1});
+    const auto zeros = [&] { return builder_.zeros({segments_.count, width_}); };
+    const auto portable = [&]() -> Values {
+      if (!segments_.ids) return {segments_.reduce(gains ? pieces() * *gains : pieces(), Reduction::Sum)};
+      return {
+          Transfer{index, *segments_.ids, gains, segments_.sorted}.add(source, zeros(), context_.chip().block_bytes())};
+    };
+    const auto with_kernel = [&]() -> Values {
+      const Value to = segments_.listed(builder_, index.size(0));
+      return {call_add_rows(zeros(), {source}, index, to, gains).total};
+    };
+    return reshape(builder_.with_shortcut(portable, with_kernel)[0], {counts_.size(0), -1});
   }
   Value rows = join_column_parts(reshape(pieces(), {counts_.type().elements(), -1}), column_parts_, width_);
   rows = quantize(rows, settings(0).quantization);
@@ -228,9 +235,14 @@ Value LookupStack::add_gradients(Value cotangent, Value total, Value index) cons
   if (pooled_) return scatter_add(total, index, split_column_parts(pooled_->row_gradients(results), column_parts_));
   const std::optional<Value>& gains = gains_->values();
   const int64_t n = index.size(0);
-  if (!segments_.ids && n == segments_.count) return scatter_add(total, index, gains ? results * *gains : results);
-  const Value segments = segments_.ids ? *segments_.ids : builder_.iota({n}, 0) / (n / segments_.count);
-  return Transfer{segments, index, gains}.add(results, total, context_.chip().block_bytes());
+  const auto portable = [&]() -> Values {
+    if (!segments_.ids && n == segments_.count) return {scatter_add(total, index, gains ? results * *gains : results)};
+    return {Transfer{segments_.listed(builder_, n), index, gains}.add(results, total, context_.chip().block_bytes())};
+  };
+  const auto with_kernel = [&]() -> Values {
+    return {call_add_rows(total, {results}, segments_.listed(builder_, n), index, gains).total};
+  };
+  return builder_.with_shortcut(portable, with_kernel)[0];
 }
 
 Value LookupStack::gradient_magnitude(Value cotangent) const {

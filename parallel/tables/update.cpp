@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "parallel/blocks/kernel_calls.h"
 #include "parallel/blocks/random.h"
 #include "parallel/blocks/sorting.h"
 #include "parallel/dense/unsharded.h"
@@ -86,6 +87,29 @@ Value rounding_noise(const GroupContext& context, Value rows, Value steps_done) 
   return random_bits(halves_of(builder, model.seed), name, counter, column);
 }
 
+/// [shards, 7], unsigned: what that noise depends on, for the kernel. A shard of another group has no rows.
+Value shards_for_rounding(const GroupContext& context) {
+  Builder& builder = context.builder;
+  const auto field = [&](int64_t which) { return convert(context.device.shard_field(which), DType::UInt32); };
+  const Value member = context.device.shard_field(shard_fields::Member);
+  const auto of_table = [&](const std::function<std::uint32_t(int64_t table)>& word) {
+    const Sizes words = collect(context.group.tables, [&](int64_t table) -> int64_t { return word(table); });
+    return gather(builder.integers(words, DType::UInt32), member);
+  };
+  const auto name_hash = [&](int64_t table) { return stable_hash(context.step.model.tables[table].rounding_name()); };
+  const Value number = builder.iota(member.shape(), 0);
+  const Value is_begun = number >= context.device.group_field(context.number, group_fields::FirstShard);
+  const Value is_own = is_begun & (number < context.device.group_field(context.number, group_fields::EndShard));
+  const Values columns = {field(shard_fields::FirstRow),
+                          select(is_own, field(shard_fields::Rows), 0),
+                          field(shard_fields::RowStart),
+                          of_table([&](int64_t table) { return context.step.plan.tables[table].row_parts; }),
+                          field(shard_fields::ColumnStart),
+                          of_table(name_hash),
+                          of_table([&](int64_t table) { return name_hash(table) >> 32; })};
+  return concatenate(collect(columns, as_column), 1);
+}
+
 }  // namespace
 
 int64_t TableSettings::of(int64_t table) const {
@@ -117,6 +141,23 @@ std::map<Setting, Value> TableSettings::values(const StepScalars& scalars, std::
     values[setting] = differ() ? as_column(gather(each, *numbers)) : element(each, 0);
   }
   return values;
+}
+
+Value TableSettings::matrix(Builder& builder) const {
+  std::vector<double> numbers;
+  for (const Optimizer& optimizer : all_) {
+    const std::map<Setting, double> own = settings_of(optimizer);
+    for (size_t i = 0; i < kSettings; ++i) {
+      const auto setting = static_cast<Setting>(i);
+      numbers.push_back(own.contains(setting) ? own.at(setting) : neutral_value(setting));
+    }
+  }
+  return reshape(builder.floats(numbers), {-1, kSettings});
+}
+
+Value TableSettings::rates(const StepScalars& scalars) const {
+  const Value numbers = scalars.steps_done.builder->iota({std::ssize(all_)}, 0);
+  return broadcast(flatten(values(scalars, numbers).at(Setting::Rate)), numbers.shape(), {0});
 }
 
 Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, const Values& state, Value gradient,
@@ -187,7 +228,42 @@ Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std
   return after;
 }
 
+Values GroupUpdate::call_kernel(const Values& state, const RowGradients& entries, Value after) const {
+  Builder& builder = context_.builder;
+  Values operands = state;
+  for (const RowStore& store : stores_) operands.push_back(store.first_line);
+  operands.insert(operands.end(),
+                  {entries.rows, entries.index, given_or_absent(builder, entries.gains),
+                   given_or_absent(builder, entries.settings), entries.gradients, settings_.matrix(builder),
+                   settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
+                   group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
+  std::vector<ArrayType> types = collect(state, &Value::type);
+  types.insert(types.end(), {{DType::Int32, {}}, room_to_sort(entries.rows.size(0))});
+  Values results = builder.emit(Opcode::Kernel, operands, types,
+                                details::Kernel{kernel_names::kUpdateRows,
+                                                state.size(),
+                                                {{"optimizer", static_cast<int64_t>(group_.kind.kind)},
+                                                 {"width", group_.width},
+                                                 {"row_width", group_.row_width},
+                                                 {"seed", static_cast<int64_t>(context_.step.model.seed)}}});
+  results.pop_back();
+  return results;
+}
+
 Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
+  Builder& builder = context_.builder;
+  const auto portable = [&] { return sum_and_update(state, rows, gradients, settings); };
+  const auto with_kernel = [&] {
+    const RowGradients entries{rows, builder.iota(rows.shape(), 0), std::nullopt, settings, gradients};
+    Values results = call_kernel(state, entries, builder.scalar(DType::Int32, 0));
+    results.pop_back();
+    return results;
+  };
+  return has_kernel() ? builder.with_shortcut(portable, with_kernel) : portable();
+}
+
+Values GroupUpdate::sum_and_update(const Values& state, Value rows, Value gradients,
+                                   std::optional<Value> settings) const {
   // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
   const SortedEntries sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
   const int64_t count = rows.size(0);

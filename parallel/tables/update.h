@@ -27,6 +27,10 @@ class TableSettings {
   int64_t of(int64_t table) const;
   /// Scalars, or [rows, 1] for the rows' `numbers`.
   std::map<Setting, Value> values(const StepScalars& scalars, std::optional<Value> numbers) const;
+  /// All of them, as [numbers, `kSettings`], where a rate that varies stands as 0.
+  Value matrix(Builder& builder) const;
+  /// This step's, for each number.
+  Value rates(const StepScalars& scalars) const;
 
  private:
   const Model& model_;
@@ -41,6 +45,15 @@ Values sweep(const Model& model, const Optimizer& optimizer, UpdatePart part, co
 Program row_optimizer(const Optimizer& optimizer, int64_t width);
 /// This step's, with Adam's bias correction.
 Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepScalars& scalars);
+
+/// The gradient of an entry is row `index` of `gradients`, times its gain.
+struct RowGradients {
+  Value rows;
+  Value index;
+  std::optional<Value> gains;
+  std::optional<Value> settings;
+  Value gradients;
+};
 
 /// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
 /// gradient, it is that gradient instead, which is added to.
@@ -60,7 +73,13 @@ class GroupUpdate {
   /// Updates the rows that are `touched`, [all rows, 1], from a dense gradient.
   Values update_all(const Values& state, Value gradient, Value touched) const;
 
+  bool has_kernel() const { return group_.kind.lazy; }
+  /// As `update_rows`, for a shortcut, once the integer `after` is known. The number of entries that have a row follows
+  /// the state.
+  Values call_kernel(const Values& state, const RowGradients& entries, Value after) const;
+
  private:
+  Values sum_and_update(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
   /// `before` is the state of `rows`, as it is stored, and so is the result.
   Values apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const;
 

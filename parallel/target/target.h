@@ -12,11 +12,12 @@ struct Target {
   Platform platform = Platform::Cpu;
   std::set<std::string> kernels = {};  ///< The custom calls that it has. Ordinary ops take the place of any other.
   bool has_row_tiles = false;          ///< Whether it can hold state as `Port::row_tile` asks.
+  bool takes_shortcuts = false;        ///< Whether it has our own kernels.
 };
 
 /// That of a platform's own PJRT plugin.
 inline Target target_for(Platform platform) {
-  if (platform != Platform::Tpu) return {platform};
+  if (platform != Platform::Tpu) return {.platform = platform, .takes_shortcuts = platform == Platform::Cpu};
   return {platform,
           {"SparseDenseMatmulWithMinibatchingOp", "SparseDenseMatmulGradOptimizerUpdateWithMinibatchingOp"},
           true};

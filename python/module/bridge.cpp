@@ -78,7 +78,9 @@ class PythonRuntime : public Runtime {
       return messages;
     });
   }
-  Traits traits() const override { return {.platform = ask<std::string>("platform")}; }
+  Traits traits() const override {
+    return {.platform = ask<std::string>("platform"), .runs_kernels = ask<bool>("runs_kernels")};
+  }
 
  private:
   nb::object call(const char* method, const auto&... arguments) const {
@@ -176,6 +178,11 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(raise_in_python);
   module.attr("version") = SHARDWRIGHT_VERSION;
   module.def("main", run_command);
+  module.def("cpu_kernels", [] {
+    nb::dict handlers;
+    for (const auto& [name, handler] : cpu_kernels()) handlers[name.c_str()] = nb::capsule(handler);
+    return handlers;
+  });
   bind_compiling(module);
   bind_session(module);
   bind_engine(module);

@@ -101,9 +101,10 @@ def test_check_finds_a_copied_table_and_serial_scatters():
     succeed("compile model.json --cluster cpu:1 --strategy row_wise -o out")
     usual = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
     assert findings(succeed("check out", env=usual)) == [0, 0]
+    assert findings(succeed("check out", env=usual | {"SHARDWRIGHT_KERNELS": "off"})) == [0, 0]
 
     # Without its newer emitters, XLA makes a loop of every scatter.
-    older = {"XLA_FLAGS": usual["XLA_FLAGS"] + " --xla_cpu_use_fusion_emitters=false"}
+    older = {"XLA_FLAGS": usual["XLA_FLAGS"] + " --xla_cpu_use_fusion_emitters=false", "SHARDWRIGHT_KERNELS": "off"}
     assert findings(succeed("check out", env=older))[1] > 0
 
     program = Path("out/train.mlir")

@@ -28,6 +28,7 @@ def programs_of_a_step(cluster):
 
 @pytest.mark.parametrize("cluster", ["v5e:1x2", "cpu:2"])
 def test_tables_on_cpu_devices_get_the_ordered_collectives_that_a_session_gets(cluster, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_KERNELS", "off")
     given, emitted = programs_of_a_step(cluster)
     assert given[0] != emitted[0]
     assert given[1] != emitted[1]
@@ -40,6 +41,13 @@ def test_tables_on_cpu_devices_get_the_ordered_collectives_that_a_session_gets(c
         engine.enqueue(IDS)
         engine.dequeue()
     assert compiled[-1] == given[0]
+
+
+def test_a_plan_for_cpu_devices_gets_the_kernels_and_is_stored_without():
+    given, emitted = programs_of_a_step("cpu:2")
+    assert "shardwright_route" in given[0]
+    assert "shardwright_update_rows" in given[1]
+    assert "custom_call" not in "".join(emitted)
 
 
 def test_accelerators_get_them_as_they_were_emitted(monkeypatch):

@@ -18,6 +18,7 @@ class Harness {
   explicit Harness(Compilation compilation);
 
   const Compilation& compilation() const { return compilation_; }
+  const Target& target() const { return session_.target(); }
   Batch batch(const std::string& program = "train") const {
     return {compilation_.model, compilation_.partitioned.program(program).program};
   }

@@ -63,7 +63,7 @@ TEST(OwnRuntime, GetsProgramsForItsPlatform) {
       return runtime->last_text;
     };
     const std::string on_cpu = text_on("cpu"), on_tpu = text_on("tpu");
-    EXPECT_EQ(on_cpu, text_for(compilation, "train", target_for(Platform::Cpu)));
+    EXPECT_EQ(on_cpu, text_for(compilation, "train", Target{Platform::Cpu}));
     EXPECT_EQ(on_cpu, text_on(""));
     EXPECT_EQ(on_tpu, compilation.stablehlo.at("train"));
     reordered += on_tpu != on_cpu ? 1 : 0;

@@ -1,6 +1,7 @@
 """JAX's devices, on one host or several, as the runtime of a session. JAX does all the transport."""
 
 import contextlib
+import functools
 import ipaddress
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
+from shardwright import _core
 from shardwright.errors import BackendError, MissingBackendError
 from shardwright.jax.program import Program
 
@@ -63,6 +65,12 @@ def first_devices(count: int) -> list[Any]:
     return devices[:count]
 
 
+@functools.cache
+def _register_kernels() -> None:
+    for name, handler in _core.cpu_kernels().items():
+        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+
+
 class JaxRuntime:
     """The methods of `Runtime` in shardwright/runtime.h."""
 
@@ -82,6 +90,12 @@ class JaxRuntime:
 
     def platform(self) -> str:
         return str(self.devices[0].platform) if self.devices else ""
+
+    def runs_kernels(self) -> bool:
+        if self.platform() != "cpu" or not _core.cpu_kernels():
+            return False
+        _register_kernels()
+        return True
 
     def compile(self, stablehlo: str, signature: str) -> Program:
         return Program(stablehlo, signature, self.devices)

@@ -52,8 +52,7 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   for (LookupStack& stack : stacks_) stacks.push_back(&stack);
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
   const Route route = routes_.size() == 1 ? routes_[0] : route_for(stacks);
-  // XLA would share a fill of plain zeros with the lookup, and copy it.
-  Value by_row = context_.builder.full({DType::Float32, {route.rows.size(0), group.width}}, -0.0);
+  Value by_row = zeros_by_unique(route, group.width);
   Values piece_settings, piece_uniques;
   int64_t start = 0;
   for (const LookupStack* stack : stacks) {

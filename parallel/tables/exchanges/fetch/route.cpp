@@ -1,6 +1,7 @@
 #include "parallel/tables/exchanges/fetch/route.h"
 
 #include "parallel/blocks/bfloat16.h"
+#include "parallel/blocks/kernel_calls.h"
 #include "support/fail.h"
 
 namespace shardwright {
@@ -31,6 +32,9 @@ Value one_of_each(Value values, Value positions, int64_t capacity) {
   return scatter(builder.full({DType::Int32, {capacity}}, kNoRow), last_only, values, {Reduction::Replace});
 }
 
+/// That of the entries that do not count.
+Value last_unique(const Route& route) { return element(route.stops, route.stops.size(0) - 1) + 1; }
+
 Value lookup_rounds(const Route& route, const Rounds& expected) {
   Builder& builder = *route.rows.builder;
   if (builder.refuses().run_time_loops) return builder.scalar(DType::Int32, static_cast<double>(expected.count));
@@ -38,25 +42,52 @@ Value lookup_rounds(const Route& route, const Rounds& expected) {
   return route.starts.size(0) == 1 ? own : all_reduce(own, Reduction::Max, builder.mesh().all_axes());
 }
 
-}  // namespace
-
-Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
+/// A route's `rows`, `source` and `inverse`, and the first unique index of each owner and of what does not count.
+Values portable_route(const Addresses& addresses, int64_t owners, int64_t capacity) {
   Builder& builder = *addresses.row.builder;
   const SortedEntries sorted = sort_addresses(addresses, owners);
   const Value rows = sorted.keys.back();
   const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
   const Value uniques = sorted.rank + owner;
-
   const Value each_owner = builder.iota({owners + 1, 1}, 0);
   const Value earlier = as_row(owner) < each_owner;
   const Value rows_before = reduce(select(earlier, as_row(sorted.rank + 1), 0), Reduction::Max, {1});
   const Value starts = rows_before + flatten(each_owner);
-
-  const int64_t capacity = most_rows + owners + 1;
   const Value inverse = scatter(builder.full(uniques.type(), 0), sorted.order, uniques,
                                 {.reduction = Reduction::Replace, .unique = true});
-  return {compact(rows, uniques, capacity), one_of_each(sorted.order, uniques, capacity), inverse,
-          slice(starts, 0, 0, owners), slice(starts, 0, 1, owners + 1) - 1};
+  return {compact(rows, uniques, capacity), one_of_each(sorted.order, uniques, capacity), inverse, starts};
+}
+
+Values call_route(const Addresses& addresses, int64_t owners, int64_t capacity) {
+  Builder& builder = *addresses.row.builder;
+  const Value owner = given_or_absent(builder, owners > 1 ? std::optional(addresses.owner) : std::nullopt);
+  const ArrayType by_unique{DType::Int32, {capacity}};
+  Values results = builder.emit(
+      Opcode::Kernel, {owner, addresses.row},
+      {by_unique, by_unique, addresses.row.type(), {DType::Int32, {owners + 1}}, room_to_sort(addresses.row.size(0))},
+      details::Kernel{kernel_names::kRoute});
+  results.pop_back();
+  return results;
+}
+
+}  // namespace
+
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
+  const int64_t capacity = most_rows + owners + 1;
+  const Values made = addresses.row.builder->with_shortcut([&] { return portable_route(addresses, owners, capacity); },
+                                                           [&] { return call_route(addresses, owners, capacity); });
+  return {made[0], made[1], made[2], slice(made[3], 0, 0, owners), slice(made[3], 0, 1, owners + 1) - 1};
+}
+
+Value zeros_by_unique(const Route& route, int64_t width) {
+  Builder& builder = *route.rows.builder;
+  const Sizes shape = {route.rows.size(0), width};
+  // XLA would share a fill of plain zeros with the lookup, and copy it.
+  return builder.with_shortcut([&] { return Values{builder.full({DType::Float32, shape}, -0.0)}; },
+                               [&] {
+                                 const Value last = last_unique(route);
+                                 return Values{call_clear_rows(shape, builder.scalar(DType::Int32, 0), last)};
+                               })[0];
 }
 
 Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t width,
@@ -64,7 +95,13 @@ Fetched fetch_rows(const Route& route, const GroupTraffic& traffic, int64_t widt
   Builder& builder = *route.rows.builder;
   const bool local = route.starts.size(0) == 1;
   const Value rounds = lookup_rounds(route, traffic.rounds);
-  const Values empty = {builder.zeros({route.rows.size(0), width})};
+  const Sizes shape = {route.rows.size(0), width};
+  // The rounds fill all other rows that are read.
+  const Values empty = builder.with_shortcut([&] { return Values{builder.zeros(shape)}; },
+                                             [&] {
+                                               const Value last = last_unique(route);
+                                               return Values{call_clear_rows(shape, last, last)};
+                                             });
   const auto one_round = [&](Value round, const Values& fetched) {
     const Value uniques = flatten(window(route, route.starts + round * traffic.rounds.chunk, traffic.rounds.chunk));
     const Value wanted = gather(route.rows, uniques);

@@ -27,6 +27,9 @@ struct Route {
 /// At most `most_rows` of the entries' rows are distinct.
 Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
 
+/// [the route's room, width]. Only the unique indices that are in use may be read.
+Value zeros_by_unique(const Route& route, int64_t width);
+
 struct Fetched {
   Value rows;    ///< By unique index. That of entries that do not count has zeros.
   Value rounds;  ///< Whatever uses it comes after all the reads.

@@ -51,11 +51,9 @@ class PoolLowering final : public StackedLowering {
 
  private:
   Values pool(const FusedLookups& fusion, const Stacks& stacks) override {
-    const RowStore store = context_.store();
-    const auto read = [&](Value rows) { return context_.group.format->decode(store.read(context_.weights, rows)); };
     const TableSettings settings(context_.step.model, context_.group.kind);
     const OwnerPooling& trip = trips_.emplace_back(
-        context_, fusion, stacks, read, context_.mode == Mode::Train && settings.differ() ? &settings : nullptr);
+        context_, fusion, stacks, context_.mode == Mode::Train && settings.differ() ? &settings : nullptr);
     lookup_rounds_ = lookup_rounds_ + trip.rounds();
     if (fusion.units == 0) return trip.bring_results();
     Values results;

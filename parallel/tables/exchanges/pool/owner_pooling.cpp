@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "parallel/blocks/bfloat16.h"
+#include "parallel/blocks/kernel_calls.h"
 
 namespace shardwright {
 namespace {
@@ -21,22 +22,20 @@ void sort_by_row(Value& rows, std::vector<Value*> others, const std::vector<std:
     if (*other) others.push_back(&**other);
   }
   others.insert(others.begin(), &rows);
-  if (rows.builder->for_cpu()) {
-    const Value order = sorting_order(rows);
-    for (Value* other : others) *other = gather(*other, order);
-    return;
-  }
-  const Values sorted = sort(collect(others, [](const Value* other) { return *other; }), {1, stable});
+  const Values sorted = sort_by_first(collect(others, [](const Value* other) { return *other; }), stable);
   for (size_t i = 0; i < sorted.size(); ++i) *others[i] = sorted[i];
 }
+
+int64_t chunk_size(Value rows, const Rounds& expected) { return std::min(expected.chunk, rows.size(0)); }
+Value chunks_for(Value entries, int64_t size) { return (entries + (size - 1)) / size; }
 
 /// Cuts arrays that go with the sorted `rows` into the chunks of a loop.
 class Chunks {
  public:
-  Chunks(Value rows, const Rounds& expected) : size_(std::min(expected.chunk, rows.size(0))) {
+  Chunks(Value rows, const Rounds& expected) : size_(chunk_size(rows, expected)) {
     const auto most = static_cast<double>(std::min(expected.count, ceil_div(rows.size(0), size_)));
     count_ = rows.builder->refuses().run_time_loops ? rows.builder->scalar(DType::Int32, most)
-                                                    : (shardwright::count(rows < kNoRow, {0}) + (size_ - 1)) / size_;
+                                                    : chunks_for(shardwright::count(rows < kNoRow, {0}), size_);
   }
 
   int64_t size() const { return size_; }
@@ -65,25 +64,78 @@ OwnedEntries merge(const std::vector<OwnedEntries>& fusions, bool stable) {
     first += fusion.gradients.size(0);
   }
   OwnedEntries all{
-      .rows = concatenate(rows, 0), .index = concatenate(index, 0), .gradients = concatenate(gradients, 0)};
+      {.rows = concatenate(rows, 0), .index = concatenate(index, 0), .gradients = concatenate(gradients, 0)}};
   if (weighted) all.gains = concatenate(gains, 0);
   if (!settings.empty()) all.settings = concatenate(settings, 0);
   sort_by_row(all.rows, {&all.index}, {&all.gains, &all.settings}, stable);
   return all;
 }
 
+/// The state, and then the number of rounds.
+Values update_in_chunks(const OwnedEntries& entries, const Rounds& expected, Value after, const Values& state,
+                        const GroupUpdate& update) {
+  Builder& builder = *after.builder;
+  const Chunks chunks(entries.rows, expected);
+  const int64_t size = chunks.size();
+  // A zero that is known only after the lookups. A loop with a fixed count cannot start from it.
+  const Value zero = minimum(after, 0);
+  const bool fixed = builder.refuses().run_time_loops;
+  const Value first = fixed ? builder.scalar(DType::Int32, 0) : zero;
+  const Value all_rows = chunks.padded(fixed ? entries.rows + zero : entries.rows, 1);
+  const Value index = chunks.padded(entries.index);
+  const Value gains = entries.gains ? chunks.padded(*entries.gains) : Value();
+  const Value all_settings = entries.settings ? chunks.padded(*entries.settings) : Value();
+
+  const auto one_round = [&](Value round, const Values& now) {
+    const Value rows = chunks.at(all_rows, round);
+    const Value rank = rank_of_sorted({rows});
+    Value gradients = gather(entries.gradients, chunks.at(index, round));
+    if (entries.gains) gradients = gradients * as_column(chunks.at(gains, round));
+    // What is carried comes first, so a row's sum does not depend on where the chunks end.
+    const Value sums = scatter_sorted(pad(now.back(), 0, size, 0), rank, gradients, Reduction::Sum);
+
+    const Value next_row = element(dynamic_slice(all_rows, 0, (round + 1) * size, 1), 0);
+    const Value finished = compact(select(equal(rows, next_row), kNoRow, rows), rank, size);
+    std::optional<Value> settings;
+    if (entries.settings) settings = compact(chunks.at(all_settings, round), rank, size);
+    Values next = update.update_distinct(Values(now.begin(), now.end() - 1), finished, sums, settings);
+    const Value goes_on = equal(element(rows, size - 1), next_row);
+    next.push_back(select(goes_on, dynamic_slice(sums, 0, element(rank, size - 1), 1), 0));
+    return next;
+  };
+  Values carried = state;
+  carried.push_back(builder.zeros({1, entries.gradients.size(1)}));
+  carried = builder.repeat(first, chunks.count(), carried, static_cast<double>(expected.count), one_round);
+  carried.erase(carried.end() - 2);
+  return carried;
+}
+
 }  // namespace
 
 OwnerPooling::OwnerPooling(const GroupContext& context, const FusedLookups& fusion, std::vector<LookupStack*> stacks,
-                           const std::function<Value(Value)>& read, const TableSettings* settings)
+                           const TableSettings* settings)
     : context_(context.step),
       group_(context.group),
       expected_(context.traffic.rounds),
       fusion_(fusion),
       stacks_(std::move(stacks)),
       layout_(lay_out_pool(context_, lookups_of(stacks_))) {
+  const RowStore store = context.store();
+  const auto read = [&](Value rows) { return group_.format->decode(store.read(context.weights, rows)); };
   send_entries(settings);
-  pool(read);
+  // The kernel takes the entries as they came, so that the few samples in work keep their results in the cache.
+  const auto with_kernel = [&, rows = rows_, targets = targets_, gains = gains_]() -> Values {
+    const Value by_sample = reshape(rows, {-1, context_.local_batch()});
+    const AddedRows added = call_add_rows(context.builder.zeros({result_rows(), group_.width}),
+                                          {context.weights, store.first_line}, by_sample, targets, gains);
+    return {added.total, chunks_for(added.count, chunk_size(rows, expected_))};
+  };
+  sort_entries();
+  const auto portable = [&] { return pool(read); };
+  const bool is_plain_sum = !fusion.keeps_rows() && !fusion.quantization;
+  const Values pooled = is_plain_sum ? context.builder.with_shortcut(portable, with_kernel) : portable();
+  results_ = pooled[0];
+  rounds_ = pooled[1];
 }
 
 void OwnerPooling::send_entries(const TableSettings* settings) {
@@ -115,8 +167,11 @@ void OwnerPooling::send_entries(const TableSettings* settings) {
     settings_ = send(placed(
         [&](const LookupStack& stack) { return stack.per_piece([&](int64_t table) { return settings->of(table); }); }));
   }
+}
+
+void OwnerPooling::sort_entries() {
   std::vector<Value*> others = {&targets_};
-  if (fusion_.learner) others.push_back(&(order_ = builder.iota(rows_.shape(), 0)));
+  if (fusion_.learner) others.push_back(&(order_ = rows_.builder->iota(rows_.shape(), 0)));
   // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
   sort_by_row(rows_, others, {&gains_, &max_norm_, &settings_}, /*stable=*/group_.row_cells > 1);
 }
@@ -126,7 +181,7 @@ Value OwnerPooling::counts() const {
   return fusion_.learner ? present & not_equal(*gains_, 0) : present;
 }
 
-void OwnerPooling::pool(const std::function<Value(Value)>& read) {
+Values OwnerPooling::pool(const std::function<Value(Value)>& read) {
   Builder& builder = *rows_.builder;
   const Chunks chunks(rows_, expected_);
   const Value rows = chunks.padded(rows_);
@@ -137,30 +192,28 @@ void OwnerPooling::pool(const std::function<Value(Value)>& read) {
         [&](Value round, const Values& now) {
           return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), fusion_.quantization))};
         });
-    rounds_ = rounds_done(done);
-    return done[0];
+    return Values{done[0], rounds_done(done)};
   };
   if (!fusion_.keeps_rows()) {
     const Value targets = chunks.padded(targets_);
     const Value gains = gains_ ? chunks.padded(*gains_) : Value();
-    results_ = for_each_chunk(result_rows(), [&](Value results, Value round, Value values) {
+    return for_each_chunk(result_rows(), [&](Value results, Value round, Value values) {
       if (gains_) values = values * as_column(chunks.at(gains, round));
       return scatter_add(results, chunks.at(targets, round), values);
     });
-    return;
   }
-  const Value all = for_each_chunk(rows.size(0), [&](Value kept, Value round, Value values) {
+  const Values kept_rows = for_each_chunk(rows.size(0), [&](Value kept, Value round, Value values) {
     return dynamic_update(kept, round * chunks.size(), values);
   });
   const Value reads = as_column(rows_ < kNoRow);
   PoolingOperands operands{fusion_.takes_max,
                            {result_rows(), targets_},
-                           select(reads, slice(all, 0, 0, rows_.size(0)), 0),
+                           select(reads, slice(kept_rows[0], 0, 0, rows_.size(0)), 0),
                            as_column(counts())};
   if (fusion_.learner) operands.idle = reads ^ operands.counts;
   if (gains_) operands.gains = as_column(*gains_);
   if (max_norm_) operands.max_norm = as_column(*max_norm_);
-  results_ = pooled_.emplace(operands).result();
+  return {pooled_.emplace(operands).result(), kept_rows[1]};
 }
 
 Values OwnerPooling::bring_results() const {
@@ -253,47 +306,22 @@ Value OwnerPooling::gradient_magnitude() const {
 OwnedEntries OwnerPooling::entries() const {
   const bool has_gaps = fusion_.learner.has_value();
   const Value rows = has_gaps ? select(counts(), rows_, kNoRow) : rows_;
-  if (!fusion_.takes_max && !fusion_.clips) return {rows, targets_, gains_, settings_, *cotangent_, has_gaps};
+  if (!fusion_.takes_max && !fusion_.clips) return {{rows, targets_, gains_, settings_, *cotangent_}, has_gaps};
   const Value each = rows.builder->iota(rows.shape(), 0);
-  return {rows, each, std::nullopt, settings_, pooled_->row_gradients(*cotangent_), has_gaps};
+  return {{rows, each, std::nullopt, settings_, pooled_->row_gradients(*cotangent_)}, has_gaps};
 }
 
 Delivered update_owned(const std::vector<OwnedEntries>& fusions, const Rounds& expected, Value after,
                        const Values& state, const GroupUpdate& update) {
-  Builder& builder = *after.builder;
   const OwnedEntries entries = merge(fusions, /*stable=*/update.group().row_cells > 1);
-  const Chunks chunks(entries.rows, expected);
-  const int64_t size = chunks.size();
-  // A zero that is known only after the lookups. A loop with a fixed count cannot start from it.
-  const Value zero = minimum(after, 0);
-  const bool fixed = builder.refuses().run_time_loops;
-  const Value first = fixed ? builder.scalar(DType::Int32, 0) : zero;
-  const Value all_rows = chunks.padded(fixed ? entries.rows + zero : entries.rows, 1);
-  const Value index = chunks.padded(entries.index);
-  const Value gains = entries.gains ? chunks.padded(*entries.gains) : Value();
-  const Value all_settings = entries.settings ? chunks.padded(*entries.settings) : Value();
-
-  const auto one_round = [&](Value round, const Values& now) {
-    const Value rows = chunks.at(all_rows, round);
-    const Value rank = rank_of_sorted({rows});
-    Value gradients = gather(entries.gradients, chunks.at(index, round));
-    if (entries.gains) gradients = gradients * as_column(chunks.at(gains, round));
-    // What is carried comes first, so a row's sum does not depend on where the chunks end.
-    const Value sums = scatter_sorted(pad(now.back(), 0, size, 0), rank, gradients, Reduction::Sum);
-
-    const Value next_row = element(dynamic_slice(all_rows, 0, (round + 1) * size, 1), 0);
-    const Value finished = compact(select(equal(rows, next_row), kNoRow, rows), rank, size);
-    std::optional<Value> settings;
-    if (entries.settings) settings = compact(chunks.at(all_settings, round), rank, size);
-    Values next = update.update_distinct(Values(now.begin(), now.end() - 1), finished, sums, settings);
-    const Value goes_on = equal(element(rows, size - 1), next_row);
-    next.push_back(select(goes_on, dynamic_slice(sums, 0, element(rank, size - 1), 1), 0));
-    return next;
+  const auto portable = [&] { return update_in_chunks(entries, expected, after, state, update); };
+  const auto with_kernel = [&] {
+    Values results = update.call_kernel(state, entries, after);
+    results.back() = chunks_for(results.back(), chunk_size(entries.rows, expected));
+    return results;
   };
-  Values carried = state;
-  carried.push_back(builder.zeros({1, entries.gradients.size(1)}));
-  carried = builder.repeat(first, chunks.count(), carried, static_cast<double>(expected.count), one_round);
-  return {Values(carried.begin(), carried.end() - 2), carried.back()};
+  const Values results = update.has_kernel() ? after.builder->with_shortcut(portable, with_kernel) : portable();
+  return {Values(results.begin(), results.end() - 1), results.back()};
 }
 
 }  // namespace shardwright

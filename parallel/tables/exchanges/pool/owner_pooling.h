@@ -14,22 +14,17 @@
 
 namespace shardwright {
 
-/// An owner's entries, sorted by row. The gradient of one is row `index` of `gradients`, times its gain.
-struct OwnedEntries {
-  Value rows;
-  Value index;
-  std::optional<Value> gains;
-  std::optional<Value> settings;
-  Value gradients;
+/// An owner's entries, sorted by row.
+struct OwnedEntries : RowGradients {
   bool has_gaps = false;  ///< Some that have `kNoRow` are not yet at the end.
 };
 
 /// One fusion of one group.
 class OwnerPooling final : public OwnedResults {
  public:
-  /// `read` turns [m] row numbers into [m, width]. `settings` is given where the update will need each row's.
+  /// `settings` is given where the update will need each row's.
   OwnerPooling(const GroupContext& context, const FusedLookups& fusion, std::vector<LookupStack*> stacks,
-               const std::function<Value(Value)>& read, const TableSettings* settings);
+               const TableSettings* settings);
 
   const FusedLookups& fusion() const { return fusion_; }
   const std::vector<LookupStack*>& stacks() const { return stacks_; }
@@ -55,7 +50,9 @@ class OwnerPooling final : public OwnedResults {
 
  private:
   void send_entries(const TableSettings* settings);
-  void pool(const std::function<Value(Value)>& read);
+  void sort_entries();
+  /// The results and the rounds. `read` turns [m] row numbers into [m, width].
+  Values pool(const std::function<Value(Value)>& read);
   /// Whether an entry neither is absent nor is idle.
   Value counts() const;
   int64_t result_rows() const { return context_.devices() * layout_.results * context_.local_batch(); }

@@ -1,0 +1,74 @@
+// Which programs get our kernels, and that those give what the portable ops give.
+
+#include <cstdlib>
+
+#include "parallel/blocks/kernel_calls.h"
+#include "parallel/passes/prepare.h"
+#include "runtime/random_data.h"
+#include "tests/helpers.h"
+#include "tests/runtime/harness.h"
+#include "tests/runtime/random_plan.h"
+
+namespace shardwright {
+namespace {
+
+/// The random cases with even seeds are planned for CPU devices.
+Compilation planned_for_cpu(int number) { return random_compilation(2 * number); }
+
+std::map<std::string_view, int> count_calls(const Program& program) {
+  std::map<std::string_view, int> counts;
+  for_each_instruction(program.body, [&](const Instruction& each, double /*times*/) {
+    ++counts[each.opcode == Opcode::Kernel ? each.get<details::Kernel>().name : stablehlo_name(each.opcode)];
+  });
+  return counts;
+}
+
+TEST(Shortcuts, LeaveNoSortAndAreInNoStoredProgram) {
+  using namespace kernel_names;
+  std::map<std::string_view, int> plans_with;
+  for (int number = 0; number < 40; ++number) {
+    const Compilation compilation = planned_for_cpu(number);
+    for (const SizedProgram& sized : compilation.partitioned.programs) {
+      EXPECT_EQ(compilation.stablehlo.at(sized.program.name).find("custom_call"), std::string::npos) << number;
+      for (const auto& [name, count] : count_calls(prepare_for(sized.program, target_for(Platform::Cpu))))
+        ++plans_with[name];
+    }
+  }
+  EXPECT_EQ(plans_with["sort"], 0);
+  for (const std::string_view name : {kAddRows, kClearRows, kReadRows, kSortEntries, kRoute, kUpdateRows})
+    EXPECT_GE(plans_with[name], 5) << name;
+}
+
+TEST(Shortcuts, AreNotInAPlanForAnotherChip) {
+  for (int seed = 1; seed < 20; seed += 2) {
+    const Compilation compilation = random_compilation(seed);
+    EXPECT_EQ(text_for(compilation, "train", target_for(Platform::Cpu)).find("custom_call"), std::string::npos) << seed;
+  }
+}
+
+class WithoutKernels : public testing::TestWithParam<int> {};
+
+/// The harness holds each against the reference evaluator.
+TEST_P(WithoutKernels, AStepGivesTheSameLossAndCounts) {
+  const auto train = [&](const char* kernels) {
+    setenv("SHARDWRIGHT_KERNELS", kernels, 1);
+    Harness harness(planned_for_cpu(GetParam()));
+    unsetenv("SHARDWRIGHT_KERNELS");
+    EXPECT_EQ(harness.target().takes_shortcuts, std::string_view(kernels) == "on");
+    const Model& model = harness.compilation().model;
+    Batch batch = harness.batch();
+    fill_randomly(model, 0, model.batch, RandomIds::Awkward, batch);
+    harness.step(batch);
+    return harness.step(batch);
+  };
+  const StepResult with = train("on"), without = train("off");
+  EXPECT_NEAR(with.loss, without.loss, Harness::kTolerance * std::max(1.0, std::abs(without.loss)));
+  EXPECT_EQ(with.counters.out_of_range, without.counters.out_of_range);
+  EXPECT_EQ(with.counters.lookup_rounds, without.counters.lookup_rounds);
+  EXPECT_EQ(with.counters.update_rounds, without.counters.update_rounds);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, WithoutKernels, testing::Range(0, case_count(32) / 4));
+
+}  // namespace
+}  // namespace shardwright
