@@ -35,6 +35,9 @@ DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Run
   if (runtime_->traits().is_on_host) check_room(compilation);
   description_ = runtime_->open(compilation.devices());
   target_ = target_of(runtime_->traits());
+  // Kernels round differently, so the copies of a replicated table would drift apart.
+  if (runtime_->processes() > 1)
+    check_same(*runtime_, target_.takes_shortcuts ? "kernels for CPU devices" : "none of the kernels for CPU devices");
   description_ += remark_on(compilation, target_);
   const int64_t count = compilation.devices() / runtime_->processes();
   devices_ = {runtime_->process() * count, (runtime_->process() + 1) * count};

@@ -97,7 +97,8 @@ struct Region {
   std::vector<ValueId> results;
 };
 
-/// A faster way to some values, for a target that has our kernels. Stored programs and the cost model do not see it.
+/// A faster way to some values, for a target that has our kernels. It is neither printed nor priced, but it keeps its
+/// operands alive.
 struct Shortcut {
   std::vector<ValueId> replaced;  ///< One for each result of `region`.
   Region region;

@@ -22,12 +22,23 @@ void keep_ports(std::vector<Port>& ports, std::vector<ValueId>& values, Keeps ke
   values.resize(kept);
 }
 
+/// It still has all its instructions.
 Program with_results(Program program, std::string name, std::initializer_list<Role> roles) {
   program.name = std::move(name);
   keep_ports(program.results, program.body.results,
              [&](const Port& port, ValueId /*id*/) { return contains(roles, port.role); });
-  remove_dead_code(program);
   return program;
+}
+
+/// The values that a program needs for its results, and those that come with them from the same kernel.
+std::vector<ValueId> values_made(Program program) {
+  remove_dead_code(program);
+  std::vector<ValueId> made;
+  for (const Instruction& each : program.body.instructions) {
+    std::ranges::copy(each.results, std::back_inserter(made));
+    if (each.shortcut) std::ranges::copy(each.shortcut->replaced, std::back_inserter(made));
+  }
+  return made;
 }
 
 /// Drops what is not needed for the results once the `given` values are there, and returns which values are used.
@@ -101,9 +112,7 @@ std::pair<Program, Program> split_at_gradients(const Program& whole) {
   std::vector<bool> at_hand(whole.types.size());
   for (size_t i = 0; i < whole.arguments.size(); ++i)
     at_hand[whole.body.arguments[i]] = whole.arguments[i].role == Role::Input;
-  for (const Instruction& instruction : lookup.body.instructions) {
-    for (const ValueId id : instruction.results) at_hand[id] = stored[instruction.results[0]];
-  }
+  for (const ValueId id : values_made(lookup)) at_hand[id] = stored[id];
 
   const std::vector<bool> used = prune(update, at_hand);
   int64_t passed = 0;

@@ -15,7 +15,7 @@ namespace {
 class PlainRuntime : public Runtime {
  public:
   std::string open(int64_t devices) override { return cpu_.open(devices); }
-  int64_t processes() const override { return 1; }
+  int64_t processes() const override { return others_message ? 2 : 1; }
   int64_t process() const override { return 0; }
   Handle compile(const std::string& text, const std::string& signature) override {
     last_text = text;
@@ -103,6 +103,13 @@ TEST(OwnRuntime, WaitingForAStepMakesItsChecks) {
   EXPECT_THAT(refusal([&] { session.start(batch).wait(blame); }), HasSubstr("1 of mine"));
   EXPECT_FALSE(session.is_in_step());
   EXPECT_EQ(session.steps_done, 1);
+}
+
+TEST(OwnRuntime, AllProcessesHaveTheKernelsOrNoneHas) {
+  const auto runtime = std::make_shared<PlainRuntime>();
+  runtime->others_message = "kernels for CPU devices";
+  EXPECT_THAT(refusal([&] { DeviceSession(split_by_rows(), runtime).initialize(); }),
+              HasSubstr("this process has none of the kernels"));
 }
 
 TEST(OwnRuntime, AnotherProcessHearsOfAnErrorAndItsKind) {

@@ -5,6 +5,7 @@
 #include "parallel/blocks/kernel_calls.h"
 #include "parallel/passes/prepare.h"
 #include "runtime/random_data.h"
+#include "shardwright/engine.h"
 #include "tests/helpers.h"
 #include "tests/runtime/harness.h"
 #include "tests/runtime/random_plan.h"
@@ -37,6 +38,21 @@ TEST(Shortcuts, LeaveNoSortAndAreInNoStoredProgram) {
   EXPECT_EQ(plans_with["sort"], 0);
   for (const std::string_view name : {kAddRows, kClearRows, kReadRows, kSortEntries, kRoute, kUpdateRows})
     EXPECT_GE(plans_with[name], 5) << name;
+}
+
+TEST(Shortcuts, AreNotCutInHalfInAnEngine) {
+  for (const char* exchange : {"fetch", "pool"}) {
+    const auto table = [](const char* name, double rate) {
+      return embedding::TableConfig{.name = name, .vocabulary_size = 100, .dim = 4, .optimizer = {{"sgd", rate}}};
+    };
+    const Json hints = {{"format", 1}, {"tables", {{"*", {{"row_parts", 2}, {"exchange", exchange}}}}}};
+    embedding::Engine engine({{{"a", table("slow", 0.1)}, {"b", table("fast", 0.2)}}},
+                             {.plan = {.cluster = "cpu:2", .hints_json = hints.dump()}});
+    engine.build(4);
+    EXPECT_EQ(engine.program("lookup").stablehlo.find("stablehlo.sort"), std::string::npos) << exchange;
+    for (const std::string_view name : {kernel_names::kRoute, kernel_names::kSortEntries})
+      EXPECT_EQ(engine.program("update").stablehlo.find(name), std::string::npos) << exchange;
+  }
 }
 
 TEST(Shortcuts, AreNotInAPlanForAnotherChip) {
