@@ -27,7 +27,9 @@ Expr look_up(const LayerContext& context, attributes::Lookup lookup) {
               to_string(context.inputs[0].dims()));
   }
   lookup.weighted = context.inputs.size() > 1;
-  if (const auto max_norm = context.node.optional("max_norm")) lookup.max_norm = max_norm->positive_number();
+  // As the devices have it, or a quantized row whose norm is just that would be clipped in the reference alone.
+  if (const auto max_norm = context.node.optional("max_norm"))
+    lookup.max_norm = static_cast<float>(max_norm->positive_number());
 
   std::vector<Expr> operands = context.inputs;
   if (lookup.weighted) operands[1] = to_float(operands[1]);

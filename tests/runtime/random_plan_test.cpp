@@ -9,6 +9,7 @@
 #include "parallel/plan/first_layer.h"
 #include "runtime/random_data.h"
 #include "support/json.h"
+#include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/harness.h"
 #include "tests/runtime/random_plan.h"
@@ -109,6 +110,21 @@ TEST_P(RandomPlanOnSparseCore, MatchesTheReference) {
   expect_the_reference(GetParam(), GetParam() % 2 == 0 ? compilation : limited_to(compilation, {3, 1}));
 }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanOnSparseCore, testing::Range(0, case_count(kUsualCases) / 2));
+
+TEST(RandomCases, ARowWhoseNormIsJustMaxNormIsNotClipped) {
+  const std::string text = R"({"format": 1, "batch": 2,
+    "inputs": {"ids": {"dtype": "int32", "shape": ["batch", 1]}},
+    "tables": {"t": {"rows": 1, "dim": 1, "initializer": {"type": "constant", "value": -1},
+                     "quantization": {"buckets": 7, "lower": -0.6, "upper": 0.9}}},
+    "nodes": [{"name": "rows", "op": "embedding", "table": "t", "inputs": ["ids"], "max_norm": 0.6},
+              {"name": "loss", "op": "reduce_sum", "inputs": ["rows"]}],
+    "outputs": ["rows"], "loss": "loss", "optimizer": {"type": "sgd", "learning_rate": 0.1}})";
+  Harness harness(searched(text, parse_cluster("cpu:1", "")));
+  Batch batch = harness.batch();
+  batch.samples = 1;
+  batch.set(0, 0, 0, 0);
+  harness.step(batch);
+}
 
 TEST(RandomCases, CoverSparseCore) {
   std::map<std::string, int> seen;
