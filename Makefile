@@ -2,6 +2,7 @@
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BENCHMARK_FLAGS ?=
+GPU_PYTHON ?= python3
 
 SHARDWRIGHT := build/bin/shardwright
 # With ccache, the wheel that the tests install takes what the build has compiled.
@@ -30,10 +31,10 @@ QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_
   --xla_cpu_parallel_codegen_split_count=1"
 PHASE := scripts/phase
 
-.PHONY: all demo quick test test-full lint format docs libtpu wheel clean
-.PHONY: build-tools test-tools lint-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
+.PHONY: all demo quick test test-full test-sanitizers lint format docs libtpu wheel clean
+.PHONY: build-tools test-tools lint-tools sanitizer-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
-.PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up
+.PHONY: benchmark-cost-model benchmark-gpu benchmark-precision benchmark-sparsecore benchmark-start-up
 
 all: build-tools
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -52,7 +53,7 @@ quick: test-tools
 test:
 	@$(PHASE) --report $(MAKE) --no-print-directory --jobs lint python-tests
 
-test-full:
+test-full: sanitizer-tools
 	@$(PHASE) --report $(MAKE) --no-print-directory --jobs full-tests
 
 cpp-tests: build-tests
@@ -63,10 +64,17 @@ python-tests: cpp-tests wheel libtpu-if-offered
 
 # The models' twins run in the benchmark's environment, which has JAX. pytest goes last, and names each test it skipped.
 full-tests: lint python-tests
+	@$(MAKE) --no-print-directory test-sanitizers
 	@$(PHASE) "install JAX" scripts/setup benchmark
 	@$(PHASE) "build the benchmarks" $(BUILD) --target shardwright_eager_benchmark shardwright_read_benchmark
 	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
 	@$(PHASE) "full Python tests" $(PYTEST) --no-fold-skipped
+
+test-sanitizers: sanitizer-tools
+	@$(MAKE) --no-print-directory build-tests
+	@$(PHASE) "build with sanitizers" $(BUILD) --target shardwright_address_tests shardwright_thread_tests
+	@$(PHASE) AddressSanitizer build/bin/shardwright_address_tests --gtest_brief=1
+	@$(PHASE) ThreadSanitizer build/bin/shardwright_thread_tests --gtest_brief=1
 
 # The tests install it. Its build tools come from the tests' environment.
 wheel: build-tests
@@ -112,7 +120,12 @@ benchmark-data: build-tests
 	$(BUILD) --target shardwright_read_benchmark
 	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
 
-benchmark: all
+# GPU_PYTHON has JAX for CUDA, PyTorch and safetensors.
+benchmark-gpu: all
+	$(GPU_PYTHON) -m benchmarks.on_gpu $(BENCHMARK_FLAGS)
+
+benchmark: build-tests
+	$(BUILD) --target shardwright_table_limit
 	@scripts/setup benchmark torchrec
 	.deps/benchmark/bin/python -m benchmarks.step_time $(BENCHMARK_FLAGS)
 
@@ -140,6 +153,10 @@ build-tools:
 # Only one apt-get can run at a time, so each of these waits for the one before.
 test-tools: build-tools
 	@$(PHASE) "install test tools" scripts/setup test
+
+# This comes before any build, since it may bring a newer C library, with which precompiled headers no longer agree.
+sanitizer-tools: build-tools
+	@$(PHASE) "install sanitizers" scripts/setup sanitizers
 
 lint-tools: test-tools
 	@$(PHASE) "install linters" scripts/setup lint

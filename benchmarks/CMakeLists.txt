@@ -1,4 +1,9 @@
-# These two are built on request, by the make targets that run them.
+# These three are built on request, by the make targets that run them.
+add_executable(shardwright_table_limit EXCLUDE_FROM_ALL table_limit.cpp)
+shardwright_warnings(shardwright_table_limit)
+target_compile_features(shardwright_table_limit PRIVATE cxx_std_20)
+target_compile_options(shardwright_table_limit PRIVATE -march=native -fno-math-errno)
+
 add_executable(shardwright_eager_benchmark EXCLUDE_FROM_ALL eager_ops.cpp)
 shardwright_warnings(shardwright_eager_benchmark)
 target_link_libraries(shardwright_eager_benchmark PRIVATE Shardwright::shardwright)

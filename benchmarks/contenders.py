@@ -10,6 +10,7 @@ from os import environ
 from pathlib import Path
 
 from benchmarks.model import Json
+from benchmarks.peers import PLATFORM_VARIABLE
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -20,10 +21,16 @@ MANUAL = "manual"
 ROUTED = "routed"
 FLOOR = "floor"
 TORCHREC = "torchrec"
+PYTORCH = "pytorch"
+TABLE_LIMIT = "table_limit"
+MATMUL_LIMIT = "matmul_limit"
+LIMITS = (TABLE_LIMIT, MATMUL_LIMIT)
 TITLES = {
     SHARDWRIGHT: "Shardwright",
     PORTABLE: "Shardwright without its kernels",
     FLOOR: "the dense layers alone",
+    TABLE_LIMIT: "the table work alone",
+    MATMUL_LIMIT: "the matmuls alone",
     ROUTED: "the routed prototype",
     TORCHREC: "TorchRec",
     MANUAL: "hand-sharded JAX",
@@ -41,10 +48,12 @@ class CommandError(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    """Each step's loss before its update, and the median time from host arrays in to step finished."""
+    """Each step's loss before its update, and the median time of a step with the transfer of its batch."""
 
     losses: list[float]
     step_seconds: float
+    predict_seconds: float | None = None
+    """The same for a batch's outputs alone, where that was timed."""
 
 
 def report_of(*command: object, environment: Mapping[str, str] | None = None) -> Json:
@@ -66,13 +75,14 @@ def write_stats(binary: Path, model: Path, data: Path) -> Path:
     return path
 
 
-def write_initial_weights(binary: Path, model: Path) -> Path:
+def write_initial_weights(binary: Path, model: Path, cluster: str = "cpu:1", backend: str = "cpu") -> Path:
     """Writes the parameters that the model starts from beside it. Slots start constant, and are left out."""
     without_slots = model.with_suffix(".sgd.json")
     optimizer = {"type": "sgd", "learning_rate": 1}
     without_slots.write_text(json.dumps(json.loads(model.read_text()) | {"optimizer": optimizer}))
     path = model.with_suffix(".weights.safetensors")
-    report_of(binary, "train", without_slots, "--cluster", "cpu:1", "--steps", 0, "--save", path, "--json")
+    devices = ("--cluster", cluster, "--backend", backend)
+    report_of(binary, "train", without_slots, *devices, "--steps", 0, "--save", path, "--json")
     return path
 
 
@@ -97,29 +107,38 @@ class Shardwright:
     def programs(self) -> tuple[bytes, ...]:
         return tuple(path.read_bytes() for path in sorted(self.directory.glob("*.mlir")))
 
-    def train(self, data: Path, steps: int, *flags: object, kernels: bool = True) -> Run:
-        options = ("--data", data, "--steps", steps, "--backend", "cpu", *flags)
+    def train(self, data: Path, steps: int, *flags: object, kernels: bool = True, backend: str = "cpu") -> Run:
+        options = ("--data", data, "--steps", steps, "--backend", backend, *flags)
         environment = {"SHARDWRIGHT_KERNELS": "on" if kernels else "off"}
         report = report_of(self.binary, "train", self.directory, *options, "--json", environment=environment)
         return Run(report["losses"], report["step_seconds"])
 
+    def predict_seconds(self, data: Path, weights: Path) -> float:
+        files = ("--data", data, "--init", weights, "-o", self.directory.with_suffix(".outputs.safetensors"))
+        return float(report_of(self.binary, "predict", self.directory, *files, "--json")["batch_seconds"])
+
 
 @dataclass(frozen=True)
 class Peer:
-    """The same model in JAX or TorchRec: see benchmarks.peers."""
+    """The same model in JAX, TorchRec or PyTorch: see benchmarks.peers."""
 
     name: str
     devices: int
     model: Path
     weights: Path
+    platform: str = "cpu"
 
     def train(self, data: Sequence[Path], steps: int, seconds: float, *flags: object) -> list[Run]:
         """A run from the initial weights on each file, which ends early once its steps have taken `seconds`."""
         if self.name == TORCHREC:
             program = [str(TORCHREC_PYTHON), "-m", "benchmarks.peers.in_torch"]
+        elif self.name == PYTORCH:
+            program = [sys.executable, "-m", "benchmarks.peers.in_torch.plain"]
         else:
             program = [sys.executable, "-m", "benchmarks.peers.in_jax", self.name]
         files = ("--model", self.model, "--weights", self.weights, "--data", *data)
         options = ("--devices", self.devices, "--steps", steps, "--seconds", seconds, *flags)
-        report = report_of(*program, *files, *options, environment=PEER_ENVIRONMENT)
-        return [Run(run["losses"], run["step_seconds"]) for run in report["runs"]]
+        report = report_of(
+            *program, *files, *options, environment=PEER_ENVIRONMENT | {PLATFORM_VARIABLE: self.platform}
+        )
+        return [Run(run["losses"], run["step_seconds"], run.get("predict_seconds")) for run in report["runs"]]

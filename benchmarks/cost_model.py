@@ -23,7 +23,7 @@ from benchmarks.step_time import positive
 from benchmarks.workload import WORKLOADS, write_samples
 
 LEAST_CORRELATION = 0.8
-MOST_ERROR = 0.2
+MOST_ERROR = 0.15
 
 
 def random_hints(model: Model, devices: int, chance: random.Random) -> Json:

@@ -1,16 +1,20 @@
 """Has the contenders take turns at one workload."""
 
+import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.contenders import (
+    LIMITS,
+    MATMUL_LIMIT,
     PORTABLE,
     ROUTED,
     SHARDWRIGHT,
+    TABLE_LIMIT,
     TORCHREC,
     Peer,
     Run,
@@ -18,6 +22,8 @@ from benchmarks.contenders import (
     write_initial_weights,
     write_stats,
 )
+from benchmarks.limits import cores, matmul_limit, table_limit
+from benchmarks.model import Model
 from benchmarks.results import Entry, Results
 from benchmarks.workload import Workload, write_samples
 
@@ -56,7 +62,8 @@ class _Contest:
 
     def turns(self) -> Iterator[_Turn]:
         settings = self.settings
-        peers = [name for name in settings.contenders if name not in (SHARDWRIGHT, PORTABLE)]
+        peers = [name for name in settings.contenders if name not in (SHARDWRIGHT, PORTABLE, *LIMITS)]
+        yield from self._limits()
         for devices in settings.devices:
             if SHARDWRIGHT in settings.contenders:
                 for ids in settings.ids:
@@ -64,6 +71,23 @@ class _Contest:
             yield from (self._peer(name, devices) for name in peers)
         if TORCHREC in peers and 1 not in settings.devices:
             yield self._peer(TORCHREC, 1)
+
+    def _limits(self) -> Iterator[_Turn]:
+        binary, all_ids = self.settings.binary, self.settings.ids
+        limits: dict[str, Callable[[], list[Run]]] = {
+            TABLE_LIMIT: lambda: [table_limit(binary, Model.read(self.model), ids) for ids in all_ids],
+            MATMUL_LIMIT: lambda: [matmul_limit(binary, self.model)] * len(all_ids),
+        }
+        for name, runs in limits.items():
+            if name in self.settings.contenders:
+                yield _Turn([Entry(name, ids, cores()) for ids in all_ids], runs)
+
+    def _without_shared_memory(self) -> Path:
+        """A profile under which the search prices the exchanges, as it does for an accelerator."""
+        chip, path = Path(self.settings.chip), self.model.with_name("exchanging.json")
+        profile = json.loads(chip.read_text()) if chip.is_file() else {"format": 1, "base": self.settings.chip}
+        path.write_text(json.dumps(profile | {"shared_memory": False}))
+        return path
 
     def _peer(self, name: str, devices: int) -> _Turn:
         flags = ("--chunk", self.settings.chunk) if name == ROUTED and self.settings.chunk else ()
@@ -74,14 +98,17 @@ class _Contest:
     def _plans(self, ids: str, devices: int) -> Iterator[_Turn]:
         """The searched plan and the baselines. Those that compile to the same programs share their runs."""
 
-        def compile_as(name: str, *flags: str) -> Shardwright:
-            folder, cluster = self.model.with_name(f"{name}-{ids}-{devices}"), f"{self.settings.chip}:{devices}"
+        def compile_as(name: str, *flags: str, chip: object = self.settings.chip) -> Shardwright:
+            folder, cluster = self.model.with_name(f"{name}-{ids}-{devices}"), f"{chip}:{devices}"
             return Shardwright.compile(
                 self.settings.binary, self.model, folder, cluster, "--stats", self.stats[ids], *flags
             )
 
         def train(plan: Shardwright, sharers: int, kernels: bool = True) -> list[Run]:
-            return [plan.train(self.data[ids], self.steps, "--init", self.weights, kernels=kernels)] * sharers
+            run = plan.train(self.data[ids], self.steps, "--init", self.weights, kernels=kernels)
+            if plan is plans[SHARDWRIGHT]:
+                run = replace(run, predict_seconds=plan.predict_seconds(self.data[ids], self.weights))
+            return [run] * sharers
 
         plans = {SHARDWRIGHT: compile_as(SHARDWRIGHT)}
         if (wanted := self.settings.baselines) is not None:
@@ -96,7 +123,8 @@ class _Contest:
         for names in alike.values():
             yield _Turn([Entry(name, ids, devices) for name in names], partial(train, plans[names[0]], len(names)))
         if PORTABLE in self.settings.contenders:
-            yield _Turn([Entry(PORTABLE, ids, devices)], partial(train, plans[SHARDWRIGHT], 1, kernels=False))
+            portable = compile_as(PORTABLE, chip=self._without_shared_memory())
+            yield _Turn([Entry(PORTABLE, ids, devices)], partial(train, portable, 1, kernels=False))
 
 
 def measure(workload: Workload, settings: Settings, scratch: Path) -> Results:

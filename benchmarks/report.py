@@ -1,7 +1,6 @@
 """The step-time benchmark's results, as Markdown and as JSON."""
 
 import math
-import os
 import platform
 import re
 from collections.abc import Sequence
@@ -9,14 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.contenders import TITLES
+from benchmarks.limits import cores
 from benchmarks.model import Json, Model
 from benchmarks.planning.markdown import milliseconds, paragraph, table
 from benchmarks.results import Entry, Results
-from benchmarks.targets import Verdict, verdicts
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
+from benchmarks.targets import Verdict, mean_verdicts, verdicts
 
 
 def processor() -> str:
@@ -27,7 +23,7 @@ def processor() -> str:
 def preamble(repeats: int) -> str:
     return paragraph(
         f"**Run** on CPU devices that share {cores()} cores of {processor()}, not on an accelerator. A time is the "
-        "median step, from host arrays in to step finished"
+        "median step, with the transfer of its batch"
         + (f", of the median of {repeats} runs, with their range. " if repeats > 1 else " in one run. ")
         + "The dense layers alone are the floor. TorchRec has a process for each device. A ratio is to a peer on as "
         'many devices, unless it says "at its best".'
@@ -63,6 +59,11 @@ def _times(results: Results) -> str:
         [TITLES.get(name, f"`--strategy {name}`"), *(_time(results, Entry(name, *column)) for column in columns)]
         for name in dict.fromkeys(entry.contender for entry in results.runs)
     ]
+    for name in dict.fromkeys(entry.contender for entry in results.runs if results.predict_seconds(entry)):
+        entries = [Entry(name, *column) for column in columns]
+        times = [results.predict_seconds(entry) if entry in results.runs else None for entry in entries]
+        if name in TITLES:
+            rows.append([f"{TITLES[name]}, predicting", *(milliseconds(each) if each else "" for each in times)])
     return table(["a step", *columns.values()], rows)
 
 
@@ -87,6 +88,11 @@ def section(results: Results) -> str:
     losses = f"The losses {agree}: the largest difference is {results.loss_difference:.1e}."
     blocks = [paragraph(f"{_sizes(results)} {losses}"), _times(results), _targets(verdicts(results))]
     return "\n\n".join([f"### {results.workload.title}", *filter(None, blocks)])
+
+
+def summary(measured: Sequence[Results]) -> str:
+    means = _targets(mean_verdicts(measured))
+    return f"### The geometric mean of {len(measured)} models\n\n{means}" if means and len(measured) > 1 else ""
 
 
 def _model_json(results: Results) -> Json:

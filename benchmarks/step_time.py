@@ -1,8 +1,8 @@
-"""Times a training step on CPU devices: Shardwright beside JAX, TorchRec and the dense layers alone.
+"""Times a training step on CPU devices: Shardwright beside JAX, TorchRec, the dense layers alone and two limits.
 
-All have the same layers, optimizer, initial weights, batches and cores, and time the same span: from a batch's arrays
-on the host to the finished step. They take turns, so that a change in the machine's load falls on each. The exit status
-is 1 if a run fails or the losses disagree; a missed target is only reported.
+All have the same layers, optimizer, initial weights, batches and cores. A step's time runs from one finished step to
+the next, and includes handing over the batch's arrays. They take turns, so that a change in the machine's load falls on
+each. The exit status is 1 if a run fails or the losses disagree; a missed target is only reported.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.contenders import REPOSITORY, TITLES, CommandError
+from benchmarks.limits import cores
 from benchmarks.measure import Settings, measure
 from benchmarks.results import LOSS_TOLERANCE, Results
 from benchmarks.workload import ID_DISTRIBUTIONS, WORKLOADS, Workload
@@ -34,7 +35,7 @@ def parse_options() -> argparse.Namespace:
     add("--chip", default="cpu", help="the chip or profile file that Shardwright plans for (default: cpu)")
     add("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
     add("--ids", nargs="+", choices=ID_DISTRIBUTIONS, default=list(ID_DISTRIBUTIONS), help="default: both")
-    add("--devices", nargs="+", type=positive, default=[8, report.cores()], help="default: 8, and as many as cores")
+    add("--devices", nargs="+", type=positive, default=[8, cores()], help="default: 8, and as many as cores")
     add("--contenders", nargs="+", choices=TITLES, default=list(TITLES), help="default: all")
     add("--baselines", nargs="*", metavar="STRATEGY", help="also time these baselines; with no name, all that fit")
     add("--steps", type=positive, help="steps in a run (default: the model's)")
@@ -87,6 +88,7 @@ def main() -> None:
                 options.json.write_text(json.dumps(report.as_json(measured, options.chip), indent=2) + "\n")
     except (CommandError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
+    print(f"\n{report.summary(measured)}")
     if not all(results.losses_agree for results in measured):
         sys.exit(f"error: losses differ by more than {LOSS_TOLERANCE}, so the times cannot be compared")
 

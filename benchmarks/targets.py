@@ -1,9 +1,11 @@
 """The targets for the time of a step, and how near the measured times come."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from benchmarks.contenders import FLOOR, GSPMD, MANUAL, ROUTED, SHARDWRIGHT, TITLES, TORCHREC
+from benchmarks.contenders import FLOOR, GSPMD, LIMITS, MANUAL, ROUTED, SHARDWRIGHT, TITLES, TORCHREC
+from benchmarks.limits import cores
 from benchmarks.results import Entry, Results
 from benchmarks.workload import CRITEO_KAGGLE
 
@@ -13,6 +15,12 @@ SPEEDUPS_OVER_BEST: dict[str, dict[str, float]] = {
     "multi_field_large": {TORCHREC: 4},
 }
 LEAST_SPEEDUP_OVER_TORCHREC = 1.5
+LEAST_MEAN_SPEEDUP = 2.2
+LEAST_PREDICT_SPEEDUP = 2
+MOST_OVER_LIMITS = 1.4
+# Where the matmuls alone leave no room for the speed-up over TorchRec, this stands in for it.
+MOST_OVER_BINDING_LIMITS = 1.15
+MOST_OVER_FEW_DEVICES = 1.2
 MOST_OVER_FLOOR = {CRITEO_KAGGLE.name: 1.2}
 MOST_OF_PROTOTYPE = 0.5
 MOST_OVER_BASELINE = 1.05
@@ -50,6 +58,19 @@ def _verdicts_of(results: Results, ours: Entry) -> Iterator[Verdict]:
         if best := results.best_entry(peer, ids):
             bound = SPEEDUPS_OVER_BEST.get(model, {}).get(peer, LEAST_SPEEDUP_OVER_TORCHREC if peer == TORCHREC else 1)
             yield at_least(f"speed over {TITLES[peer]} at its best", results.seconds(best) / seconds, bound)
+    limits = [results.seconds(each) for each in results.runs if each.contender in LIMITS and each.ids == ids]
+    torchrec = results.best_entry(TORCHREC, ids)
+    if len(limits) == len(LIMITS):
+        yield at_most("time over the two limits", seconds / sum(limits), MOST_OVER_LIMITS)
+        if torchrec and results.seconds(torchrec) / LEAST_SPEEDUP_OVER_TORCHREC < MOST_OVER_BINDING_LIMITS * sum(
+            limits
+        ):
+            yield at_most("the same, where they bind TorchRec too", seconds / sum(limits), MOST_OVER_BINDING_LIMITS)
+    if devices > cores() and (few := replace(ours, devices=cores())) in results.runs:
+        yield at_most(f"time over that on {cores()} devices", seconds / results.seconds(few), MOST_OVER_FEW_DEVICES)
+    forwards = [results.predict_seconds(each) for each in results.runs if (each.contender, each.ids) == (TORCHREC, ids)]
+    if (forward := min(filter(None, forwards), default=None)) and (predict := results.predict_seconds(ours)):
+        yield at_least("speed of `predict` over TorchRec at its best", forward / predict, LEAST_PREDICT_SPEEDUP)
     for peer, bound in SPEEDUPS.get(model, {}).items():
         if peer in beside:
             yield at_least(f"speed over {TITLES[peer]}", beside[peer] / seconds, bound)
@@ -67,3 +88,15 @@ def _verdicts_of(results: Results, ours: Entry) -> Iterator[Verdict]:
 def verdicts(results: Results) -> list[Verdict]:
     """Those that the contenders that ran allow, for each distribution of ids and number of devices."""
     return [each for entry in results.runs if entry.contender == SHARDWRIGHT for each in _verdicts_of(results, entry)]
+
+
+def mean_verdicts(measured: Sequence[Results]) -> list[Verdict]:
+    """Over all the models."""
+    speeds: dict[tuple[str, int], list[float]] = {}
+    for results in measured:
+        for ours in results.runs:
+            if ours.contender == SHARDWRIGHT and (best := results.best_entry(TORCHREC, ours.ids)):
+                speeds.setdefault((ours.ids, ours.devices), []).append(results.seconds(best) / results.seconds(ours))
+    measure, target = "speed over TorchRec at its best", f"at least {LEAST_MEAN_SPEEDUP}×"
+    means = {key: statistics.geometric_mean(each) for key, each in speeds.items()}
+    return [Verdict(*key, measure, target, mean, mean >= LEAST_MEAN_SPEEDUP) for key, mean in means.items()]

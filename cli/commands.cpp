@@ -1,7 +1,6 @@
 #include "cli/commands.h"
 
 #include <fmt/format.h>
-#include <malloc.h>
 
 #include <algorithm>
 #include <cfloat>
@@ -110,6 +109,7 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
   ProgressBar bar;
   double done = 1;
   options.on_message = remark;
+  options.callbacks_only_watch = true;
   options.on_step = [&](const Progress& progress) {
     bar.show(progress);
     done = progress.done;
@@ -180,6 +180,7 @@ Outcome run_predict(const Compiled& compiled, PredictOptions options) {
                   options.output.string(), text_of(result.data, "the data") + out_of_range_note(result.out_of_range)),
       {{"samples", result.samples},
        {"outputs", result.outputs},
+       {"batch_seconds", result.batch_seconds},
        {"data", json_of(result.data)},
        {"out_of_range", result.out_of_range},
        {"ran_on", result.ran_on}}};
@@ -239,13 +240,6 @@ Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path
           {{"path", name.string()}}};
 }
 
-/// XLA allocates a step's temporaries anew each time. Handed back to the system, they would be faulted in each time.
-/// This holds for the whole process, so the library leaves it to the program that owns the process.
-void keep_freed_memory() {
-  constexpr int kHeapOfAThread = 64 << 20;
-  for (const int setting : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_TOP_PAD}) mallopt(setting, kHeapOfAThread);
-}
-
 }  // namespace
 
 std::string plural(std::int64_t count, std::string_view noun) {
@@ -272,7 +266,6 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 
 Outcome run_command(Arguments arguments) {
   const std::string& command = arguments.command;
-  if (command == "train" || command == "predict" || command == "verify" || command == "calibrate") keep_freed_memory();
   if (command == "view") return run_view(arguments);
   if (command == "stats") return run_stats(arguments.source, std::move(arguments.stats));
   if (command == "calibrate") return run_calibrate(std::move(arguments.calibrate));

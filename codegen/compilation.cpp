@@ -1,15 +1,17 @@
 #include "codegen/compilation.h"
 
 #include "codegen/stablehlo.h"
+#include "parallel/partition.h"
 #include "parallel/passes/prepare.h"
 #include "support/fail.h"
 
 namespace shardwright {
 
 std::string text_for(const Compilation& compilation, const std::string& name, const Target& target, int64_t room) {
-  const Program& emitted = compilation.partitioned.program(name).program;
+  const SizedProgram& sized = compilation.partitioned.program(name);
+  const Program& emitted = sized.program;
   const std::string& text = compilation.stablehlo.at(name);
-  if (text == print_stablehlo(emitted)) return print_stablehlo(prepare_for(emitted, target, room));
+  if (text == print_stablehlo(emitted)) return print_stablehlo(prepare_for(sized.on(target), target, room));
   if (!needs_rewriting(emitted, target, room)) return text;
   const Trial* trial = compilation.layout().trial();
   bad_input(name + ".mlir",
@@ -26,6 +28,7 @@ std::string remark_on(const Compilation& compilation, const Target& target) {
 }
 
 Compilation emit(Model model, Step step, Partitioned partitioned, Provenance provenance) {
+  add_shared_memory_programs(model, step, partitioned);
   Compilation compilation{std::move(model), std::move(step), std::move(partitioned), std::move(provenance)};
   for (const SizedProgram& sized : compilation.partitioned.programs)
     compilation.stablehlo[sized.program.name] = print_stablehlo(sized.program);

@@ -45,7 +45,7 @@ std::string custom_call_attributes(const Instruction& instruction) {
 }
 
 /// A call through XLA's foreign function interface. All its arrays are in row-major order.
-std::string kernel_attributes(const Program& program, const Instruction& call) {
+std::string kernel_attributes(const Program& program, const Instruction& call, int64_t channel) {
   const auto& kernel = call.get<details::Kernel>();
   const auto layouts = [&](const std::vector<ValueId>& ids) {
     return joined(collect(ids, [&](ValueId id) {
@@ -54,7 +54,8 @@ std::string kernel_attributes(const Program& program, const Instruction& call) {
       return fmt::format("dense<{}> : tensor<{}xindex>", axes.empty() ? "" : list(axes), axes.size());
     }));
   };
-  Names attributes, aliases;
+  Names attributes = {fmt::format("devices = {} : i64", program.mesh.devices())}, aliases;
+  if (channel > 0) attributes.push_back(fmt::format("channel = {} : i64", channel));
   for (const auto& [name, value] : kernel.attributes) attributes.push_back(fmt::format("{} = {} : i64", name, value));
   for (size_t i = 0; i < kernel.in_place; ++i) {
     aliases.push_back(fmt::format(
@@ -149,7 +150,7 @@ std::string attributes_of(const Program& program, const Instruction& instruction
     case Opcode::Composite:
       return custom_call_attributes(instruction);
     case Opcode::Kernel:
-      return kernel_attributes(program, instruction);
+      return kernel_attributes(program, instruction, channel);
     case Opcode::Slice: {
       Sizes stops = axes();
       for (int64_t i = 0; i < rank; ++i) stops[i] += result.shape[i];

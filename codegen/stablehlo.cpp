@@ -261,8 +261,9 @@ class Printer {
     const Names results = collect(instruction.results, [&](ValueId id) { return define(id); });
     const std::string head =
         fmt::format("{} = \"stablehlo.{}\"({})", joined(results), stablehlo_name(instruction.opcode), operands);
-    const std::string settings =
-        attributes_of(program_, instruction, is_collective(instruction.opcode) ? ++channels_ : 0);
+    const bool meets = instruction.opcode == Opcode::Kernel ? instruction.get<details::Kernel>().together
+                                                            : is_collective(instruction.opcode);
+    const std::string settings = attributes_of(program_, instruction, meets ? ++channels_ : 0);
     const std::string place =
         instruction.cause.text + std::string(instruction.opcode == Opcode::Scatter ? kScatterMark : "");
     const std::string tail = fmt::format("{} : ({}) -> ({}) loc({})", settings.empty() ? "" : " {" + settings + "}",

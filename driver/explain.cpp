@@ -5,6 +5,7 @@
 #include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/compile.h"
+#include "driver/kernel_report.h"
 #include "driver/reasons.h"
 #include "driver/wording.h"
 #include "shardwright/reports.h"
@@ -48,6 +49,7 @@ class Explainer {
     list_tables();
     list_parameters();
     list_collectives(nullptr);
+    text_ += report_kernels(compilation_, nullptr, json_);
     text_ += "\nGive the name of a table, a parameter or a node for its runners-up and a hint.\n";
     return {text_, one_line(json_)};
   }
@@ -67,6 +69,7 @@ class Explainer {
     list_runners_up(subject);
     list_illegal(subject);
     list_collectives(&subject.causes);
+    text_ += report_kernels(compilation_, &subject.causes, json_);
     Json& hint = json_["hint"] = {{"format", kHintsFormat}};
     if (subject.section == "tensors") hint["mesh"] = mesh_json(plan_.mesh);
     hint[subject.section][name] = subject.sharding;

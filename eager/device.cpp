@@ -140,7 +140,7 @@ bool Device::sees_ids_in_range(const Kernel& kernel, const std::vector<PJRT_Buff
 
 Launched Device::launch(const Kernel& kernel, const std::vector<PJRT_Buffer*>& arguments) {
   const bool waits = kernel.counts_ids && checks_ids_ && !sees_ids_in_range(kernel, arguments);
-  Launched launched{client_.launch(kernel.executable, arguments, kernel.results)};
+  Launched launched{client_.launch_on_one(kernel.executable, arguments, kernel.results)};
   last_memory() = kernel.memory;
   if (kernel.counts_ids) {
     std::int32_t count = 0;

@@ -112,8 +112,7 @@ class Engine::State {
   std::shared_ptr<Runtime> runtime;
   std::optional<OnDevices> devices;
   std::unique_ptr<WeightFile> stored;  ///< Without devices.
-  std::optional<FeatureBags> queued;
-  bool training = false;
+  std::optional<OnDevices::Lookup> queued;
   std::optional<OnDevices::Route> route;
   Saver saver;
   std::atomic<int64_t> out_of_range = 0;
@@ -153,11 +152,10 @@ Compiled Engine::compiled() const {
 
 void Engine::enqueue(const Features& features, const ArrayViews& weights, bool training) {
   const OneAtATime call(state_->calls);
-  state_->at_rest("enqueue");
+  OnDevices& devices = state_->at_rest("enqueue");
   if (training && !state_->model.loss)
     bad_input("enqueue", "no table has an optimizer; give one, or enqueue without training");
-  state_->queued = state_->admit(features, weights, /*may_be_empty=*/false);
-  state_->training = training;
+  state_->queued = devices.begin_lookup(state_->admit(features, weights, /*may_be_empty=*/false), training);
 }
 
 HostArrays Engine::dequeue() {
@@ -165,8 +163,8 @@ HostArrays Engine::dequeue() {
   OnDevices& devices = state_->built("dequeue");
   if (!state_->queued) fail(ErrorKind::OutOfOrder, "dequeue", "no batch is waiting; call enqueue first");
   std::optional<OnDevices::Route> route;
-  HostArrays activations = devices.look_up(*state_->queued, state_->training ? &route : nullptr);
-  activations = state_->checked(std::move(activations), std::exchange(state_->queued, {})->samples);
+  HostArrays activations = devices.finish_lookup(*state_->queued, route);
+  activations = state_->checked(std::move(activations), std::exchange(state_->queued, {})->route.own_samples);
   state_->route = std::move(route);
   return activations;
 }
@@ -176,7 +174,8 @@ void Engine::apply_gradients(const ArrayViews& gradients) {
   OnDevices& devices = state_->built("apply_gradients");
   if (!state_->route) {
     fail(ErrorKind::OutOfOrder, "apply_gradients", "no activations wait for gradients; {}",
-         state_->queued && state_->training ? "call dequeue first" : "call enqueue for training, and then dequeue");
+         state_->queued && state_->queued->trains ? "call dequeue first"
+                                                  : "call enqueue for training, and then dequeue");
   }
   devices.update(*state_->route, gradients, rates_at(state_->model, state_->rates, devices.session().steps_done));
   state_->route.reset();
@@ -193,7 +192,8 @@ HostArrays Engine::lookup(const Features& features, const ArrayViews& weights) {
   if (state_->runtime) {
     OnDevices& devices = state_->built("lookup");
     const FeatureBags bags = state_->admit(features, weights);
-    return state_->checked(devices.look_up(bags, nullptr), bags.samples);
+    std::optional<OnDevices::Route> none;
+    return state_->checked(devices.finish_lookup(devices.begin_lookup(bags, false), none), bags.samples);
   }
   if (!state_->stored)
     fail(ErrorKind::OutOfOrder, "lookup", "the engine has no tables yet; call load with a checkpoint first");

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "arrays/safetensors.h"
 #include "engine/programs.h"
+#include "graph/optimizers/gradient_limit.h"
+#include "kernels/lookup_rules.h"
 #include "run/call_guard.h"
 #include "run/common.h"
 #include "runtime/processes.h"
@@ -47,6 +50,26 @@ void fill_input(Batch& batch, int64_t input, int64_t first_row, const FeatureSpe
        found, processes > 1 && std::isfinite(largest) ? " here, another process may have larger ones" : "");
 }
 
+double most_gain(const FeatureBags& bags) {
+  double most = 0;
+  for (const Bags& feature : bags.all) {
+    float weight = 1;  // A mean's gains are no larger.
+    for (const float own : feature.weights) weight = std::max(weight, std::abs(own));
+    most = std::max(most, static_cast<double>(weight) * static_cast<double>(feature.longest));
+  }
+  return most;
+}
+
+/// Whether the program's verdict is certain, for gradients whose terms have at most that magnitude together.
+bool is_surely_applied(const Model& model, double magnitude, const std::vector<float>& rates) {
+  constexpr double kRoomForRounding = 1e3;
+  const double rate = rates.empty() ? 0 : std::ranges::max(rates);
+  const bool is_any_rate_zero = std::ranges::any_of(rates, [](float own) { return flushed(own) == 0; });
+  return !is_any_rate_zero && std::ranges::all_of(model.tables, [&](const Table& table) {
+    return magnitude * kRoomForRounding < gradient_limit(table.optimizer, rate);
+  });
+}
+
 }  // namespace
 
 OnDevices::OnDevices(Spec spec, Compiled compiled, std::shared_ptr<Runtime> runtime)
@@ -64,7 +87,9 @@ void OnDevices::use(const Compiled& compiled) {
 const EmittedProgram& OnDevices::program(const std::string& name) {
   if (!prepared_.contains(name)) {
     std::string signature = compiled_.program(name).signature;
-    prepared_[name] = {text_for(compiled_.internals(), name, session_.target()), std::move(signature)};
+    Target target = session_.target();
+    target.shares_memory = false;  // The caller may make it a part of another program.
+    prepared_[name] = {text_for(compiled_.internals(), name, target), std::move(signature)};
   }
   return prepared_[name];
 }
@@ -111,23 +136,28 @@ Batch OnDevices::pack(const Program& program, const FeatureBags& bags) {
   return batch;
 }
 
-HostArrays OnDevices::look_up(const FeatureBags& bags, std::optional<Route>* route) {
+OnDevices::Lookup OnDevices::begin_lookup(const FeatureBags& bags, bool trains) {
   use(compiled_);
-  const Compilation& compilation = compiled_.internals();
-  const Program& program = compilation.partitioned.program(route != nullptr ? "lookup" : "predict").program;
+  const Program& program = session_.program(trains ? "lookup" : "predict");
   const Batch batch = pack(program, bags);
-  const std::vector<Handles> results = session_.run(program, &batch);
-  const Prediction prediction = session_.read_outputs(program, results);
+  return {{compiled_, {}, bags.samples, batch.samples, most_gain(bags)},
+          trains,
+          &program,
+          session_.launch(session_.upload_batch(program, &batch))};
+}
 
+HostArrays OnDevices::finish_lookup(const Lookup& lookup, std::optional<Route>& route) {
+  const Model& model = lookup.route.compiled.internals().model;
+  const Prediction prediction = session_.read_outputs(*lookup.program, lookup.results);
   HostArrays activations;
   const int64_t first = own_rows(session_).start;
   for (size_t f = 0; f < spec_.features.size(); ++f)
-    append_rows(compilation.model, compilation.model.outputs[f], prediction.outputs[f], {first, first + bags.samples},
+    append_rows(model, model.outputs[f], prediction.outputs[f], {first, first + lookup.route.own_samples},
                 activations[spec_.features[f].name]);
-  if (route == nullptr) return activations;
-  *route = {compiled_, {}, bags.samples, batch.samples};
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (program.results[i].role == Role::Route) (*route)->arrays.push_back(results[i]);
+  if (!lookup.trains) return activations;
+  route = lookup.route;
+  for (size_t i = 0; i < lookup.results.size(); ++i) {
+    if (lookup.program->results[i].role == Role::Route) route->arrays.push_back(lookup.results[i]);
   }
   return activations;
 }
@@ -155,19 +185,27 @@ void OnDevices::update(Route& route, const ArrayViews& gradients, std::vector<fl
     }
   });
 
+  double magnitude = 0;
   const auto argument = [&](const Port& port) {
     if (port.role == Role::Route) return route.arrays[port.index];
     const StoredArray& gradient = checked[port.index];
     std::vector<float> values(port.type.elements() * session_.devices().size());
     if (route.own_samples > 0) gradient.read_floats(0, product(gradient.shape), values.data());
+    magnitude +=
+        std::transform_reduce(values.begin(), values.end(), 0.0F, std::plus(), [](float x) { return std::abs(x); });
     return session_.upload(
         port.type, [&](int64_t device) { return &values[(device - session_.devices().start) * port.type.elements()]; });
   };
   use(route.compiled);
-  Batch count(model, compilation.partitioned.program("update").program);
+  const Program& program = session_.program("update");
+  Batch count(model, program);
   count.samples = route.samples;
   session_.set_rates(std::move(rates));
-  session_.start(count, "update", argument).wait({.numbers = [&](std::string_view /*cause*/) {
+  const PendingStep step = session_.start(session_.upload_batch(program, &count, argument));
+  if (session_.runtime().processes() == 1 &&
+      is_surely_applied(model, magnitude * std::max(route.most_gain, 1.0), session_.rates()))
+    return step.trust();
+  step.wait({.numbers = [&](std::string_view /*cause*/) {
     route.was_refused = true;
     refuse_gradients(checked, session_.runtime().processes());
   }});

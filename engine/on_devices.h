@@ -14,7 +14,16 @@ class OnDevices {
     std::vector<Handles> arrays;
     int64_t own_samples;
     int64_t samples;
+    double most_gain;          ///< No bag's gains have larger magnitudes together.
     bool was_refused = false;  ///< For its gradients. Others may still come.
+  };
+
+  /// One that the devices have been given.
+  struct Lookup {
+    Route route;  ///< Without its arrays.
+    bool trains;
+    const Program* program;
+    std::vector<Handles> results;
   };
 
   OnDevices(Spec spec, Compiled compiled, std::shared_ptr<Runtime> runtime);
@@ -29,8 +38,11 @@ class OnDevices {
   void reserve(const std::vector<std::pair<int64_t, bool>>& ids_and_weights);
   /// Refuses what does not fit a batch, and makes room for the rest.
   void admit(const FeatureBags& bags, bool may_be_empty);
-  /// Of bags that were admitted. With `route`, it prepares an update.
-  HostArrays look_up(const FeatureBags& bags, std::optional<Route>* route);
+  /// Of bags that were admitted. It does not wait.
+  Lookup begin_lookup(const FeatureBags& bags, bool trains);
+  /// Waits for the activations. A lookup that trains leaves its `route`.
+  HostArrays finish_lookup(const Lookup& lookup, std::optional<Route>& route);
+  /// It waits only if the gradients are so large that the devices may refuse them.
   void update(Route& route, const ArrayViews& gradients, std::vector<float> rates);
 
  private:

@@ -19,11 +19,17 @@ Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placeme
   plan.tables = std::move(tables);
   Partitioned partitioned = partition(model, step, std::move(plan));
   if (model.loss) {
-    const LoweringContext context{model, step, partitioned.plan, partitioned.layout};
-    auto [lookup, update] = split_at_gradients(lower_lookups_and_update(context, partitioned.cost.traffic));
-    for (Program* program : {&lookup, &update}) {
-      const MemoryUse memory = predict_memory(*program, partitioned.layout, cluster.chip);
-      partitioned.programs.push_back({std::move(*program), memory});
+    const auto halves = [&](bool shares_memory) {
+      const LoweringContext context{model, step, partitioned.plan, partitioned.layout, shares_memory};
+      auto [lookup, update] = split_at_gradients(lower_lookups_and_update(context, partitioned.cost.traffic));
+      return std::vector<Program>{std::move(lookup), std::move(update)};
+    };
+    const std::vector<Program> shared = cluster.chip.shared_memory ? halves(true) : std::vector<Program>{};
+    size_t number = 0;
+    for (Program& program : halves(false)) {
+      const MemoryUse memory = predict_memory(program, partitioned.layout, cluster.chip);
+      partitioned.programs.push_back(
+          {std::move(program), memory, shared.empty() ? nullptr : std::make_shared<const Program>(shared[number++])});
     }
   }
   // A caller may run these as they are emitted, and no session prepares them then.

@@ -1,7 +1,7 @@
 // Our kernels for CPU devices, as functions of plain memory. parallel/blocks/kernel_calls.h says what each computes.
 //
-// A kernel runs on its caller's thread, and sums in a fixed order. Whatever numbers its operands hold, it stays inside
-// their memory.
+// A kernel sums in an order that depends on its operands alone, and never on the number of threads. Whatever numbers
+// its operands hold, it stays inside their memory.
 #pragma once
 
 #include <map>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/instruction_set.h"
+#include "kernels/workers.h"
 #include "support/integers.h"
 
 namespace shardwright {
@@ -38,6 +39,11 @@ struct KernelCall {
   std::vector<KernelArray> results;
   std::map<std::string_view, int64_t> attributes = {};
   InstructionSet instructions = best_instruction_set();
+  Workers workers = {};
+  /// Of a call that all devices make together: the arrays of each, in order. It is then run once, for them all.
+  std::span<const KernelCall> together = {};
+
+  std::span<const KernelCall> devices() const { return together.empty() ? std::span(this, 1) : together; }
 };
 
 void add_rows(const KernelCall& call);
@@ -45,6 +51,17 @@ void clear_rows(const KernelCall& call);
 void read_rows(const KernelCall& call);
 void sort_entries(const KernelCall& call);
 void find_route(const KernelCall& call);
+void pool_rows(const KernelCall& call);
+void pool_kept_rows(const KernelCall& call);
+void kept_row_gradients(const KernelCall& call);
+void gradient_magnitude(const KernelCall& call);
 void update_rows(const KernelCall& call);
+
+void multiply_matrices(const KernelCall& call);
+void sum_columns(const KernelCall& call);
+void pick_columns(const KernelCall& call);
+
+void exchange_parts(const KernelCall& call);
+void reduce_parts(const KernelCall& call);
 
 }  // namespace shardwright

@@ -1,6 +1,7 @@
 // Reading rows, and adding them to others: pooling, and its gradient.
 
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "kernels/row_view.h"
@@ -13,11 +14,6 @@ struct Addition {
   std::int32_t to;
   float gain;
 };
-
-template <typename T>
-SHARDWRIGHT_IN_KERNEL void add_row(const T* __restrict row, float gain, float* __restrict total, int64_t width) {
-  for (int64_t column = 0; column < width; ++column) total[column] += gain * widened(row[column]);
-}
 
 template <typename T>
 SHARDWRIGHT_IN_KERNEL void add_all(const RowView<const T>& source, const RowView<float>& total,
@@ -78,7 +74,29 @@ void read_rows_of(const KernelCall& call) {
   }
 }
 
+SHARDWRIGHT_IN_KERNEL void sum_magnitudes(const KernelCall& call) {
+  constexpr int64_t kEntriesOfARun = 4096;
+  const RowView<const float> cotangent(call.operands[0]);
+  const std::span<float> norms = call.results[1].all<float>();
+  for (size_t row = 0; row < norms.size(); ++row)
+    norms[row] = sum_terms(cotangent.width(), [own = cotangent[row]](int64_t i) { return std::abs(own[i]); });
+  const auto targets = call.operands[1].all<const std::uint32_t>();
+  const auto counts = call.operands[2].all<const bool>();
+  const auto gains = call.operands[3].if_given<float>();
+  double total = 0;
+  for (int64_t first = 0; first < std::ssize(targets); first += kEntriesOfARun) {
+    total += sum_terms(std::min(kEntriesOfARun, std::ssize(targets) - first), [&](int64_t at) {
+      const int64_t i = first + at;
+      if (!counts[i] || targets[i] >= norms.size()) return 0.0F;
+      return gains.empty() ? norms[targets[i]] : norms[targets[i]] * std::abs(gains[i]);
+    });
+  }
+  call.results[0].all<float>()[0] = static_cast<float>(total);
+}
+
 }  // namespace
+
+void gradient_magnitude(const KernelCall& call) { run_with<sum_magnitudes>(call.instructions, call); }
 
 void add_rows(const KernelCall& call) {
   if (call.operands[1].element_bytes == sizeof(float)) {

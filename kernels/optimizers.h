@@ -8,6 +8,7 @@
 
 #include "graph/optimizers/update.h"
 #include "kernels/instruction_set.h"
+#include "kernels/row_view.h"
 
 namespace shardwright {
 
@@ -72,16 +73,8 @@ SHARDWRIGHT_IN_KERNEL void adagrad(float* __restrict w, float* __restrict total,
   }
 }
 
-/// In eight running sums, which fixes their order whatever the width of a vector is.
 SHARDWRIGHT_IN_KERNEL float sum_of_squares(const float* g, int64_t width) {
-  std::array<float, 8> sums{};
-  int64_t i = 0;
-  for (; i + 8 <= width; i += 8) {
-    for (int64_t lane = 0; lane < 8; ++lane) sums[lane] += g[i + lane] * g[i + lane];
-  }
-  float total = (sums[0] + sums[4] + (sums[1] + sums[5])) + (sums[2] + sums[6] + (sums[3] + sums[7]));
-  for (; i < width; ++i) total += g[i] * g[i];
-  return total;
+  return sum_terms(width, [g](int64_t i) { return g[i] * g[i]; });
 }
 
 SHARDWRIGHT_IN_KERNEL void rowwise_adagrad(float* w, float& total, const float* g, int64_t width, float mean_square,

@@ -1,14 +1,27 @@
-#include "kernels/sorting.h"
+// Putting entries in the order of their rows, in time that is linear in their number.
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <utility>
 
+#include "kernels/kernel.h"
 #include "parallel/blocks/sorting.h"
 
 namespace shardwright {
 namespace {
+
+/// A key and a position, whose bits compare in that order.
+struct SortedEntry {
+  static constexpr std::uint32_t kSign = 1U << 31;
+  std::uint64_t bits;
+
+  static SortedEntry of(std::int32_t key, size_t position) {
+    return {std::uint64_t{static_cast<std::uint32_t>(key) ^ kSign} << 32 | position};
+  }
+  std::int32_t key() const { return static_cast<std::int32_t>((bits >> 32) ^ kSign); }
+  std::uint32_t position() const { return static_cast<std::uint32_t>(bits); }
+};
 
 /// One pass of a radix sort, from one half of `room` to the other. Entries of one digit keep their order.
 template <typename Digit>
@@ -23,8 +36,7 @@ std::span<SortedEntry> sorted_by_digit(std::span<SortedEntry> entries, const Ker
   return to;
 }
 
-}  // namespace
-
+/// The entries whose key is not `kNoRow`. They lie in `room`, which is as `room_to_sort` makes it.
 std::span<SortedEntry> sort_present(std::span<const std::int32_t> keys, const KernelArray& room) {
   constexpr int kMostDigitBits = 11;
   std::span<SortedEntry> entries = room.all<SortedEntry>();
@@ -47,6 +59,8 @@ std::span<SortedEntry> sort_present(std::span<const std::int32_t> keys, const Ke
   }
   return entries;
 }
+
+}  // namespace
 
 void sort_entries(const KernelCall& call) {
   const auto keys = call.operands[0].all<const std::int32_t>();

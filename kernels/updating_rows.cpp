@@ -1,11 +1,13 @@
-// Summing the gradients of each row and updating it, in one pass. `GroupUpdate::call_kernel` makes the call.
+// Summing the gradients of each row and updating it once. `GroupUpdate::call_kernel` makes the call.
 
+#include <bit>
 #include <utility>
 
 #include "graph/initializer.h"
+#include "kernels/buckets.h"
 #include "kernels/optimizers.h"
 #include "kernels/row_view.h"
-#include "kernels/sorting.h"
+#include "support/lists.h"
 
 namespace shardwright {
 namespace {
@@ -43,106 +45,231 @@ class Rounding {
 };
 
 /// The operands that follow the state and its first lines.
-struct UpdateInputs {
-  std::span<const std::int32_t> rows, index;
-  std::span<const float> gains;
-  std::span<const std::int32_t> setting_numbers;
-  RowView<const float> gradients;
-  std::span<const float> settings, rates;
-  std::int32_t steps_done;
-  bool applies;
-  std::span<const ShardOfTable> shards;
-
-  explicit UpdateInputs(std::span<const KernelArray> given)
-      : rows(given[0].all<const std::int32_t>()),
-        index(given[1].all<const std::int32_t>()),
-        gains(given[2].if_given<float>()),
-        setting_numbers(given[3].if_given<std::int32_t>()),
-        gradients(given[4]),
-        settings(given[5].all<const float>()),
-        rates(given[6].all<const float>()),
-        steps_done(given[7].scalar()),
-        applies(given[8].scalar() != 0),
-        shards(given[9].if_given<ShardOfTable>()) {}
+enum UpdateOperand {
+  Owners,
+  Rows,
+  Index,
+  Gains,
+  SettingNumbers,
+  Gradients,
+  Settings,
+  Rates,
+  StepsDone,
+  Applies,
+  Shards
 };
 
-SHARDWRIGHT_IN_KERNEL void add_gradient(const float* __restrict gradient, float gain, bool is_first,
-                                        float* __restrict sum, int64_t width) {
-  if (is_first) {
-    for (int64_t i = 0; i < width; ++i) sum[i] = gain * gradient[i];
-  } else {
-    for (int64_t i = 0; i < width; ++i) sum[i] += gain * gradient[i];
-  }
+size_t buffers_of(const KernelCall& call) { return call.results.size() - 2; }
+const KernelArray& operand_of(const KernelCall& call, UpdateOperand which) {
+  return call.operands[2 * buffers_of(call) + which];
 }
 
+/// One device's share of the state.
 template <typename Weight>
-SHARDWRIGHT_IN_KERNEL void update_sorted(const KernelCall& call, const UpdateInputs& in,
-                                         const std::span<const SortedEntry>& entries) {
-  const size_t buffers = call.results.size() - 2;
-  const auto kind = static_cast<OptimizerKind>(call.attributes.at("optimizer"));
-  const int64_t width = call.attributes.at("width"), row_width = call.attributes.at("row_width");
-  const RowView<Weight> weights(call.results[0], width, call.operands[buffers].scalar());
+struct OwnedState {
+  RowView<Weight> weights;
   std::vector<RowView<float>> slots;
-  for (size_t i = 1; i < buffers; ++i) {
-    slots.emplace_back(call.results[i], kind == OptimizerKind::RowwiseAdagrad ? 1 : width,
-                       call.operands[buffers + i].scalar());
-  }
-  std::vector<StepSettings> settings;
-  for (size_t i = 0; i < in.rates.size(); ++i)
-    settings.emplace_back(kind, in.settings.subspan(i * kSettings, kSettings), in.rates[i], in.steps_done);
-  const Rounding rounding(in.shards, call.attributes.at("seed"), in.steps_done);
-  const auto is_held = [&](std::int32_t row) {
-    return weights.has(row) && std::ranges::all_of(slots, [&](const RowView<float>& slot) { return slot.has(row); });
-  };
+  Rounding rounding;
 
-  std::vector<float> sum(in.gradients.width()), floats(width);
-  const size_t lead = in.gradients.lead();
-  bool has_gradient = false;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (i + lead < entries.size()) {
-      const SortedEntry ahead = entries[i + lead];
-      if (in.gradients.has(in.index[ahead.position()])) in.gradients.prefetch(in.index[ahead.position()]);
-      if (ahead.key() != entries[i + lead - 1].key() && is_held(ahead.key())) {
-        weights.prefetch(ahead.key());
-        for (const RowView<float>& slot : slots) slot.prefetch(ahead.key());
+  SHARDWRIGHT_IN_KERNEL bool has(std::int32_t row) const {
+    bool all = weights.has(row);
+    for (const RowView<float>& slot : slots) all = all && slot.has(row);
+    return all;
+  }
+};
+
+/// What all tasks of an update read.
+template <typename Weight>
+struct UpdateJob {
+  OptimizerKind kind;
+  int64_t row_width;
+  bool copies;  ///< The first owner's rows also go to all others.
+  std::vector<StepSettings> settings = {};
+  std::vector<OwnedState<Weight>> owners = {};
+  std::vector<RowView<const float>> gradients = {};
+
+  explicit UpdateJob(const KernelCall& call)
+      : kind(static_cast<OptimizerKind>(call.attributes.at("optimizer"))),
+        row_width(call.attributes.at("row_width")),
+        copies(call.attributes.at("copies") != 0) {
+    const std::int32_t steps_done = operand_of(call, StepsDone).scalar();
+    const auto numbers = operand_of(call, Settings).all<const float>();
+    for (const float rate : operand_of(call, Rates).all<const float>())
+      settings.emplace_back(kind, numbers.subspan(settings.size() * kSettings, kSettings), rate, steps_done);
+    const size_t buffers = buffers_of(call);
+    const int64_t width = call.attributes.at("width");
+    for (const KernelCall& device : call.devices()) {
+      gradients.emplace_back(operand_of(device, Gradients));
+      owners.push_back({{device.results[0], width, device.operands[buffers].scalar()},
+                        {},
+                        {operand_of(device, Shards).if_given<ShardOfTable>(),
+                         static_cast<std::uint64_t>(call.attributes.at("seed")), steps_done}});
+      for (size_t i = 1; i < buffers; ++i) {
+        owners.back().slots.emplace_back(device.results[i], kind == OptimizerKind::RowwiseAdagrad ? 1 : width,
+                                         device.operands[buffers + i].scalar());
       }
     }
-    const std::int32_t row = entries[i].key();
-    const std::uint32_t at = entries[i].position();
-    if (in.gradients.has(in.index[at])) {
-      add_gradient(in.gradients[in.index[at]], in.gains.empty() ? 1 : in.gains[at], !std::exchange(has_gradient, true),
-                   sum.data(), std::ssize(sum));
-    }
-    const bool goes_on = i + 1 < entries.size() && entries[i + 1].key() == row;
-    if (goes_on || !std::exchange(has_gradient, false) || !is_held(row)) continue;
+  }
+};
 
-    RowState state{floats.data(), slots.empty() ? nullptr : slots[0][row], slots.size() < 2 ? nullptr : slots[1][row],
-                   width};
-    Weight* stored = weights[row];
+/// Takes one bucket after another. A hash table finds its distinct rows, and the gradients of each are put side by
+/// side, in the order of the entries. One pass then sums them and updates the rows, while it prefetches both.
+template <typename Weight>
+class BucketUpdater {
+ public:
+  BucketUpdater(const UpdateJob<Weight>& job, const Buckets& buckets)
+      : job_(job), buckets_(buckets), sum_(job.gradients[0].width()), floats_(job.owners[0].weights.width()) {}
+
+  SHARDWRIGHT_IN_KERNEL void update(int64_t bucket) {
+    find_distinct(bucket);
+    sort_terms();
+    sum_and_update();
+  }
+
+ private:
+  struct Term {
+    const float* gradient;
+    float gain;
+    std::uint32_t distinct;
+  };
+  struct Distinct {
+    BucketEntry first;
+    std::uint32_t terms;  ///< Their number, and once they are sorted, where they end.
+  };
+
+  SHARDWRIGHT_IN_KERNEL void find_distinct(int64_t bucket) {
+    size_t entries = 0;
+    for (const Buckets::Slice& slice : buckets_.slices()) {
+      entries += slice.in(bucket).size();
+      if (!slice.in(bucket).empty())
+        prefetch_row(slice.in(bucket).data(), std::min<int64_t>(slice.in(bucket).size(), 32));
+    }
+    // Few collisions are worth a sparse table, for as long as it is small.
+    const int bits = std::bit_width(std::clamp<size_t>(8191, 2 * entries + 1, 4 * entries + 1));
+    const size_t mask = (size_t{1} << bits) - 1;
+    places_.assign(mask + 1, 0);
+    if (terms_.size() < entries) {
+      terms_.resize(entries);
+      sorted_.resize(entries);
+      distinct_.resize(entries);
+    }
+    std::uint32_t* const places = places_.data();
+    Distinct* const distinct = distinct_.data();
+    Term* next = terms_.data();
+    std::uint32_t rows = 0;
+    for (const Buckets::Slice& slice : buckets_.slices()) {
+      const RowView<const float> gradients = job_.gradients[slice.device];
+      for (const BucketEntry& entry : slice.in(bucket)) {
+        if (!gradients.has(entry.index)) continue;
+        const std::uint64_t key = entry.key();
+        size_t place = key * 0x9e3779b97f4a7c15 >> (64 - bits);
+        while (places[place] != 0 && distinct[places[place] - 1].first.key() != key) place = (place + 1) & mask;
+        if (places[place] == 0) {
+          if (entry.owner >= job_.owners.size() || !job_.owners[entry.owner].has(entry.row)) continue;
+          distinct[rows] = {entry, 0};
+          places[place] = ++rows;
+        }
+        *next = {gradients[entry.index], entry.gain, places[place] - 1};
+        ++distinct[next++->distinct].terms;
+      }
+    }
+    rows_ = rows;
+    count_ = next - terms_.data();
+  }
+
+  SHARDWRIGHT_IN_KERNEL void sort_terms() {
+    std::uint32_t start = 0;
+    for (Distinct& row : std::span(distinct_).first(rows_)) start += std::exchange(row.terms, start);
+    for (const Term& term : std::span(terms_).first(count_)) sorted_[distinct_[term.distinct].terms++] = term;
+  }
+
+  SHARDWRIGHT_IN_KERNEL void sum_and_update() {
+    const std::span<const Term> terms = std::span(sorted_).first(count_);
+    const std::span<const Distinct> rows = std::span(distinct_).first(rows_);
+    const int64_t width = std::ssize(sum_);
+    float* const sum = sum_.data();
+    const size_t term_lead = job_.gradients[0].lead(), row_lead = job_.owners[0].weights.lead();
+    size_t term = 0;
+    for (size_t ahead = 0; ahead < rows.size() + row_lead; ++ahead) {
+      if (ahead < rows.size()) {
+        const OwnedState<Weight>& owner = job_.owners[rows[ahead].first.owner];
+        owner.weights.prefetch(rows[ahead].first.row);
+        for (const RowView<float>& slot : owner.slots) slot.prefetch(rows[ahead].first.row);
+      }
+      if (ahead < row_lead) continue;
+      const Distinct& row = rows[ahead - row_lead];
+      for (const size_t first = term; term < row.terms; ++term) {
+        if (term + term_lead < terms.size()) prefetch_row(terms[term + term_lead].gradient, width);
+        term == first ? add_row<true>(terms[term].gradient, terms[term].gain, sum, width)
+                      : add_row(terms[term].gradient, terms[term].gain, sum, width);
+      }
+      update_row(row.first);
+    }
+  }
+
+  SHARDWRIGHT_IN_KERNEL void update_row(const BucketEntry& entry) {
+    const auto& [weights, slots, rounding] = job_.owners[entry.owner];
+    RowState state{floats_.data(), slots.empty() ? nullptr : slots[0][entry.row],
+                   slots.size() < 2 ? nullptr : slots[1][entry.row], weights.width()};
+    Weight* stored = weights[entry.row];
     if constexpr (std::is_same_v<Weight, float>) {
       state.weights = stored;
     } else {
-      for (int64_t column = 0; column < width; ++column) state.weights[column] = widened(stored[column]);
+      for (int64_t column = 0; column < state.width; ++column) state.weights[column] = widened(stored[column]);
     }
-    const size_t number = in.setting_numbers.empty() ? 0 : static_cast<std::uint32_t>(in.setting_numbers[at]);
-    row_rules::update(kind, state, sum, row_width, settings[std::min(number, settings.size() - 1)]);
-    if constexpr (!std::is_same_v<Weight, float>) rounding.store(row, floats, stored);
+    row_rules::update(job_.kind, state, sum_, job_.row_width,
+                      job_.settings[std::min<size_t>(entry.settings, job_.settings.size() - 1)]);
+    if constexpr (!std::is_same_v<Weight, float>) rounding.store(entry.row, floats_, stored);
+    for (size_t other = 1; job_.copies && other < job_.owners.size(); ++other) {
+      const OwnedState<Weight>& copy = job_.owners[other];
+      if (other == entry.owner || !copy.has(entry.row)) continue;
+      std::copy_n(stored, state.width, copy.weights[entry.row]);
+      for (size_t i = 0; i < slots.size(); ++i)
+        std::copy_n(slots[i][entry.row], slots[i].width(), copy.slots[i][entry.row]);
+    }
   }
+
+  const UpdateJob<Weight>& job_;
+  const Buckets& buckets_;
+  std::vector<std::uint32_t> places_;  ///< The hash table: 0, or one more than a position in `distinct_`.
+  // These only grow. The bucket has the first `rows_` and `count_`.
+  std::vector<Distinct> distinct_;
+  std::vector<Term> terms_, sorted_;
+  size_t rows_ = 0, count_ = 0;
+  std::vector<float> sum_;
+  std::vector<float> floats_;
+};
+
+template <typename Weight>
+SHARDWRIGHT_IN_KERNEL void update_buckets(const UpdateJob<Weight>& job, const Buckets& buckets, int64_t first,
+                                          int64_t end) {
+  BucketUpdater<Weight> updater(job, buckets);
+  for (int64_t bucket = first; bucket < end; ++bucket) updater.update(bucket);
+}
+
+template <typename Weight>
+void update_all_buckets(const KernelCall& call, const Buckets& buckets) {
+  const UpdateJob<Weight> job(call);
+  call.workers.for_runs(buckets.count(), 2, [&](int64_t first, int64_t end) {
+    run_with<update_buckets<Weight>>(call.instructions, job, buckets, first, end);
+  });
 }
 
 }  // namespace
 
 void update_rows(const KernelCall& call) {
-  const size_t buffers = call.results.size() - 2;
-  const UpdateInputs inputs(std::span(call.operands).subspan(2 * buffers));
-  const std::span<const SortedEntry> entries = sort_present(inputs.rows, call.results.back());
-  call.results[buffers].scalar() = static_cast<std::int32_t>(entries.size());
-  if (!inputs.applies) return;
-  if (call.results[0].element_bytes == sizeof(float)) {
-    run_with<update_sorted<float>>(call.instructions, call, inputs, entries);
-  } else {
-    run_with<update_sorted<std::uint16_t>>(call.instructions, call, inputs, entries);
-  }
+  const std::vector<EntryLists> lists = collect(call.devices(), [](const KernelCall& device) {
+    const auto integers = [&](UpdateOperand which) { return operand_of(device, which).if_given<std::int32_t>(); };
+    return EntryLists{integers(Owners),         integers(Rows),
+                      integers(Index),          operand_of(device, Gains).if_given<float>(),
+                      integers(SettingNumbers), device.results.back()};
+  });
+  const Buckets buckets(lists, call.workers);
+  for (const KernelCall& device : call.devices())
+    device.results[buffers_of(call)].scalar() = static_cast<std::int32_t>(std::min(buckets.entries(), kInt32Max));
+  if (operand_of(call, Applies).scalar() == 0) return;
+  const bool is_float = call.results[0].element_bytes == sizeof(float);
+  is_float ? update_all_buckets<float>(call, buckets) : update_all_buckets<std::uint16_t>(call, buckets);
 }
 
 }  // namespace shardwright

@@ -5,16 +5,19 @@ shardwright_part(parallel
     blocks/columns.cpp blocks/kernel_calls.cpp blocks/pooling.cpp blocks/random.cpp blocks/sorting.cpp
     dense/choices.cpp dense/dense_cost.cpp dense/primitives.cpp dense/reshard.cpp dense/tensors.cpp dense/unsharded.cpp
     ir/builder.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/opcode.cpp ir/program.cpp ir/sharding.cpp
-    passes/ordering.cpp passes/prepare.cpp passes/shortcuts.cpp passes/split.cpp
+    passes/column_kernels.cpp passes/matmul_kernels.cpp passes/ordering.cpp passes/prepare.cpp passes/rewriter.cpp
+    passes/shared_collectives.cpp passes/shortcuts.cpp passes/split.cpp
     plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/layout.cpp plan/legality.cpp
     plan/placement.cpp plan/state_bytes.cpp
     step/init.cpp step/step.cpp
     tables/at_owners.cpp tables/demand.cpp tables/device_loads.cpp tables/group_cost.cpp tables/group_load.cpp
-    tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/update.cpp
+    tables/in_shared_memory.cpp tables/rounding.cpp
+    tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/tiny_lookups.cpp tables/update.cpp
     tables/exchanges/list.cpp
     tables/exchanges/fetch/lowering.cpp tables/exchanges/fetch/route.cpp tables/exchanges/fetch/rules.cpp
     tables/exchanges/pool/lowering.cpp tables/exchanges/pool/owner_pooling.cpp tables/exchanges/pool/pool_layout.cpp
     tables/exchanges/pool/rules.cpp
+    tables/exchanges/replicated/matmul_pooling.cpp
     tables/exchanges/replicated/rules.cpp
     tables/exchanges/sparsecore/call.cpp tables/exchanges/sparsecore/lowering.cpp tables/exchanges/sparsecore/rules.cpp
     tables/exchanges/sparsecore/stack.cpp

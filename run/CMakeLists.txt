@@ -1,7 +1,7 @@
 shardwright_part(run
   SOURCES
-    calibrate.cpp call_guard.cpp check.cpp common.cpp export.cpp predict.cpp probes.cpp rates.cpp session.cpp stats.cpp
-    verify.cpp
+    calibrate.cpp call_guard.cpp check.cpp common.cpp export.cpp kernel_probes.cpp predict.cpp probes.cpp rates.cpp
+    session.cpp stats.cpp step_queue.cpp verify.cpp
     state/save.cpp state/state_access.cpp state/warm_start.cpp
     training/evaluation.cpp training/metrics_log.cpp training/place.cpp training/profile.cpp
     training/saving.cpp training/train.cpp

@@ -23,6 +23,11 @@ void check_score(const std::string& output, const void* floats, int64_t samples,
 
 }  // namespace
 
+bool CallQueue::has_this_thread() {
+  const std::scoped_lock lock(mutex);
+  return std::ranges::count(threads, std::this_thread::get_id()) > 0;
+}
+
 OneAtATime::OneAtATime(CallQueue& queue) : queue_(queue) {
   {
     const std::scoped_lock lock(queue.mutex);

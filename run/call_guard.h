@@ -15,6 +15,9 @@ struct CallQueue {
   std::mutex mutex;
   std::condition_variable moved;
   std::list<std::thread::id> threads;
+
+  /// Whether this thread is in a callback of a call.
+  bool has_this_thread();
 };
 
 /// Waits for the calls that came before, or for an interrupt. It refuses a callback that calls again, which would wait

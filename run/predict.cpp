@@ -29,9 +29,13 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   load_weights(session, weights);
 
   PredictResult result{.ran_on = session.description()};
+  session.prepare("predict");
+  std::vector<double> seconds;
   while (const std::optional<FedBatch> fed = feed.next()) {
     allow_interrupt();
+    const Clock::time_point start = Clock::now();
     const Prediction prediction = session.predict(fed->samples.batch);
+    seconds.push_back(seconds_since(start));
     session.check_ids(prediction.counters, {[&](int64_t count) {
                         refuse_out_of_range(model.graph.needed_for(model.output_nodes()), data, fed->samples, count);
                       }});
@@ -41,6 +45,7 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
     writer->write(fed->samples.batch.samples, prediction.outputs, fed->kept);
     result.samples += fed->samples.batch.samples;
   }
+  result.batch_seconds = median(std::move(seconds));
   Tally tally = feed.tally();
   writer->commit(tally);
   result.data = tally.report();

@@ -115,7 +115,8 @@ class ProbeMaker {
   }
 
   Probe make(Resource resource, const Usage& usage, const std::vector<Sizes>& shapes, const Body& body) const {
-    Builder builder(std::string(to_string(resource)), mesh_, chip_.dialect());
+    Builder builder(std::string(to_string(resource)), mesh_,
+                    {chip_.dialect().for_cpu, chip_.refuses, chip_.shared_memory});
     const Value repeats = builder.argument({Role::Step, "repeats", {DType::Int32, {}}});
     Values start;
     for (const Sizes& shape : shapes)

@@ -9,6 +9,7 @@
 #include "run/state/save.h"
 #include "run/state/state_access.h"
 #include "run/state/warm_start.h"
+#include "run/step_queue.h"
 #include "runtime/processes.h"
 #include "support/interrupt.h"
 
@@ -110,6 +111,53 @@ class Session::State {
     tell(options.on_message, weights->describe());
   }
 
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    try {
+      try {
+        settle();
+      } catch (const Error& error) {
+        tell(on_message,
+             Remark::warning(fmt::format("a step was refused, and nobody read its loss: {}", error.what())));
+      }
+    } catch (...) {
+      steps.give_up();
+    }
+  }
+
+  /// Before a call that needs the queued steps to be over.
+  void settle(size_t left = 0) {
+    steps.wait(left);
+    steps.report();
+    if (left == 0) is_behind = false;
+  }
+
+  /// For the counts, which never fail. Any failure is left for the next call.
+  void catch_up() {
+    if (!is_behind || calls.has_this_thread()) return;
+    const OneAtATime call(calls);
+    steps.wait();
+    is_behind = false;
+  }
+
+  std::shared_ptr<StepOutcome> begin_step(const BatchColumns& batch, const std::map<std::string, double>& rates) {
+    check_trains(model);
+    RateFunctions functions;
+    for (const auto& [name, rate] : rates) functions[name] = [rate = rate](int64_t /*steps_done*/) { return rate; };
+    for (const std::string& name : model.rates) {
+      if (!rates.contains(name))
+        bad_input("rates", "the learning rate {} is given at run time; pass its value", quote(name));
+    }
+    check_rate_names(model, functions, true);
+    devices.set_rates(rates_at(model, functions, devices.steps_begun()));
+    if (ftrl.is_waiting()) settle();
+    ftrl.apply(devices);
+    const auto [reader, samples] = read("train", batch);
+    settle(devices.can_queue() ? 1 : 0);
+    return steps.add(devices.start(reader.cut(devices, samples, {0, samples.batch.samples})));
+  }
+
   /// A fault in one process's columns is thrown in all.
   std::pair<BatchReader&, Samples> read(const std::string& program, const BatchColumns& columns) {
     if (!readers_.contains(program)) check_learned(program);
@@ -130,6 +178,12 @@ class Session::State {
   Saver saver;
   std::atomic<int64_t> out_of_range = 0;
   CallQueue calls;
+  std::atomic<bool> is_behind = false;  ///< Steps may have been submitted that are not yet counted.
+  StepQueue steps{[this](const StepResult& result) {
+    ftrl.note_step();
+    out_of_range += result.counters.out_of_range;
+    if (!result.remark.empty()) tell(on_message, result.remark);
+  }};
 
  private:
   void check_learned(const std::string& program) const {
@@ -149,7 +203,7 @@ class Session::State {
 Session::Session(const Compiled& compiled, const SessionOptions& options) {
   const Model& model = compiled.internals().model;
   const auto weights = options.init ? std::make_unique<WeightFile>(*options.init, model, model.mode()) : nullptr;
-  state_ = std::make_unique<State>(compiled, options, weights.get());
+  state_ = std::make_shared<State>(compiled, options, weights.get());
 }
 
 Session::Session(Session&& other) noexcept = default;
@@ -158,28 +212,30 @@ Session::~Session() = default;
 
 double Session::train(const BatchColumns& batch, const std::map<std::string, double>& rates) {
   const OneAtATime call(state_->calls);
-  DeviceSession& devices = state_->devices;
-  check_trains(state_->model);
-  RateFunctions functions;
-  for (const auto& [name, rate] : rates) functions[name] = [rate = rate](int64_t /*steps_done*/) { return rate; };
-  for (const std::string& name : state_->model.rates) {
-    if (!rates.contains(name))
-      bad_input("rates", "the learning rate {} is given at run time; pass its value", quote(name));
-  }
-  check_rate_names(state_->model, functions, true);
-  devices.set_rates(rates_at(state_->model, functions, devices.steps_done));
-  state_->ftrl.apply(devices);
+  const std::shared_ptr<StepOutcome> outcome = state_->begin_step(batch, rates);
+  outcome->was_reported = true;
+  state_->settle();
+  return outcome->get();
+}
 
-  const auto [reader, samples] = state_->read("train", batch);
-  const StepResult result = devices.start(reader.cut(devices, samples, {0, samples.batch.samples})).wait();
-  state_->ftrl.note_step();
-  state_->out_of_range += result.counters.out_of_range;
-  if (!result.remark.empty()) tell(state_->on_message, result.remark);
-  return result.loss;
+PendingLoss Session::submit(const BatchColumns& batch, const std::map<std::string, double>& rates) {
+  const OneAtATime call(state_->calls);
+  const std::shared_ptr<StepOutcome> outcome = state_->begin_step(batch, rates);
+  state_->is_behind = true;
+  // Processes must wait for their steps at the same points, whichever of them reads a loss.
+  if (state_->devices.runtime().processes() > 1) state_->steps.wait();
+  return PendingLoss([outcome, session = std::weak_ptr(state_)] {
+    const std::shared_ptr<State> state = session.lock();
+    if (!state) return outcome->get();
+    const OneAtATime own_call(state->calls);
+    state->steps.wait_for(*outcome);
+    return outcome->get();
+  });
 }
 
 HostArrays Session::predict(const BatchColumns& samples) {
   const OneAtATime call(state_->calls);
+  state_->settle();
   DeviceSession& devices = state_->devices;
   const Model& model = state_->model;
   output_columns(model);
@@ -205,11 +261,13 @@ HostArrays Session::predict(const BatchColumns& samples) {
 
 HostArray Session::weights(const std::string& name) {
   const OneAtATime call(state_->calls);
+  state_->settle();
   return read_tensor(state_->devices, name);
 }
 
 void Session::set_weights(const std::string& name, const ArrayView& values) {
   const OneAtATime call(state_->calls);
+  state_->settle();
   write_tensor(state_->devices, name, values);
   state_->ftrl.add(state_->model, name, values);
   state_->ftrl.apply(state_->devices);
@@ -217,11 +275,18 @@ void Session::set_weights(const std::string& name, const ArrayView& values) {
 
 Path Session::save(const Path& path, std::optional<int64_t> keep) {
   const OneAtATime call(state_->calls);
+  state_->settle();
   return state_->saver.save(state_->devices, path, attachments_of(state_->model, state_->learned), keep);
 }
 
-int64_t Session::steps_done() const { return state_->devices.steps_done; }
+int64_t Session::steps_done() const {
+  state_->catch_up();
+  return state_->devices.steps_done;
+}
 
-int64_t Session::out_of_range() const { return state_->out_of_range; }
+int64_t Session::out_of_range() const {
+  state_->catch_up();
+  return state_->out_of_range;
+}
 
 }  // namespace shardwright

@@ -1,8 +1,8 @@
 shardwright_part(runtime
   SOURCES
     backend.cpp client.cpp client_options.cpp executable_cache.cpp inspection.cpp plugin.cpp
-    processes.cpp protobuf.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
-    ffi/handlers.cpp stages/host_stage.cpp stages/sparsecore/buffers.cpp storage/arenas.cpp
+    plugin_memory.cpp processes.cpp protobuf.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
+    ffi/frame.cpp ffi/handlers.cpp ffi/meeting.cpp stages/host_stage.cpp stages/sparsecore/buffers.cpp storage/arenas.cpp
   USES arrays codegen kernels
   PRIVATE TBB::tbb ${CMAKE_DL_LIBS})
 target_include_directories(shardwright_runtime SYSTEM PUBLIC "$<BUILD_INTERFACE:${SHARDWRIGHT_PJRT_DIR}/include>")

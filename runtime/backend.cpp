@@ -118,7 +118,9 @@ Backend find_backend(const std::string& choice, const Cluster& cluster) {
 Target target_of(const Runtime::Traits& traits) {
   const bool is_cpu = traits.platform.empty() || traits.platform == "cpu";
   const Platform platform = is_cpu ? Platform::Cpu : (traits.platform == "tpu" ? Platform::Tpu : Platform::Other);
-  return traits.runs_kernels ? target_for(platform) : Target{platform};
+  Target target = traits.runs_kernels ? target_for(platform) : Target{platform};
+  target.shares_memory = target.takes_shortcuts && traits.shares_memory;
+  return target;
 }
 
 std::string describe_devices(const Backend& backend, int64_t devices) {

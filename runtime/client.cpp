@@ -1,11 +1,14 @@
 #include "runtime/client.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
 #include "arrays/safetensors.h"
 #include "runtime/client_options.h"
 #include "runtime/ffi/handlers.h"
+#include "runtime/ffi/meeting.h"
+#include "runtime/plugin_memory.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -51,6 +54,17 @@ size_t count_results(const Plugin& plugin, const Executable& executable) {
   return SHARDWRIGHT_PJRT(plugin, Executable_NumOutputs, .executable = unloaded(plugin, executable).get()).num_outputs;
 }
 
+/// A device that has failed comes to no more meetings, so the others must not wait for it.
+void end_meetings_on_failure(const Plugin& plugin, PJRT_Event* finished, int64_t launch) {
+  using Watch = std::pair<Plugin, int64_t>;
+  const auto on_ready = [](PJRT_Error* error, void* own) {
+    const std::unique_ptr<Watch> watch(static_cast<Watch*>(own));
+    if (error != nullptr) ffi::cancel_meetings(watch->second, watch->first.take_message(error));
+  };
+  SHARDWRIGHT_PJRT(plugin, Event_OnReady, .event = finished, .callback = on_ready,
+                   .user_arg = new Watch(plugin, launch));
+}
+
 }  // namespace
 
 Client::Client(Backend backend)
@@ -61,6 +75,7 @@ Client::Client(Backend backend)
 
 std::string Client::open(int64_t devices) {
   require_hardware(backend_);
+  abandon_launches(0);
   if (backend_.platform == Platform::Cpu && devices > kMostCpuDevices) {
     fail(ErrorKind::MissingBackend, "",
          "the plan is for {} devices, and the limit is {} CPU devices; compile for a smaller cluster", devices,
@@ -79,7 +94,11 @@ std::string Client::open(int64_t devices) {
   traits_.is_on_host = traits_.platform == "cpu";
   if (traits_.is_on_host && backend_.platform != Platform::Cpu) create(cpu_client_options(devices));
 
-  if (traits_.is_on_host) traits_.runs_kernels = register_kernels(plugin_);
+  if (traits_.is_on_host) {
+    traits_.runs_kernels = register_kernels(plugin_);
+    traits_.shares_memory = traits_.runs_kernels;
+    cache_allocations_of(backend_.plugin);
+  }
   const auto found = SHARDWRIGHT_PJRT(plugin_, Client_AddressableDevices, .client = client_.get());
   if (static_cast<int64_t>(found.num_addressable_devices) < devices) {
     fail(ErrorKind::MissingBackend, backend_.plugin.string(),
@@ -186,6 +205,7 @@ Buffer Client::allocate(const ArrayView& like, int64_t device) {
 }
 
 void* Client::address_of(const Buffer& buffer) {
+  abandon_launches(0);  // The caller may write where those still read.
   await(buffer);
   return SHARDWRIGHT_PJRT(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = raw_buffer(buffer))
       .device_memory_ptr;
@@ -202,8 +222,8 @@ void Client::download(const Buffer& buffer, std::span<std::byte> to) {
                     .event);
 }
 
-std::vector<Buffer> Client::launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
-                                   size_t result_count) const {
+std::vector<Buffer> Client::launch_on_one(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
+                                          size_t result_count) const {
   std::vector<PJRT_Buffer*> outputs(result_count);
   PJRT_Buffer* const* input_list = arguments.data();
   PJRT_Buffer** output_list = outputs.data();
@@ -221,7 +241,35 @@ void Client::await(const Buffer& buffer) const {
   plugin_.await(SHARDWRIGHT_PJRT(plugin_, Buffer_ReadyEvent, .buffer = raw_buffer(buffer)).event);
 }
 
+std::exception_ptr Client::finish_launch() {
+  std::exception_ptr failure;
+  for (PJRT_Event* event : launches_.front().finished) {
+    try {
+      plugin_.await(event);
+    } catch (const Error&) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  launches_.pop_front();
+  return failure;
+}
+
+void Client::abandon_launches(size_t left) {
+  const std::scoped_lock lock(launches_mutex_);
+  while (launches_.size() > left) finish_launch();
+}
+
 std::vector<Runtime::Handles> Client::execute(const Executable& executable, const std::vector<Handles>& arguments) {
+  const std::scoped_lock lock(launches_mutex_);
+  std::vector<Handles> results = launch(executable, arguments);
+  abandon_launches(1);
+  if (const std::exception_ptr failure = finish_launch()) std::rethrow_exception(failure);
+  return results;
+}
+
+std::vector<Runtime::Handles> Client::launch(const Executable& executable, const std::vector<Handles>& arguments) {
+  const std::scoped_lock lock(launches_mutex_);
+  abandon_launches(1);  // One runs, and one waits behind it.
   const size_t devices = devices_.size(), result_count = count_results(plugin_, executable);
   std::vector<PJRT_Buffer*> inputs, outputs(devices * result_count);
   inputs.reserve(devices * arguments.size());
@@ -233,22 +281,19 @@ std::vector<Runtime::Handles> Client::execute(const Executable& executable, cons
     for (const Handles& argument : arguments) inputs.push_back(raw_buffer(argument[device]));
   }
   std::vector<PJRT_Event*> finished(devices);
-  PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
+  // By this number, the devices of one launch find each other, whichever clients run at the same time.
+  static std::atomic<unsigned> launches = 0;
+  PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
+                              .launch_id = static_cast<int>(launches++ % kInt32Max + 1)};
   SHARDWRIGHT_PJRT(plugin_, LoadedExecutable_Execute, .executable = raw_executable(executable), .options = &options,
                    .argument_lists = input_lists.data(), .num_devices = devices, .num_args = arguments.size(),
                    .output_lists = output_lists.data(), .device_complete_events = finished.data());
 
   std::vector<Handles> results(result_count);
   for (size_t i = 0; i < outputs.size(); ++i) results[i % result_count].push_back(own(outputs[i]));
-  std::exception_ptr failure;
-  for (PJRT_Event* event : finished) {
-    try {
-      plugin_.await(event);
-    } catch (const Error&) {
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  launches_.push_back({executable, finished});
+  for (PJRT_Event* event : traits_.shares_memory&& devices > 1 ? finished : std::vector<PJRT_Event*>{})
+    end_meetings_on_failure(plugin_, event, options.launch_id);
   return results;
 }
 

@@ -1,6 +1,10 @@
 // A PJRT plugin's devices, all in this process: their buffers, and executables that run on all of them.
 #pragma once
 
+#include <deque>
+#include <exception>
+#include <mutex>
+
 #include "parallel/ir/program.h"
 #include "runtime/executable_cache.h"
 #include "runtime/inspection.h"
@@ -16,6 +20,8 @@ class Client final : public Runtime {
  public:
   explicit Client(Backend backend);
   Client(Backend backend, int64_t devices) : Client(std::move(backend)) { open(devices); }
+
+  ~Client() override { abandon_launches(0); }
 
   std::string open(int64_t devices) override;
   int64_t processes() const override { return 1; }
@@ -39,11 +45,22 @@ class Client final : public Runtime {
 
   /// Returns when every device has finished.
   std::vector<Handles> execute(const Executable& executable, const std::vector<Handles>& arguments) override;
+  std::vector<Handles> launch(const Executable& executable, const std::vector<Handles>& arguments) override;
   /// On the first device, without waiting. A failure shows when a result is downloaded.
-  Handles launch(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments, size_t result_count) const;
+  Handles launch_on_one(const Executable& executable, const std::vector<PJRT_Buffer*>& arguments,
+                        size_t result_count) const;
   void await(const Buffer& buffer) const;
 
  private:
+  struct Launch {
+    Executable executable;
+    std::vector<PJRT_Event*> finished;  ///< For each device.
+  };
+
+  /// Waits for the oldest, and returns its failure.
+  std::exception_ptr finish_launch();
+  /// Waits until only so many are left. Their results carry their failures.
+  void abandon_launches(size_t left);
   Buffer own(PJRT_Buffer* buffer) const;
   Executable own(PJRT_LoadedExecutable* loaded) const;
   Executable compile_or_load(const std::string& stablehlo) const;
@@ -55,6 +72,8 @@ class Client final : public Runtime {
   std::vector<PJRT_Device*> devices_;
   std::string options_;
   std::optional<ExecutableCache> cache_;
+  std::recursive_mutex launches_mutex_;  ///< Several threads may ask for addresses at once.
+  std::deque<Launch> launches_;
 };
 
 /// `given`, or else the plugin that `backend` names for that cluster.

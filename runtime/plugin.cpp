@@ -44,16 +44,18 @@ Plugin::Plugin(const Backend& backend) {
   api_ = loaded[path];
 }
 
-void Plugin::check(PJRT_Error* error) const {
-  if (error == nullptr) return;
+std::string Plugin::take_message(PJRT_Error* error) const {
   PJRT_Error_Message_Args text{.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Message(&text);
   const std::string message(text.message, text.message_size);
   PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Destroy(&destroy);
   // XLA's reports can run to pages. Their first paragraph says what is wrong.
-  fail(ErrorKind::Backend, "", "the back end says: {}",
-       message.substr(0, std::min<size_t>(message.find("\n\n"), 2000)));
+  return message.substr(0, std::min<size_t>(message.find("\n\n"), 2000));
+}
+
+void Plugin::check(PJRT_Error* error) const {
+  if (error != nullptr) fail(ErrorKind::Backend, "", "the back end says: {}", take_message(error));
 }
 
 void Plugin::await(PJRT_Event* event) const {

@@ -42,6 +42,8 @@ class Plugin {
 
   /// Waits for the event, and frees it.
   void await(PJRT_Event* event) const;
+  /// Frees the error.
+  std::string take_message(PJRT_Error* error) const;
   CompiledMemory memory_of(PJRT_Executable* executable) const;
 
  private:

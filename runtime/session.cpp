@@ -8,6 +8,7 @@
 #include "arrays/safetensors.h"
 #include "codegen/manifest.h"
 #include "parallel/plan/constants.h"
+#include "runtime/plugin_memory.h"
 #include "runtime/processes.h"
 #include "runtime/storage/arenas.h"
 
@@ -35,6 +36,7 @@ DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Run
   if (runtime_->traits().is_on_host) check_room(compilation);
   description_ = runtime_->open(compilation.devices());
   target_ = target_of(runtime_->traits());
+  if (runtime_->traits().is_on_host) kept_blocks_ = keep_freed_blocks();
   // Kernels round differently, so the copies of a replicated table would drift apart.
   if (runtime_->processes() > 1)
     check_same(*runtime_, target_.takes_shortcuts ? "kernels for CPU devices" : "none of the kernels for CPU devices");
@@ -68,7 +70,7 @@ const Runtime::Handle& DeviceSession::executable(const std::string& program, int
   Runtime::Handle& executable = executables_[{program, room}];
   if (executable) return executable;
   try {
-    const std::string signature = signature_document(*compilation_, compilation_->partitioned.program(program).program);
+    const std::string signature = signature_document(*compilation_, this->program(program));
     return executable = runtime_->compile(text_for(*compilation_, program, target_, room), signature);
   } catch (const Error& error) {
     throw Error(error.kind(), program + ".mlir", error.message());
@@ -85,22 +87,20 @@ Handles DeviceSession::upload(const ArrayType& type, const std::function<const v
   return handles;
 }
 
-Handles DeviceSession::argument(const Port& port, const Batch* batch) const {
+Handles DeviceSession::argument(const Port& port) const {
   if (port.role == Role::Constant) return constants_[port.index];
   if (port.role == Role::State) {
     ensure(state_[port.index].back() != nullptr, "the state has no values yet");
     return state_[port.index];
   }
+  if (port.role == Role::Step && unfinished_ > 0) return next_step_;
   const auto step = static_cast<std::int32_t>(std::min(steps_done, kInt32Max));
-  const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
   const std::int32_t allows = allow_out_of_range ? 1 : 0;
-  return upload(port.type, [&](int64_t device) -> const void* {
-    if (port.staging) return stages_.at(port.staging.get())->elements(port, device);
+  return upload(port.type, [&](int64_t /*device*/) -> const void* {
     if (port.role == Role::Step) return &step;
     if (port.role == Role::AllowOutOfRange) return &allows;
     if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.
-    if (port.role == Role::Rate) return rates_.data();
-    return port.role == Role::Input ? batch->device_rows(port.type.dtype, device) : &samples;
+    return rates_.data();
   });
 }
 
@@ -123,13 +123,30 @@ int64_t DeviceSession::stage(const Program& program, const Batch* batch) {
   return room;
 }
 
-std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch, const OtherArguments& other) {
+UploadedBatch DeviceSession::upload_batch(const Program& program, const Batch* batch, const OtherArguments& other) {
   const int64_t room = stage(program, batch);
-  std::vector<Handles> arguments;
-  arguments.reserve(program.arguments.size());
-  for (const Port& port : program.arguments)
-    arguments.push_back(port.role == Role::Gradient || port.role == Role::Route ? other(port) : argument(port, batch));
-  std::vector<Handles> results = runtime_->execute(executable(program.name, room), arguments);
+  const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
+  const auto of_port = [&](const Port& port) -> Handles {
+    if (port.role == Role::Gradient || port.role == Role::Route) return other(port);
+    if (!port.staging && port.role != Role::Input && port.role != Role::SampleCount) return {};
+    return upload(port.type, [&](int64_t device) -> const void* {
+      if (port.staging) return stages_.at(port.staging.get())->elements(port, device);
+      return port.role == Role::Input ? batch->device_rows(port.type.dtype, device) : &samples;
+    });
+  };
+  return {&program, room, collect(program.arguments, of_port)};
+}
+
+std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch, const OtherArguments& other) {
+  return call(upload_batch(program, batch, other), &Runtime::execute);
+}
+
+std::vector<Handles> DeviceSession::call(UploadedBatch batch, decltype(&Runtime::execute) how) {
+  const Program& program = *batch.program;
+  for (size_t i = 0; i < program.arguments.size(); ++i) {
+    if (batch.arguments[i].empty()) batch.arguments[i] = argument(program.arguments[i]);
+  }
+  std::vector<Handles> results = (*runtime_.*how)(executable(program.name, batch.room), batch.arguments);
   for (size_t i = 0; i < results.size(); ++i) {
     if (program.results[i].role == Role::State) state_[program.results[i].index] = std::move(results[i]);
   }
@@ -166,8 +183,7 @@ void DeviceSession::initialize() {
   if (state_.empty()) return;
   // The old state goes first: there may be no room for two.
   for (Handles& handles : state_) std::fill(handles.begin(), handles.end(), nullptr);
-  run(compilation_->partitioned.program("init").program, nullptr);
-  if (runtime_->traits().is_on_host) use_large_pages(compilation_->layout(), *runtime_, state_);
+  run(program("init"), nullptr);
 }
 
 std::unique_ptr<Storage> DeviceSession::storage() {
@@ -180,10 +196,29 @@ void DeviceSession::set_rates(std::vector<float> rates) {
   rates_ = std::move(rates);
 }
 
-PendingStep DeviceSession::start(const Batch& batch, const std::string& program, const OtherArguments& other) {
-  const Program& own = compilation_->partitioned.program(program).program;
-  is_in_step_ = true;
-  return {*this, own, run(own, &batch, other)};
+bool DeviceSession::can_queue() const {
+  const SizedProgram& step = compilation_->partitioned.step();
+  auto needed = static_cast<double>(step.memory.total());
+  for (const Port& port : step.program.arguments)
+    needed += port.role == Role::Input || port.staging ? port.type.bytes() : 0;
+  return runtime_->processes() == 1 && needed <= static_cast<double>(compilation_->plan().cluster.memory_bytes());
+}
+
+PendingStep DeviceSession::start(UploadedBatch batch) {
+  const Program& own = *batch.program;
+  is_launching_ = true;
+  PendingStep step{*this, own, launch(std::move(batch))};
+  is_launching_ = false;
+  ++unfinished_;
+  for (size_t i = 0; i < own.results.size(); ++i) {
+    if (own.results[i].role == Role::NextStep) next_step_ = step.results[i];
+  }
+  return step;
+}
+
+void PendingStep::trust() const {
+  --session.unfinished_;
+  ++session.steps_done;
 }
 
 StepResult PendingStep::outcome() const {
@@ -197,16 +232,22 @@ StepResult PendingStep::outcome() const {
     if (program.results[i].role == Role::Applied) read(applied);
   }
   ensure(applied >= 0, "a program does not say whether it was applied");
-  if (applied != 0) ++session.steps_done;
-  StepResult result{loss, session.read_counters(program, results), applied != 0};
+  StepResult result{loss, session.read_counters(program, results), applied != 0, session.is_chain_broken_};
+  // Only from here on does anything change, so a wait that was interrupted can be repeated.
+  if (result.applied) ++session.steps_done;
   if (result.applied && session.overflow_remark_) result.remark.swap(*session.overflow_remark_);
-  session.is_in_step_ = false;
+  session.is_chain_broken_ = --session.unfinished_ > 0 && !result.applied;
   return result;
 }
 
 StepResult PendingStep::wait(const Blame& blame) const {
   StepResult result = outcome();
   if (result.applied) return result;
+  if (result.was_behind_refusal) {
+    fail(ErrorKind::OutOfOrder, "",
+         "it was queued behind step {}, which was refused, so it changed nothing; give its batch again",
+         session.steps_done + 1);
+  }
   session.check_ids(result.counters, blame);
   const char* of_loss = std::isnan(result.loss) ? "the loss is NaN" : "the loss is infinite";
   const char* cause = std::isfinite(result.loss) ? "a gradient is NaN or too large for float32" : of_loss;
@@ -225,8 +266,8 @@ void DeviceSession::check_ids(const Counters& counters, const Blame& blame) cons
 }
 
 Prediction DeviceSession::predict(const Batch& batch) {
-  const Program& program = compilation_->partitioned.program("predict").program;
-  return read_outputs(program, run(program, &batch));
+  const Program& program = this->program("predict");
+  return read_outputs(program, launch(upload_batch(program, &batch)));
 }
 
 Prediction DeviceSession::read_outputs(const Program& program, const std::vector<Handles>& results) const {

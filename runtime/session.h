@@ -25,6 +25,7 @@ struct StepResult {
   /// If not, the state and `steps_done` are exactly as before. The cause is ids out of range that are not allowed, or
   /// else a loss that is not finite, or else a gradient that is not, or is past its `gradient_limit`.
   bool applied = true;
+  bool was_behind_refusal = false;  ///< Or it was queued behind a step that was not applied.
   std::string remark = {};  ///< For the user, the first time that a batch needs a larger program than was planned.
 };
 
@@ -48,13 +49,23 @@ inline constexpr const char* kOutOfRangeAdvice =
 
 class DeviceSession;
 
-/// An update that the devices have been given. Exactly one of the two calls ends it, before the session does more.
+/// A program's arguments that follow from a batch, on the devices. The others are still empty.
+struct UploadedBatch {
+  const Program* program;
+  int64_t room;
+  std::vector<Handles> arguments;
+};
+
+/// An update that the devices have been given. Exactly one of the three calls ends it. Steps end in the order in which
+/// they began, and until all have, the session may do nothing but begin more.
 struct [[nodiscard]] PendingStep {
   /// Makes the checks that every step gets: one that was held back is a `BadInput` or `Diverged` error, in all
   /// processes.
   StepResult wait(const Blame& blame = {}) const;
   /// Without them, for a caller that judges the result itself.
   StepResult outcome() const;
+  /// Without waiting, for a caller that knows that it will be applied. Later programs run behind it.
+  void trust() const;
 
   DeviceSession& session;
   const Program& program;
@@ -81,6 +92,8 @@ class DeviceSession {
 
   /// Keeps the state, and goes on with the programs of a compilation that has the same layout.
   void switch_to(const Compilation& compilation);
+  /// In the form that these devices run.
+  const Program& program(const std::string& name) const { return compilation_->partitioned.program(name).on(target_); }
   /// Compiles a program now, so that its first run is no slower than the others.
   void prepare(const std::string& program) { executable(program); }
 
@@ -92,16 +105,25 @@ class DeviceSession {
   /// For `Model::rates`, from the next step on. It refuses processes that give different ones.
   void set_rates(std::vector<float> rates);
   const std::vector<float>& rates() const { return rates_; }
-  /// Begins a step of `train`, or of another program that updates the state.
-  PendingStep start(const Batch& batch, const std::string& program = "train", const OtherArguments& other = {});
+  /// It may be called while steps are running.
+  UploadedBatch upload_batch(const Program& program, const Batch* batch, const OtherArguments& other = {});
+  /// Begins a step of `train`, or of another program that updates the state, without waiting for it.
+  PendingStep start(UploadedBatch batch);
+  PendingStep start(const Batch& batch) { return start(upload_batch(program("train"), &batch)); }
   /// It stays so if the devices fail in a step.
-  bool is_in_step() const { return is_in_step_; }
+  bool is_in_step() const { return is_launching_ || unfinished_ > 0; }
+  /// As it will be if all the steps that have begun are applied.
+  int64_t steps_begun() const { return steps_done + unfinished_; }
+  /// Whether a step of `train` may begin while another runs. The devices must have room for two batches.
+  bool can_queue() const;
   Prediction predict(const Batch& batch);
   /// Refuses ids that were out of range, unless those are allowed.
   void check_ids(const Counters& counters, const Blame& blame = {}) const;
 
   /// Any program. The state is taken from among the results.
   std::vector<Handles> run(const Program& program, const Batch* batch, const OtherArguments& other = {});
+  /// The same without waiting. Reading a result waits for it.
+  std::vector<Handles> launch(UploadedBatch batch) { return call(std::move(batch), &Runtime::launch); }
   Prediction read_outputs(const Program& program, const std::vector<Handles>& results) const;
   /// An argument, from the elements of each device.
   Handles upload(const ArrayType& type, const std::function<const void*(int64_t device)>& elements) const;
@@ -120,10 +142,12 @@ class DeviceSession {
   const Runtime::Handle& executable(const std::string& program, int64_t room = 1);
   /// Runs the program's host stages, and returns the room that it then needs.
   int64_t stage(const Program& program, const Batch* batch);
-  Handles argument(const Port& port, const Batch* batch) const;
+  Handles argument(const Port& port) const;
+  std::vector<Handles> call(UploadedBatch batch, decltype(&Runtime::execute) how);
   Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
 
   const Compilation* compilation_;
+  std::shared_ptr<void> kept_blocks_;
   std::shared_ptr<Runtime> runtime_;
   Target target_;
   std::string description_;
@@ -131,7 +155,10 @@ class DeviceSession {
   std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
   std::map<const Staging*, std::unique_ptr<HostStage>> stages_;
   std::optional<std::string> overflow_remark_;  ///< It is left empty once a step has passed it on.
-  bool is_in_step_ = false;
+  bool is_launching_ = false;
+  int64_t unfinished_ = 0;
+  Handles next_step_;             ///< Of the last step that began.
+  bool is_chain_broken_ = false;  ///< One was not applied, and more have yet to end.
   std::vector<float> rates_;
   std::vector<Handles> constants_;
   std::vector<Handles> state_;

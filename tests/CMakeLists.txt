@@ -1,20 +1,21 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+set(kernel_tests kernels/dense_kernels_test.cpp kernels/kernels_test.cpp kernels/meeting_test.cpp)
 add_executable(shardwright_tests
   api/library_test.cpp
   checkpoint/checkpoint_test.cpp data/stream_test.cpp
   eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
-  engine/engine_test.cpp kernels/kernels_test.cpp kernels/lookup_rules_test.cpp
+  engine/engine_test.cpp ${kernel_tests} kernels/lookup_rules_test.cpp
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
   graph/initializer_test.cpp graph/load_test.cpp graph/reference_test.cpp
   parallel/cluster_test.cpp parallel/cost_test.cpp parallel/fingerprint_test.cpp parallel/layout_test.cpp
-  parallel/sharding_test.cpp parallel/usage_test.cpp
+  parallel/sharding_test.cpp parallel/usage_test.cpp parallel/waiting_test.cpp
   runtime/exchange_test.cpp runtime/harness.cpp runtime/held_back_test.cpp runtime/npu_test.cpp runtime/ordering_test.cpp
   runtime/random_model.cpp runtime/random_plan.cpp runtime/random_plan_test.cpp runtime/sparsecore_test.cpp
   runtime/session_test.cpp runtime/shortcut_test.cpp runtime/zero_weight_test.cpp
-  strategies/brute_force_test.cpp strategies/consistency_test.cpp strategies/random_recommender.cpp
-  strategies/search_test.cpp strategies/stored_plan_test.cpp
+  strategies/brute_force_test.cpp strategies/consistency_test.cpp strategies/group_bound_test.cpp
+  strategies/random_recommender.cpp strategies/search_test.cpp strategies/stored_plan_test.cpp
   support/files_test.cpp support/json_test.cpp)
 shardwright_own_headers(shardwright_tests tests PRIVATE)
 shardwright_warnings(shardwright_tests)
@@ -31,6 +32,21 @@ target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_en
 set(linked_first strategies parallel graph support codegen)
 list(TRANSFORM linked_first REPLACE ".+" "$<TARGET_FILE:shardwright_\\0>")
 target_link_options(shardwright_tests PRIVATE LINKER:--whole-archive ${linked_first} LINKER:--no-whole-archive)
+
+# The kernels and their tests once more, for `make test-sanitizers`.
+get_target_property(kernel_sources shardwright_kernels SOURCES)
+list(TRANSFORM kernel_sources PREPEND ../kernels/)
+foreach(sanitizer address thread)
+  set(target shardwright_${sanitizer}_tests)
+  add_executable(${target} EXCLUDE_FROM_ALL ${kernel_tests} ${kernel_sources} ../runtime/ffi/frame.cpp ../runtime/ffi/meeting.cpp)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}"
+    $<TARGET_PROPERTY:shardwright_runtime,INCLUDE_DIRECTORIES>)
+  # The linter has these sources in their own targets.
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(${target} PRIVATE -O1 -g1 -ffp-contract=off -fsanitize=${sanitizer})
+  target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
+  target_link_libraries(${target} PRIVATE shardwright_parallel TBB::tbb GTest::gmock GTest::gtest_main)
+endforeach()
 
 # SHARDWRIGHT_RANDOM_CASES changes which tests there are, so ctest must not keep the list from its last run.
 file(CONFIGURE OUTPUT forget_list.cmake @ONLY CONTENT [[

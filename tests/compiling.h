@@ -12,6 +12,13 @@ inline Compilation searched(const std::string& text, const Cluster& cluster) {
   return compile_model(model, make_step(model), cluster, model_hints(model));
 }
 
+/// CPU devices that go through their exchanges, as those of several processes do.
+inline Cluster exchanging_cpus(int64_t devices) {
+  Cluster cluster = parse_cluster("cpu:" + std::to_string(devices), "");
+  cluster.chip.shared_memory = false;
+  return cluster;
+}
+
 inline Placement on_sparsecores(int64_t cores, int64_t devices) {
   return {.row_parts = cores * devices, .exchange = Exchange::SparseCore, .cores = cores};
 }

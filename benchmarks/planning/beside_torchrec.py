@@ -16,7 +16,7 @@ TORCHREC_MEMORY_GIB = 80
 MORE_MEMORY = ("80GiB", "96GiB", "128GiB", "192GiB")
 
 # How many times as fast as the default planner a compilation should be.
-TARGETS = {"mlperf_dlrm_dcnv2": 1, "nvidia_medium": 50, "hugectr_510_tables": 100}
+TARGETS = {"mlperf_dlrm_dcnv2": 10, "nvidia_medium": 50, "hugectr_510_tables": 100}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 // How each table and dense parameter came to its place, and what else it might have had.
 
+#include <tbb/parallel_for.h>
+
 #include <cmath>
 
 #include "codegen/decisions.h"
@@ -56,6 +58,23 @@ Json tables_json(const Compilation& compilation, const Hints& hints) {
   return list;
 }
 
+Json runners_up(const Compilation& compilation, const Hints& hints, const Parameter& parameter) {
+  const Plan& plan = compilation.plan();
+  std::multimap<double, Json> ranked;
+  for (const OtherSharding& other : other_shardings(compilation.model, compilation.step, plan, hints,
+                                                    {parameter.name, parameter.node, TensorKind::Parameter})) {
+    const double seconds = price_step(compilation.model, compilation.step, other.plan, compilation.layout()).seconds();
+    Json runner = {{"sharding", sharding_json(other.sharding, plan.mesh)}, {"step_seconds", rounded(seconds)}};
+    if (!other.ruled_out_by.empty()) runner["ruled_out"] = true;
+    ranked.emplace(seconds, std::move(runner));
+  }
+  Json best = Json::array();
+  for (auto& [seconds, runner] : ranked) {
+    if (best.size() < kRunnersUp) best.push_back(std::move(runner));
+  }
+  return best;
+}
+
 Json parameters_json(const Compilation& compilation, const Hints& hints) {
   const Model& model = compilation.model;
   const Step& step = compilation.step;
@@ -68,24 +87,17 @@ Json parameters_json(const Compilation& compilation, const Hints& hints) {
   }
 
   const Sizes sizes = collect(model.dense, [](const Parameter& parameter) { return product(parameter.shape); });
+  Sizes largest;
   int64_t solved = 0;
   for (const int64_t p : descending_order(sizes)) {
-    const Parameter& parameter = model.dense[p];
-    solved += std::ssize(step.nodes) * (std::ssize(list_shardings(step.graph[parameter.node].type, plan.mesh)) - 1);
-    if (solved > kMostNodesSolved) break;
-    std::multimap<double, Json> ranked;
-    for (const OtherSharding& other :
-         other_shardings(model, step, plan, hints, {parameter.name, parameter.node, TensorKind::Parameter})) {
-      const double seconds = price_step(model, step, other.plan, compilation.layout()).seconds();
-      Json runner = {{"sharding", sharding_json(other.sharding, plan.mesh)}, {"step_seconds", rounded(seconds)}};
-      if (!other.ruled_out_by.empty()) runner["ruled_out"] = true;
-      ranked.emplace(seconds, std::move(runner));
-    }
-    Json& others = list[p]["runners_up"] = Json::array();
-    for (auto& [seconds, runner] : ranked) {
-      if (others.size() < kRunnersUp) others.push_back(std::move(runner));
-    }
+    solved +=
+        std::ssize(step.nodes) * (std::ssize(list_shardings(step.graph[model.dense[p].node].type, plan.mesh)) - 1);
+    if (solved <= kMostNodesSolved) largest.push_back(p);
   }
+  std::vector<Json> others(largest.size());
+  tbb::parallel_for(size_t{0}, largest.size(),
+                    [&](size_t i) { others[i] = runners_up(compilation, hints, model.dense[largest[i]]); });
+  for (size_t i = 0; i < largest.size(); ++i) list[largest[i]]["runners_up"] = std::move(others[i]);
   return list;
 }
 

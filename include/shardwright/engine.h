@@ -129,11 +129,13 @@ class Engine {
   /// The plan, for its summary, its page and its programs.
   Compiled compiled() const;
 
-  /// Takes every feature's ids for up to a batch of samples. `weights` have the shape of their ids' values.
+  /// Takes every feature's ids for up to a batch of samples. `weights` have the shape of their ids' values. The
+  /// lookup begins at once, and only `dequeue` waits for it.
   void enqueue(const Features& features, const ArrayViews& weights = {}, bool training = true);
   /// For each feature: [samples, ..., dim].
   HostArrays dequeue();
-  /// One update in place, from a gradient for each activation. It must follow a `dequeue` for training.
+  /// One update in place, from a gradient for each activation. It must follow a `dequeue` for training. It runs on
+  /// while the caller prepares the next batch.
   /// A gradient that is NaN or too large changes nothing: call again with others, or go on to the next batch.
   void apply_gradients(const ArrayViews& gradients);
   /// Forgets a step that has begun.

@@ -111,6 +111,9 @@ struct TrainOptions {
   std::shared_ptr<Runtime> runtime;
   /// After the run has saved, times the parts of a step on its last full batch.
   bool profile = false;
+  /// A step is queued while the one before it runs, unless `on_step` or `rates` are given, since those may steer it.
+  /// This says that they do not: a rate is then asked for one step early, and a stop may come one step later.
+  bool callbacks_only_watch = false;
 };
 
 struct TrainResult {
@@ -118,7 +121,7 @@ struct TrainResult {
   std::int64_t samples = 0;
   std::int64_t out_of_range = 0;
   std::int64_t most_rounds = 0;   ///< Of any exchange in any step.
-  double step_seconds = 0;        ///< The median, measured, with waiting for the batch and transferring it.
+  double step_seconds = 0;        ///< The median time between finished steps, without saving and evaluating.
   double seconds = 0;             ///< Of all steps, of which
   double input_wait_seconds = 0;  ///< this much went on waiting for batches.
   DataReport data;
@@ -159,6 +162,7 @@ struct PredictResult {
   std::int64_t out_of_range = 0;
   std::string ran_on;
   DataReport data;
+  double batch_seconds = 0;  ///< The median, measured, from a batch on the host to its outputs there.
 };
 
 PredictResult predict(const Compiled& compiled, const PredictOptions& options);

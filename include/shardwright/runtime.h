@@ -40,8 +40,15 @@ class Runtime {
     std::string identity;       ///< Runtimes for which it is equal drive the same devices.
     bool runs_kernels = false;  ///< On CPU devices it has the `cpu_kernels`, and on others the platform's own.
     bool is_on_host = false;    ///< Its arrays are in this process's memory, and it has `allocate` and `address_of`.
+    /// The `cpu_kernels` may reach across its devices. That needs all of them in this process, with the ordinals 0 to
+    /// N - 1, and a `launch_id` for each launch that no other in the process has.
+    bool shares_memory = false;
   };
   virtual Traits traits() const { return {}; }
+  /// As `execute`, but it may return at once. Whatever then reads a result must wait for it, and report its failure.
+  virtual std::vector<Handles> launch(const Handle& program, const std::vector<Handles>& arguments) {
+    return execute(program, arguments);
+  }
   /// A matrix that a kernel needs row after row, in tiles of that many elements.
   virtual Handle upload_tiled(const ArrayView& array, std::int64_t device, std::int64_t /*tile*/) {
     return upload(array, device);
@@ -52,7 +59,7 @@ class Runtime {
   virtual void* address_of(const Handle& /*array*/) { return nullptr; }
 };
 
-/// Our kernels for the table work on CPU devices, by name. Each is a handler for XLA's foreign function interface.
+/// Our kernels for CPU devices, by name. Each is a handler for XLA's foreign function interface.
 /// There are none if SHARDWRIGHT_KERNELS is "off".
 std::map<std::string, void*> cpu_kernels();
 

@@ -1,6 +1,8 @@
 // Training and predicting on the caller's own batches. Failures are `shardwright::Error`s.
 #pragma once
 
+#include <functional>
+
 #include "shardwright/array.h"
 #include "shardwright/run.h"
 
@@ -33,6 +35,19 @@ struct BatchColumns {
   ArrowArrayStream* table = nullptr;
 };
 
+/// The loss of a step that `Session::submit` has queued. It may outlive its session.
+class PendingLoss {
+ public:
+  /// Waits for the step. If that was refused, this throws what `train` would have.
+  double result() const { return wait_(); }
+
+ private:
+  friend class Session;
+  explicit PendingLoss(std::function<double()> wait) : wait_(std::move(wait)) {}
+
+  std::function<double()> wait_;
+};
+
 /// A model's weights on their devices. Calls from several threads are served in turn.
 class Session {
  public:
@@ -44,6 +59,10 @@ class Session {
   /// One update, from at most a batch of samples. Returns the loss before it. `rates` are those that the model names as
   /// inputs. A call that is refused changes nothing, also where the loss or a gradient is not finite.
   double train(const BatchColumns& batch, const std::map<std::string, double>& rates = {});
+  /// The same without waiting, so that the caller can prepare the next batch meanwhile. The batch has been copied when
+  /// it returns. Every other call first waits for the queued steps. If a step is refused, any that is queued behind it
+  /// changes nothing either, and if nobody has read its loss, the next call that waits for it throws its error.
+  PendingLoss submit(const BatchColumns& batch, const std::map<std::string, double>& rates = {});
   /// The model's outputs, for any number of samples. A NaN among them is an error.
   HostArrays predict(const BatchColumns& samples);
 
@@ -59,7 +78,7 @@ class Session {
 
  private:
   class State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace shardwright

@@ -2,16 +2,24 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "parallel/analysis/cost.h"
 #include "parallel/analysis/memory.h"
+#include "parallel/target/target.h"
 
 namespace shardwright {
 
 struct SizedProgram {
   Program program;
   MemoryUse memory;
+  /// The same for CPU devices that share their memory, where the chip is such. It is never stored, and needs less room.
+  std::shared_ptr<const Program> in_shared_memory = {};
+
+  const Program& on(const Target& target) const {
+    return target.shares_memory && in_shared_memory ? *in_shared_memory : program;
+  }
 };
 
 struct Partitioned {

@@ -42,9 +42,10 @@ std::vector<ProfileRegion> list_regions(const Model& model, const Partitioned& p
   return found.regions;
 }
 
-std::vector<std::pair<size_t, Program>> cut_into_pieces(const Model& model, const Partitioned& partitioned) {
+std::vector<std::pair<size_t, Program>> cut_into_pieces(const Model& model, const Partitioned& partitioned,
+                                                        const Target& target) {
   const RegionsByCause found = assign_causes(model, partitioned.layout);
-  const Program& whole = partitioned.step().program;
+  const Program& whole = partitioned.step().on(target);
   const auto region_of = [&](const Instruction& instruction) { return found.of(instruction.cause); };
   return split_by_label(whole, collect(whole.body.instructions, region_of));
 }

@@ -19,6 +19,7 @@ std::vector<ProfileRegion> list_regions(const Model& model, const Partitioned& p
 
 /// Programs, each with the number of its region. Run in order, they do the work of the step. Each passes on what later
 /// ones need, as routes.
-std::vector<std::pair<size_t, Program>> cut_into_pieces(const Model& model, const Partitioned& partitioned);
+std::vector<std::pair<size_t, Program>> cut_into_pieces(const Model& model, const Partitioned& partitioned,
+                                                        const Target& target);
 
 }  // namespace shardwright

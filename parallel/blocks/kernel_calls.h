@@ -16,6 +16,15 @@ inline constexpr std::string_view kReadRows = "shardwright_read_rows";
 inline constexpr std::string_view kSortEntries = "shardwright_sort_entries";
 inline constexpr std::string_view kRoute = "shardwright_route";
 inline constexpr std::string_view kUpdateRows = "shardwright_update_rows";
+inline constexpr std::string_view kPoolRows = "shardwright_pool_rows";
+inline constexpr std::string_view kMatmul = "shardwright_matmul";
+inline constexpr std::string_view kSumColumns = "shardwright_sum_columns";
+inline constexpr std::string_view kPickColumns = "shardwright_pick_columns";
+inline constexpr std::string_view kExchange = "shardwright_exchange";
+inline constexpr std::string_view kReduce = "shardwright_reduce";
+inline constexpr std::string_view kPoolKept = "shardwright_pool_kept_rows";
+inline constexpr std::string_view kKeptGradients = "shardwright_kept_row_gradients";
+inline constexpr std::string_view kMagnitude = "shardwright_gradient_magnitude";
 }  // namespace kernel_names
 
 /// Rows that lie in the lines of `buffer` as a `Packing` has them, in float32 or bfloat16. A plain matrix is the case
@@ -46,6 +55,9 @@ Values call_sort_entries(const Values& arrays);
 
 /// The type of the extra result in which a kernel sorts that many entries.
 inline ArrayType room_to_sort(int64_t entries) { return {DType::Int64, {2, entries}}; }
+
+/// Of the extra result in which the update keeps each entry.
+inline constexpr int64_t kWordsOfAnUpdatedEntry = 5;
 
 inline Value given_or_absent(Builder& builder, std::optional<Value> operand) {
   return operand ? *operand : builder.scalar(DType::Int32, 0);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "parallel/blocks/kernel_calls.h"
 #include "parallel/blocks/sorting.h"
 
 namespace shardwright {
@@ -82,18 +83,50 @@ Value quantize(Value rows, const std::optional<Quantization>& levels) {
 }
 
 Pooled::Pooled(const PoolingOperands& operands) : in_(operands), clipped_(operands.rows) {
+  Builder& builder = *in_.rows.builder;
+  const auto with_kernel = [&] {
+    return builder.emit(Opcode::Kernel, kernel_operands(), {{DType::Float32, {in_.segments.count, in_.rows.size(1)}}},
+                        details::Kernel{kernel_names::kPoolKept, 0, {{"takes_max", in_.takes_max}}});
+  };
+  result_ = builder.with_shortcut([&] { return Values{pool()}; }, with_kernel)[0];
+}
+
+Values Pooled::kernel_operands() const {
+  Builder& builder = *in_.rows.builder;
+  return {in_.rows,
+          in_.segments.listed(builder, in_.rows.size(0)),
+          in_.counts,
+          given_or_absent(builder, in_.idle),
+          given_or_absent(builder, in_.gains),
+          given_or_absent(builder, in_.max_norm)};
+}
+
+Value Pooled::gradients(Value cotangent, bool of_gains) const {
+  Builder& builder = *in_.rows.builder;
+  const auto portable = [&] {
+    return Values{of_gains ? portable_gain_gradients(cotangent) : portable_row_gradients(cotangent)};
+  };
+  const auto with_kernel = [&] {
+    Values operands = kernel_operands();
+    operands.insert(operands.end(), {result_, cotangent});
+    const ArrayType ties{DType::Float32, in_.takes_max ? result_.shape() : Sizes{1, 1}};
+    return Values{builder.emit(
+        Opcode::Kernel, operands, {{DType::Float32, {in_.rows.size(0), of_gains ? 1 : in_.rows.size(1)}}, ties},
+        details::Kernel{kernel_names::kKeptGradients, 0, {{"takes_max", in_.takes_max}, {"of_gains", of_gains}}})[0]};
+  };
+  return builder.with_shortcut(portable, with_kernel)[0];
+}
+
+Value Pooled::pool() {
   if (in_.max_norm) {
     norms_ = sqrt(row_dots(in_.rows, in_.rows));
     clipped_ = in_.rows * (*in_.max_norm / maximum(norms_, *in_.max_norm));
   }
   contributions_ = in_.gains ? clipped_ * *in_.gains : clipped_;
   if (in_.idle) contributions_ = select(*in_.idle, 0, contributions_);
-  if (in_.takes_max) {
-    const Value largest = in_.segments.reduce(select(in_.counts, contributions_, -INFINITY), Reduction::Max);
-    result_ = select(equal(largest, -INFINITY), 0, largest);
-  } else {
-    result_ = in_.segments.reduce(contributions_, Reduction::Sum);
-  }
+  if (!in_.takes_max) return in_.segments.reduce(contributions_, Reduction::Sum);
+  const Value largest = in_.segments.reduce(select(in_.counts, contributions_, -INFINITY), Reduction::Max);
+  return select(equal(largest, -INFINITY), 0, largest);
 }
 
 Value Pooled::contribution_gradients(Value cotangent) const {
@@ -103,7 +136,7 @@ Value Pooled::contribution_gradients(Value cotangent) const {
   return select(wins, spread(cotangent / ties), 0);
 }
 
-Value Pooled::row_gradients(Value cotangent) const {
+Value Pooled::portable_row_gradients(Value cotangent) const {
   Value gradients = contribution_gradients(cotangent);
   if (in_.gains) gradients = gradients * *in_.gains;
   if (!in_.max_norm) return gradients;
@@ -114,7 +147,7 @@ Value Pooled::row_gradients(Value cotangent) const {
   return select(norms_ > *in_.max_norm, scaled, gradients);
 }
 
-Value Pooled::gain_gradients(Value cotangent) const {
+Value Pooled::portable_gain_gradients(Value cotangent) const {
   Value gradients = contribution_gradients(cotangent);
   if (in_.idle && in_.takes_max) gradients = select(*in_.idle, spread(select(result_ <= 0, cotangent, 0)), gradients);
   // The column that pads a narrower cell may hold anything, and its gradient is zero.

@@ -80,13 +80,19 @@ class Pooled {
   /// [count, width]
   Value result() const { return result_; }
   /// [n, width], and arbitrary for an entry that does not count.
-  Value row_gradients(Value cotangent) const;
+  Value row_gradients(Value cotangent) const { return gradients(cotangent, false); }
   /// [n, 1], and zero for an entry that neither counts nor is idle.
-  Value gain_gradients(Value cotangent) const;
+  Value gain_gradients(Value cotangent) const { return gradients(cotangent, true); }
 
  private:
   Value spread(Value results) const { return in_.segments.spread(results, in_.rows.size(0)); }
+  Value pool();
   Value contribution_gradients(Value cotangent) const;
+  Value portable_row_gradients(Value cotangent) const;
+  Value portable_gain_gradients(Value cotangent) const;
+  /// Those that both kernels begin with.
+  Values kernel_operands() const;
+  Value gradients(Value cotangent, bool of_gains) const;
 
   PoolingOperands in_;
   Value norms_;          ///< Only with `max_norm`.

@@ -69,7 +69,7 @@ Halves halves_of(Builder& builder, std::uint64_t bits) {
   return {word(bits), word(bits >> 32)};
 }
 
-Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution,
+Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializer& distribution,
                     const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step) {
   Builder& builder = *step.builder;
   Value row = builder.scalar(DType::UInt32, 0);
@@ -83,7 +83,7 @@ Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializ
       row = row + own;
     }
   }
-  const Value bits = random_bits(seed, halves_of(builder, name_hash), {row, step}, column);
+  const Value bits = random_bits(seed, name_hash, {row, step}, column);
   const Values numbers = {builder.scalar(DType::Float32, distribution.center),
                           builder.scalar(DType::Float32, distribution.scale),
                           builder.scalar(DType::Float32, distribution.mass)};

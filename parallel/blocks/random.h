@@ -24,7 +24,7 @@ Halves multiply_add(Value a, Value b, Value c);
 Halves halves_of(Builder& builder, std::uint64_t bits);
 
 /// A part of a dense tensor of `whole_shape`. `positions` gives each element's along an axis, and `step` is unsigned.
-Value random_tensor(const Halves& seed, std::uint64_t name_hash, const Initializer& distribution,
+Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializer& distribution,
                     const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step);
 
 }  // namespace shardwright

@@ -127,7 +127,8 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
     case Op::Random: {
       const auto& random = node.get<attributes::Random>();
       const Value step = convert(in[0], DType::UInt32);
-      return random_tensor(halves_of(builder, random.seed), random.name_hash, random.distribution, node.type.shape(),
+      const Halves seed = halves_of(builder, random.seed);
+      return random_tensor(seed, halves_of(builder, random.name_hash), random.distribution, node.type.shape(),
                            site.positions, step);
     }
     case Op::Erfc:

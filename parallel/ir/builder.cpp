@@ -42,7 +42,7 @@ bool cannot_reduce(Value x) { return x.builder->refuses().integer_reductions && 
 }  // namespace
 
 Builder::Builder(std::string name, Mesh mesh, Dialect dialect)
-    : program_{.name = std::move(name), .mesh = std::move(mesh)}, dialect_(dialect) {}
+    : program_{.name = std::move(name), .mesh = std::move(mesh), .dialect = dialect} {}
 
 Value Builder::new_value(const ArrayType& type) {
   program_.types.push_back({held_as(type.dtype), type.shape});

@@ -43,8 +43,8 @@ class Builder {
   /// Names what the instructions from now on serve.
   void set_cause(Cause cause) { cause_ = std::move(cause); }
   const Cause& cause() const { return cause_; }
-  bool for_cpu() const { return dialect_.for_cpu; }
-  const Refusals& refuses() const { return dialect_.refuses; }
+  bool for_cpu() const { return program_.dialect.for_cpu; }
+  const Refusals& refuses() const { return program_.dialect.refuses; }
   /// The type that stands for `dtype` in this program.
   DType held_as(DType dtype) const { return dtype == DType::Int64 && refuses().wide_integers ? DType::Int32 : dtype; }
   const Mesh& mesh() const { return program_.mesh; }
@@ -76,14 +76,15 @@ class Builder {
   /// makes.
   Values with_shortcut(const std::function<Values()>& portable, const std::function<Values()>& with_kernels);
 
+  /// Of the instructions that `build` emits, from new arguments with the types of `like`.
+  Region build_region(const Values& like, const std::function<Values(const Values&)>& build);
+
  private:
   Value new_value(const ArrayType& type);
-  Region build_region(const Values& like, const std::function<Values(const Values&)>& build);
 
   Program program_;
   Region* region_ = &program_.body;
   Cause cause_;
-  Dialect dialect_;
   std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
 };
 

@@ -41,7 +41,8 @@ std::string to_string(Role role) {
                                        {"route", Role::Route},
                                        {"staged", Role::Staged},
                                        {"allow_out_of_range", Role::AllowOutOfRange},
-                                       {"applied", Role::Applied}};
+                                       {"applied", Role::Applied},
+                                       {"next_step", Role::NextStep}};
   return word_for(kWords, role);
 }
 

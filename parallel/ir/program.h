@@ -12,6 +12,7 @@
 #include "graph/cause.h"
 #include "parallel/ir/opcode.h"
 #include "parallel/ir/sharding.h"
+#include "parallel/target/dialect.h"
 
 namespace shardwright {
 
@@ -80,6 +81,7 @@ struct Kernel {
   std::string_view name;
   size_t in_place = 0;  ///< So many of its first results take over the memory of its first operands.
   std::map<std::string, int64_t> attributes = {};
+  bool together = false;  ///< All devices make the call together, and it sees the arrays of each.
 };
 
 }  // namespace details
@@ -138,6 +140,9 @@ enum class Role {
   Staged,           ///< The buffer with that index of the port's `Staging`.
   AllowOutOfRange,  ///< 1 if a step may go on with entries out of range, and else 0.
   Applied,          ///< 1 if the state was updated, and 0 if it is as it was.
+  /// The `Step` of the step after this one, or -1 if this one was not applied. A step that is given -1 changes nothing,
+  /// so it can be queued before the verdict on this one is known.
+  NextStep,
 };
 
 std::string to_string(Role role);
@@ -172,6 +177,7 @@ struct Program {
   Region body;
   std::vector<Port> arguments;
   std::vector<Port> results;
+  Dialect dialect = {};
 };
 
 /// The values from outside that an instruction needs: its operands, and whatever its regions and its shortcut use.

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "parallel/ir/composite.h"
+#include "parallel/passes/dense_kernels.h"
 #include "parallel/passes/ordering.h"
+#include "parallel/passes/shared_collectives.h"
 #include "parallel/passes/shortcuts.h"
 
 namespace shardwright {
@@ -49,7 +51,9 @@ bool needs_rewriting(const Program& program, const Target& target, int64_t room)
 
 Program prepare_for(Program program, const Target& target, int64_t room) {
   if (needs_rewriting(program, target, room)) program = rewritten(std::move(program), target, room);
-  if (target.takes_shortcuts) program = with_shortcuts_taken(std::move(program));
+  if (target.takes_shortcuts && program.dialect.for_cpu)
+    program = with_matmul_kernels(with_column_kernels(with_shortcuts_taken(std::move(program))));
+  if (program.dialect.shares_memory) return with_shared_collectives(program);
   return target.platform == Platform::Cpu ? with_ordered_collectives(std::move(program)) : program;
 }
 

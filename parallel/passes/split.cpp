@@ -91,8 +91,9 @@ std::map<ValueId, Port> find_state(const Program& whole) {
     if (whole.arguments[i].role == Role::State) state.emplace(whole.body.arguments[i], whole.arguments[i]);
   }
   for (const Instruction& each : whole.body.instructions) {
-    const bool in_place = each.opcode == Opcode::While || each.opcode == Opcode::DynamicUpdateSlice;
-    for (size_t i = 0; in_place && i < each.results.size(); ++i) {
+    size_t in_place = each.opcode == Opcode::Kernel ? each.get<details::Kernel>().in_place : 0;
+    if (each.opcode == Opcode::While || each.opcode == Opcode::DynamicUpdateSlice) in_place = each.results.size();
+    for (size_t i = 0; i < in_place; ++i) {
       if (state.contains(each.operands[i])) state.emplace(each.results[i], state.at(each.operands[i]));
     }
   }
@@ -140,7 +141,13 @@ std::vector<std::pair<size_t, Program>> split_by_label(const Program& whole, con
   std::vector<std::pair<size_t, Program>> pieces;
   for (size_t end = instructions.size(); end > 0;) {
     const size_t label = labels[end - 1];
-    Program piece{fmt::format("piece{}", end), whole.mesh, whole.types, {whole.body.arguments}, whole.arguments};
+    Program piece{fmt::format("piece{}", end),
+                  whole.mesh,
+                  whole.types,
+                  {whole.body.arguments},
+                  whole.arguments,
+                  {},
+                  whole.dialect};
     piece.body.instructions.assign(instructions.begin(), instructions.begin() + static_cast<std::ptrdiff_t>(end));
     for (; end > 0 && labels[end - 1] == label; --end) {
       for (const ValueId id : instructions[end - 1].results) {

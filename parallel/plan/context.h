@@ -12,9 +12,11 @@ struct LoweringContext {
   const Step& step;
   const Plan& plan;
   const Layout& layout;
+  bool shares_memory = false;  ///< As in a `Dialect`.
 
   int64_t devices() const { return plan.mesh.devices(); }
   const Chip& chip() const { return plan.cluster.chip; }
+  Dialect dialect() const { return {chip().dialect().for_cpu, chip().refuses, shares_memory}; }
   /// Floats, as they travel between devices.
   Value for_the_wire(Value x) const;
   int64_t local_batch() const { return ceil_div(model.batch, devices()); }

@@ -1,6 +1,7 @@
 // The `init` program. Arenas are written in place, a block at a time: a temporary of an arena's size would not fit.
 
 #include <algorithm>
+#include <map>
 
 #include "parallel/blocks/random.h"
 #include "parallel/plan/constants.h"
@@ -10,6 +11,8 @@ namespace shardwright {
 namespace {
 
 constexpr int64_t kElementsOfABlock = 1 << 18;
+/// From this many on, small dense tensors that differ only in their names are made in one loop.
+constexpr size_t kLeastMadeTogether = 4;
 
 Value as_unsigned(Value x) { return convert(x, DType::UInt32); }
 
@@ -25,12 +28,13 @@ class InitLowering {
 
   Program lower() && {
     const Layout& layout = context_.layout;
+    const std::map<int64_t, Value> made = make_alike_together();
     for (int64_t i = 0; i < std::ssize(layout.buffers); ++i) {
       const StateBuffer& buffer = layout.buffers[i];
       builder_.set_cause({buffer.name, buffer.arena ? Cause::Kind::Tables : Cause::Kind::Forward});
       // Padding may hold anything. Were two arenas filled alike, XLA would fill one and copy it through a temporary.
       Value value = buffer.arena ? builder_.full({buffer.dtype, buffer.shape}, static_cast<double>(i % 0x10000))
-                                 : dense_values(buffer);
+                                 : (made.contains(i) ? made.at(i) : dense_values(buffer));
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena == buffer.arena) value = fill_group(value, buffer, g);
       }
@@ -40,15 +44,67 @@ class InitLowering {
   }
 
  private:
-  Value dense_values(const StateBuffer& buffer) {
-    const StateTensor tensor = state_tensors(context_.model.dense[buffer.dense])[buffer.tensor];
-    const Initializer& initializer = tensor.initializer;
-    if (initializer.scale == 0) return builder_.full({DType::Float32, buffer.shape}, initializer.center);
+  StateTensor tensor_of(const StateBuffer& buffer) const {
+    return state_tensors(context_.model.dense[buffer.dense])[buffer.tensor];
+  }
+
+  Value random_values(const StateBuffer& buffer, const Halves& name_hash) {
+    const StateTensor tensor = tensor_of(buffer);
     const auto positions = [&](int64_t axis) {
       return device_.global_positions(buffer.shape, axis, buffer.sharding.dims[axis]);
     };
-    return random_tensor(seed_, stable_hash(tensor.name), initializer, tensor.shape, positions,
+    return random_tensor(seed_, name_hash, tensor.initializer, tensor.shape, positions,
                          builder_.scalar(DType::UInt32, 0));
+  }
+
+  Value dense_values(const StateBuffer& buffer) {
+    const StateTensor tensor = tensor_of(buffer);
+    if (tensor.initializer.scale == 0) return builder_.full({DType::Float32, buffer.shape}, tensor.initializer.center);
+    return random_values(buffer, halves_of(builder_, stable_hash(tensor.name)));
+  }
+
+  /// By their numbers among the buffers. The hash is a hundred ops, and XLA would take longer for each copy of it.
+  std::map<int64_t, Value> make_alike_together() {
+    const std::vector<StateBuffer>& buffers = context_.layout.buffers;
+    std::map<std::tuple<Sizes, Sharding, double, double, double>, Sizes> kinds;
+    for (int64_t i = 0; i < std::ssize(buffers); ++i) {
+      const int64_t elements = product(buffers[i].shape);
+      if (buffers[i].arena || elements == 0 || elements > kElementsOfABlock) continue;
+      const StateTensor tensor = tensor_of(buffers[i]);
+      const Initializer& how = tensor.initializer;
+      if (how.scale != 0) kinds[{tensor.shape, buffers[i].sharding, how.center, how.scale, how.mass}].push_back(i);
+    }
+    std::map<int64_t, Value> made;
+    for (const auto& [kind, members] : kinds) {
+      if (members.size() < kLeastMadeTogether) continue;
+      const Value all = one_row_each(members);
+      // An index that XLA cannot fold makes these copies equal, so that it compiles one.
+      const Value zero = convert(seed_.low & (seed_.low ^ 0xffffffff), DType::Int32);
+      for (int64_t row = 0; row < std::ssize(members); ++row) {
+        const Value at = element(builder_.integers({row, -1}) + zero, 0);
+        made[members[row]] = reshape(dynamic_slice(all, 0, at, 1), buffers[members[row]].shape);
+      }
+    }
+    return made;
+  }
+
+  Value one_row_each(const Sizes& members) {
+    const StateBuffer& first = context_.layout.buffers[members[0]];
+    builder_.set_cause({first.name});
+    Sizes words;
+    for (const int64_t i : members) {
+      const std::uint64_t hash = stable_hash(tensor_of(context_.layout.buffers[i]).name);
+      words.insert(words.end(), {static_cast<int64_t>(hash & 0xffffffff), static_cast<int64_t>(hash >> 32)});
+    }
+    const auto one_row = [&](Value row, const Values& now) {
+      const Value names = builder_.integers(words, DType::UInt32);
+      const Value name = dynamic_slice(names, 0, row * 2, 2);
+      return Values{dynamic_update(now[0], row, as_row(random_values(first, {element(name, 0), element(name, 1)})))};
+    };
+    const int64_t count = std::ssize(members);
+    const Values start = {builder_.scalar(DType::Int32, 0), builder_.scalar(DType::Int32, count),
+                          builder_.zeros({count, product(first.shape)})};
+    return builder_.repeat(start[0], start[1], {start[2]}, count, one_row)[0];
   }
 
   /// What a table's values depend on, as scalars.

@@ -99,7 +99,7 @@ class StepLowering {
                                         : prediction_strategies(context.model, context.step, context.plan)),
         first_layer_(layer_at_owners(context.step, strategies_)),
         fusions_(fuse_lookups(graph_, order_, first_layer_)),
-        builder_(word_for(modes(), mode), context.plan.mesh, context.chip().dialect()),
+        builder_(word_for(modes(), mode), context.plan.mesh, context.dialect()),
         state_(take_state()),
         device_(builder_, context,
                 mode == Mode::Train && std::ranges::any_of(context.layout.arenas,
@@ -132,13 +132,17 @@ class StepLowering {
       builder_.result(state_port(context_.layout, i), buffer.arena ? state[i] : next_dense(buffer, scalars.applies));
     }
     builder_.result({Role::Loss, "loss"}, loss);
-    return std::move(*this).finish(scalars.applies);
+    report_counters(scalars.applies);
+    const Value next = minimum(scalars.steps_done, kInt32Max - 1) + 1;
+    builder_.result({Role::NextStep, "next_step"}, select(scalars.applies, next, -1));
+    return std::move(builder_).finish();
   }
 
   Program predict() && {
     lower_nodes(builder_.scalar(DType::Int32, 0));  // Only what training alone computes reads the step.
     return_outputs();
-    return std::move(*this).finish();
+    report_counters();
+    return std::move(builder_).finish();
   }
 
   Program lookups_and_update() && {
@@ -165,7 +169,8 @@ class StepLowering {
 
     const Values state = tables_.update(scalars);
     for (int64_t i = 0; i < std::ssize(state); ++i) builder_.result(state_port(context_.layout, i), state[i]);
-    return std::move(*this).finish(scalars.applies);
+    report_counters(scalars.applies);
+    return std::move(builder_).finish();
   }
 
  private:
@@ -175,6 +180,7 @@ class StepLowering {
   /// `magnitude` is that of the tables' gradients.
   Value judge_step(const StepScalars& scalars, Value allows_out_of_range, Value loss, Value magnitude) {
     Verdict verdict(builder_, context_.model, scalars.rates);
+    verdict.require(scalars.steps_done >= 0);
     verdict.require(abs(loss) < INFINITY);
     verdict.require(allows_out_of_range | equal(tables_.out_of_range(), 0));
     verdict.limit_tables(magnitude);
@@ -303,14 +309,13 @@ class StepLowering {
     }
   }
 
-  Program finish(std::optional<Value> applies = std::nullopt) && {
+  void report_counters(std::optional<Value> applies = std::nullopt) {
     builder_.set_cause({"counters"});
     builder_.result({Role::OutOfRange, "out_of_range", {}, Sharding::by_device(1, builder_.mesh())},
                     flatten(tables_.out_of_range()));
     if (!context_.layout.groups.empty())
       builder_.result({Role::Rounds, "rounds", {}, Sharding::by_device(2, builder_.mesh())}, tables_.rounds());
     if (applies) builder_.result({Role::Applied, "applied"}, convert(*applies, DType::Int32));
-    return std::move(builder_).finish();
   }
 
   const LoweringContext& context_;

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "graph/analysis/input_uses.h"
+#include "parallel/tables/tiny_lookups.h"
 
 namespace shardwright {
 namespace {
@@ -73,7 +74,7 @@ LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
 }
 
 std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
-                                     int64_t local_batch) {
+                                     const Chip& chip, int64_t local_batch) {
   const Graph& graph = step.graph;
   NodeMap<IdStats> stats(graph);
   for (const Input& input : model.inputs) stats[input.node] = input.stats;
@@ -99,8 +100,15 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     fusion->results += results;
     demand.entries += entries;
     demand.results += results;
-    if (lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1)
-      demand.ragged += entries;
+    const bool is_ragged =
+        lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1;
+    demand.ragged += is_ragged ? entries : 0;
+    if (const auto rows = rows_of_matmul(model, graph, node, fusions.all[fusion->number], chip, local_batch)) {
+      demand.tiny.rows += static_cast<double>(*rows);
+      demand.tiny.entries += entries;
+      demand.tiny.ragged += is_ragged ? entries : 0;
+      demand.tiny.weights += results * static_cast<double>(*rows);
+    }
 
     NodeId source = node.inputs[1];
     while (graph[source].op == Op::Reshape) source = graph[source].inputs[0];
@@ -115,6 +123,10 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     const auto [skew, is_new] = known.try_emplace(key);
     if (is_new) skew->second = std::apply(skew_of, key);
     result[t].distinct = skew->second.distinct;
+    const std::tuple of_all(result[t].expected * static_cast<double>(model.batch), model.tables[t].rows(),
+                            least_zipf[t]);
+    if (!known.contains(of_all)) known[of_all] = std::apply(skew_of, of_all);
+    result[t].all_distinct = known[of_all].distinct;
     result[t].hottest = skew->second.hottest;
     result[t].zipf = least_zipf[t];
   }

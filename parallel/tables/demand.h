@@ -1,6 +1,7 @@
 // What a step asks of each table, wherever it is placed.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -32,6 +33,10 @@ struct LookupFusions {
   std::vector<FusedLookups> all;  ///< Sorted.
   NodeMap<int64_t> of;            ///< For a lookup, its fusion.
   NodeMap<int64_t> stages;        ///< For any node, the last stage that it depends on.
+
+  bool any_at_owners() const {
+    return std::ranges::any_of(all, [](const FusedLookups& fusion) { return fusion.units > 0; });
+  }
 };
 
 LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
@@ -46,6 +51,17 @@ struct FusedDemand {
   auto operator<=>(const FusedDemand&) const = default;
 };
 
+/// Of the lookups that are pooled as a matmul where their table's gradient is dense.
+struct TinyDemand {
+  double rows = 0;  ///< With padding, and once for each lookup.
+  // Of one sample.
+  double entries = 0;
+  double ragged = 0;
+  double weights = 0;  ///< One for each bag and row.
+
+  auto operator<=>(const TinyDemand&) const = default;
+};
+
 struct TableDemand {
   std::vector<FusedDemand> fusions;
   // Of one sample.
@@ -54,15 +70,17 @@ struct TableDemand {
   double ragged = 0;    ///< The entries whose bags differ in length, or whose places are data.
   double expected = 0;  ///< The entries that are not padding.
 
-  double distinct = 0;  ///< Expected, among the ids of one device.
-  double hottest = 0;   ///< The share of the commonest id.
+  double distinct = 0;      ///< Expected, among the ids of one device.
+  double all_distinct = 0;  ///< And among those of the whole batch.
+  double hottest = 0;       ///< The share of the commonest id.
   double zipf = 0;
+  TinyDemand tiny;
 
   auto operator<=>(const TableDemand&) const = default;
 };
 
 std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
-                                     int64_t local_batch);
+                                     const Chip& chip, int64_t local_batch);
 
 /// The expected number of distinct ids among `draws` from `rows`, where id k has a weight of (k + 1)^-zipf.
 double expected_distinct(double draws, int64_t rows, double zipf);

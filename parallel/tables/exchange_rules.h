@@ -48,11 +48,15 @@ class ExchangeRules {
   /// As `balance_rounds` gives them.
   virtual std::pair<double, double> rounds(const CostContext&, const GroupShape&, const GroupLoad&,
                                            bool smooth) const = 0;
+  /// However a table is cut, its rounds have this many rows for each that is asked for. `whole` is its unsplit share.
+  virtual double least_padding(const CostContext&, const GroupShape&, const Share& /*whole*/) const { return 1; }
   /// `rows` are those of all `rounds`. With no rounds it has no latency, and must then be linear in the load, which the
   /// lower bound relies on.
   virtual Usage usage(const CostContext&, const GroupShape&, const GroupLoad&, double rows, double rounds) const = 0;
   /// Roughly. Only the lowered programs tell whether a plan fits.
   virtual double temporary_bytes(const CostContext&, const GroupShape&, const GroupLoad&) const = 0;
+  /// No program needs less for a table with this share.
+  virtual double least_temporary_bytes(const CostContext&, const GroupShape&, const Share&) const { return 0; }
   /// What an owner with that load needs from each device, and sends to each, without padding.
   virtual std::pair<double, double> owner_bytes(const CostContext&, const GroupShape&, const GroupLoad&) const = 0;
   /// `asked` is what the device is asked for as an owner.

@@ -9,6 +9,18 @@ namespace {
 /// Of a round in lockstep, both ways. Any other round has none, but is taken to wait as long as one.
 constexpr double kCollectivesPerRound = 5;
 
+double padded_row_bytes(const CostContext& context, const GroupShape& group) {
+  return kWord * static_cast<double>(round_up(std::llround(group.gradient_width), context.chip.lanes));
+}
+
+double largest_chunk(const CostContext& context, const GroupShape& group, double senders) {
+  const double bytes_of_a_place = senders * padded_row_bytes(context, group);
+  return std::max(1.0, std::floor(static_cast<double>(context.chip.round_bytes) / bytes_of_a_place));
+}
+
+/// Senders stop together, at the first of them to fill its chunk, so the others fall short by about 2√chunk.
+double moved_in_lockstep(double chunk) { return std::max(chunk - 2 * std::sqrt(chunk), chunk / 2); }
+
 }  // namespace
 
 void add_update(const GroupShape& group, double rows, Usage& usage) {
@@ -45,27 +57,28 @@ Share grid_share(const CostContext& context, const Table& table, const TableDema
 std::pair<double, double> balance_rounds(const CostContext& context, const GroupShape& group, const GroupLoad& load,
                                          bool in_lockstep, bool smooth) {
   const double senders = in_lockstep ? static_cast<double>(context.devices) : 1;
-  const double row_bytes =
-      kWord * static_cast<double>(round_up(std::llround(group.gradient_width), context.chip.lanes));
+  const double row_bytes = padded_row_bytes(context, group);
   const double row_seconds = 4 * (context.chip.gather_row_seconds + context.chip.scatter_row_seconds) +
                              context.chip.sort_key_seconds + 2 * row_bytes / context.chip.link_bandwidth;
   const double latency = (in_lockstep ? kCollectivesPerRound : 1) * context.chip.collective_seconds;
   const double balanced = std::sqrt(2 * load.asked * latency / (senders * row_seconds));
   const double most = std::max(load.even.most, std::ceil(load.asked));
-  const double largest =
-      std::max(1.0, std::min(most, std::floor(static_cast<double>(context.chip.round_bytes) / (senders * row_bytes))));
+  const double largest = std::max(1.0, std::min(most, largest_chunk(context, group, senders)));
 
-  // Senders stop together, at the first of them to fill its chunk, so the others fall short by about 2√chunk.
-  const auto moved = [&](double chunk) {
-    return in_lockstep ? std::max(chunk - 2 * std::sqrt(chunk), chunk / 2) : chunk;
-  };
   const double wished = load.asked / std::max(balanced, 1.0);
-  const double needed = load.asked / moved(largest);
+  const double needed = load.asked / (in_lockstep ? moved_in_lockstep(largest) : largest);
   const double count = std::max({1.0, smooth ? wished : std::round(wished), smooth ? needed : std::ceil(needed)});
   const double root = 1 + std::sqrt(1 + load.asked / (in_lockstep ? count : 1));
   const double roomy = root * root / (in_lockstep ? 1 : count);
   const double chunk = std::min(largest, smooth ? roomy + 4 : std::ceil(roomy / 8) * 8);
   return {chunk, chunk >= most ? 1 : count};
+}
+
+double least_padding_in_lockstep(const CostContext& context, const GroupShape& group, const Share& whole) {
+  const double largest = largest_chunk(context, group, static_cast<double>(context.devices));
+  // A single round needs no more than room for any ids.
+  return std::clamp(whole.asked.each > 0 ? whole.even.most / whole.asked.each : 1, 1.0,
+                    largest / moved_in_lockstep(largest));
 }
 
 }  // namespace shardwright

@@ -28,8 +28,10 @@ struct GroupShape {
   double row_bytes;      ///< In a buffer of rows, with padding.
   double gradient_width;
   double gradient_bytes;
-  double row_word;  ///< The bytes of an element on the wire: of a fetched row,
-  double sum_word;  ///< and of a gradient or a pooled result.
+  double row_word;     ///< The bytes of an element on the wire: of a fetched row,
+  double sum_word;     ///< and of a gradient or a pooled result.
+  double slot_bytes;   ///< Of a row, in whole lines of a cache.
+  bool shares_memory;  ///< Then it is priced by `shared_memory_usage`.
 };
 
 /// What all groups of a step have in common.
@@ -70,5 +72,7 @@ Share grid_share(const CostContext& context, const Table& table, const TableDema
 /// Both are whole numbers unless `smooth`.
 std::pair<double, double> balance_rounds(const CostContext& context, const GroupShape& group, const GroupLoad& load,
                                          bool in_lockstep, bool smooth);
+/// Those rounds have at least this many places for each row that is asked of a table. `whole` is its unsplit share.
+double least_padding_in_lockstep(const CostContext& context, const GroupShape& group, const Share& whole);
 
 }  // namespace shardwright

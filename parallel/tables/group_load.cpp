@@ -5,8 +5,9 @@
 namespace shardwright {
 
 void EvenLoad::add(const EvenLoad& more, double sign) {
-  for (double EvenLoad::* part : {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques,
-                                  &EvenLoad::rows, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct}) {
+  for (double EvenLoad::* part :
+       {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques, &EvenLoad::rows,
+        &EvenLoad::weights, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct}) {
     this->*part += sign * more.*part;
   }
 }

@@ -17,8 +17,10 @@ struct EvenLoad {
   double results = 0;  ///< and the pooled ones.
   double uniques = 0;  ///< The most that can be distinct.
   double rows = 0;     ///< Of replicated tables.
+  double weights = 0;  ///< Of bags for rows, where those are pooled as a matmul.
   double most = 0;     ///< No owner can be asked for more.
-  // Expected where the host sorts the ids: a device's ids, and the rows that its cores ask for.
+  // Expected where the host sorts the ids, or devices share their memory: a device's ids, and its share of distinct
+  // rows.
   double ids = 0;
   double distinct = 0;
 

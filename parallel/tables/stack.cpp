@@ -40,6 +40,12 @@ Value join_column_parts(Value pieces, int64_t parts, int64_t width) {
   return concatenate({slice(pieces, 1, 0, wide * cell), reshape(slice(padded, 2, 0, cell - 1), {n, -1})}, 1);
 }
 
+Value with_whole_rows(Value pieces, int64_t parts) {
+  const Value whole = reshape(pieces, {-1, parts * pieces.size(1)});
+  return concatenate(
+      {pieces, reshape(broadcast(whole, {whole.size(0), parts, whole.size(1)}, {0, 2}), {pieces.size(0), -1})}, 1);
+}
+
 Sizes stacking_key(const LoweringContext& context, const Node& lookup) {
   const auto& settings = lookup.get<attributes::Lookup>();
   Sizes key = {context.model.tables[settings.table].width(), context.plan.tables[settings.table].column_parts,
@@ -68,7 +74,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   };
   const auto places = [&](size_t member) { return settings(member).places; };
 
-  const Value ids = operand(1, columns_of);
+  const Value ids = ids_ = operand(1, columns_of);
   Value given = real & not_equal(ids, -1);
   Value usable =
       given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].rows(); });
@@ -220,7 +226,11 @@ Value LookupStack::pool(Value source, Value index, bool keeps_rows) {
     };
     return reshape(builder_.with_shortcut(portable, with_kernel)[0], {counts_.size(0), -1});
   }
-  Value rows = join_column_parts(reshape(pieces(), {counts_.type().elements(), -1}), column_parts_, width_);
+  return pool_pieces(pieces());
+}
+
+Value LookupStack::pool_pieces(Value pieces) {
+  Value rows = join_column_parts(reshape(pieces, {counts_.type().elements(), -1}), column_parts_, width_);
   rows = quantize(rows, settings(0).quantization);
   if (settings(0).quantization) rows = select(as_column(reads_), rows, 0);
   PoolingOperands operands{settings(0).combiner == Combiner::Max, segments_, rows, as_column(counts_),
@@ -245,7 +255,33 @@ Value LookupStack::add_gradients(Value cotangent, Value total, Value index) cons
   return builder_.with_shortcut(portable, with_kernel)[0];
 }
 
+Value LookupStack::piece_targets() const {
+  const Value results = as_column(segments_.listed(builder_, counts_.type().elements())) * column_parts_;
+  return flatten(results + builder_.iota({1, column_parts_}, 1));
+}
+
+RowGradients LookupStack::piece_gradients(Value cotangent) const {
+  const Value results = reshape(cotangent, {-1, width_});
+  if (settings(0).combiner == Combiner::Max || settings(0).max_norm > 0) {
+    return {.index = builder_.iota(addresses_.row.shape(), 0),
+            .gradients = split_column_parts(pooled_->row_gradients(results), column_parts_)};
+  }
+  return {.index = piece_targets(),
+          .gains = has_gains() ? std::optional(piece_gains()) : std::nullopt,
+          .gradients = split_column_parts(results, column_parts_)};
+}
+
 Value LookupStack::gradient_magnitude(Value cotangent) const {
+  const auto with_kernel = [&] {
+    const Values operands = {reshape(cotangent, {-1, width_}), segments_.listed(builder_, counts_.type().elements()),
+                             counts_, given_or_absent(builder_, gains_->values())};
+    return Values{builder_.emit(Opcode::Kernel, operands, {{DType::Float32, {}}, {DType::Float32, {segments_.count}}},
+                                details::Kernel{kernel_names::kMagnitude})[0]};
+  };
+  return builder_.with_shortcut([&] { return Values{portable_magnitude(cotangent)}; }, with_kernel)[0];
+}
+
+Value LookupStack::portable_magnitude(Value cotangent) const {
   const Value norms = row_magnitudes(reshape(cotangent, {-1, width_}));
   // Where the places are not data, whole columns are gathered, and not one number for each entry.
   const bool by_columns = segments_.ids && segments_.sorted;

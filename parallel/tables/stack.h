@@ -7,6 +7,7 @@
 
 #include "parallel/blocks/pooling.h"
 #include "parallel/tables/exchange_lowering.h"
+#include "parallel/tables/update.h"
 
 namespace shardwright {
 
@@ -34,7 +35,11 @@ class LookupStack {
   int64_t entries() const { return counts_.size(1); }
   int64_t results() const { return segments_.count / counts_.size(0); }
   Value out_of_range() const { return out_of_range_; }
+  bool has_gains() const { return gains_->values().has_value(); }
   bool learns_weights() const { return idle_.has_value(); }
+
+  /// [samples, entries of a sample], with -1 for an entry that does not count. The tables' rows must fit 32 bits.
+  Value counted_ids() const { return select(counts_, convert(ids_, DType::Int32), -1); }
 
   // For each piece, entry after entry.
   const Addresses& addresses() const { return addresses_; }
@@ -51,8 +56,14 @@ class LookupStack {
   /// Gives [samples, all results side by side]. Each piece has row `index` of `source`, or zeros for `kNoRow`.
   /// `keeps_rows` is that of the lookups' `FusedLookups`.
   Value pool(Value source, Value index, bool keeps_rows);
+  /// The same, from each piece's row, or zeros, as [pieces, cell width].
+  Value pool_pieces(Value pieces);
+  /// For each piece, its row among the results, where those are [results × column parts, cell width].
+  Value piece_targets() const;
   /// From the cotangent of that, adds the gradient of each piece to row `index` of `total`,
   Value add_gradients(Value cotangent, Value total, Value index) const;
+  /// or lists them, without `rows` and `settings`,
+  RowGradients piece_gradients(Value cotangent) const;
   /// or gives that of each entry's gain,
   Value gain_gradients(Value cotangent) const { return pooled_->gain_gradients(reshape(cotangent, {-1, width_})); }
   /// or the sum, over the entries that count, of the magnitudes of the gain times the result's cotangent.
@@ -70,6 +81,7 @@ class LookupStack {
   /// A constant [1, entries of a sample × parts], from (member, entry within the member, part).
   Value constant(DType dtype, int64_t parts, const std::function<int64_t(size_t, int64_t, int64_t)>& value) const;
   Value for_each_piece(Value per_entry) const;
+  Value portable_magnitude(Value cotangent) const;
   void find_segments(std::optional<Value> place);
   void find_addresses(Value ids);
 
@@ -79,6 +91,7 @@ class LookupStack {
   int64_t width_;
   int64_t column_parts_;
   Value counts_;  ///< [samples, entries of a sample]: whether the entry counts.
+  Value ids_;
   std::optional<Value> idle_;
   Value reads_;  ///< Whether it counts or is idle.
   Value places_;
@@ -94,6 +107,9 @@ class LookupStack {
 Value join_column_parts(Value pieces, int64_t parts, int64_t width);
 /// The inverse, as [n × parts, cell width].
 Value split_column_parts(Value rows, int64_t parts);
+
+/// Each of those pieces followed by all of its row's, for an optimizer that needs the gradient of the whole row.
+Value with_whole_rows(Value pieces, int64_t parts);
 
 /// A `NoFit` error, if a device's buffers with that many pieces and results for each sample pass a limit.
 void check_piece_limits(const LoweringContext& context, NodeId lookup, int64_t pieces, int64_t results);

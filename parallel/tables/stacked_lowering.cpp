@@ -9,6 +9,7 @@ std::map<NodeId, Columns> StackedLowering::look_up(const std::vector<NodeId>& lo
   std::map<int64_t, std::map<Sizes, std::vector<NodeId>>> by_fusion;
   for (const NodeId id : lookups) {
     Sizes key = stacking_key(context_.step, graph[id]);
+    std::ranges::copy(own_key(id), std::back_inserter(key));
     key.push_back(context_.fusions.of[id]);
     by_fusion[context_.group.traits().pools_at_owners ? key.back() : 0][key].push_back(id);
   }

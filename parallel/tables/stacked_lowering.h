@@ -19,16 +19,17 @@ class StackedLowering : public ExchangeLowering {
  protected:
   using Stacks = std::vector<LookupStack*>;
 
+  /// What else lookups must have in common to be in one stack.
+  virtual Sizes own_key(NodeId /*lookup*/) const { return {}; }
   /// For each stack, its results side by side. Where the owners pool, the stacks are all of `fusion`.
   virtual Values pool(const FusedLookups& fusion, const Stacks& stacks) = 0;
   /// For rows that have come to the samples' device. Each piece has row `index` of `source`.
   Value pool_locally(LookupStack& stack, Value source, Value index) const;
 
+  const FusedLookups& fusion_of(NodeId lookup) const { return context_.fusions.all[context_.fusions.of[lookup]]; }
+
   std::deque<LookupStack> stacks_;
   std::map<const LookupStack*, Value> cotangents_;
-
- private:
-  const FusedLookups& fusion_of(NodeId lookup) const { return context_.fusions.all[context_.fusions.of[lookup]]; }
 };
 
 }  // namespace shardwright

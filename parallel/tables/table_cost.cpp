@@ -1,6 +1,7 @@
 #include "parallel/tables/table_cost.h"
 
 #include "graph/optimizers/update.h"
+#include "parallel/tables/in_shared_memory.h"
 
 namespace shardwright {
 namespace {
@@ -22,7 +23,7 @@ TableCost::TableCost(const Model& model, const Step& step, const Cluster& cluste
                among_all(Opcode::AllGather, cluster),
                among_all(Opcode::AllReduce, cluster)},
       prices_(cluster),
-      demand_(find_demand(model, step, context_.fusions, context_.local_batch)),
+      demand_(find_demand(model, step, context_.fusions, cluster.chip, context_.local_batch)),
       ids_(ids_per_sample(model)) {
   for (const Table& table : model.tables) {
     const auto [kind, is_new] = settings_differ_.try_emplace(arena_kind(table.optimizer));
@@ -41,7 +42,11 @@ GroupShape TableCost::shape(const GroupKey& key) const {
   const auto lines = static_cast<double>(context_.chip.lines_of_a_row(key.width));
   const double sum_word = context_.model.bfloat16_exchanges ? kWord / 2 : kWord;
   double updated = key.kind.lazy ? lines : 0;
-  for (const Slot& slot : slots_of(key.kind)) updated += slot.per_row ? 1 : lines;
+  double slot_bytes = 0;
+  for (const Slot& slot : slots_of(key.kind)) {
+    updated += slot.per_row ? 1 : lines;
+    slot_bytes += kWord * static_cast<double>(round_up(slot.per_row ? 1 : key.width, 16));
+  }
   if (needs_dense_gradient(key.kind)) updated = lines;
   const int64_t gradient_width = key.width * (key.row_cells > 1 ? key.row_cells + 1 : 1);
   return {key,
@@ -54,11 +59,34 @@ GroupShape TableCost::shape(const GroupKey& key) const {
           static_cast<double>(gradient_width),
           padded(gradient_width),
           std::min(static_cast<double>(byte_width(key.format->stored)), sum_word),
-          sum_word};
+          sum_word,
+          slot_bytes,
+          shares_memory(key)};
 }
 
 Share TableCost::share(int64_t table, const Placement& placement) const {
-  return rules_of(placement.exchange).share(context_, context_.model.tables[table], demand_[table], placement);
+  const Exchange settled = placement.replicated() ? key(table, placement).exchange : placement.exchange;
+  Share share = rules_of(settled).share(context_, context_.model.tables[table], demand_[table], placement);
+  if (context_.chip.shared_memory && shares_memory(key(table, placement)))
+    add_shared_memory_load(context_, demand_[table], placement, share.even);
+  return share;
+}
+
+bool TableCost::shares_memory(const GroupKey& key) const {
+  return context_.chip.shared_memory && why_exchanged(context_.model, key, context_.fusions.any_at_owners()).empty();
+}
+
+Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const {
+  // Most placements take as long in shared memory. This much of their exchange decides among them, since the same
+  // programs may also be run by several processes.
+  constexpr double kTieBreak = 0.01;
+  if (load.fusions.empty()) return {};
+  Usage usage = group.rules->usage(context_, group, load, rows, rounds);
+  if (!group.shares_memory) return usage;
+  const double exchange_seconds = prices_.seconds(usage);
+  usage = shared_memory_usage(context_, group, load, std::min(rounds, 1.0));
+  usage[Resource::MemoryBytes] += kTieBreak * exchange_seconds / prices_.seconds(Resource::MemoryBytes, 1);
+  return usage;
 }
 
 Rounds TableCost::rounds(const GroupShape& group, const GroupLoad& load) const {
@@ -78,6 +106,16 @@ Usage TableCost::usage(const GroupShape& group, const GroupLoad& load, const Rou
 
 Usage TableCost::least_usage(const GroupShape& group, const GroupLoad& load) const {
   return usage_for(group, load, load.asked, 0);
+}
+
+double TableCost::least_padding(const GroupShape& group, int64_t table, Placement form) const {
+  form.row_parts = 1;
+  return group.rules->least_padding(context_, group, share(table, form));
+}
+
+double TableCost::least_temporary_bytes(int64_t table, const Placement& form) const {
+  const GroupShape group = shape(key(table, form));
+  return group.rules->least_temporary_bytes(context_, group, share(table, form));
 }
 
 Usage TableCost::sweep_usage(const Optimizer& optimizer, double bytes) const {

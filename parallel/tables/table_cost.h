@@ -27,6 +27,9 @@ class TableCost {
   Usage smooth_usage(const GroupShape& group, const GroupLoad& load) const;
   /// Without latency, and with no chunk part empty. It is linear in the load, and never more than `usage`.
   Usage least_usage(const GroupShape& group, const GroupLoad& load) const;
+  /// It still is never more, with what is asked of this table multiplied by this.
+  double least_padding(const GroupShape& group, int64_t table, Placement form) const;
+  double least_temporary_bytes(int64_t table, const Placement& form) const;
 
   /// An optimizer that is not lazy passes over all of its arena: `bytes` with the slots.
   Usage sweep_usage(const Optimizer& optimizer, double bytes) const;
@@ -35,9 +38,8 @@ class TableCost {
   }
 
  private:
-  Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const {
-    return load.fusions.empty() ? Usage{} : group.rules->usage(context_, group, load, rows, rounds);
-  }
+  Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
+  bool shares_memory(const GroupKey& key) const;
 
   CostContext context_;
   Prices prices_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "parallel/tables/exchange_rules.h"
+#include "parallel/tables/in_shared_memory.h"
 #include "parallel/tables/stack.h"
 
 namespace shardwright {
@@ -18,9 +19,10 @@ TableLowering::TableLowering(const LoweringContext& context, const std::vector<G
   for (int64_t g = 0; g < std::ssize(traffic); ++g) {
     const Group& group = context.layout.groups[g];
     const Value weights = state_[context.layout.arenas[group.arena].first_buffer];
-    groups_.push_back(rules_of(group.exchange)
-                          .lower({context, device, fusions, builder_, mode, real, out_of_range_, out_of_range_, g,
-                                  group, traffic[g], weights}));
+    const GroupContext own{context,       device,        fusions, builder_, mode,       real,
+                           out_of_range_, out_of_range_, g,       group,    traffic[g], weights};
+    const bool shares = context.shares_memory && why_exchanged(context.model, group, fusions.any_at_owners()).empty();
+    groups_.push_back(shares ? lower_in_shared_memory(own) : rules_of(group.exchange).lower(own));
   }
 }
 

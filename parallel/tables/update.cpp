@@ -4,10 +4,10 @@
 #include <bit>
 
 #include "parallel/blocks/kernel_calls.h"
-#include "parallel/blocks/random.h"
 #include "parallel/blocks/sorting.h"
 #include "parallel/dense/unsharded.h"
 #include "parallel/plan/constants.h"
+#include "parallel/tables/rounding.h"
 #include "parallel/tables/stack.h"
 #include "support/text.h"
 
@@ -46,68 +46,6 @@ Value varying_rate(const Model& model, const Rate& rate, const StepScalars& scal
   if (!rate.input.empty()) return scalars.rates[model.rate_number(rate)];
   Formula leaf;
   return leaf.lower({scheduled_rate(rate, leaf(scalars.steps_done))})[0];
-}
-
-/// The shard of each row, by bisection: a group's shards ascend by their first rows.
-Value find_shards(const DeviceData& device, int64_t group, Value rows) {
-  const Value first_rows = device.shard_field(shard_fields::FirstRow);
-  const Value end = device.group_field(group, group_fields::EndShard);
-  Value found = broadcast(device.group_field(group, group_fields::FirstShard), rows.shape(), {});
-  for (auto stride = std::bit_floor(static_cast<std::uint64_t>(first_rows.size(0))); stride > 0; stride /= 2) {
-    const Value further = found + stride;
-    const Value exists = further < end;
-    found = select(exists & (gather(first_rows, further) <= rows), further, found);
-  }
-  return found;
-}
-
-/// The noise that rounds the updates of a table in bfloat16. It follows from where an element is in the whole table.
-/// It is [m, the group's width], unsigned, for [m] of the group's rows on this device.
-Value rounding_noise(const GroupContext& context, Value rows, Value steps_done) {
-  Builder& builder = context.builder;
-  const Model& model = context.step.model;
-  const Value shards = find_shards(context.device, context.number, rows);
-  const auto of_shard = [&](int64_t field) { return as_column(gather(context.device.shard_field(field), shards)); };
-  const Value member = of_shard(shard_fields::Member);
-  const auto of_table = [&](const std::function<std::uint32_t(int64_t table)>& word) {
-    const Sizes words = collect(context.group.tables, [&](int64_t table) -> int64_t { return word(table); });
-    return gather(builder.integers(words, DType::UInt32), member);
-  };
-  const auto name_hash = [&](int64_t table) { return stable_hash(model.tables[table].rounding_name()); };
-  const auto word = [](Value x) { return convert(x, DType::UInt32); };
-
-  const Value first_row = of_shard(shard_fields::FirstRow);
-  const Value own_row = word(as_column(rows) - first_row);
-  const Value row_parts = of_table([&](int64_t table) { return context.step.plan.tables[table].row_parts; });
-  const Halves row = multiply_add(own_row, row_parts, word(of_shard(shard_fields::RowStart)));
-  const Value first_column = of_shard(shard_fields::ColumnStart);
-  const Value column = word(first_column + builder.iota({1, context.group.width}, 1));
-  const Halves name{of_table(name_hash), of_table([&](int64_t table) { return name_hash(table) >> 32; })};
-  const Halves counter{row.low, row.high + word(steps_done)};
-  return random_bits(halves_of(builder, model.seed), name, counter, column);
-}
-
-/// [shards, 7], unsigned: what that noise depends on, for the kernel. A shard of another group has no rows.
-Value shards_for_rounding(const GroupContext& context) {
-  Builder& builder = context.builder;
-  const auto field = [&](int64_t which) { return convert(context.device.shard_field(which), DType::UInt32); };
-  const Value member = context.device.shard_field(shard_fields::Member);
-  const auto of_table = [&](const std::function<std::uint32_t(int64_t table)>& word) {
-    const Sizes words = collect(context.group.tables, [&](int64_t table) -> int64_t { return word(table); });
-    return gather(builder.integers(words, DType::UInt32), member);
-  };
-  const auto name_hash = [&](int64_t table) { return stable_hash(context.step.model.tables[table].rounding_name()); };
-  const Value number = builder.iota(member.shape(), 0);
-  const Value is_begun = number >= context.device.group_field(context.number, group_fields::FirstShard);
-  const Value is_own = is_begun & (number < context.device.group_field(context.number, group_fields::EndShard));
-  const Values columns = {field(shard_fields::FirstRow),
-                          select(is_own, field(shard_fields::Rows), 0),
-                          field(shard_fields::RowStart),
-                          of_table([&](int64_t table) { return context.step.plan.tables[table].row_parts; }),
-                          field(shard_fields::ColumnStart),
-                          of_table(name_hash),
-                          of_table([&](int64_t table) { return name_hash(table) >> 32; })};
-  return concatenate(collect(columns, as_column), 1);
 }
 
 }  // namespace
@@ -203,6 +141,27 @@ Value corrected_rate(const Model& model, const Optimizer& optimizer, const StepS
   return rate * leaf.lower({bias_correction(leaves, leaf(scalars.steps_done))})[0];
 }
 
+RowGradients join_gradients(const std::vector<RowGradients>& lists) {
+  const bool weighted = std::ranges::any_of(lists, [](const RowGradients& list) { return list.gains.has_value(); });
+  Values rows, index, gains, settings, gradients, owners;
+  int64_t first = 0;
+  for (const RowGradients& list : lists) {
+    rows.push_back(list.rows);
+    index.push_back(select(list.rows < kNoRow, list.index, 0) + first);
+    if (weighted)
+      gains.push_back(list.gains ? *list.gains : list.rows.builder->full({DType::Float32, list.rows.shape()}, 1));
+    if (list.settings) settings.push_back(*list.settings);
+    if (list.owners) owners.push_back(*list.owners);
+    gradients.push_back(list.gradients);
+    first += list.gradients.size(0);
+  }
+  const auto if_any = [](const Values& parts) {
+    return parts.empty() ? std::nullopt : std::optional(concatenate(parts, 0));
+  };
+  return {concatenate(rows, 0), concatenate(index, 0),     if_any(gains),
+          if_any(settings),     concatenate(gradients, 0), if_any(owners)};
+}
+
 GroupUpdate::GroupUpdate(const GroupContext& context, const StepScalars& scalars)
     : context_(context),
       group_(context.group),
@@ -232,27 +191,34 @@ Values GroupUpdate::call_kernel(const Values& state, const RowGradients& entries
   Builder& builder = context_.builder;
   Values operands = state;
   for (const RowStore& store : stores_) operands.push_back(store.first_line);
-  operands.insert(operands.end(),
-                  {entries.rows, entries.index, given_or_absent(builder, entries.gains),
-                   given_or_absent(builder, entries.settings), entries.gradients, settings_.matrix(builder),
-                   settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
-                   group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
+  operands.insert(
+      operands.end(),
+      {given_or_absent(builder, entries.owners), entries.rows, entries.index, given_or_absent(builder, entries.gains),
+       given_or_absent(builder, entries.settings), entries.gradients, settings_.matrix(builder),
+       settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
+       group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
   std::vector<ArrayType> types = collect(state, &Value::type);
-  types.insert(types.end(), {{DType::Int32, {}}, room_to_sort(entries.rows.size(0))});
+  types.insert(types.end(), {{DType::Int32, {}}, {DType::Int32, {entries.rows.size(0), kWordsOfAnUpdatedEntry}}});
   Values results = builder.emit(Opcode::Kernel, operands, types,
                                 details::Kernel{kernel_names::kUpdateRows,
                                                 state.size(),
                                                 {{"optimizer", static_cast<int64_t>(group_.kind.kind)},
                                                  {"width", group_.width},
                                                  {"row_width", group_.row_width},
-                                                 {"seed", static_cast<int64_t>(context_.step.model.seed)}}});
+                                                 {"copies", entries.owners && group_.traits().replicates},
+                                                 {"seed", static_cast<int64_t>(context_.step.model.seed)}},
+                                                entries.owners.has_value()});
   results.pop_back();
   return results;
 }
 
-Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const {
+Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings,
+                                bool are_in_order) const {
   Builder& builder = context_.builder;
-  const auto portable = [&] { return sum_and_update(state, rows, gradients, settings); };
+  const auto portable = [&] {
+    return are_in_order ? update_distinct(state, rows, gradients, settings)
+                        : sum_and_update(state, rows, gradients, settings);
+  };
   const auto with_kernel = [&] {
     const RowGradients entries{rows, builder.iota(rows.shape(), 0), std::nullopt, settings, gradients};
     Values results = call_kernel(state, entries, builder.scalar(DType::Int32, 0));

@@ -53,7 +53,11 @@ struct RowGradients {
   std::optional<Value> gains;
   std::optional<Value> settings;
   Value gradients;
+  std::optional<Value> owners = {};  ///< Of the rows, where the devices update each other's.
 };
+
+/// One list after another.
+RowGradients join_gradients(const std::vector<RowGradients>& lists);
 
 /// In all of these, `state` is the arena's weights and slots, and so is the result. Where the optimizer needs a dense
 /// gradient, it is that gradient instead, which is added to.
@@ -65,8 +69,9 @@ class GroupUpdate {
   const TableSettings& settings() const { return settings_; }
 
   /// Sums the gradients of equal rows, and updates each row once. `gradients` is [m, width], followed by the whole
-  /// row's padded parts where the group has `row_cells`.
-  Values update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
+  /// row's padded parts where the group has `row_cells`. Rows that `are_in_order` are distinct too, and need no sort.
+  Values update_rows(const Values& state, Value rows, Value gradients, std::optional<Value> settings,
+                     bool are_in_order) const;
   /// The same for rows that are distinct and ascend.
   Values update_distinct(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
 

@@ -33,6 +33,7 @@ Chip read_chip(const Field& field) {
                     "topology",
                     "devices_per_chip",
                     "shared_host",
+                    "shared_memory",
                     "memory_gib",
                     "memory_bandwidth",
                     "bfloat16_flops",
@@ -48,6 +49,8 @@ Chip read_chip(const Field& field) {
                     "gather_row_seconds",
                     "scatter_row_seconds",
                     "sort_key_seconds",
+                    "kernel_entry_seconds",
+                    "row_bandwidth",
                     "sparsecores",
                     "sparsecore_row_seconds",
                     "lanes",
@@ -88,6 +91,11 @@ Chip read_chip(const Field& field) {
   for (const auto& [word, flag] : kRefusalNames) refusals.emplace_back(word, flag);
   for (const Field& item : field.or_default("refuses", Json::array()).items())
     chip.refuses.*item.choice(refusals) = true;
+  chip.shared_memory = field.or_default("shared_memory", false).boolean() && chip.dialect().for_cpu;
+  if (chip.shared_memory) {
+    chip.kernel_entry_seconds = positive("kernel_entry_seconds");
+    chip.row_bandwidth = positive("row_bandwidth");
+  }
   return chip;
 }
 

@@ -23,6 +23,7 @@ struct Chip {
   std::string topology;  ///< The chip's name for Google's TPU compiler.
   int64_t devices_per_chip = 1;
   bool shared_host = false;
+  bool shared_memory = false;  ///< CPU devices in one process: they read each other's tables, and are priced so.
 
   int64_t memory_bytes = 0;
   double memory_bandwidth = 0;
@@ -41,6 +42,8 @@ struct Chip {
   double gather_row_seconds = 0;
   double scatter_row_seconds = 0;
   double sort_key_seconds = 0;
+  double kernel_entry_seconds = 0;  ///< These two are for `shared_memory`.
+  double row_bandwidth = 0;
   int64_t sparsecores = 0;
   double sparsecore_row_seconds = 0;
 

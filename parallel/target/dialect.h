@@ -36,6 +36,7 @@ struct Dialect {
   /// Rows are addressed directly instead of by lines, and 64-bit integers are sorted instead of several arrays.
   bool for_cpu = false;
   Refusals refuses;
+  bool shares_memory = false;  ///< It is for a `Target` that does, and for no other.
 };
 
 }  // namespace shardwright

@@ -13,6 +13,9 @@ struct Target {
   std::set<std::string> kernels = {};  ///< The custom calls that it has. Ordinary ops take the place of any other.
   bool has_row_tiles = false;          ///< Whether it can hold state as `Port::row_tile` asks.
   bool takes_shortcuts = false;        ///< Whether it has our own kernels.
+  /// Whether those can also reach the memory of all devices. A program must then be launched by itself, and never as a
+  /// part of another.
+  bool shares_memory = false;
 };
 
 /// That of a platform's own PJRT plugin.

@@ -24,6 +24,9 @@ const std::array<ResourceEntry, kResources>& resources() {
       {LinkBytes, "link_bytes", "network", [](const Chip& chip) { return 1 / (kEfficiency * chip.link_bandwidth); }},
       {Collectives, "collectives", "network", [](const Chip& chip) { return chip.collective_seconds; }},
       {OffloadedRows, "sparsecore_rows", "SparseCore", [](const Chip& chip) { return chip.sparsecore_row_seconds; }},
+      {KernelEntries, "kernel_entries", "table kernels", [](const Chip& chip) { return chip.kernel_entry_seconds; }},
+      {RowBytes, "row_bytes", "table kernels",
+       [](const Chip& chip) { return chip.shared_memory ? 1 / chip.row_bandwidth : 0; }},
   }};
   return kEntries;
 }

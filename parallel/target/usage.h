@@ -9,6 +9,7 @@
 namespace shardwright {
 
 /// `LinkBytes` are those on the busiest link, and `OffloadedRows` those that a chip's own embedding units move.
+/// CPU devices that share their memory take `KernelEntries` through our kernels, and `RowBytes` from places at random.
 enum class Resource {
   Float32Flops,
   Bfloat16Flops,
@@ -18,10 +19,12 @@ enum class Resource {
   SortedKeys,
   LinkBytes,
   Collectives,
-  OffloadedRows
+  OffloadedRows,
+  KernelEntries,
+  RowBytes
 };
 
-inline constexpr size_t kResources = 9;
+inline constexpr size_t kResources = 11;
 
 struct ResourceEntry {
   Resource resource;

@@ -77,7 +77,8 @@ nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
   SHARDWRIGHT_READ(given, options, output, keep, outputs, backend, allow_out_of_range);
   const PredictResult result = long_call([&] { return predict(compiled, options); });
   return record("outputs"_a = result.outputs, "samples"_a = result.samples, "out_of_range"_a = result.out_of_range,
-                "data"_a = data_record(result.data), "ran_on"_a = result.ran_on);
+                "data"_a = data_record(result.data), "ran_on"_a = result.ran_on,
+                "batch_seconds"_a = result.batch_seconds);
 }
 
 nb::object run_verifier(const Compiled& compiled, std::int64_t steps, const std::string& backend,

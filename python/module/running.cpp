@@ -40,13 +40,16 @@ nb::class_<Holder> bind_holder(nb::module_& module, const char* name) {
              long_call([&] { self.set_weights(tensor, view_of(values)); });
            })
       .def("save", &Holder::save, "path"_a, "keep"_a.none(), nb::call_guard<nb::gil_scoped_release>())
-      .def("steps_done", &Holder::steps_done)
-      .def("out_of_range", &Holder::out_of_range);
+      .def("steps_done", &Holder::steps_done, nb::call_guard<nb::gil_scoped_release>())
+      .def("out_of_range", &Holder::out_of_range, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace
 
 void bind_session(nb::module_& module) {
+  nb::class_<PendingLoss>(module, "PendingLoss").def("result", [](const PendingLoss& self) {
+    return long_call([&] { return self.result(); });
+  });
   bind_holder<Session>(module, "Session")
       .def("__init__",
            [](Session* self, const Compiled& compiled, const nb::dict& given) {
@@ -59,6 +62,11 @@ void bind_session(nb::module_& module) {
            [](Session& self, nb::handle batch, const std::map<std::string, double>& rates) {
              NumpyInputs kept;
              return long_call([&, columns = columns_of(batch, kept)] { return self.train(columns, rates); });
+           })
+      .def("submit",
+           [](Session& self, nb::handle batch, const std::map<std::string, double>& rates) {
+             NumpyInputs kept;
+             return long_call([&, columns = columns_of(batch, kept)] { return self.submit(columns, rates); });
            })
       .def("predict", [](Session& self, nb::handle batch) {
         NumpyInputs kept;

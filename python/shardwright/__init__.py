@@ -34,7 +34,7 @@ from shardwright.runs import (
     train,
     verify,
 )
-from shardwright.session import Session
+from shardwright.session import PendingLoss, Session
 
 __all__ = [
     "BackendError",
@@ -49,6 +49,7 @@ __all__ = [
     "NotFoundError",
     "OutOfOrderError",
     "Page",
+    "PendingLoss",
     "PredictResult",
     "Ragged",
     "Report",

@@ -49,6 +49,7 @@ class PredictResult:
     out_of_range: int
     data: dict[str, Any]
     ran_on: str
+    batch_seconds: float
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,24 @@ class ArrowTable(Protocol):
 Batch: TypeAlias = Mapping[str, Any] | ArrowTable
 
 
+class PendingLoss:
+    """The loss of a step that `Session.submit` has queued. `float(loss)` is `loss.result()`."""
+
+    def __init__(self, core: _core.PendingLoss) -> None:
+        self._core = core
+
+    def result(self) -> float:
+        """Waits for the step. If that was refused, this raises what `train` would have."""
+        return self._core.result()
+
+    def __float__(self) -> float:
+        return self.result()
+
+
+def _as_floats(rates: Mapping[str, float] | None) -> dict[str, float]:
+    return {name: float(rate) for name, rate in (rates or {}).items()}
+
+
 class Session(Holder[_core.Session]):
     """A model's weights on their devices.
 
@@ -59,7 +77,16 @@ class Session(Holder[_core.Session]):
         A call that is refused changes nothing, also where the loss or a gradient is not finite.
         """
         with self._updating():
-            return self._core.train(columns(batch), {name: float(rate) for name, rate in (rates or {}).items()})
+            return self._core.train(columns(batch), _as_floats(rates))
+
+    def submit(self, batch: Batch, rates: Mapping[str, float] | None = None) -> PendingLoss:
+        """As `train`, without waiting for the step. The batch has been copied when this returns.
+
+        If a step is refused, one that is queued behind it changes nothing either. If nobody has read its loss, the next
+        call that waits for it raises its error.
+        """
+        with self._updating():
+            return PendingLoss(self._core.submit(columns(batch), _as_floats(rates)))
 
     def predict(self, batch: Batch) -> dict[str, NDArray[Any]]:
         """The model's outputs, for any number of samples. A NaN among them is an error."""

@@ -10,7 +10,8 @@ Measurement time_parts(DeviceSession& session, const Batch& batch) {
   constexpr int kRepeats = 7;
   const Compilation& whole = session.compilation();
   const std::vector<ProfileRegion> parts = list_regions(whole.model, whole.partitioned);
-  const std::vector<std::pair<size_t, Program>> pieces = cut_into_pieces(whole.model, whole.partitioned);
+  const std::vector<std::pair<size_t, Program>> pieces =
+      cut_into_pieces(whole.model, whole.partitioned, session.target());
   Compilation cut = whole;
   for (const auto& [part, program] : pieces) {
     cut.partitioned.programs.push_back({program});

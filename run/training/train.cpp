@@ -1,3 +1,6 @@
+#include <deque>
+#include <utility>
+
 #include "run/rates.h"
 #include "run/state/save.h"
 #include "run/training/evaluation.h"
@@ -80,8 +83,8 @@ class Trainer {
       log_.emplace(*options_.metrics, state_->is_resumed(), model_, result_.ran_on);
 
     try {
-      start_ = Clock::now();
-      while (done_ < 1 && !result_.stopped) step(session);
+      start_ = last_end_ = Clock::now();
+      take_steps(session);
       save(session);
       state_->prune();
       feed_.reset();
@@ -157,31 +160,97 @@ class Trainer {
                 feeding_.first_sample > 0 ? " after those that the run has had" : "");
   }
 
-  /// What may fail in one process alone runs through `in_all_processes`, so all stop at one step, and can save.
-  void step(DeviceSession& session) {
+  /// A step's batch, and where the run stands once it is done.
+  struct Turn {
     std::optional<FedBatch> fed;
+    int64_t step;
+    double done = 0;
+    std::optional<PendingStep> pending = {};
+  };
+
+  /// Whatever is thrown, the steps that have begun are finished first, and the earliest fault wins.
+  void take_steps(DeviceSession& session) {
+    try {
+      while (done_ < 1 && !result_.stopped) step(session);
+    } catch (...) {
+      finish_steps(session);
+      throw;
+    }
+    finish_steps(session);
+  }
+
+  void finish_steps(DeviceSession& session, size_t left = 0) {
+    while (running_.size() > left) {
+      const Turn turn = std::move(running_.front());
+      running_.pop_front();
+      StepResult outcome;
+      try {
+        outcome = turn.pending->wait(blame(turn.fed));
+      } catch (...) {
+        // The program has held back those behind it.
+        for (const Turn& behind : std::exchange(running_, {})) behind.pending->outcome();
+        throw;
+      }
+      finish(session, turn, outcome);
+    }
+  }
+
+  bool is_save_due(const Turn& turn) const { return options_.save_every && turn.step % *options_.save_every == 0; }
+  bool is_evaluation_due(const Turn& turn) const {
+    if (!evaluator_) return false;
+    return options_.eval_every ? turn.step % *options_.eval_every == 0
+                               : options_.epochs && turn.fed && turn.fed->ends_epoch();
+  }
+
+  void read_batch(const DeviceSession& session, Turn& turn) {
+    if (!data_) {
+      fill_randomly(model_, session.steps_begun() % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
+                    shape_);
+    } else {
+      const Clock::time_point start = Clock::now();
+      turn.fed = feed_->next();
+      if (!turn.fed)
+        bad_input(options_.data[0].string(), "it has no samples any more; do not change the files during a run");
+      result_.input_wait_seconds += seconds_since(start);
+    }
+    turn.done = steps_ ? static_cast<double>(turn.step) / static_cast<double>(*steps_)
+                       : turn.fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
+  }
+
+  /// Begins a step, while the one before may still run. What may fail in one process alone runs through
+  /// `in_all_processes`, so all stop at one step, and can save.
+  void step(DeviceSession& session) {
+    Turn turn{std::nullopt, step_ + std::ssize(running_) + 1};
+    std::optional<UploadedBatch> uploaded;
+    const auto upload = [&] {
+      return session.upload_batch(session.program("train"), turn.fed ? &turn.fed->samples.batch : &shape_);
+    };
+    if (!running_.empty()) {
+      read_batch(session, turn);
+      uploaded = upload();
+      if (!options_.callbacks_only_watch && (options_.on_step || !options_.rates.empty())) finish_steps(session);
+    }
     std::vector<float> rates;
-    Clock::time_point start;
     const Names wishes = in_all_processes(*runtime_, [&] {
       if (unshared_fault_) std::rethrow_exception(unshared_fault_);
       if (options_.should_stop && options_.should_stop()) return "stop";
-      if (!data_)
-        fill_randomly(model_, session.steps_done % kRandomBatches * model_.batch, model_.batch, RandomIds::AsDeclared,
-                      shape_);
-      rates = rates_at(model_, options_.rates, session.steps_done);
-      start = Clock::now();
-      if (data_) fed = feed_->next();
-      if (data_ && !fed)
-        bad_input(options_.data[0].string(), "it has no samples any more; do not change the files during a run");
-      result_.input_wait_seconds += seconds_since(start);
+      rates = rates_at(model_, options_.rates, session.steps_begun());
+      if (!uploaded) read_batch(session, turn);
       return "";
     });
     result_.stopped = contains(wishes, "stop");
     if (result_.stopped) return;
     session.set_rates(std::move(rates));
+    turn.pending.emplace(session.start(uploaded ? std::move(*uploaded) : upload()));
+    const bool goes_on = turn.done < 1 && !is_save_due(turn) && !is_evaluation_due(turn) && session.can_queue();
+    running_.push_back(std::move(turn));
+    finish_steps(session, goes_on ? 1 : 0);
+  }
+
+  void finish(DeviceSession& session, const Turn& turn, const StepResult& outcome) {
+    const std::optional<FedBatch>& fed = turn.fed;
     const Batch& batch = fed ? fed->samples.batch : shape_;
-    const StepResult outcome = session.start(batch).wait(blame(fed));
-    result_.seconds += step_seconds_.emplace_back(seconds_since(start));
+    result_.seconds += step_seconds_.emplace_back(seconds_since(std::exchange(last_end_, Clock::now())));
 
     ++step_;
     record(outcome.loss, outcome.counters, batch.samples);
@@ -190,8 +259,7 @@ class Trainer {
       tally_ = fed->tally;
       if (place_) place_->advance(*fed);
     }
-    done_ = steps_ ? static_cast<double>(step_) / static_cast<double>(*steps_)
-                   : fed->epochs_done / static_cast<double>(options_.epochs.value_or(1));
+    done_ = turn.done;
     try {
       if (!outcome.remark.empty()) tell(options_.on_message, outcome.remark);
       report_progress(session.steps_done);
@@ -200,17 +268,17 @@ class Trainer {
       unshared_fault_ = std::current_exception();
     }
 
-    if (options_.save_every && step_ % *options_.save_every == 0) {
+    if (is_save_due(turn)) {
       save(session);
       state_->prune();
+      last_end_ = Clock::now();
     }
-    const bool is_due =
-        options_.eval_every ? step_ % *options_.eval_every == 0 : options_.epochs && fed && fed->ends_epoch();
-    if (done_ < 1 && !(evaluator_ && is_due)) return;
+    if (done_ < 1 && !is_evaluation_due(turn)) return;
     in_all_processes(*runtime_, [&] {
       if (unshared_fault_) std::rethrow_exception(unshared_fault_);
     });
     if (done_ < 1) evaluate(session);
+    last_end_ = Clock::now();
   }
 
   /// Random batches may have any ids, so only data's are refused.
@@ -324,7 +392,9 @@ class Trainer {
   std::optional<Feed> feed_;
   std::shared_ptr<const Tally> tally_;
   std::optional<MetricsLog> log_;
+  std::deque<Turn> running_;
   Clock::time_point start_;
+  Clock::time_point last_end_;
   std::vector<double> step_seconds_;
   TrainResult result_;
 };

@@ -6,6 +6,7 @@
 
 #include <pjrt_c_api.h>
 
+#include <array>
 #include <cstdint>
 
 namespace shardwright::ffi {
@@ -42,7 +43,7 @@ struct MetadataQuery {
 };
 
 struct Buffer {
-  static constexpr int kInt64 = 5, kUInt16 = 7;
+  static constexpr int kBool = 1, kInt64 = 5, kUInt16 = 7, kUInt64 = 9;
 
   Head head;
   int dtype;
@@ -85,11 +86,40 @@ struct NewFailure {
   int code;
 };
 
+/// That of a call which has returned without its results.
+struct Future;
+
+struct OfFuture {
+  Head head;
+  Future* future;
+  Failure* failure;  ///< Only `fail_future` reads it.
+};
+
+/// The arguments of a function that takes or gives one value.
+template <typename T>
+struct OfCall {
+  Head head;
+  void* context;
+  T value;
+};
+struct Task {
+  void (*run)(void*);
+  void* data;
+};
+
 struct Api {
   Head head;
   Version version;
   const void* internal;
   Failure* (*create_failure)(NewFailure*);
+  std::array<void*, 10> unused;
+  Failure* (*schedule)(OfCall<Task>*);
+  void* count_threads;
+  Failure* (*create_future)(OfFuture*);
+  Failure* (*fulfil_future)(OfFuture*);
+  Failure* (*fail_future)(OfFuture*);
+  Failure* (*get_run)(OfCall<std::int64_t>*);
+  Failure* (*get_device)(OfCall<std::int32_t>*);
 };
 
 struct CallFrame {
@@ -100,6 +130,7 @@ struct CallFrame {
   Buffers operands;
   Buffers results;
   Attributes attributes;
+  Future* future;  ///< A handler may set it.
 };
 
 using Handler = Failure*(CallFrame*);

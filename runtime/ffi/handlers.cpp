@@ -4,18 +4,11 @@
 
 #include "kernels/kernel.h"
 #include "parallel/blocks/kernel_calls.h"
-#include "runtime/ffi/abi.h"
+#include "runtime/ffi/meeting.h"
 #include "support/text.h"
 
 namespace shardwright {
 namespace {
-
-std::vector<KernelArray> arrays_of(const ffi::Buffers& given) {
-  return collect(std::span(given.buffers, given.count), [](const ffi::Buffer* buffer) {
-    const int64_t bytes = buffer->dtype == ffi::Buffer::kInt64 ? 8 : (buffer->dtype == ffi::Buffer::kUInt16 ? 2 : 4);
-    return KernelArray{buffer->data, bytes, {buffer->dims, buffer->dims + buffer->rank}};
-  });
-}
 
 template <void (*Kernel)(const KernelCall&)>
 ffi::Failure* handle(ffi::CallFrame* frame) {
@@ -26,17 +19,17 @@ ffi::Failure* handle(ffi::CallFrame* frame) {
     return nullptr;
   }
   try {
-    KernelCall call{arrays_of(frame->operands), arrays_of(frame->results)};
-    const ffi::Attributes& given = frame->attributes;
-    for (int64_t i = 0; i < given.count; ++i) {
-      call.attributes[{given.names[i]->text, given.names[i]->size}] =
-          *static_cast<const int64_t*>(given.values[i]->value);
+    const ffi::Frame given(*frame);
+    KernelCall call = given.call();
+    if (call.attributes.contains("channel")) {
+      ffi::meet(given, std::move(call), Kernel);
+    } else {
+      call.workers = given.workers(call.attributes.at("devices"));
+      Kernel(call);
     }
-    Kernel(call);
     return nullptr;
   } catch (const std::exception& error) {
-    ffi::NewFailure failure{{sizeof failure, nullptr}, error.what(), ffi::NewFailure::kInternal};
-    return frame->api->create_failure(&failure);
+    return ffi::failure_of(*frame->api, error.what());
   }
 }
 
@@ -61,9 +54,21 @@ std::map<std::string, void*> cpu_kernels() {
   const auto entry = [](std::string_view name, ffi::Handler* handler) {
     return std::pair(std::string(name), reinterpret_cast<void*>(handler));
   };
-  return {entry(kAddRows, handle<add_rows>),   entry(kClearRows, handle<clear_rows>),
-          entry(kReadRows, handle<read_rows>), entry(kSortEntries, handle<sort_entries>),
-          entry(kRoute, handle<find_route>),   entry(kUpdateRows, handle<update_rows>)};
+  return {entry(kAddRows, handle<add_rows>),
+          entry(kClearRows, handle<clear_rows>),
+          entry(kReadRows, handle<read_rows>),
+          entry(kSortEntries, handle<sort_entries>),
+          entry(kRoute, handle<find_route>),
+          entry(kUpdateRows, handle<update_rows>),
+          entry(kPoolRows, handle<pool_rows>),
+          entry(kPoolKept, handle<pool_kept_rows>),
+          entry(kKeptGradients, handle<kept_row_gradients>),
+          entry(kMagnitude, handle<gradient_magnitude>),
+          entry(kMatmul, handle<multiply_matrices>),
+          entry(kSumColumns, handle<sum_columns>),
+          entry(kPickColumns, handle<pick_columns>),
+          entry(kExchange, handle<exchange_parts>),
+          entry(kReduce, handle<reduce_parts>)};
 }
 
 bool register_kernels(const Plugin& plugin) {

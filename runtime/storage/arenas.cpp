@@ -1,7 +1,5 @@
 #include "runtime/storage/arenas.h"
 
-#include <sys/mman.h>
-
 #include <array>
 #include <atomic>
 #include <ranges>
@@ -48,13 +46,6 @@ StatePiece table_piece(const Compilation& compilation, const StateBuffer& buffer
 
 size_t bytes_of(const StateBuffer& buffer) { return product(buffer.shape) * byte_width(buffer.dtype); }
 
-/// Of the large pages within a buffer.
-void advise(void* start, const StateBuffer& buffer, int advice) {
-  constexpr size_t kLargePage = 2 << 20;
-  if (size_t size = bytes_of(buffer); std::align(kLargePage, kLargePage, start, size) != nullptr)
-    madvise(start, size - size % kLargePage, advice);
-}
-
 /// One device's buffer where the host can reach it: in place, or else as a copy.
 struct ReachedBuffer {
   Runtime& runtime;
@@ -75,9 +66,7 @@ struct ReachedBuffer {
       return start = copy.data();
     }
     if (is_new) handle = runtime.allocate({stored_name(layout.dtype), layout.shape, {}}, device);
-    start = runtime.address_of(handle);
-    if (is_new) advise(start, layout, MADV_HUGEPAGE);  // Or most of the time of filling it would go on page faults.
-    return start;
+    return start = runtime.address_of(handle);
   }
 
   void commit() {
@@ -206,14 +195,6 @@ std::vector<std::vector<StatePiece>> pieces_on(const Compilation& compilation, i
 std::unique_ptr<Storage> open_arenas(const Compilation& compilation, Runtime& runtime, Range devices,
                                      std::vector<Runtime::Handles>& state, bool in_place) {
   return std::make_unique<Arenas>(compilation, runtime, devices, state, in_place);
-}
-
-void use_large_pages(const Layout& layout, Runtime& runtime, const std::vector<Runtime::Handles>& state) {
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
-  for (size_t i = 0; i < state.size(); ++i) {
-    if (!layout.buffers[i].arena) continue;
-    for (const Runtime::Handle& own : state[i]) advise(runtime.address_of(own), layout.buffers[i], kCollapse);
-  }
 }
 
 }  // namespace shardwright

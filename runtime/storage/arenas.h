@@ -33,7 +33,4 @@ std::vector<std::vector<StatePiece>> pieces_on(const Compilation& compilation, i
 std::unique_ptr<Storage> open_arenas(const Compilation& compilation, Runtime& runtime, Range devices,
                                      std::vector<Runtime::Handles>& state, bool in_place);
 
-/// For such a runtime. Arenas are read at random, so with small pages most rows would miss the TLB.
-void use_large_pages(const Layout& layout, Runtime& runtime, const std::vector<Runtime::Handles>& state);
-
 }  // namespace shardwright

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <map>
 
+#include "strategies/tables/group_bound.h"
+
 namespace shardwright {
 namespace {
 
@@ -26,6 +28,8 @@ struct Unbeaten {
 struct Kind {
   double count = 0;
   std::vector<Unbeaten> by_exchange;
+  /// Each with the exchange and the width of its group.
+  std::vector<std::pair<std::pair<Exchange, int64_t>, FormInGroup>> in_groups;
 };
 
 /// Those that a group can have. A set of them is a number with a bit for each.
@@ -63,8 +67,14 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
     auto& [forms, latency] = kind.by_exchange[position_in(exchanges, pricer.exchange())];
     if (!cost.demand(t).fusions.empty()) latency = std::min(latency, pricer.latency());
     const LinearCost whole = pricer.price(form);
+    const auto keep = [&](const LinearCost& least, const LoadSeconds& loads) {
+      forms.push_back(least);
+      const double sweeps = cost.prices().seconds(cost.sweep_usage(table.optimizer, least.mean_bytes));
+      kind.in_groups.emplace_back(std::pair(pricer.exchange(), cost.key(t, form).width),
+                                  FormInGroup{0, least.even + sweeps, least.mean_bytes, loads});
+    };
     if (form.is_even()) {
-      if (whole.cell_bytes <= capacity) forms.push_back(whole);
+      if (whole.cell_bytes + cost.least_temporary_bytes(t, form) <= capacity) keep(whole, pricer.by_load(form));
       return;
     }
     const int64_t most = std::min(table.rows(), cost.devices() / form.column_parts);
@@ -75,13 +85,15 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
       form.row_parts = fewest;
       if (!allows(table, candidates, form, kInt64Max)) break;
       LinearCost least = pricer.price(form);
+      LoadSeconds loads = pricer.by_load(form);
       // Rounding up makes more parts no smaller together than the whole, but not each count smaller than the next.
       least.mean -= cost.prices().seconds(cost.sweep_usage(table.optimizer, least.mean_bytes - whole.mean_bytes));
       least.mean_bytes = whole.mean_bytes;
       form.row_parts = row_parts;
       const LinearCost finest = pricer.price(form);
       least.peak = std::max(finest.peak, least.mean);
-      if (std::max(finest.cell_bytes, least.mean_bytes) <= capacity) forms.push_back(least);
+      std::ranges::transform(pricer.by_load(form).peak, loads.mean, loads.peak.begin(), std::ranges::max);
+      if (std::max(finest.cell_bytes, least.mean_bytes) <= capacity) keep(least, loads);
       fewest = row_parts + 1;
     }
   };
@@ -129,6 +141,16 @@ BySubset bound_between(const std::vector<Kind>& kinds, double low, double high, 
   return bounds;
 }
 
+std::vector<LikeTables> with_groups_numbered(const std::vector<Kind>& kinds) {
+  std::map<std::pair<Exchange, int64_t>, int64_t> numbers;
+  return collect(kinds, [&](const Kind& kind) {
+    LikeTables like{kind.count};
+    for (const auto& [group, form] : kind.in_groups)
+      like.forms.emplace_back(form).group = numbers.emplace(group, numbers.size()).first->second;
+    return like;
+  });
+}
+
 }  // namespace
 
 double table_lower_bound(const Model& model, const TableCost& cost, const std::vector<Candidates>& candidates,
@@ -162,7 +184,8 @@ double table_lower_bound(const Model& model, const TableCost& cost, const std::v
     for (size_t subset = 0; subset < latency.size(); ++subset) between[subset] += latency[subset];
     bounds[i] = *std::min_element(between.begin(), between.end());
   });
-  return *std::min_element(bounds.begin(), bounds.end());
+  return std::max(std::ranges::min(bounds),
+                  bound_by_groups(with_groups_numbered(kinds), static_cast<double>(cluster.memory_bytes()), scale));
 }
 
 }  // namespace shardwright

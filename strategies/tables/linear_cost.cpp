@@ -19,6 +19,7 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
   const auto seconds = [&](const GroupLoad& load) { return cost.prices().seconds(cost.least_usage(shape, load)); };
   fixed_.even = seconds(load_of(cost.share(table, form).even, 0, 0, 0));
   per_asked_ = seconds(load_of({}, 1, 0, 0));
+  padding_ = cost.least_padding(shape, table, form);
   fixed_.entries = seconds(load_of({}, 0, 1, 0));
   fixed_.results = seconds(load_of({}, 0, 0, 1));
   per_byte_ = cost.prices().seconds(cost.sweep_usage(table_.optimizer, 1));
@@ -37,6 +38,17 @@ LinearCost LinearPricer::price(const Placement& form) const {
   result.peak = each + per_asked_ * asked.first;
   result.mean = each * spread + per_asked_ * asked.first * static_cast<double>(form.column_parts) / devices;
   return result;
+}
+
+LoadSeconds LinearPricer::by_load(const Placement& form) const {
+  const auto devices = static_cast<double>(cost_.devices());
+  const double spread = form.is_even() ? 1 : static_cast<double>(form.cells()) / devices;
+  const LoadDelta asked = cost_.share(index_, form).asked;
+  const double first_parts = static_cast<double>(form.column_parts) / devices;
+  const double per_asked = per_asked_ * padding_;
+  return {.mean = {per_asked * (asked.each * spread + asked.first * first_parts), fixed_.entries * spread,
+                   fixed_.results * spread},
+          .peak = {per_asked * (asked.each + asked.first), fixed_.entries, fixed_.results}};
 }
 
 Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<Candidates>& candidates) {

@@ -1,6 +1,8 @@
 // What one table costs at the least, whatever else shares its group. It guides the search, and makes the bound.
 #pragma once
 
+#include <array>
+
 #include "parallel/tables/table_cost.h"
 #include "strategies/pins.h"
 
@@ -21,6 +23,15 @@ struct LinearCost {
   double with_memory(double per_byte) const { return seconds() + per_byte * mean_bytes; }
 };
 
+/// The same work, apart for each load by which a group waits for its fullest device: what is asked of an owner, its
+/// room for entries, and its room for results. Sweeps are left out, and the padding of rounds is counted.
+struct LoadSeconds {
+  using Each = std::array<double, 3>;
+
+  Each mean{};
+  Each peak{};
+};
+
 /// Prices one table's forms that have the same exchange and column parts.
 class LinearPricer {
  public:
@@ -30,6 +41,7 @@ class LinearPricer {
   /// No group with that exchange waits less for its collectives.
   double latency() const { return latency_; }
   LinearCost price(const Placement& form) const;
+  LoadSeconds by_load(const Placement& form) const;
 
  private:
   const Table& table_;
@@ -39,6 +51,7 @@ class LinearPricer {
   Exchange exchange_;
   LinearCost fixed_;
   double per_asked_;
+  double padding_;
   double per_byte_;
   double latency_;
 };

@@ -64,8 +64,8 @@ void SearchState::set_norm(NormOrder norm) {
   }
 }
 
-/// Under a fine, only the fullest device counts, which is quicker to follow.
-NormOrder SearchState::memory_norm() const { return fine_ ? NormOrder{} : kMemoryNorm; }
+/// Under a fine and the exact costs, only the fullest device counts, which is quicker to follow.
+NormOrder SearchState::memory_norm() const { return fine_ && norm_.squarings == 0 ? NormOrder{} : kMemoryNorm; }
 
 void SearchState::set_fine(std::optional<double> fine) {
   if (std::exchange(fine_, fine).has_value() == fine.has_value()) return;

@@ -41,6 +41,9 @@ class SearchState {
   /// With a fine, a packing may pass the budget, and each byte beyond it scores that many seconds.
   void set_fine(std::optional<double> fine);
 
+  /// As in the constructor.
+  void set_price(double per_byte) { per_byte_ = per_byte; }
+
   double budget() const { return budget_.bytes; }
   const Assignment& assignment(int64_t table) const { return assignments_[table]; }
   int64_t group_of(int64_t table) const { return assignments_[table].option->group; }

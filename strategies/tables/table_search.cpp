@@ -3,6 +3,7 @@
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -23,6 +24,8 @@ constexpr double kAnnealingSteps = 50'000;
 constexpr double kDevicesPerStep = 512;
 constexpr int64_t kMostRuined = 4;
 constexpr double kHeadroom = 0.9;
+/// For all of the budget, as shares of the time.
+constexpr std::array kShrinkingPrices = {0.03, 0.3, 3.0};
 constexpr int64_t kMostListed = 4096;
 
 using Filter = std::function<bool(const Option&)>;
@@ -55,6 +58,24 @@ double memory_price(const TableSpace& space, double budget) {
   return per_byte;
 }
 
+/// Each table's cheapest form, where a cell pays for what it stands out above the mean load of its group.
+std::vector<const Option*> level_forms(const TableSpace& space, double per_byte) {
+  constexpr int kPasses = 4;
+  std::vector<const Option*> forms(space.tables());
+  std::vector<double> levels(space.groups().size(), INFINITY);
+  for (int pass = 0; pass < kPasses; ++pass) {
+    std::vector<double> means(levels.size());
+    for (int64_t t = 0; t < space.tables(); ++t) {
+      forms[t] = &*std::ranges::min_element(space.options(t), {}, [&](const Option& option) {
+        return option.linear.with_memory(per_byte) + std::max(0.0, option.linear.peak - levels[option.group]);
+      });
+      means[forms[t]->group] += forms[t]->linear.mean;
+    }
+    levels = std::move(means);
+  }
+  return forms;
+}
+
 class Climber {
  public:
   Climber(const TableSpace& space, const Budget& budget, double per_byte)
@@ -80,6 +101,13 @@ class Climber {
     }
   }
 
+  /// The heavy tables come first, and left to themselves they would be cut finely to fill the empty devices.
+  void start_level() {
+    const std::vector<const Option*> forms = level_forms(space_, per_byte_);
+    for (const int64_t t : order_) place(t, [&](const Option& option) { return &option == forms[t]; });
+    shrink();
+  }
+
   /// Each is spread as thinly as it can be.
   void start_spread() {
     for (const int64_t t : order_) {
@@ -101,6 +129,12 @@ class Climber {
       }
     }
     for (const int64_t t : homeless) place(t, any_option);
+    shrink();
+  }
+
+  Packed result() {
+    state_.set_norm({});
+    return {state_.placements(), state_.objective()};
   }
 
   /// Costs are read ever more sharply, and each stage has its share of the steps.
@@ -120,6 +154,21 @@ class Climber {
   }
 
  private:
+  /// Over the budget, only memory counts, and a packing that is just too large would give up all that made it fast.
+  /// So it first pays a growing price for its memory.
+  void shrink() {
+    state_.set_norm({5});
+    const double unit = state_.objective().seconds / state_.budget();
+    for (const double price : kShrinkingPrices) {
+      if (state_.objective().bytes <= state_.budget()) break;
+      state_.set_price(per_byte_ + price * unit);
+      state_.set_fine(price * unit);
+      sweep(order_);
+    }
+    state_.set_price(per_byte_);
+    state_.set_fine(std::nullopt);
+  }
+
   bool has_steps() const { return steps_ < limit_; }
   int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
 
@@ -130,11 +179,6 @@ class Climber {
     if (!candidates.devices.empty()) return used == candidates.devices;
     return std::ranges::all_of(used,
                                [&](int64_t device) { return std::ranges::binary_search(candidates.within, device); });
-  }
-
-  Packed result() {
-    state_.set_norm({});
-    return {state_.placements(), state_.objective()};
   }
 
   /// Gives a lifted table its best assignment. The filter holds unless it leaves none. `former` wins a draw.
@@ -259,15 +303,20 @@ Packed pack_tables(const TableSpace& space, const Budget& budget, const PackingO
   const double steps =
       least_arena_bytes(space) > budget.bytes ? 0 : options.effort * kAnnealingSteps / step_length(space);
   const auto search_from = [&](int start) {
-    Climber climber(space, budget, per_byte);
-    if (start == 0) {
-      climber.start_spread();
-    } else if (options.earlier.empty()) {
-      climber.start_cheapest();
-    } else {
-      climber.start_from(options.earlier);
+    const auto begin = [&](auto how) {
+      Climber climber(space, budget, per_byte);
+      std::invoke(how, climber);
+      return climber;
+    };
+    const auto finish = [&](Climber& climber) {
+      return anneal(space, budget, std::move(climber).climb(options.enough), steps, options.enough, start);
+    };
+    if (start == 1 && options.earlier.empty()) {
+      Climber cheapest = begin(&Climber::start_cheapest), level = begin(&Climber::start_level);
+      return finish(is_lower(level.result().objective.score, cheapest.result().objective.score) ? level : cheapest);
     }
-    return anneal(space, budget, std::move(climber).climb(options.enough), steps, options.enough, start);
+    Climber climber = begin([&](Climber& own) { start == 0 ? own.start_spread() : own.start_from(options.earlier); });
+    return finish(climber);
   };
   std::array<Packed, 2> results;
   if (options.enough > 0) {

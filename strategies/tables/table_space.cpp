@@ -64,7 +64,7 @@ std::vector<Option> prune(const std::vector<Option>& options, double level, doub
       keep(1, [&](const Placement& form) { return form.exchange == rules->traits.kind; }, alone);
   }
   keep(kBestKept, pools, within(0.5));
-  for (const double share : {0.125, 0.03}) keep(2, pools, within(share));
+  for (const double share : {1.0, 0.125, 0.03}) keep(2, pools, within(share));
   keep(2, pools, alone);
   // Which count of row parts fills the devices evenly depends on the other tables.
   const auto by_rows = [](const Placement& form) { return form.pools() && form.column_parts == 1; };

@@ -28,6 +28,21 @@ TEST(Library, TheDeviceCountDoesNotChangeTheLosses) {
   EXPECT_THAT(losses("cpu:7"), Pointwise(DoubleNear(1e-6), losses("cpu:1")));
 }
 
+TEST(Library, QueuedStepsGiveTheLossesOfStepsThatWait) {
+  const Compiled compiled = compile(small_model(), {.cluster = "cpu:3"});
+  int64_t heard = 0;
+  TrainOptions steered{.steps = 12, .on_step = [&](const Progress& progress) { heard = progress.step; }};
+  const std::vector<double> losses = train(compiled, steered).losses;
+  EXPECT_EQ(train(compiled, {.steps = 12}).losses, losses);
+
+  // A callback that may steer the run stops it at once. One that only watches lets the queued step finish.
+  steered.should_stop = [&] { return heard == 4; };
+  EXPECT_EQ(train(compiled, steered).step, 4);
+  steered.callbacks_only_watch = true;
+  heard = 0;
+  EXPECT_EQ(train(compiled, steered).losses, std::vector(losses.begin(), losses.begin() + 5));
+}
+
 TEST(Library, TwoThreadsCompileAtOnce) {
   const auto report = [] { return compile(small_model()).report(); };
   std::future<std::string> other = std::async(std::launch::async, report);

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from command import fail, run, succeed
 from files import read_json, write_json
-from models import SHOP, edited
+from models import CLICKS, SHOP, edited
 from plans import TWO_AXES, compile_with, hinted, placements, step_seconds
 
 pytestmark = pytest.mark.usefixtures("shop")
@@ -57,8 +57,30 @@ def test_what_was_not_searched_is_not_called_so(flags, expected):
 
 def test_a_models_pin_that_the_given_plan_overrides_did_not_choose():
     write_json("model.json", edited(SHOP, {"tables.user_age.sharding": "column"}))
-    assert placements(compile_with("--plan out/plan.json", "given"))["user_age"] == "replicated"
+    assert placements(compile_with("--plan out/plan.json", "given")) == placements(read_json("out/plan.json"))
     assert succeed("explain given user_age")["chosen_by"] == "given"
+
+
+def kernels_of(model, cluster="cpu:4"):
+    write_json("model.json", model)
+    compile_with(f"--cluster {cluster}", "other")
+    return succeed("explain other").get("kernels")
+
+
+def test_it_says_which_work_has_kernels():
+    uses = kernels_of(CLICKS)
+    assert {"pool_rows", "update_rows", "matmul"} <= {kernel for use in uses for kernel in use["kernels"]}
+    assert not any(use["left_to_xla"] or use["exchanged_because"] for use in uses)
+    assert "reads the owners' rows in place" in run("explain other").stdout
+    assert kernels_of(CLICKS, "v5e:2x2") is None
+
+
+def test_it_says_what_falls_off_the_fast_path_and_why():
+    uses = kernels_of(edited(CLICKS, {"optimizer": {"type": "adam", "learning_rate": 0.1, "lazy": False}}))
+    (table,) = (use for use in uses if "items" in use["cause"])
+    assert table["exchanged_because"] == "its optimizer is not lazy"
+    assert "update_rows" not in table["kernels"]
+    assert "go through an exchange, since its optimizer is not lazy" in run("explain other").stdout
 
 
 def write_split_and_apart():

@@ -35,7 +35,9 @@ def test_every_example_passes_the_lint(name, chip):
 
 
 def test_a_program_with_forbidden_ops_fails_the_lint():
-    write_json("model.json", SHOP)
+    # The addresses of so many rows take two keys to sort.
+    huge = {"rows": 2 * 10**9, "dim": 1}
+    write_json("model.json", edited(SHOP, {"tables.user_id": huge, "tables.city": huge}))
     for chip in ("trainium2", "h100"):
         succeed(f"compile model.json --cluster {chip}:4 --strategy row_wise -o {chip}")
     assert "This is a lint, and not the vendor's compiler" in run("check trainium2").stdout

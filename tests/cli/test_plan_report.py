@@ -11,9 +11,9 @@ from plans import grid, step_seconds
 # The report's times have six digits.
 ROUNDING = 1e-4
 CASES = {
-    "searched": (SHOP, "--cluster cpu:4"),
+    "searched": (SHOP, "--cluster h100:4"),
     "mixed": (SHOP, "--cluster v5e:2x2", MIXED),
-    "uneven": (SHOP, "--cluster cpu:3 --strategy table_wise_round_robin"),
+    "uneven": (SHOP, "--cluster h100:3 --strategy table_wise_round_robin"),
     "rings": (SHOP, "--cluster v5p:4x4x4 --batch 4096 --strategy row_wise"),
     "hosts": (SHOP, "--cluster h100:16"),
     "predict": (SHOP, "--cluster v5e:2x4 --mode predict"),

@@ -117,8 +117,11 @@ def test_the_model_hints_statistics_profile_and_plan_compile():
     plan = read_json("compiled/plan.json")
     succeed(f"compile model.json {PLAN} -o searched")
     succeed("compile compiled/model.json --plan compiled/plan.json -o given")
-    for folder in ("searched", "given"):
-        assert read_json(f"{folder}/plan.json")["chip"] == plan["chip"]
+    # The profile's base supplies the keys that profiles have gained since.
+    gained = {"shared_memory", "kernel_entry_seconds", "row_bandwidth"}
+    for folder, more in (("searched", gained), ("given", {"shared_memory"})):
+        chip = read_json(f"{folder}/plan.json")["chip"]
+        assert chip == plan["chip"] | {key: chip[key] for key in more}
         assert read_json(f"{folder}/model.json")["stats"] == read_json("compiled/model.json")["stats"]
     assert read_json("given/plan.json")["tables"] == plan["tables"]
     assert read_json("searched/plan.json")["tables"]["hashed"]["sharding"]["row_parts"] == 2

@@ -112,7 +112,8 @@ def test_nor_does_a_log_that_cannot_be_written():
     line = f"{RESUME} --data data.csv --steps 1000 --metrics log.jsonl"
     error, step = stop(line, 1, prefix=["prlimit", "--fsize=4000"])
     assert error["place"] == "log.jsonl"
-    assert step == Path("log.jsonl").read_text().count("\n")
+    # The next step was queued already, and is saved too.
+    assert step == Path("log.jsonl").read_text().count("\n") + 1
 
 
 def test_nor_does_a_reader_that_goes_away():
@@ -123,7 +124,7 @@ def test_nor_does_a_reader_that_goes_away():
     done = subprocess.run(words, stdout=writing, stderr=subprocess.STDOUT, check=False, timeout=TIMEOUT_SECONDS)
     os.close(writing)
     assert done.returncode == 1
-    assert checkpoints_in("run") == ["run-1-step-00000001"]
+    assert checkpoints_in("run") == ["run-1-step-00000002"]
 
 
 @pytest.mark.parametrize("flag", ["--data", "--eval"])

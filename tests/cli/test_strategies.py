@@ -38,6 +38,21 @@ def test_the_search_lies_between_the_baselines_and_the_bound(flags):
     assert 0 < predicted["table_lower_bound_seconds"] <= predicted["table_seconds"]
 
 
+@pytest.mark.parametrize(
+    ("name", "cluster"),
+    [
+        ("hugectr_510_tables", "v6e:8x8"),
+        ("hugectr_180_tables", "v6e:8x8"),
+        pytest.param("nvidia_jumbo", "v5p:4x4x8", marks=pytest.mark.full),
+        pytest.param("nvidia_colossal", "v5p:8x8x16", marks=pytest.mark.full),
+    ],
+)
+def test_plans_for_many_devices_are_within_15_percent_of_the_bound(name, cluster):
+    write_json("model.json", example(name))
+    predicted = compile_with(f"--cluster {cluster} --batch 65536", "large")["report"]["predicted"]
+    assert 1 < predicted["step_seconds"] / predicted["lower_bound_seconds"] <= 1.15
+
+
 def test_the_bound_does_not_depend_on_the_plan():
     plans = [read_json("out/plan.json"), baseline("column_wise"), baseline("data_parallel")]
     assert len({plan["report"]["predicted"]["lower_bound_seconds"] for plan in plans}) == 1

@@ -1,12 +1,13 @@
 """`verify` and `check` judge the programs in the folder, and notice when they are wrong."""
 
 import math
+import re
 from pathlib import Path
 
 import pytest
 from command import fail, run, succeed
 from files import read_json, write_json
-from models import CLICKS, edited, node
+from models import CLICKS, SHOP, edited, node
 
 pytestmark = pytest.mark.usefixtures("clicks")
 
@@ -29,6 +30,19 @@ def test_a_sound_folder_passes():
     assert (report["steps"], report["ran_on"]) == (5, "3 CPU devices")
 
 
+def test_like_weights_are_drawn_in_one_loop_and_get_their_own_values():
+    def with_experts(count):
+        experts = node("expert{i}", "linear", "pooled", count=count, units=3)
+        joined, logit = node("all", "concat", "expert{i}", axis=1), node("logit", "linear", "all", units=1)
+        write_json("model.json", CLICKS | {"nodes": [CLICKS["nodes"][0], experts, joined, logit, *CLICKS["nodes"][2:]]})
+        succeed(f"compile model.json --cluster cpu:2 -o experts{count}")
+        return Path(f"experts{count}/init.mlir").read_text().count("stablehlo.shift_right_logical")
+
+    assert 0 < with_experts(5) == with_experts(20)
+    report = succeed("verify experts5")
+    assert report["max_error"] <= report["tolerance"]
+
+
 def test_a_tpu_plan_is_verified_on_cpu_devices():
     assert succeed("verify model.json --cluster v6e:2x4")["ran_on"] == "8 CPU devices"
 
@@ -46,6 +60,19 @@ def test_a_tpu_plan_is_verified_on_cpu_devices():
 def test_a_changed_op_fails(program, old, new, source, where):
     tamper(program, old, new, source)
     fail("verify out", "differ from the reference evaluator", where, kind="check_failed")
+
+
+def test_xla_sends_all_dense_gradients_in_one_all_reduce(monkeypatch):
+    write_json("model.json", SHOP)
+    succeed("compile model.json --cluster v5e:2x2 --strategy row_wise -o for_tpus")
+    monkeypatch.setenv("SHARDWRIGHT_CACHE", "off")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_dump_to=dump")
+    succeed("train for_tpus --backend cpu --steps 1")
+    optimized = next(Path("dump").glob("*train*after_optimizations.txt")).read_text()
+    results = [line.split(" all-reduce(")[0] for line in optimized.splitlines() if " all-reduce(" in line]
+    matrices = [len(re.findall(r"f32\[\d+,\d+\]", result)) for result in results]
+    weights = [name for name in read_json("for_tpus/plan.json")["tensors"] if name.endswith(".weight")]
+    assert max(matrices) == sum(matrices) == len(weights) > 1
 
 
 def test_a_large_model_is_cut_down_and_says_so():

@@ -8,32 +8,16 @@
 
 #include "graph/optimizers/update.h"
 #include "kernels/kernel.h"
+#include "parallel/blocks/kernel_calls.h"
 #include "parallel/blocks/sorting.h"
 #include "parallel/plan/layout.h"
+#include "tests/kernels/arrays.h"
 
 namespace shardwright {
 namespace {
 
-using Ints = std::vector<std::int32_t>;
-using Reals = std::vector<float>;
-
-template <typename T>
-KernelArray array_of(std::vector<T>& values, Sizes shape = {-1}) {
-  if (shape == Sizes{-1}) shape = {std::ssize(values)};
-  return {values.data(), sizeof(T), shape};
-}
-KernelArray scalar_of(std::int32_t& value) { return {&value, sizeof value, {}}; }
-
-std::vector<InstructionSet> instruction_sets() { return {InstructionSet::Baseline, best_instruction_set()}; }
-
-class Kernels : public testing::TestWithParam<int> {
+class Kernels : public SeededKernelTest {
  protected:
-  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
-  Reals reals(int64_t count) {
-    Reals values(count);
-    for (float& value : values) value = static_cast<float>(1 + below(1000)) / 997;
-    return values;
-  }
   /// One in four is not below `limit`, or is negative.
   Ints numbers(int64_t count, int64_t limit) {
     const Sizes wild = {limit, kNoRow, kNoRow - 1, -1, -kInt32Max - 1};
@@ -42,7 +26,6 @@ class Kernels : public testing::TestWithParam<int> {
     return values;
   }
 
-  std::mt19937_64 random_{static_cast<std::uint64_t>(GetParam())};
   Packing packing_{Sizes{1, 3, 5, 8, 16, 20, 67}[GetParam() % 7], 16};
   int64_t width_ = packing_.width;
   int64_t rows_ = packing_.rows_per_line() * (1 + below(40));
@@ -50,7 +33,6 @@ class Kernels : public testing::TestWithParam<int> {
   Sizes arena_shape_ = {first_line_ + packing_.lines(rows_), packing_.lanes};
   int64_t entries_ = 37 * (1 + below(90));
   std::vector<int64_t> room_ = std::vector<int64_t>(2 * entries_);
-  std::int32_t absent_ = 0;
 
   bool is_row(int64_t row) const { return row >= 0 && row < rows_; }
   int64_t offset(int64_t row) const { return first_line_ * packing_.lanes + packing_.offset(row); }
@@ -85,7 +67,7 @@ TEST_P(Kernels, AddAndReadOnlyTheRowsThatExist) {
     EXPECT_EQ(count, expected_count);
   }
   EXPECT_THAT(totals[0], testing::Pointwise(testing::FloatNear(1e-3), expected));
-  EXPECT_EQ(totals[0], totals[1]);
+  EXPECT_EQ(totals[0], totals.back());
 }
 
 TEST_P(Kernels, ClearOnlyRowsThatExist) {
@@ -133,48 +115,135 @@ TEST_P(Kernels, RouteEachRowOnceAndByItsOwner) {
   }
 }
 
+TEST_P(Kernels, PoolEachDevicesBagsFromAllArenas) {
+  constexpr int64_t kDevices = 3, kResults = 2;
+  const int64_t samples = entries_ / 37;
+  struct Device {
+    Reals arena, gains, pooled;
+    Ints owners, rows, targets;
+    std::int32_t rounds = 0;
+  };
+  std::vector<Device> devices(kDevices);
+  std::vector<KernelCall> calls;
+  for (Device& own : devices) {
+    own = {reals(product(arena_shape_)), reals(entries_),          reals(samples * kResults * width_),
+           numbers(entries_, kDevices),  numbers(entries_, rows_), numbers(entries_, kResults)};
+    for (int64_t i = 0; i < entries_; ++i)
+      own.targets[i] = own.targets[i] >= 0 && own.targets[i] < kResults ? own.targets[i] + i / 37 * kResults : kNoRow;
+    calls.push_back({{array_of(own.arena, arena_shape_), scalar_of(first_line_), array_of(own.owners),
+                      array_of(own.rows, {samples, 37}), array_of(own.targets), array_of(own.gains)},
+                     {array_of(own.pooled, {samples * kResults, width_}), scalar_of(own.rounds)}});
+  }
+  for (const InstructionSet set : instruction_sets()) {
+    run_together(pool_rows, calls, set, 1 + 2 * static_cast<int>(set));
+    for (const Device& own : devices) {
+      Reals expected(own.pooled.size());
+      for (int64_t i = 0; i < entries_; ++i) {
+        if (own.owners[i] < 0 || own.owners[i] >= kDevices || !is_row(own.rows[i]) || own.targets[i] == kNoRow)
+          continue;
+        for (int64_t c = 0; c < width_; ++c)
+          expected[own.targets[i] * width_ + c] += own.gains[i] * devices[own.owners[i]].arena[offset(own.rows[i]) + c];
+      }
+      EXPECT_THAT(own.pooled, testing::Pointwise(testing::FloatNear(1e-4), expected));
+    }
+  }
+}
+
+TEST_P(Kernels, PoolKeptRowsOnlyIntoResultsThatExist) {
+  constexpr int64_t kResults = 11;
+  Reals rows = reals(entries_ * width_), limits(entries_, 100), results(kResults * width_), ties = results;
+  Reals cotangent = reals(kResults * width_), gradients(rows.size()), expected(results.size());
+  Ints targets = numbers(entries_, kResults);
+  Flags counts(entries_, 1);
+  for (int64_t i = 0; i < entries_ * width_; ++i) {
+    const int64_t to = targets[i / width_];
+    if (to >= 0 && to < kResults)
+      expected[to * width_ + i % width_] = std::max(expected[to * width_ + i % width_], rows[i]);
+  }
+  for (const InstructionSet set : instruction_sets()) {
+    KernelCall call{{array_of(rows, {entries_, width_}), array_of(targets), array_of(counts), scalar_of(absent_),
+                     scalar_of(absent_), array_of(limits)},
+                    {array_of(results, {kResults, width_})},
+                    {{"takes_max", 1}, {"of_gains", 0}},
+                    set};
+    pool_kept_rows(call);
+    EXPECT_EQ(results, expected);
+    call.operands.insert(call.operands.end(), {call.results[0], array_of(cotangent, {kResults, width_})});
+    call.results = {array_of(gradients, {entries_, width_}), array_of(ties, {kResults, width_})};
+    kept_row_gradients(call);
+    // The winners share all of the gradient of each result that has any.
+    double owed = 0, magnitude = 0;
+    for (size_t i = 0; i < expected.size(); ++i) owed += expected[i] > 0 ? cotangent[i] : 0;
+    EXPECT_NEAR(std::accumulate(gradients.begin(), gradients.end(), 0.0), owed, 1e-3);
+
+    Reals total(1), norms(kResults);
+    gradient_magnitude({{call.operands.back(), array_of(targets), array_of(counts), scalar_of(absent_)},
+                        {array_of(total), array_of(norms)},
+                        {},
+                        set});
+    for (const int64_t to : targets) {
+      if (to >= 0 && to < kResults)
+        magnitude += std::accumulate(&cotangent[to * width_], &cotangent[to * width_] + width_, 0.0);
+    }
+    EXPECT_NEAR(total[0], magnitude, 1e-4 * magnitude);
+  }
+}
+
 TEST_P(Kernels, UpdateOnlyTheRowsWithGradientsAndAlikeEverywhere) {
   constexpr int64_t kGradients = 9;
+  const int64_t devices = 1 + GetParam() % 3 * 3;
+  const bool copies = GetParam() % 4 == 1;
   const auto kind = optimizer_kinds()[GetParam() % optimizer_kinds().size()].second;
   const Optimizer optimizer{.kind = kind, .epsilon = 1e-3, .beta1 = 0.9, .beta2 = 0.99, .power = 0.5};
   Reals settings(kSettings), rates = {0.1}, gradients = reals(kGradients * width_);
   for (size_t i = 0; i < kSettings; ++i) settings[i] = neutral_value(static_cast<Setting>(i));
   for (const auto& [setting, value] : settings_of(optimizer)) settings[static_cast<size_t>(setting)] = value;
   Ints rows = numbers(entries_, rows_), index = numbers(entries_, kGradients), which = numbers(entries_, 1);
+  Ints owners = copies ? Ints(entries_) : numbers(entries_, devices);
   for (std::int32_t& row : rows) row = row % 2 == 1 && is_row(row) ? kNoRow : row;
-  std::vector<Reals> before = {reals(product(arena_shape_))};
+  std::vector<Reals> buffers = {reals(product(arena_shape_))};
   for (const Slot& slot : slots_of(optimizer))
-    before.push_back(reals(slot.per_row ? 16 * (first_line_ + ceil_div(rows_, 16)) : product(arena_shape_)));
+    buffers.push_back(reals(slot.per_row ? 16 * (first_line_ + ceil_div(rows_, 16)) : product(arena_shape_)));
+  const std::vector before(devices, buffers);
 
-  const auto updated = [&](InstructionSet set, std::int32_t applies) {
-    std::vector<Reals> state = before;
+  const auto updated = [&](InstructionSet set, std::int32_t applies, int64_t thread_count) {
+    std::vector<std::vector<Reals>> state = before;
     std::int32_t steps_done = 3, count = 0;
-    KernelCall call{.attributes = {{"optimizer", static_cast<int64_t>(kind)},
-                                   {"width", width_},
-                                   {"row_width", width_},
-                                   {"seed", 0}},
-                    .instructions = set};
-    for (Reals& buffer : state) call.results.push_back(array_of(buffer, {std::ssize(buffer) / 16, 16}));
-    call.operands = call.results;
-    call.operands.insert(call.operands.end(), state.size(), scalar_of(first_line_));
-    call.operands.insert(call.operands.end(),
-                         {array_of(rows), array_of(index), scalar_of(absent_), array_of(which),
-                          array_of(gradients, {kGradients, width_}), array_of(settings), array_of(rates),
-                          scalar_of(steps_done), scalar_of(applies), scalar_of(absent_), scalar_of(absent_)});
-    call.results.insert(call.results.end(), {scalar_of(count), array_of(room_)});
-    update_rows(call);
+    std::vector rooms(devices, Ints(kWordsOfAnUpdatedEntry * entries_));
+    std::vector<KernelCall> calls;
+    for (int64_t device = 0; device < devices; ++device) {
+      KernelCall& call = calls.emplace_back();
+      call.attributes = {{"optimizer", static_cast<int64_t>(kind)},
+                         {"width", width_},
+                         {"row_width", width_},
+                         {"seed", 0},
+                         {"copies", copies}};
+      for (Reals& buffer : state[device]) call.results.push_back(array_of(buffer, {std::ssize(buffer) / 16, 16}));
+      call.operands = call.results;
+      call.operands.insert(call.operands.end(), buffers.size(), scalar_of(first_line_));
+      call.operands.insert(call.operands.end(),
+                           {array_of(owners), array_of(rows), array_of(index), scalar_of(absent_), array_of(which),
+                            array_of(gradients, {kGradients, width_}), array_of(settings), array_of(rates),
+                            scalar_of(steps_done), scalar_of(applies), scalar_of(absent_), scalar_of(absent_)});
+      call.results.insert(call.results.end(), {scalar_of(count), array_of(rooms[device])});
+    }
+    run_together(update_rows, calls, set, thread_count);
     return state;
   };
-  EXPECT_EQ(updated(best_instruction_set(), 0), before);
-  const std::vector<Reals> after = updated(InstructionSet::Baseline, 1);
-  EXPECT_EQ(updated(best_instruction_set(), 1), after);
+  EXPECT_EQ(updated(best_instruction_set(), 0, 2), before);
+  const std::vector<std::vector<Reals>> after = updated(InstructionSet::Baseline, 1, 1);
+  for (const InstructionSet set : instruction_sets()) EXPECT_EQ(updated(set, 1, 3), after);
 
-  std::vector<bool> has_gradient(before[0].size());
-  for (int64_t i = 0; i < entries_; ++i) {
-    if (is_row(rows[i]) && index[i] >= 0 && index[i] < kGradients)
-      std::fill_n(has_gradient.begin() + offset(rows[i]), width_, true);
+  for (int64_t device = 0; device < devices; ++device) {
+    std::vector<bool> has_gradient(buffers[0].size());
+    for (int64_t i = 0; i < entries_; ++i) {
+      if (is_row(rows[i]) && index[i] >= 0 && index[i] < kGradients && (copies || owners[i] == device))
+        std::fill_n(has_gradient.begin() + offset(rows[i]), width_, true);
+    }
+    for (size_t i = 0; i < has_gradient.size(); ++i)
+      ASSERT_EQ(after[device][0][i] != buffers[0][i], has_gradient[i]) << i;
+    EXPECT_TRUE(!copies || after[device] == after[0]);
   }
-  for (size_t i = 0; i < has_gradient.size(); ++i) ASSERT_EQ(after[0][i] != before[0][i], has_gradient[i]) << i;
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Kernels, testing::Range(0, 14));

@@ -34,13 +34,26 @@ TEST(Cost, PredictedTrafficIsThatOfTheEmittedCollectives) {
     const Compilation compilation =
         random_compilation(seed, 3 * seed < 2 * seeds ? Refusals{} : built_in_chip("trainium2", "").refuses);
     std::map<Cause, Usage> predicted, emitted;
+    Target target;
+    target.shares_memory = true;
     for (const Work& work : compilation.partitioned.cost.work) predicted[work.cause][work.resource] += work.amount;
-    for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
+    for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().on(target))) {
       EXPECT_TRUE(predicted.contains(use.cause)) << seed << ": " << use.cause.text;
       Collective(use.opcode, use.mesh_axes, compilation.plan().mesh, compilation.plan().cluster)
           .charge(use.times, use.times * use.bytes, emitted[use.cause]);
     }
+    std::map<Cause, double> meetings;
+    for_each_instruction(compilation.partitioned.step().on(target).body, [&](const Instruction& each, double times) {
+      if (each.opcode == Opcode::Kernel && each.get<details::Kernel>().together) meetings[each.cause] += times;
+    });
     for (const auto& [cause, usage] : predicted) {
+      if (meetings.contains(cause) && compilation.devices() > 1) {
+        // A meeting waits as a collective does. Each stack has one, and the formulas know only the fusions.
+        EXPECT_GE(usage[Resource::Collectives], 1) << seed << ": " << cause.text;
+        EXPECT_LE(usage[Resource::Collectives], meetings[cause]) << seed << ": " << cause.text;
+        EXPECT_EQ(usage[Resource::LinkBytes] + emitted[cause][Resource::LinkBytes], 0) << seed << ": " << cause.text;
+        continue;
+      }
       for (const Resource resource : {Resource::Collectives, Resource::LinkBytes})
         EXPECT_NEAR(usage[resource], emitted[cause][resource], 1e-6)
             << seed << ": " << cause.text << ", " << to_string(resource);

@@ -2,10 +2,13 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "parallel/analysis/count_usage.h"
 #include "parallel/analysis/timeline.h"
 #include "parallel/partition.h"
+#include "parallel/tables/table_cost.h"
+#include "runtime/random_data.h"
 #include "tests/compiling.h"
 #include "tests/helpers.h"
 #include "tests/runtime/random_plan.h"
@@ -60,6 +63,8 @@ TEST(Usage, EveryResourceIsNearItsCount) {
     }
   }
   for (const ResourceEntry& entry : resources()) {
+    // These follow from a batch's ids, and not from instructions. The next test has them.
+    if (entry.resource == Resource::KernelEntries || entry.resource == Resource::RowBytes) continue;
     const std::vector<double>& all = ratios[entry.resource];
     ASSERT_GE(all.size(), 3) << entry.name;
     double mean = 1;
@@ -68,6 +73,49 @@ TEST(Usage, EveryResourceIsNearItsCount) {
     EXPECT_LE(mean, tolerance_of(entry.resource).most_mean) << entry.name;
     RecordProperty(std::string(entry.name),
                    fmt::format("{:.3f} to {:.3f}, mean {:.3f}", std::ranges::min(all), std::ranges::max(all), mean));
+  }
+}
+
+TEST(Usage, InSharedMemoryItFollowsTheDistinctRowsAndTheirWidthWhereverTheyLie) {
+  const auto usage_of = [](const std::string& model, const Placement& placement) {
+    Usage usage;
+    const Compilation compilation = placed(model, parse_cluster("cpu:4", ""), {placement});
+    for (const Work& work : compilation.partitioned.cost.work) usage[work.resource] += 4 * work.amount;
+    return usage;
+  };
+  for (const int width : {16, 128}) {
+    std::string model = bags_model(2048, 1, fmt::format(R"("rows": 30000, "dim": {})", width), 8);
+    model.insert(model.find(R"("dtype")"), R"("stats": {"zipf": 1.05}, )");
+    const Model loaded = load_model(model, "m");
+    Batch batch(loaded, Sizes{0});
+    batch.resize(2048);
+    fill_randomly(loaded, 0, 2048, RandomIds::AsDeclared, batch);
+    std::set<double> distinct;
+    for (int64_t k = 0; k < int64_t{2048} * 8; ++k) distinct.insert(batch.get(0, k / 8, k % 8));
+    // The lookup reads the weights. The update reads and writes them, and Adagrad's slot.
+    const double bytes = static_cast<double>(distinct.size()) * width * 4 * 5;
+    const Usage spread = usage_of(model, {.row_parts = 4}), whole = usage_of(model, {.exchange = Exchange::Pool});
+    EXPECT_NEAR(spread[Resource::RowBytes], bytes, 0.15 * bytes);
+    EXPECT_EQ(spread[Resource::RowBytes], whole[Resource::RowBytes]);
+    EXPECT_EQ(spread[Resource::KernelEntries], whole[Resource::KernelEntries]);
+    EXPECT_GT(usage_of(model, {.column_parts = 2})[Resource::KernelEntries], 1.9 * whole[Resource::KernelEntries]);
+  }
+}
+
+TEST(Usage, NoProgramNeedsFewerTemporariesThanTheBoundAssumes) {
+  for (const auto& [chip, precision] : {std::pair("v5e:1x2", "float32"),
+                                        {"v5e:1x2", "bfloat16"},
+                                        {"h100:2", "float32"},
+                                        {"h100:2", "bfloat16"},
+                                        {"trainium2:2", "float32"},
+                                        {"cpu:2", "float32"}}) {
+    const std::string table = fmt::format(R"("rows": 400000, "dim": 128, "precision": "{}")", precision);
+    const Compilation compilation =
+        placed(bags_model(4096, 1, table, 100, "sgd"), parse_cluster(chip, ""), {{.exchange = Exchange::Replicated}});
+    const TableCost cost(compilation.model, compilation.step, compilation.plan().cluster, std::nullopt);
+    const double least = cost.least_temporary_bytes(0, compilation.plan().tables[0]);
+    EXPECT_GT(least, 400e6);
+    EXPECT_LE(least, compilation.partitioned.peak().temporaries) << chip << ", " << precision;
   }
 }
 

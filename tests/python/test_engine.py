@@ -461,6 +461,14 @@ class TestOneEngine:
         engine.apply_gradients(ONES | {"pair": None})
         assert_close((ROWS - engine.weights("t"))[:, 0], [0, 1, 1, 0, 0, 0, 0, 0, 0, 0])
 
+    def test_a_save_has_the_update_that_is_still_running(self, engine):
+        for done in range(1, 6):
+            engine.enqueue(IDS)
+            engine.dequeue()
+            engine.apply_gradients(ONES)
+            engine.load(engine.save("tables"))
+            assert_close(engine.weights("t"), ROWS - done * TOUCHED)
+
     def test_a_save_after_going_back_is_the_newest(self, engine):
         earlier = engine.save("tables")
         engine.enqueue(IDS)

@@ -1,14 +1,18 @@
-"""The library leaves its host's environment and malloc alone. Each test has a process in which XLA is yet to start."""
+"""The library leaves its host's environment and malloc alone."""
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from files import write_json
-from models import CLICKS
+from models import CLICKS, SGD, node, tensor
+
+import shardwright as sw
 
 SCRIPT = """
 import ctypes, itertools, json, sys
@@ -54,5 +58,28 @@ def test_xla_gets_its_flags_and_the_process_stays_as_it_was(own_flag, width):
     assert "xla_cpu_disable_loop_unrolling" in options
 
 
-def test_only_the_command_tells_malloc_to_keep_memory():
-    assert after("command", None) == {"same_environment": True, "same_malloc": False}
+def test_the_command_leaves_them_alone_too():
+    assert after("command", None) == {"same_environment": True, "same_malloc": True}
+
+
+def test_a_steady_step_faults_in_no_pages_however_large_its_temporaries_are():
+    wide = node("hidden", "mlp", "x", widths=[4096, 1])
+    model = {
+        "format": 1,
+        "batch": 8192,
+        "inputs": {"x": tensor("float32", 1), "label": tensor("float32", 1)},
+        "nodes": [wide, node("loss", "bce_with_logits", "hidden", "label")],
+        "loss": "loss",
+        "optimizer": SGD,
+    }
+    compiled = sw.compile(model, "cpu:2")
+    temporary_pages = 2 * sw.check(compiled).programs["train"]["compiler_bytes"] // 4096
+    assert temporary_pages > 60_000
+    batch = {name: np.ones((8192, 1), np.float32) for name in model["inputs"]}
+    faults = []
+    with sw.Session(compiled) as session:
+        for _ in range(8):
+            session.train(batch)
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+    # Even in large pages, the temporaries would take 120.
+    assert np.median(np.diff(faults[2:])) < 60

@@ -35,6 +35,7 @@ struct HeldCase {
   Placement placement;
   std::string changes = "{}";  ///< To the model.
   std::string cluster = "cpu:2";
+  bool shares_memory = false;
 };
 
 std::vector<std::byte> whole_state(DeviceSession& session) {
@@ -62,6 +63,7 @@ class HeldBack : public testing::TestWithParam<HeldCase> {};
 
 TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   Cluster cluster = parse_cluster(GetParam().cluster, "");
+  cluster.chip.shared_memory = GetParam().shares_memory;
   const bool staged = traits_of(GetParam().placement.exchange).staged_on_host;
   if (staged) cluster.requested = {GetParam().placement.exchange};
   Json model = Json::parse(kFragile);
@@ -93,6 +95,16 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   const Column wild = staged ? IdsInput : ShiftInput;
   EXPECT_EQ(held_back(wild, 16).counters.out_of_range, 1);
 
+  // A sound step that is queued behind a faulty one is held back too, and so is one behind that.
+  Batch faulty = sound_batch(compilation);
+  faulty.set(ScaleInput, 3, 0, NAN);
+  const std::vector<PendingStep> queued = {session.start(faulty), session.start(sound_batch(compilation)),
+                                           session.start(sound_batch(compilation))};
+  EXPECT_FALSE(queued[0].outcome().was_behind_refusal);
+  EXPECT_FALSE(queued[1].outcome().applied);
+  EXPECT_THAT(refusal([&] { queued[2].wait(); }, ErrorKind::OutOfOrder), HasSubstr("queued behind step 2"));
+  EXPECT_TRUE(whole_state(session) == before);
+
   EXPECT_TRUE(step_with(ScaleInput, NAN, 3).applied);
   EXPECT_TRUE(step_with(wild, 16, 3).applied);
   session.allow_out_of_range = true;
@@ -105,6 +117,7 @@ INSTANTIATE_TEST_SUITE_P(
     Plans, HeldBack,
     testing::Values(
         HeldCase{"fetch_in_bfloat16", {.row_parts = 2}, R"({"table_precision": "bfloat16"})"},
+        HeldCase{"in_shared_memory", {.row_parts = 2}, "{}", "cpu:2", true},
         HeldCase{"pool_not_lazy", {.row_parts = 2, .exchange = Exchange::Pool}, R"({"optimizer": {"lazy": false}})"},
         HeldCase{"all_reduce_with_decay", {.exchange = Exchange::AllReduce}, R"({"optimizer": {"weight_decay": 0.1}})"},
         HeldCase{"all_gather_swept_on_an_npu",

@@ -16,6 +16,7 @@ class Generator {
         refuses_(refuses),
         sparsecore_(sparsecore),
         on_cpu_(seed % 2 == 0),
+        shares_memory_(seed % 4 == 0),
         in_bfloat16_(seed % 5 == 3 && !refuses.integer_scatters && !sparsecore) {}
 
   RandomCase draw() && {
@@ -23,6 +24,7 @@ class Generator {
     // CPU devices also run what is emitted for other chips.
     if (!on_cpu_) chip.backend = "";
     chip.refuses = refuses_;
+    chip.shared_memory = shares_memory_ && chip.dialect().for_cpu;
     chip.lanes = pick({4, 8, 16, 128});
     chip.sublanes = pick({1, 8});
     chip.round_bytes = pick({1, 2048, 1 << 20});
@@ -241,7 +243,7 @@ class Generator {
   std::mt19937_64 random_;
   std::mt19937_64 rare_;  ///< For settings that leave the model's shape alone.
   Refusals refuses_;
-  bool sparsecore_, on_cpu_, in_bfloat16_;
+  bool sparsecore_, on_cpu_, shares_memory_, in_bfloat16_;
   int64_t devices_ = 1;
   Json model_;
   Sizes widths_;

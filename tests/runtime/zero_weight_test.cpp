@@ -67,17 +67,20 @@ TEST(ZeroWeight, EagerTensorsLearnFromIt) {
 class ZeroWeightUnder : public testing::TestWithParam<Placement> {};
 
 TEST_P(ZeroWeightUnder, DevicesMatchTheReference) {
-  Harness harness(placed(with_learned_weights({R"({"combiner": "max"})", R"({"op": "embedding", "max_length": 1})",
-                                               R"({"op": "multi_field_embedding", "combiner": "mean", "fields": 2})"}),
-                         parse_cluster("cpu:2", ""), {GetParam()}));
-  Batch batch = harness.batch();
-  batch.samples = 2;
-  // Row 1 counts in one sample and not in the other, rows 2, 5 and 6 in none, and the second bag has only zeros.
-  const std::vector<std::vector<double>> columns = {{2, 1, 5, 1, 6, 99}, {0, -2, 0, 0, 0, 0}, {0, 0, 1, 1, 1, 0}};
-  for (int64_t input = 0; input < 3; ++input) {
-    for (int64_t k = 0; k < 6; ++k) batch.set(input, k / 3, k % 3, columns[input][k]);
+  const std::string model =
+      with_learned_weights({R"({"combiner": "max"})", R"({"op": "embedding", "max_length": 1})",
+                            R"({"op": "multi_field_embedding", "combiner": "mean", "fields": 2})"});
+  for (const Cluster& cluster : {parse_cluster("cpu:2", ""), exchanging_cpus(2)}) {
+    Harness harness(placed(model, cluster, {GetParam()}));
+    Batch batch = harness.batch();
+    batch.samples = 2;
+    // Row 1 counts in one sample and not in the other, rows 2, 5 and 6 in none, and the second bag has only zeros.
+    const std::vector<std::vector<double>> columns = {{2, 1, 5, 1, 6, 99}, {0, -2, 0, 0, 0, 0}, {0, 0, 1, 1, 1, 0}};
+    for (int64_t input = 0; input < 3; ++input) {
+      for (int64_t k = 0; k < 6; ++k) batch.set(input, k / 3, k % 3, columns[input][k]);
+    }
+    EXPECT_EQ(harness.step(batch).counters.out_of_range, 0);
   }
-  EXPECT_EQ(harness.step(batch).counters.out_of_range, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Exchanges, ZeroWeightUnder,

@@ -24,6 +24,8 @@ const RESOURCES = new Map([
   ["link_bytes", "Bytes on the links"],
   ["collectives", "Latency of collectives"],
   ["sparsecore_rows", "Rows on SparseCore"],
+  ["kernel_entries", "Ids through the table kernels"],
+  ["row_bytes", "Rows from memory"],
 ]);
 
 /** @param {string} resource */

@@ -1,4 +1,4 @@
-"""Trains a model with TorchRec, and prints each run's `losses` and `step_seconds`.
+"""Trains a model with TorchRec, and prints each run's `losses`, `step_seconds` and `predict_seconds`.
 
 The ranks meet through a file, and gloo connects them on the loopback interface alone.
 """
@@ -38,7 +38,9 @@ def run_rank(rank: int, options: argparse.Namespace, model: Model, folder: str) 
         batches = timing.read_batches(data, model.batch, options.steps, slice(rank * samples, (rank + 1) * samples))
         sharded.reset()
         dist.barrier()
-        runs.append(timing.time_steps(sharded.step, batches, options.seconds, WARM_UP_STEPS, mean_over_ranks))
+        run = timing.time_steps(sharded.step, batches, options.seconds, WARM_UP_STEPS, mean_over_ranks)
+        forward = timing.time_steps(sharded.forward, batches, options.seconds, WARM_UP_STEPS, mean_over_ranks)
+        runs.append(run | {"predict_seconds": forward["step_seconds"]})
     if rank == 0:
         timing.print_runs(runs)
     dist.destroy_process_group()

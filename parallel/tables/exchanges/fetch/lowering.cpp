@@ -24,7 +24,7 @@ Route FetchLowering::route_for(const Stacks& stacks) const {
         std::min(count, context_.step.model.tables[table].rows()) * context_.step.plan.tables[table].column_parts;
   }
   return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic.rows_per_owner),
-                    most_rows);
+                    most_rows, std::ranges::max(context_.group.rows));
 }
 
 Values FetchLowering::pool(const FusedLookups&, const Stacks& stacks) {
@@ -85,8 +85,8 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
     return parts;
   };
   const auto apply = [&](const Values& now, Value rows, const Values& parts) {
-    return update.update_rows(now, rows, as_floats(parts[0]),
-                              parts.size() > 1 ? std::optional(parts[1]) : std::nullopt);
+    return update.update_rows(now, rows, as_floats(parts[0]), parts.size() > 1 ? std::optional(parts[1]) : std::nullopt,
+                              /*are_in_order=*/context_.step.devices() == 1 && !touched);
   };
   Delivered delivered = deliver(route, touched, context_.traffic, after, state, payload, apply);
   update_rounds_ = delivered.rounds;

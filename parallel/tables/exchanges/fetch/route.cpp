@@ -14,9 +14,22 @@ Value window(const Route& route, Value first, int64_t size) {
   return minimum(uniques, as_column(route.stops));
 }
 
-SortedEntries sort_addresses(const Addresses& addresses, int64_t owners) {
+/// Where an address fits 31 bits, one key does for two. A GPU then sorts by radix, and not by comparisons.
+SortedEntries sort_joined_addresses(const Addresses& addresses, int64_t owned_rows) {
+  const Value counts = addresses.row < kNoRow;
+  const Value owner = select(counts, addresses.owner, 0);
+  SortedEntries sorted = sort_keys({select(counts, owner * owned_rows + addresses.row, kNoRow)}, false);
+  const Value key = sorted.keys[0];
+  const Value present = key < kNoRow;
+  sorted.keys = {select(present, key / owned_rows, kNoRow), select(present, key % owned_rows, kNoRow)};
+  return sorted;
+}
+
+SortedEntries sort_addresses(const Addresses& addresses, int64_t owners, int64_t owned_rows) {
   const auto& [owner, row] = addresses;
   if (owners == 1) return sort_keys({row}, false);
+  if (!row.builder->for_cpu() && !row.builder->refuses().sort_comparators && owners * owned_rows < kNoRow)
+    return sort_joined_addresses(addresses, owned_rows);
   // The row takes 31 bits of 63, and the position and the owner must share the rest.
   if (!row.builder->for_cpu() || (owners + 1) * row.size(0) > kInt32Max) return sort_keys({owner, row}, false);
   const Value upper = convert(minimum(owner, owners), DType::Int64) * (kInt32Max + 1);
@@ -43,9 +56,9 @@ Value lookup_rounds(const Route& route, const Rounds& expected) {
 }
 
 /// A route's `rows`, `source` and `inverse`, and the first unique index of each owner and of what does not count.
-Values portable_route(const Addresses& addresses, int64_t owners, int64_t capacity) {
+Values portable_route(const Addresses& addresses, int64_t owners, int64_t capacity, int64_t owned_rows) {
   Builder& builder = *addresses.row.builder;
-  const SortedEntries sorted = sort_addresses(addresses, owners);
+  const SortedEntries sorted = sort_addresses(addresses, owners, owned_rows);
   const Value rows = sorted.keys.back();
   const Value owner = owners == 1 ? convert(equal(rows, kNoRow), DType::Int32) : minimum(sorted.keys[0], owners);
   const Value uniques = sorted.rank + owner;
@@ -72,10 +85,11 @@ Values call_route(const Addresses& addresses, int64_t owners, int64_t capacity) 
 
 }  // namespace
 
-Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows) {
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows, int64_t owned_rows) {
   const int64_t capacity = most_rows + owners + 1;
-  const Values made = addresses.row.builder->with_shortcut([&] { return portable_route(addresses, owners, capacity); },
-                                                           [&] { return call_route(addresses, owners, capacity); });
+  const Values made =
+      addresses.row.builder->with_shortcut([&] { return portable_route(addresses, owners, capacity, owned_rows); },
+                                           [&] { return call_route(addresses, owners, capacity); });
   return {made[0], made[1], made[2], slice(made[3], 0, 0, owners), slice(made[3], 0, 1, owners + 1) - 1};
 }
 

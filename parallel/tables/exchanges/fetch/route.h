@@ -24,8 +24,8 @@ struct Route {
   Value stops;    ///< and its spare one.
 };
 
-/// At most `most_rows` of the entries' rows are distinct.
-Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows);
+/// At most `most_rows` of the entries' rows are distinct, and no owner has more than `owned_rows`.
+Route make_route(const Addresses& addresses, int64_t owners, int64_t most_rows, int64_t owned_rows);
 
 /// [the route's room, width]. Only the unique indices that are in use may be read.
 Value zeros_by_unique(const Route& route, int64_t width);

@@ -11,6 +11,10 @@ std::pair<double, double> FetchRules::rounds(const CostContext& context, const G
   return balance_rounds(context, group, load, /*in_lockstep=*/true, smooth);
 }
 
+double FetchRules::least_padding(const CostContext& context, const GroupShape& group, const Share& whole) const {
+  return context.chip.refuses.run_time_loops ? 1 : least_padding_in_lockstep(context, group, whole);
+}
+
 Usage FetchRules::usage(const CostContext& context, const GroupShape& group, const GroupLoad& load, double rows,
                         double rounds) const {
   const bool sharded = !traits.replicates;
@@ -52,7 +56,7 @@ Usage FetchRules::usage(const CostContext& context, const GroupShape& group, con
       .charge((2 + settings) * rounds, uniques * (kWord * (1 + settings) + group.sum_word * group.gradient_width),
               usage);
   const double received = rows * static_cast<double>(context.devices);
-  usage[Resource::SortedKeys] += received;
+  usage[Resource::SortedKeys] += context.devices > 1 ? received : 0;
   add_update(group, received, usage);
   return usage;
 }

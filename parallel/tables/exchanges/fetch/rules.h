@@ -11,6 +11,7 @@ class FetchRules : public ExchangeRules {
   using ExchangeRules::ExchangeRules;
 
   std::pair<double, double> rounds(const CostContext&, const GroupShape&, const GroupLoad&, bool smooth) const override;
+  double least_padding(const CostContext&, const GroupShape&, const Share& whole) const override;
   Usage usage(const CostContext&, const GroupShape&, const GroupLoad&, double rows, double rounds) const override;
   double temporary_bytes(const CostContext&, const GroupShape&, const GroupLoad&) const override;
   std::pair<double, double> owner_bytes(const CostContext&, const GroupShape&, const GroupLoad&) const override;

@@ -51,22 +51,7 @@ class Chunks {
 
 OwnedEntries merge(const std::vector<OwnedEntries>& fusions, bool stable) {
   if (fusions.size() == 1 && !fusions[0].has_gaps) return fusions[0];
-  const bool weighted =
-      std::ranges::any_of(fusions, [](const OwnedEntries& fusion) { return fusion.gains.has_value(); });
-  Values rows, index, gains, settings, gradients;
-  int64_t first = 0;
-  for (const OwnedEntries& fusion : fusions) {
-    rows.push_back(fusion.rows);
-    index.push_back(select(fusion.rows < kNoRow, fusion.index, 0) + first);
-    gains.push_back(fusion.gains ? *fusion.gains : fusion.rows.builder->full({DType::Float32, fusion.rows.shape()}, 1));
-    if (fusion.settings) settings.push_back(*fusion.settings);
-    gradients.push_back(fusion.gradients);
-    first += fusion.gradients.size(0);
-  }
-  OwnedEntries all{
-      {.rows = concatenate(rows, 0), .index = concatenate(index, 0), .gradients = concatenate(gradients, 0)}};
-  if (weighted) all.gains = concatenate(gains, 0);
-  if (!settings.empty()) all.settings = concatenate(settings, 0);
+  OwnedEntries all{join_gradients({fusions.begin(), fusions.end()})};
   sort_by_row(all.rows, {&all.index}, {&all.gains, &all.settings}, stable);
   return all;
 }
@@ -249,11 +234,7 @@ void OwnerPooling::send_cotangents(const Values& cotangents) {
   for (size_t s = 0; s < stacks_.size(); ++s) {
     const int64_t parts = stacks_[s]->column_parts();
     Value own = split_column_parts(reshape(cotangents[s], {-1, stacks_[s]->width()}), parts);
-    if (group_.row_cells > 1) {
-      const Value whole = reshape(own, {-1, parts * group_.width});
-      own = concatenate(
-          {own, reshape(broadcast(whole, {whole.size(0), parts, whole.size(1)}, {0, 2}), {own.size(0), -1})}, 1);
-    }
+    if (group_.row_cells > 1) own = with_whole_rows(own, parts);
     const Value by_piece = transpose(reshape(own, {samples, -1, own.size(1)}), {1, 0, 2});
     pieces.push_back(reshape(by_piece, {by_piece.size(0), -1}));
   }

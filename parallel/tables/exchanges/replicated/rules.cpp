@@ -1,6 +1,11 @@
 #include "parallel/tables/exchanges/replicated/rules.h"
 
+#include <algorithm>
+#include <map>
+
 #include "parallel/tables/exchanges/fetch/lowering.h"
+#include "parallel/tables/exchanges/replicated/matmul_pooling.h"
+#include "parallel/tables/tiny_lookups.h"
 
 namespace shardwright {
 namespace {
@@ -33,6 +38,13 @@ class AllReduceLowering final : public StackedLowering {
     Value total = builder.zeros({context_.group.rows[0], context_.group.width});
     Value hits = builder.zeros({context_.group.rows[0]});
     for (const LookupStack& stack : stacks_) {
+      if (const auto found = matmuls_.find(&stack); found != matmuls_.end()) {
+        const Value places = found->second.places();
+        const MatmulPooling::Gradients own = found->second.gradients(cotangents_.at(&stack));
+        total = scatter_add(total, places, own.rows);
+        hits = scatter_add(hits, places, own.hits);
+        continue;
+      }
       const Value rows = stack.without_idle(stack.addresses().row);
       total = stack.add_gradients(cotangents_.at(&stack), total, rows);
       hits = scatter_add(hits, rows, builder.full({DType::Float32, rows.shape()}, 1));
@@ -44,12 +56,31 @@ class AllReduceLowering final : public StackedLowering {
   }
 
  private:
+  std::optional<int64_t> matmul_rows(NodeId lookup) const {
+    const LoweringContext& step = context_.step;
+    return rows_of_matmul(step.model, step.step.graph, step.step.graph[lookup], fusion_of(lookup), step.chip(),
+                          step.local_batch());
+  }
+
+  Sizes own_key(NodeId lookup) const override {
+    const Graph& graph = context_.step.step.graph;
+    const std::optional<int64_t> rows = matmul_rows(lookup);
+    if (!rows) return {};
+    return {*rows, bag_length(graph, graph[lookup]), graph[graph[lookup].inputs[1]].type.sample_elements()};
+  }
+
   Values pool(const FusedLookups&, const Stacks& stacks) override {
     const RowStore store = context_.store();
     return collect(stacks, [&](LookupStack* stack) {
-      return pool_locally(*stack, store.read_all(context_.weights, context_.group.rows[0]), stack->addresses().row);
+      const Value all = store.read_all(context_.weights, context_.group.rows[0]);
+      const std::optional<int64_t> rows = matmul_rows(stack->lookups()[0]);
+      if (!rows) return pool_locally(*stack, all, stack->addresses().row);
+      MatmulPooling& own = matmuls_.try_emplace(stack, context_.step, *stack, *rows).first->second;
+      return own.pool(context_.group.format->decode(gather(all, own.places())));
     });
   }
+
+  std::map<const LookupStack*, MatmulPooling> matmuls_;
 };
 
 }  // namespace
@@ -62,12 +93,24 @@ std::unique_ptr<ExchangeLowering> AllGatherRules::lower(const GroupContext& cont
   return std::make_unique<AllGatherLowering>(context);
 }
 
+Share AllReduceRules::share(const CostContext& context, const Table& table, const TableDemand& demand,
+                            const Placement& placement) const {
+  Share share = grid_share(context, table, demand, placement);
+  const auto samples = static_cast<double>(context.local_batch);
+  // A row of a padded table is read and scattered as a piece is.
+  share.even.pieces += demand.tiny.rows - samples * demand.tiny.entries;
+  share.even.ragged -= samples * demand.tiny.ragged;
+  share.even.weights = samples * demand.tiny.weights;
+  return share;
+}
+
 Usage AllReduceRules::usage(const CostContext& context, const GroupShape& group, const GroupLoad& load, double,
                             double rounds) const {
   Usage usage;
   add_local_pooling(group, load.even, 2, usage);
   const double all_rows = load.even.rows;
-  store(all_rows * group.row_bytes, usage);
+  store(all_rows * group.row_bytes + load.even.weights * kWord * (group.learns ? 2 : 1), usage);
+  usage[Resource::Float32Flops] += (group.learns ? 4 : 2) * load.even.weights * static_cast<double>(group.key.width);
   if (!group.learns) return usage;
   usage[Resource::ScatteredRows] += 2 * load.even.pieces;
   store(all_rows * group.row_bytes * (3 + 2 * group.updated_lines / group.lines), usage);
@@ -76,8 +119,16 @@ Usage AllReduceRules::usage(const CostContext& context, const GroupShape& group,
   return usage;
 }
 
-double AllReduceRules::temporary_bytes(const CostContext&, const GroupShape& group, const GroupLoad& load) const {
-  return (load.even.pieces + load.even.results + 2 * load.even.rows) * group.row_bytes;
+double AllReduceRules::temporary_bytes(const CostContext& context, const GroupShape& group,
+                                       const GroupLoad& load) const {
+  return (load.even.pieces + load.even.results + 2 * load.even.rows) * group.row_bytes +
+         std::min(load.even.weights * kWord, static_cast<double>(context.chip.round_bytes));
+}
+
+/// The dense gradient, and the rows that are made from it.
+double AllReduceRules::least_temporary_bytes(const CostContext& context, const GroupShape& group,
+                                             const Share& share) const {
+  return group.learns && context.devices > 1 ? 2 * share.even.rows * kWord * static_cast<double>(group.key.width) : 0;
 }
 
 Messages AllReduceRules::messages(const GroupTraffic& traffic, double) const {

@@ -20,7 +20,9 @@ class AllReduceRules final : public FetchRules {
  public:
   using FetchRules::FetchRules;
 
+  Share share(const CostContext&, const Table&, const TableDemand&, const Placement&) const override;
   Usage usage(const CostContext&, const GroupShape&, const GroupLoad&, double rows, double rounds) const override;
+  double least_temporary_bytes(const CostContext&, const GroupShape&, const Share&) const override;
   double temporary_bytes(const CostContext&, const GroupShape&, const GroupLoad&) const override;
   Messages messages(const GroupTraffic&, double asked) const override;
   std::unique_ptr<ExchangeLowering> lower(const GroupContext&) const override;

@@ -1,0 +1,77 @@
+#include "kernels/matmul.h"
+
+#include <memory>
+
+#include "kernels/kernel.h"
+
+namespace shardwright {
+namespace {
+
+enum MatmulOperand { LeftFactors, RightFactors, Bias, Addend, Gate, KeptRows };
+
+/// Of the batch's pair with that number.
+tiles::Problem problem_of(const tiles::Problem& first, int64_t number) {
+  tiles::Problem own = first;
+  const int64_t elements = number * first.rows * first.columns;
+  own.left.data += number * first.rows * first.depth;
+  own.right.data += number * first.depth * first.columns;
+  own.result += elements;
+  if (own.finish.addend != nullptr) own.finish.addend += elements;
+  if (own.finish.gate != nullptr) own.finish.gate += elements;
+  return own;
+}
+
+tiles::Problem first_problem(const KernelCall& call) {
+  const auto factor = [&](MatmulOperand which, const char* transposed) {
+    const KernelArray& array = call.operands[which];
+    return tiles::Factor{static_cast<const float*>(array.data), array.shape[2], call.attributes.at(transposed) != 0};
+  };
+  const tiles::Factor left = factor(LeftFactors, "left_is_transposed");
+  const Sizes& shape = call.results[0].shape;
+  const std::span<const bool> kept = call.operands[KeptRows].if_given<bool>();
+  return {left,
+          factor(RightFactors, "right_is_transposed"),
+          static_cast<float*>(call.results[0].data),
+          shape[1],
+          shape[2],
+          call.operands[LeftFactors].shape[left.is_transposed ? 1 : 2],
+          {call.operands[Bias].if_given<float>().data(), call.operands[Addend].if_given<float>().data(),
+           call.attributes.at("rectifies") != 0, call.operands[Gate].if_given<float>().data(), kept.data(),
+           kept.empty() ? 1 : ceil_div(shape[1], std::ssize(kept))}};
+}
+
+template <typename... Arguments>
+void multiply_block(InstructionSet set, const Arguments&... arguments) {
+  switch (set) {
+    case InstructionSet::Baseline:
+      return tiles::Multiplier<4>::block(arguments...);
+    case InstructionSet::Avx2:
+      return run_with_avx2<tiles::Multiplier<8>::block>(arguments...);
+    case InstructionSet::Avx512:
+      return run_with_avx512<tiles::Multiplier<16>::block>(arguments...);
+  }
+}
+
+}  // namespace
+
+void multiply_matrices(const KernelCall& call) {
+  using namespace tiles;
+  constexpr int64_t kLeastProductsOfATask = 1 << 21, kTasksOfAThread = 3;
+  const Problem first = first_problem(call);
+  const int64_t pairs = call.results[0].shape[0], across = ceil_div(first.columns, kBlockColumns);
+  // Each band of rows copies the right matrix again, so there are only as many as the threads need.
+  const int64_t wanted = call.workers.count == 1 ? 1 : ceil_div(call.workers.count * kTasksOfAThread, pairs * across);
+  const int64_t band = round_up(ceil_div(first.rows, wanted), kBlockRows), down = ceil_div(first.rows, band);
+  const int64_t products = std::min(band, first.rows) * std::min(kBlockColumns, first.columns) * first.depth;
+  call.workers.for_runs(
+      pairs * across * down, ceil_div(kLeastProductsOfATask, products), [&](int64_t begin, int64_t end) {
+        thread_local const std::unique_ptr<Room> kRoom = std::make_unique_for_overwrite<Room>();
+        for (int64_t block = begin; block < end; ++block) {
+          const int64_t row = block % down * band, column = block / down % across * kBlockColumns;
+          multiply_block(call.instructions, problem_of(first, block / down / across), kRoom.get(), row,
+                         std::min(row + band, first.rows), column, std::min(column + kBlockColumns, first.columns));
+        }
+      });
+}
+
+}  // namespace shardwright
