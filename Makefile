@@ -68,6 +68,8 @@ full-tests: lint python-tests
 	@$(PHASE) "install JAX" scripts/setup benchmark
 	@$(PHASE) "build the benchmarks" $(BUILD) --target shardwright_eager_benchmark shardwright_read_benchmark
 	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
+	@for set in baseline avx2; do SHARDWRIGHT_KERNELS=$$set SHARDWRIGHT_RANDOM_CASES=100 $(QUICK_XLA) \
+	  $(PHASE) "random plans, $$set" $(CTEST) -R 'RandomPlan\.|WithoutKernels' || exit; done
 	@$(PHASE) "full Python tests" $(PYTEST) --no-fold-skipped
 
 test-sanitizers: sanitizer-tools

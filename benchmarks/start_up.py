@@ -14,6 +14,7 @@ from benchmarks.workload import CRITEO_KAGGLE, EXAMPLES, write_capped
 
 MOST_GROWTH = 5
 MOST_WAIT_SECONDS = 1
+MOST_FIRST_STEP_SECONDS = 5
 
 
 def write_tables(count: int, path: Path) -> Path:
@@ -33,6 +34,18 @@ def timed(*command: object) -> tuple[float, float]:
     start = time.perf_counter()
     report = report_of(*command, "--json")
     return time.perf_counter() - start, report.get("load_seconds", 0)
+
+
+def first_steps(binary: Path, scratch: Path) -> list[list[str]]:
+    """With few rows and samples, so that planning and compiling are nearly all of it."""
+    os.environ["SHARDWRIGHT_CACHE"] = "off"
+    rows = []
+    for example in sorted(EXAMPLES.glob("*.json")):
+        model = write_capped(example, scratch / "model.json", max_rows=4000, batch=64)
+        seconds = timed(binary, "train", model, "--cluster", "cpu:8", "--steps", 1)[0]
+        judged = verdict(f"within {MOST_FIRST_STEP_SECONDS} s", seconds <= MOST_FIRST_STEP_SECONDS)
+        rows.append([f"the first step of `{example.stem}`, from its model file", f"{seconds:.2f} s", judged])
+    return rows
 
 
 def measure(binary: Path, scratch: Path) -> list[list[str]]:
@@ -57,6 +70,7 @@ def measure(binary: Path, scratch: Path) -> list[list[str]]:
         ],
         ["a first `train` of Criteo Kaggle, less loading its state", f"{first:.2f} s", ""],
         ["a second", f"{second:.2f} s", wait],
+        *first_steps(binary, scratch),
     ]
 
 

@@ -43,7 +43,7 @@ foreach(sanitizer address thread)
     $<TARGET_PROPERTY:shardwright_runtime,INCLUDE_DIRECTORIES>)
   # The linter has these sources in their own targets.
   set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  target_compile_options(${target} PRIVATE -O1 -g1 -ffp-contract=off -fsanitize=${sanitizer})
+  target_compile_options(${target} PRIVATE -O1 -g1 -ffp-contract=off -Wno-deprecated-declarations -fsanitize=${sanitizer})
   target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
   target_link_libraries(${target} PRIVATE shardwright_parallel TBB::tbb GTest::gmock GTest::gtest_main)
 endforeach()

@@ -1,5 +1,8 @@
 #include "runtime/ffi/handlers.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include <mutex>
 
 #include "kernels/kernel.h"
@@ -9,6 +12,17 @@
 
 namespace shardwright {
 namespace {
+
+std::string kernel_setting() { return lower_case(environment("SHARDWRIGHT_KERNELS").value_or("")); }
+
+InstructionSet allowed_instructions() {
+  const std::string setting = kernel_setting();
+  if (setting == "baseline") return InstructionSet::Baseline;
+  return setting == "avx2" ? std::min(InstructionSet::Avx2, best_instruction_set()) : best_instruction_set();
+}
+
+/// It is set before any handler is handed out, since a handler must not read the environment.
+std::atomic<InstructionSet> instructions_in_use = InstructionSet::Baseline;
 
 template <void (*Kernel)(const KernelCall&)>
 ffi::Failure* handle(ffi::CallFrame* frame) {
@@ -21,6 +35,7 @@ ffi::Failure* handle(ffi::CallFrame* frame) {
   try {
     const ffi::Frame given(*frame);
     KernelCall call = given.call();
+    call.instructions = instructions_in_use;
     if (call.attributes.contains("channel")) {
       ffi::meet(given, std::move(call), Kernel);
     } else {
@@ -50,7 +65,8 @@ bool register_with(const Plugin& plugin, const ffi::PjrtExtension& extension) {
 
 std::map<std::string, void*> cpu_kernels() {
   using namespace kernel_names;
-  if (lower_case(environment("SHARDWRIGHT_KERNELS").value_or("")) == "off") return {};
+  if (kernel_setting() == "off") return {};
+  instructions_in_use = allowed_instructions();
   const auto entry = [](std::string_view name, ffi::Handler* handler) {
     return std::pair(std::string(name), reinterpret_cast<void*>(handler));
   };
