@@ -49,9 +49,9 @@ double KernelProbe::measure(const std::shared_ptr<Runtime>& runtime) const {
   for (int64_t step = 0; step < kSteps; ++step) {
     allow_interrupt();
     fill_randomly(model, step * model.batch, model.batch, RandomIds::AsDeclared, batch);
-    UploadedBatch uploaded = session.upload_batch(session.program("train"), &batch);
+    // With the upload, which takes the same cores.
     const Clock::time_point start = Clock::now();
-    session.start(std::move(uploaded)).wait();
+    session.start(session.upload_batch(session.program("train"), &batch)).wait();
     seconds.push_back(seconds_since(start));
   }
   return median(std::move(seconds));

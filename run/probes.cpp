@@ -22,7 +22,9 @@ class ProbeMaker {
       : cluster_(cluster), chip_(cluster.chip), mesh_{{{"all", cluster.devices()}}} {}
 
   Probe memory() const {
-    const Sizes shape = {table_bytes() / (4 * kProbedColumns), kProbedColumns};
+    // CPU devices take turns at a core, so each one's array must be larger than the cache.
+    const int64_t bytes = table_bytes() * (chip_.shared_host ? 4 : 1);
+    const Sizes shape = {bytes / (4 * kProbedColumns), kProbedColumns};
     Usage usage;
     usage[Resource::MemoryBytes] = 2 * 4 * static_cast<double>(product(shape));
     return make(Resource::MemoryBytes, usage, {shape}, [](Value, const Values& x) { return Values{x[0] * 0.5 + 1}; });

@@ -7,7 +7,7 @@ namespace shardwright {
 void EvenLoad::add(const EvenLoad& more, double sign) {
   for (double EvenLoad::* part :
        {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques, &EvenLoad::rows,
-        &EvenLoad::weights, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct}) {
+        &EvenLoad::weights, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct, &EvenLoad::whole_ids}) {
     this->*part += sign * more.*part;
   }
 }

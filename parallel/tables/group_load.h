@@ -23,6 +23,7 @@ struct EvenLoad {
   // rows.
   double ids = 0;
   double distinct = 0;
+  double whole_ids = 0;  ///< In shared memory: `ids`, counted once whatever their column parts.
 
   void add(const EvenLoad& more, double sign);
 };

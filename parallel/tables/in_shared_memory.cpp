@@ -72,21 +72,23 @@ void add_shared_memory_load(const CostContext& context, const TableDemand& deman
                             EvenLoad& even) {
   const auto parts = static_cast<double>(placement.column_parts), devices = static_cast<double>(context.devices);
   even.ids = static_cast<double>(context.local_batch) * demand.expected * parts;
+  even.whole_ids = even.ids / parts;
   even.distinct = demand.all_distinct * parts / devices;
 }
 
 Usage shared_memory_usage(const CostContext& context, const GroupShape& group, const GroupLoad& load, double meetings) {
   constexpr double kCacheLine = 64;
-  // Measured beside a lookup's cost for each entry: the update's for each entry, and for each distinct row.
-  constexpr double kUpdatedEntry = 2, kUpdatedRow = 3;
+  // Measured beside the cost of finding an id's address and looking it up: the address's share of that, and the
+  // update's cost for each piece and for each distinct row.
+  constexpr double kAddress = 0.7, kUpdatedEntry = 1, kUpdatedRow = 2;
   const EvenLoad& even = load.even;
   const auto in_lines = [](double bytes) { return std::ceil(bytes / kCacheLine) * kCacheLine; };
   const double weights = in_lines(static_cast<double>(group.key.width * byte_width(group.key.format->stored)));
   Usage usage;
-  usage[Resource::KernelEntries] = even.ids;
+  usage[Resource::KernelEntries] = kAddress * even.whole_ids + (1 - kAddress) * even.ids;
   usage[Resource::RowBytes] = even.distinct * weights;
   // Rows that are read again, and the gradients, come from a cache.
-  usage[Resource::MemoryBytes] = even.ids * (group.row_bytes + (group.learns ? group.gradient_bytes : 0)) / 2;
+  usage[Resource::MemoryBytes] = even.ids * (group.row_bytes + (group.learns ? group.gradient_bytes : 0));
   store(even.results * (group.row_bytes + (group.learns ? group.gradient_bytes : 0)) + 4 * kWord * even.pieces, usage);
   context.all_to_all.charge(meetings * static_cast<double>(load.fusions.size()), 0, usage);
   if (!group.learns) return usage;

@@ -98,7 +98,7 @@ TEST(Usage, InSharedMemoryItFollowsTheDistinctRowsAndTheirWidthWhereverTheyLie) 
     EXPECT_NEAR(spread[Resource::RowBytes], bytes, 0.15 * bytes);
     EXPECT_EQ(spread[Resource::RowBytes], whole[Resource::RowBytes]);
     EXPECT_EQ(spread[Resource::KernelEntries], whole[Resource::KernelEntries]);
-    EXPECT_GT(usage_of(model, {.column_parts = 2})[Resource::KernelEntries], 1.9 * whole[Resource::KernelEntries]);
+    EXPECT_GT(usage_of(model, {.column_parts = 2})[Resource::KernelEntries], 1.5 * whole[Resource::KernelEntries]);
   }
 }
 
