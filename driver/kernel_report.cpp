@@ -67,8 +67,10 @@ std::string report_kernels(const Compilation& compilation, const std::vector<Cau
     if (causes != nullptr && !contains(*causes, cause)) continue;
     const Names kernels(use.kernels.begin(), use.kernels.end()), left(use.left.begin(), use.left.end());
     const std::string why = use.why_exchanged.value_or("");
-    list.push_back(
-        {{"cause", cause.text}, {"kernels", kernels}, {"left_to_xla", left}, {"exchanged_because", text_or_null(why)}});
+    list.push_back({{"cause", cause.text},
+                    {"kernels", kernels},
+                    {"left_to_xla", left},
+                    {"exchanged_because", why.empty() ? Json() : Json(why)}});
     rows.push_back({printable(cause.text), joined(kernels), joined(left)});
     if (!why.empty())
       remarks += fmt::format("  The rows of {} go through an exchange, since {}.\n", printable(cause.text), why);
