@@ -2,7 +2,6 @@
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BENCHMARK_FLAGS ?=
-GPU_PYTHON ?= python3
 
 SHARDWRIGHT := build/bin/shardwright
 # With ccache, the wheel that the tests install takes what the build has compiled.
@@ -34,7 +33,7 @@ PHASE := scripts/phase
 .PHONY: all demo quick test test-full test-sanitizers lint format docs libtpu wheel clean
 .PHONY: build-tools test-tools lint-tools sanitizer-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
-.PHONY: benchmark-cost-model benchmark-gpu benchmark-precision benchmark-sparsecore benchmark-start-up
+.PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up
 
 all: build-tools
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -121,10 +120,6 @@ benchmark-checkpoints: all
 benchmark-data: build-tests
 	$(BUILD) --target shardwright_read_benchmark
 	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
-
-# GPU_PYTHON has JAX for CUDA, PyTorch and safetensors.
-benchmark-gpu: all
-	$(GPU_PYTHON) -m benchmarks.on_gpu $(BENCHMARK_FLAGS)
 
 benchmark: build-tests
 	$(BUILD) --target shardwright_table_limit

@@ -10,7 +10,6 @@ from os import environ
 from pathlib import Path
 
 from benchmarks.model import Json
-from benchmarks.peers import PLATFORM_VARIABLE
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 
@@ -21,7 +20,6 @@ MANUAL = "manual"
 ROUTED = "routed"
 FLOOR = "floor"
 TORCHREC = "torchrec"
-PYTORCH = "pytorch"
 TABLE_LIMIT = "table_limit"
 MATMUL_LIMIT = "matmul_limit"
 LIMITS = (TABLE_LIMIT, MATMUL_LIMIT)
@@ -75,14 +73,13 @@ def write_stats(binary: Path, model: Path, data: Path) -> Path:
     return path
 
 
-def write_initial_weights(binary: Path, model: Path, cluster: str = "cpu:1", backend: str = "cpu") -> Path:
+def write_initial_weights(binary: Path, model: Path) -> Path:
     """Writes the parameters that the model starts from beside it. Slots start constant, and are left out."""
     without_slots = model.with_suffix(".sgd.json")
     optimizer = {"type": "sgd", "learning_rate": 1}
     without_slots.write_text(json.dumps(json.loads(model.read_text()) | {"optimizer": optimizer}))
     path = model.with_suffix(".weights.safetensors")
-    devices = ("--cluster", cluster, "--backend", backend)
-    report_of(binary, "train", without_slots, *devices, "--steps", 0, "--save", path, "--json")
+    report_of(binary, "train", without_slots, "--cluster", "cpu:1", "--steps", 0, "--save", path, "--json")
     return path
 
 
@@ -107,8 +104,8 @@ class Shardwright:
     def programs(self) -> tuple[bytes, ...]:
         return tuple(path.read_bytes() for path in sorted(self.directory.glob("*.mlir")))
 
-    def train(self, data: Path, steps: int, *flags: object, kernels: bool = True, backend: str = "cpu") -> Run:
-        options = ("--data", data, "--steps", steps, "--backend", backend, *flags)
+    def train(self, data: Path, steps: int, *flags: object, kernels: bool = True) -> Run:
+        options = ("--data", data, "--steps", steps, "--backend", "cpu", *flags)
         environment = {"SHARDWRIGHT_KERNELS": "on" if kernels else "off"}
         report = report_of(self.binary, "train", self.directory, *options, "--json", environment=environment)
         return Run(report["losses"], report["step_seconds"])
@@ -120,25 +117,20 @@ class Shardwright:
 
 @dataclass(frozen=True)
 class Peer:
-    """The same model in JAX, TorchRec or PyTorch: see benchmarks.peers."""
+    """The same model in JAX or TorchRec: see benchmarks.peers."""
 
     name: str
     devices: int
     model: Path
     weights: Path
-    platform: str = "cpu"
 
     def train(self, data: Sequence[Path], steps: int, seconds: float, *flags: object) -> list[Run]:
         """A run from the initial weights on each file, which ends early once its steps have taken `seconds`."""
         if self.name == TORCHREC:
             program = [str(TORCHREC_PYTHON), "-m", "benchmarks.peers.in_torch"]
-        elif self.name == PYTORCH:
-            program = [sys.executable, "-m", "benchmarks.peers.in_torch.plain"]
         else:
             program = [sys.executable, "-m", "benchmarks.peers.in_jax", self.name]
         files = ("--model", self.model, "--weights", self.weights, "--data", *data)
         options = ("--devices", self.devices, "--steps", steps, "--seconds", seconds, *flags)
-        report = report_of(
-            *program, *files, *options, environment=PEER_ENVIRONMENT | {PLATFORM_VARIABLE: self.platform}
-        )
+        report = report_of(*program, *files, *options, environment=PEER_ENVIRONMENT)
         return [Run(run["losses"], run["step_seconds"], run.get("predict_seconds")) for run in report["runs"]]

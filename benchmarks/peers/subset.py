@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.model import Lookup, Model, Node
+from benchmarks.model import Model, Node
 
 LAYERS = {"mlp", "cross", "dot_interaction", "concat", "reshape", "bce_with_logits"}
 OPTIMIZER_DEFAULTS = {
@@ -47,15 +47,6 @@ def require_supported(model: Model) -> None:
                 f'"{lookup.name}": the peers have sums of unweighted bags, and multi-field sums and means of a table '
                 "that no other lookup reads"
             )
-
-
-def stacked_lookups(model: Model) -> dict[str, list[Lookup]]:
-    """The bags of each width, and each multi-field lookup alone, by a name for their ids."""
-    groups: dict[str, list[Lookup]] = {}
-    for lookup in model.lookups:
-        name = f"ids of {lookup.name}" if lookup.field_ids else f"ids of width {model.tables[lookup.table].dim}"
-        groups.setdefault(name, []).append(lookup)
-    return groups
 
 
 def activations(mlp: Node) -> list[str]:

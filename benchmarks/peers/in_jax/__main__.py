@@ -5,7 +5,7 @@ import argparse
 import jax
 
 from benchmarks.model import Json, Model
-from benchmarks.peers import PLATFORM, timing
+from benchmarks.peers import timing
 from benchmarks.peers.arrays import Arrays, map_arrays
 from benchmarks.peers.in_jax.floor import Floor
 from benchmarks.peers.in_jax.gspmd import Gspmd
@@ -27,12 +27,9 @@ class Trainer:
 
     def run(self, style: Style, batches: list[Arrays], seconds: float) -> Json:
         state, split = initial_state(self._model, style, self._weights), sharding(SPLIT)
-        # While a GPU works, the host is free to put the next batch together.
-        if ahead := PLATFORM != "cpu":
-            batches = [style.host_batch(batch) for batch in batches]
 
         def send(batch: Arrays) -> Tensors:
-            sent: Tensors = jax.device_put(batch if ahead else style.host_batch(batch), split)
+            sent: Tensors = jax.device_put(style.host_batch(batch), split)
             return sent
 
         if not self._last or self._last[0] != style:
@@ -68,7 +65,6 @@ def main() -> None:
     parser.add_argument("--chunk", type=int, help="routed: ids for each owner in a round (default: fitted to the ids)")
     options, model = timing.parse_options(parser)
     jax.config.update("jax_num_cpu_devices", options.devices)
-    jax.config.update("jax_cuda_visible_devices", ",".join(map(str, range(options.devices))))
 
     trainer = Trainer(model, map_arrays(options.weights))
     runs = []

@@ -1,4 +1,4 @@
-"""The layers after the lookups. Matmuls are true float32."""
+"""The layers after the lookups. On a CPU, matmuls are true float32."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

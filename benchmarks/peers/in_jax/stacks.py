@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from benchmarks.model import Lookup, Model, Table
 from benchmarks.peers.arrays import Arrays
-from benchmarks.peers.subset import stacked_lookups
 
 Tensors = dict[str, jax.Array]
 
@@ -83,7 +82,11 @@ class Stack:
 
 
 def stacks_of(model: Model) -> list[Stack]:
+    groups: dict[str, list[Lookup]] = {}
+    for lookup in model.lookups:
+        name = f"ids of {lookup.name}" if lookup.field_ids else f"ids of width {model.tables[lookup.table].dim}"
+        groups.setdefault(name, []).append(lookup)
     return [
         Stack(name, model.tables[each[0].table].dim, {one.table: model.tables[one.table] for one in each}, tuple(each))
-        for name, each in stacked_lookups(model).items()
+        for name, each in groups.items()
     ]

@@ -1,14 +1,16 @@
-"""The layers after the lookups, as a PyTorch module."""
+"""The model as a PyTorch module."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torchrec import EmbeddingBagCollection, KeyedJaggedTensor
 
 from benchmarks.model import Model, Node
 from benchmarks.peers import subset
 from benchmarks.peers.arrays import Arrays
+from benchmarks.peers.in_torch import features
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -18,37 +20,44 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Layers(nn.Module):  # type: ignore[misc]
-    """Weights are [out, in], as in `nn.Linear`."""
+def _dot_interaction(node: Node, operands: list[Tensor]) -> Tensor:
+    samples, width = len(operands[0]), operands[0].shape[-1]
+    vectors = torch.cat([each.flatten(1) for each in operands], 1).view(samples, -1, width)
+    gram = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
+    return gram.gather(1, torch.from_numpy(subset.pairs(node, vectors.shape[1])).expand(samples, -1))
 
-    def __init__(self, model: Model, weights: Arrays) -> None:
+
+class Network(nn.Module):  # type: ignore[misc]
+    """Gives the mean loss of this rank's samples. Weights are [out, in], as in `nn.Linear`."""
+
+    def __init__(self, model: Model, tables: EmbeddingBagCollection, names: list[str], weights: Arrays) -> None:
         super().__init__()
-        names = subset.dense_parameters(model, list(weights))
         self.model = model
+        self.tables = tables
         self.places = {name: i for i, name in enumerate(names)}
         self.dense = nn.ParameterList(torch.empty(weights[name].T.shape) for name in names)
-        self._pairs: dict[str, Tensor] = {}
 
     def load_dense(self, weights: Arrays) -> None:
         for name in self.places:
             self._weight(name).detach().copy_(torch.from_numpy(weights[name].T))
 
-    def loss(self, inputs: dict[str, Tensor], lookups: Callable[[], dict[str, Tensor]]) -> Tensor:
-        """The mean over these samples. `lookups` is called once a layer needs their results."""
+    def forward(self, ids: KeyedJaggedTensor, inputs: dict[str, Tensor]) -> Tensor:
+        # The exchange goes on until a layer needs its result.
+        pending = self.tables(ids)
         values = dict(inputs)
         for node in self.model.layers:
             if not all(name in values for name in node.inputs):
-                values |= lookups()
+                values |= self._lookups(pending.to_dict())
             values[node.name] = self._apply_node(node, [values[name] for name in node.inputs])
         return values[self.model.loss]
 
-    def _dot_interaction(self, node: Node, operands: list[Tensor]) -> Tensor:
-        samples, width = len(operands[0]), operands[0].shape[-1]
-        vectors = torch.cat([each.flatten(1) for each in operands], 1).view(samples, -1, width)
-        gram = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
-        if node.name not in self._pairs:
-            self._pairs[node.name] = torch.from_numpy(subset.pairs(node, vectors.shape[1])).to(gram.device)
-        return gram.gather(1, self._pairs[node.name].expand(samples, -1))
+    def _lookups(self, pooled: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            lookup.name: torch.stack([pooled[name] for name in features.names_of(lookup)], 1)
+            if lookup.field_ids
+            else pooled[lookup.name]
+            for lookup in self.model.lookups
+        }
 
     def _weight(self, name: str) -> Tensor:
         return self.dense[self.places[name]]
@@ -76,7 +85,7 @@ class Layers(nn.Module):  # type: ignore[misc]
             case "cross":
                 return self._cross(node, x)
             case "dot_interaction":
-                return self._dot_interaction(node, operands)
+                return _dot_interaction(node, operands)
             case "concat":
                 return torch.cat(operands, node.attributes["axis"])
             case "reshape":

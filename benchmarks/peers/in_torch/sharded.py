@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from fbgemm_gpu.split_table_batched_embeddings_ops_training import SplitTableBatchedEmbeddingBagsCodegen
 from torch.distributed.optim import _apply_optimizer_in_backward
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
@@ -16,8 +16,8 @@ from torchrec.optim.optimizers import in_backward_optimizer_filter
 from benchmarks.model import Model
 from benchmarks.peers.arrays import Arrays
 from benchmarks.peers.in_torch import features
-from benchmarks.peers.in_torch.layers import Layers
-from benchmarks.peers.subset import Adagrad
+from benchmarks.peers.in_torch.layers import Network
+from benchmarks.peers.subset import Adagrad, dense_parameters
 
 
 def _key(table: str) -> str:
@@ -60,27 +60,6 @@ def _describe(model: Model, optimizer: Adagrad) -> tuple[EmbeddingBagCollection,
     return tables, constraints
 
 
-class Network(Layers):
-    """Gives the mean loss of this rank's samples."""
-
-    def __init__(self, model: Model, tables: EmbeddingBagCollection, weights: Arrays) -> None:
-        super().__init__(model, weights)
-        self.tables = tables
-
-    def forward(self, ids: KeyedJaggedTensor, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        # The exchange goes on until a layer needs its result.
-        pending = self.tables(ids)
-        return self.loss(inputs, lambda: self._lookups(pending.to_dict()))
-
-    def _lookups(self, pooled: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        return {
-            lookup.name: torch.stack([pooled[name] for name in features.names_of(lookup)], 1)
-            if lookup.field_ids
-            else pooled[lookup.name]
-            for lookup in self.model.lookups
-        }
-
-
 class Sharded:
     """Sharded tables are updated inside the backward pass, and replicated ones with the dense layers."""
 
@@ -90,7 +69,7 @@ class Sharded:
         self._adagrad = Adagrad.of(model)
         self._optimizers: list[torch.optim.Optimizer] = []
         tables, constraints = _describe(model, self._adagrad)
-        self._network = Network(model, tables, weights)
+        self._network = Network(model, tables, dense_parameters(model, list(weights)), weights)
         ranks, sharders = dist.get_world_size(), [EmbeddingBagCollectionSharder()]
         planner = EmbeddingShardingPlanner(
             topology=Topology(world_size=ranks, local_world_size=ranks, compute_device="cpu"),
