@@ -110,9 +110,9 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
                                     double largest_gradient) const {
   const double rounding =
       kOwnGradientRounding * largest_magnitude(gradient.values) + kAnyGradientRounding * largest_gradient;
-  const auto updated = [&](double shift) {
+  const auto updated = [&](double shift, double lost = 0) {
     Array shifted = gradient;
-    for (double& value : shifted.values) value += shift;
+    for (double& value : shifted.values) value = std::abs(value) < lost ? 0 : value + shift;
     const Rate& rate = parameter.optimizer.learning_rate;
     return reference_update(parameter, before, shifted, session_.steps_done - 1,
                             rate.input.empty() ? 0 : session_.rates()[model_.rate_number(rate)]);
@@ -120,6 +120,8 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
   const ReferenceState exact = updated(0);
   const ReferenceState above = updated(rounding);
   const ReferenceState below = updated(-rounding);
+  // A gradient that is all rounding may come out as exactly 0, and FTRL then keeps a weight that it would replace.
+  const ReferenceState cancelled = updated(0, rounding);
   const std::uint64_t rounding_hash = stable_hash(parameter.rounding_name());
   std::vector<bool> touched(parameter.rows());
   for (const int64_t row : gradient.ids) touched[row] = true;
@@ -130,14 +132,16 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
     const std::vector<double>& actual = state_.at(name);
     const std::vector<double>& high = above.at(name);
     const std::vector<double>& low = below.at(name);
+    const std::vector<double>& none = cancelled.at(name);
     double largest_change = 0;
     for (size_t i = 0; i < expected.size(); ++i)
       largest_change = std::max(largest_change, std::abs(expected[i] - old[i]));
     const std::string what = fmt::format("{} after step {}", quote(name), session_.steps_done);
     const size_t width = expected.size() / touched.size();
     for (size_t i = 0; i < expected.size(); ++i) {
-      const double allowance = kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) +
-                               std::max(std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]));
+      const double allowance =
+          kValueRounding * std::max(std::abs(expected[i]), std::abs(old[i])) +
+          std::max({std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]), std::abs(none[i] - expected[i])});
       const double scale = touched[i / width] ? largest_change + allowance / tolerance_ : 0;
       const auto round = [&](double value) {
         const std::uint64_t row = i / width + (static_cast<std::uint64_t>(session_.steps_done - 1) << 32);

@@ -80,8 +80,18 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
   for (const Input& input : model.inputs) stats[input.node] = input.stats;
   std::vector<NodeId> lookups = step.nodes;
   std::erase_if(lookups, [&](NodeId id) { return graph[id].op != Op::Lookup; });
-  std::map<int64_t, std::set<int64_t>> lengths;  // By width.
-  for (const NodeId id : lookups) lengths[graph[id].type.dims.back().size].insert(bag_length(graph, graph[id]));
+  const auto matmul_rows = [&](NodeId id) {
+    return rows_of_matmul(model, graph, graph[id], fusions.all[fusions.of[id]], chip, local_batch);
+  };
+  // Only lookups that agree in these can come to share a stack.
+  const auto kind_of = [&](NodeId id) {
+    return std::pair(graph[id].type.dims.back().size, graph[id].get<attributes::Lookup>().combiner);
+  };
+  std::map<std::pair<int64_t, Combiner>, std::set<int64_t>> lengths, lengths_of_others;
+  for (const NodeId id : lookups) {
+    lengths[kind_of(id)].insert(bag_length(graph, graph[id]));
+    if (!matmul_rows(id)) lengths_of_others[kind_of(id)].insert(bag_length(graph, graph[id]));
+  }
 
   std::vector<TableDemand> result(model.tables.size());
   std::vector<double> least_zipf(model.tables.size(), INFINITY);
@@ -100,14 +110,14 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
     fusion->results += results;
     demand.entries += entries;
     demand.results += results;
-    const bool is_ragged =
-        lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence || lengths[width].size() > 1;
-    demand.ragged += is_ragged ? entries : 0;
-    if (const auto rows = rows_of_matmul(model, graph, node, fusions.all[fusion->number], chip, local_batch)) {
+    const bool has_places = lookup.pooling == Pooling::Fields || lookup.pooling == Pooling::Sequence;
+    if (has_places || lengths[kind_of(id)].size() > 1) demand.ragged += entries;
+    if (const std::optional<int64_t> rows = matmul_rows(id)) {
       demand.tiny.rows += static_cast<double>(*rows);
       demand.tiny.entries += entries;
-      demand.tiny.ragged += is_ragged ? entries : 0;
       demand.tiny.weights += results * static_cast<double>(*rows);
+    } else if (has_places || lengths_of_others[kind_of(id)].size() > 1) {
+      demand.tiny.others_ragged += entries;
     }
 
     NodeId source = node.inputs[1];

@@ -56,8 +56,8 @@ struct TinyDemand {
   double rows = 0;  ///< With padding, and once for each lookup.
   // Of one sample.
   double entries = 0;
-  double ragged = 0;
-  double weights = 0;  ///< One for each bag and row.
+  double others_ragged = 0;  ///< `TableDemand::ragged`, once these have stacks of their own.
+  double weights = 0;        ///< One for each bag and row.
 
   auto operator<=>(const TinyDemand&) const = default;
 };

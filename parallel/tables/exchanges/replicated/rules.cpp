@@ -99,7 +99,7 @@ Share AllReduceRules::share(const CostContext& context, const Table& table, cons
   const auto samples = static_cast<double>(context.local_batch);
   // A row of a padded table is read and scattered as a piece is.
   share.even.pieces += demand.tiny.rows - samples * demand.tiny.entries;
-  share.even.ragged -= samples * demand.tiny.ragged;
+  share.even.ragged = samples * demand.tiny.others_ragged;
   share.even.weights = samples * demand.tiny.weights;
   return share;
 }
