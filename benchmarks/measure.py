@@ -1,6 +1,7 @@
 """Has the contenders take turns at one workload."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -134,6 +135,8 @@ def measure(workload: Workload, settings: Settings, scratch: Path) -> Results:
     weights = write_initial_weights(settings.binary, model)
     turns = list(_Contest(settings, model, weights, data, stats, workload.steps).turns())
 
+    # The first contender must not share its cores with the writing of those files.
+    os.sync()
     runs: dict[Entry, list[Run]] = {}
     for _ in range(settings.repeats):
         for turn in turns:

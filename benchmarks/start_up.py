@@ -41,7 +41,9 @@ def first_steps(binary: Path, scratch: Path) -> list[list[str]]:
     os.environ["SHARDWRIGHT_CACHE"] = "off"
     rows = []
     for example in sorted(EXAMPLES.glob("*.json")):
-        model = write_capped(example, scratch / "model.json", max_rows=4000, batch=64)
+        # A source that makes ids says how many rows their table has.
+        max_rows = None if '"source"' in example.read_text() else 4000
+        model = write_capped(example, scratch / "model.json", max_rows, batch=64)
         seconds = timed(binary, "train", model, "--cluster", "cpu:8", "--steps", 1)[0]
         judged = verdict(f"within {MOST_FIRST_STEP_SECONDS} s", seconds <= MOST_FIRST_STEP_SECONDS)
         rows.append([f"the first step of `{example.stem}`, from its model file", f"{seconds:.2f} s", judged])
