@@ -106,8 +106,7 @@ VerifyResult verify(const Compiled& compiled, const VerifyOptions& options) {
   const Compilation& compilation = smaller ? *smaller : compiled.internals();
   const Model& model = compilation.model;
   result.tolerance = kTolerance;
-  const bool may_round = model.matmuls == Precision::TensorFloat32 && backend.platform != Platform::Cpu;
-  if (may_round || model.matmuls == Precision::Bfloat16) result.tolerance = kBfloat16Tolerance;
+  if (has_coarse_matmuls(model, backend.platform)) result.tolerance = kBfloat16Tolerance;
   result.ran_on = describe_devices(backend, compilation.devices());
   if (smaller) {
     // The full-size programs are not run, so they must at least be the ones that the same lowering gives.

@@ -109,12 +109,7 @@ ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
 }
 
 Difference Verifier::compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
-                                    double largest_gradient) const {
-  const bool is_coarse = model_.matmuls == Precision::Bfloat16 ||
-                         (model_.matmuls == Precision::TensorFloat32 && session_.target().platform != Platform::Cpu);
-  const double rounding =
-      (is_coarse ? kCoarseGradientRounding : kOwnGradientRounding) * largest_magnitude(gradient.values) +
-      kAnyGradientRounding * largest_gradient;
+                                    double rounding) const {
   const auto updated = [&](double shift, double lost = 0) {
     Array shifted = gradient;
     for (double& value : shifted.values) value = std::abs(value) < lost ? 0 : value + shift;
@@ -205,8 +200,14 @@ StepComparison Verifier::check_step(const Batch& batch) {
   if (!applied) return comparison;
 
   const std::vector<const Parameter*> parameters = model_.parameters();
-  for (size_t i = 0; i < parameters.size(); ++i)
-    worst.merge(compare_update(*parameters[i], before, expected.rows[i], expected.largest_term));
+  const double own_rounding =
+      has_coarse_matmuls(model_, session_.target().platform) ? kCoarseGradientRounding : kOwnGradientRounding;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const double rounding = std::max(
+        own_rounding * largest_magnitude(expected.rows[i].values) + kAnyGradientRounding * expected.largest_term,
+        kValueRounding * expected.largest_parts[i]);
+    worst.merge(compare_update(*parameters[i], before, expected.rows[i], rounding));
+  }
   return comparison;
 }
 

@@ -18,6 +18,12 @@ struct Difference {
   }
 };
 
+/// Whether matmuls round their operands to fewer bits than float32 has.
+inline bool has_coarse_matmuls(const Model& model, Platform platform) {
+  return model.matmuls == Precision::Bfloat16 ||
+         (model.matmuls == Precision::TensorFloat32 && platform != Platform::Cpu);
+}
+
 struct StepComparison {
   Difference difference;
   StepResult result;
@@ -56,7 +62,7 @@ class Verifier {
   ReferenceBatch reference_batch(const Batch& batch) const;
   Difference compare_unchanged(const ReferenceState& before) const;
   Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
-                            double largest_gradient) const;
+                            double rounding) const;
 
   DeviceSession& session_;
   const Model& model_;

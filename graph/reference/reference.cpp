@@ -37,6 +37,20 @@ Array rows_to_update(const Parameter& table, const Array& gradient) {
   return result;
 }
 
+/// The largest term of the sums over the batch that `id` is made of, by way of other sums and of moves.
+double largest_part(const Evaluation& evaluation, NodeId id) {
+  const Node& node = evaluation.graph()[id];
+  const auto has_batch = [&](NodeId input) { return evaluation.graph()[input].type.has_batch(); };
+  const bool sums_samples = std::ranges::any_of(node.inputs, has_batch);
+  if (!sums_samples && node.op != Op::Add && node.inputs.size() != 1) return 0;
+  double part = sums_samples ? 1 : 0;
+  for (const NodeId input : node.inputs) {
+    part = sums_samples ? part * largest_magnitude(evaluation[input].values)
+                        : std::max(part, largest_part(evaluation, input));
+  }
+  return part;
+}
+
 }  // namespace
 
 ReferenceState initial_state(const Model& model) {
@@ -83,6 +97,10 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
     }
     if (parameters[i]->learns())
       result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
+    result.largest_parts.push_back(i >= model.tables.size() && gradients[i] ? largest_part(evaluation, *gradients[i])
+                                                                            : 0);
+    fmt::print("{} sum {:.3g} part {:.3g}\n", parameters[i]->name, largest_magnitude(gradient.values),
+               result.largest_parts.back());
     result.rows.push_back(std::move(gradient));
   }
   for (const NodeId id : step.graph.needed_for(wanted)) {

@@ -27,6 +27,9 @@ struct ReferenceGradients {
   std::vector<Array> rows;
   /// The largest element of those, or of what flows into `max_norm`, which subtracts near-equal parts of it.
   double largest_term = 0;
+  /// For each of `rows`, the most that one sample adds to a dense gradient. The samples' parts may cancel, as they do
+  /// when equal samples have opposite labels, and their rounding is then all that is left of the sum.
+  std::vector<double> largest_parts;
   /// The sum that the tables' `gradient_limit` is on.
   double table_magnitude = 0;
   /// The least `Primitive::nearest_kink` of any node: a relu's input near 0, or a maximum near a tie.

@@ -148,6 +148,12 @@ TEST(RandomCases, ARowWhoseNormIsJustMaxNormIsNotClipped) {
   harness.step(batch);
 }
 
+/// In one step of each, the samples' gradients cancel, to 1/500 of their size and to nothing.
+TEST(RandomCases, RoundingThatIsLeftOfAGradientIsNoFault) {
+  expect_the_reference(297, random_compilation(297));
+  expect_the_reference(20, random_gpu_compilation(20));
+}
+
 TEST(RandomCases, CoverSparseCore) {
   std::map<std::string, int> seen;
   for (int seed = 0; seed < kCoveringCases; ++seed) {
