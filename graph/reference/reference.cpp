@@ -99,8 +99,6 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
       result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
     result.largest_parts.push_back(i >= model.tables.size() && gradients[i] ? largest_part(evaluation, *gradients[i])
                                                                             : 0);
-    fmt::print("{} sum {:.3g} part {:.3g}\n", parameters[i]->name, largest_magnitude(gradient.values),
-               result.largest_parts.back());
     result.rows.push_back(std::move(gradient));
   }
   for (const NodeId id : step.graph.needed_for(wanted)) {
