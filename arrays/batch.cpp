@@ -30,6 +30,11 @@ Batch::Batch(const Model& model, const Program& program)
     for (const int64_t input : port.staging ? port.staging->inputs() : Sizes{}) {
       if (!has(input)) add_for_host(model, input);
     }
+    for (const TableIds& ids : port.ids) {
+      for (const int64_t input : {ids.input, ids.weights.value_or(ids.input)}) {
+        if (!has(input)) add_for_host(model, input);
+      }
+    }
   }
   std::sort(inputs_.begin(), inputs_.end());
   resize(rows_);

@@ -51,6 +51,11 @@ class Batch {
     return reinterpret_cast<const T*>(buffers_[offsets_[input]->buffer].bytes.data() + offset(input, sample));
   }
   double get(int64_t input, int64_t sample, int64_t column) const;
+  /// Of an input of integers, with all its 64 bits.
+  int64_t integer(int64_t input, int64_t sample, int64_t column) const {
+    return dtype(input) == DType::Int32 ? row<std::int32_t>(input, sample)[column]
+                                        : row<int64_t>(input, sample)[column];
+  }
   void set(int64_t input, int64_t sample, int64_t column, double value);
 
   /// A device's rows of the buffer for `dtype`.

@@ -166,7 +166,7 @@ std::optional<std::string> SafetensorsFile::metadata(const std::string& key) con
 
 std::pair<std::string, std::map<std::string, int64_t>> SafetensorsWriter::header(
     const std::vector<Entry>& entries, std::map<std::string, std::string> metadata) {
-  metadata["shardwright_format"] = std::to_string(kArrayFileFormat);
+  metadata.emplace("shardwright_format", std::to_string(kArrayFileFormat));
   Json header = {{"__metadata__", metadata}};
   std::map<std::string, int64_t> offsets;
   int64_t size = 0;

@@ -113,8 +113,11 @@ void check_complete(const std::vector<ShardFile>& parts, const std::string& plac
   }
 }
 
-void write_index(const Path& folder, const Index& index) {
-  Json json = {{"format", kFormat}, {"step", index.step}};
+std::string write_index(const Path& folder, const Index& index) {
+  Json json = {{"format", index.parent || !index.row_sets.empty() ? kRowSetFormat : kFormat}, {"step", index.step}};
+  if (index.parent) json["parent"] = {{"name", index.parent->name}, {"xxh3", index.parent->checksum}};
+  if (!index.checksum.empty()) json["merged_from"] = index.checksum;
+  if (!index.row_sets.empty()) json["row_sets"] = row_sets_json(index.row_sets);
   if (index.run)
     json["run"] = {{"first_step", index.run->first_step}, {"epoch", index.run->epoch},
                    {"sample", index.run->sample},         {"order", index.run->order.text()},
@@ -137,13 +140,14 @@ void write_index(const Path& folder, const Index& index) {
   const std::string checksum = checksum_of(one_line(json));
   json["xxh3"] = checksum;
   write_text(folder / kIndexName, pretty(json));
+  return index.checksum.empty() ? checksum : index.checksum;
 }
 
-Index read_index(const Path& folder) {
+Index read_index_alone(const Path& folder) {
   const Path path = folder / kIndexName;
   const std::shared_ptr<Json> json = parse_json(read_text(path, kLargestIndex), path.string(), kLargestIndex);
   const Field root(*json, path.string());
-  root.check_format(kFormat);
+  root.check_format(kRowSetFormat);
   const std::string checksum = root.required("xxh3").text();
   json->erase("xxh3");
   if (checksum != checksum_of(one_line(*json)))
@@ -160,8 +164,42 @@ Index read_index(const Path& folder) {
     if (const auto digest = run->optional("digest"))
       index.run->digest = std::strtoull(digest->text().c_str(), nullptr, 16);
   }
+  index.checksum = root.optional("merged_from") ? root.required("merged_from").text() : checksum;
+  if (const auto sets = root.optional("row_sets")) index.row_sets = read_row_sets(*sets);
+  if (const auto parent = root.optional("parent")) {
+    index.parent = {parent->required("name").text(), parent->required("xxh3").text()};
+    if (const Path name = index.parent->name; name != name.filename() || name == "." || name == ".." || name.empty())
+      parent->required("name").refuse("a parent is a folder beside this one");
+  }
   read_tensors(root, index);
   check_complete(index.parts, path.string());
+  return index;
+}
+
+std::vector<Link> read_chain(const Path& folder) {
+  constexpr const char* kWayOut =
+      "put the right one there, or remove the deltas that follow it to go back to an earlier checkpoint";
+  std::vector<Link> chain = {{folder, read_index(folder)}};
+  while (const std::optional<Parent> parent = chain.back().index.parent) {
+    const Path delta = chain.back().folder;
+    std::error_code ignored;
+    const Path beside = (delta / "").parent_path().parent_path(),
+               resolved = fs::canonical(delta, ignored).parent_path();
+    const Path path = (fs::equivalent(beside, resolved, ignored) ? beside : resolved) / parent->name;
+    if (!fs::exists(path / kIndexName, ignored))
+      bad_input(path.string(), "it is missing, and {} has only what has changed since it; {}", delta.string(), kWayOut);
+    Index index = read_index(path);
+    if (index.checksum != parent->checksum || index.step >= chain.back().index.step)
+      bad_input(path.string(), "it is another checkpoint than the one that the delta {} was saved after; {}",
+                delta.string(), kWayOut);
+    chain.push_back({path, std::move(index)});
+  }
+  std::ranges::reverse(chain);
+  return chain;
+}
+
+Index read_index(const Path& folder) {
+  Index index = read_index_alone(folder);
   // Of several faults, the first is reported.
   std::vector<std::exception_ptr> faults(index.parts.size());
   tbb::parallel_for(size_t{0}, faults.size(), [&](size_t i) {

@@ -1,6 +1,7 @@
 // A checkpoint's index.json: its files with their checksums, and each tensor's slices.
 #pragma once
 
+#include "checkpoint/row_set.h"
 #include "checkpoint/shard_file.h"
 
 namespace shardwright {
@@ -27,18 +28,38 @@ struct RunPosition {
   std::uint64_t digest = 0;  ///< Of the samples that the first epoch has had.
 };
 
+/// The checkpoint that a delta lies over. Its folder is beside the delta's.
+struct Parent {
+  std::string name;
+  std::string checksum;
+};
+
 struct Index {
   int64_t step = 0;
   std::optional<RunPosition> run;
   std::vector<ShardFile> parts;
+  std::vector<RowSet> row_sets = {};
+  std::optional<Parent> parent = {};
+  /// That of its index, by which deltas know it. One that a merge has made whole keeps the one that it had.
+  std::string checksum = {};
 };
 
 /// Every element of every tensor must be in exactly one slice. Errors name the tensor.
 void check_complete(const std::vector<ShardFile>& parts, const std::string& place);
 
-/// It comes last, and makes the folder a checkpoint.
-void write_index(const Path& folder, const Index& index);
+/// It comes last, and makes the folder a checkpoint. Returns its `checksum`.
+std::string write_index(const Path& folder, const Index& index);
 /// Checks the index itself, and that each file is in the folder, with its size and checksum.
 Index read_index(const Path& folder);
+/// The same for the index alone.
+Index read_index_alone(const Path& folder);
+
+struct Link {
+  Path folder;
+  Index index;
+};
+
+/// A checkpoint and all that it lies over, from the whole one on. A link that is missing, foreign or damaged is named.
+std::vector<Link> read_chain(const Path& folder);
 
 }  // namespace shardwright

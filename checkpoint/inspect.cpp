@@ -15,6 +15,20 @@ std::string first_lines(const Names& lines) {
                                    : text;
 }
 
+std::string describe_chain(const Store& store, Json& json) {
+  Names lines;
+  Json& links = json["chain"] = Json::array();
+  for (const auto& [folder, index] : store.chain()) {
+    int64_t bytes = 0;
+    for (const ShardFile& part : index.parts) bytes += part.bytes;
+    links.push_back(
+        {{"path", folder.string()}, {"step", index.step}, {"delta", index.parent.has_value()}, {"bytes", bytes}});
+    lines.push_back(fmt::format("{}: {} of step {}, {}", folder.string(), index.parent ? "a delta" : "whole,",
+                                index.step, format_bytes(static_cast<double>(bytes))));
+  }
+  return lines.size() > 1 ? "It is a delta, and needs all of this chain:\n\n" + first_lines(lines) : "";
+}
+
 std::string describe(const Store& store, bool has_checksums, Json& json) {
   Names lines;
   Json tensors = Json::object();
@@ -22,11 +36,19 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
   size_t width = 0;
   for (const auto& tensor : store.tensors) width = std::max(width, quote(tensor.first).size());
   for (const auto& [name, tensor] : store.tensors) {
-    bytes += product(tensor.shape) * tensor.sample().width;
-    append_member(tensors, name,
-                  {{"dtype", tensor.sample().dtype}, {"shape", tensor.shape}, {"slices", tensor.slices.size()}});
-    lines.push_back(fmt::format("{:<{}}  {} {}, in {}", quote(name), width, tensor.sample().dtype,
-                                format_shape(tensor.shape), counted(std::ssize(tensor.slices), "slice")));
+    bytes += tensor.stored_bytes();
+    Json& entry = append_member(
+        tensors, name, {{"dtype", tensor.like.dtype}, {"shape", tensor.shape}, {"slices", tensor.slices.size()}});
+    std::string where = "in " + counted(std::ssize(tensor.slices), "slice");
+    if (tensor.places) {
+      const int64_t rows = std::ranges::count_if(tensor.places->targets, [](int64_t row) { return row >= 0; });
+      entry["rows_by_key"] = rows;
+      where = tensor.slices.empty() ? "by key" : fmt::format("{}, with {} from deltas", where, counted(rows, "row"));
+      if (tensor.initial)
+        where = fmt::format("of which {} been touched", counted(rows, "row") + (rows == 1 ? " has" : " have"));
+    }
+    lines.push_back(
+        fmt::format("{:<{}}  {} {}, {}", quote(name), width, tensor.like.dtype, format_shape(tensor.shape), where));
   }
   json.update({{"path", store.place}, {"step", store.step()}, {"bytes", bytes}, {"tensors", tensors}});
   std::string text = fmt::format("{} is of step {}: {}, {} in {}.{}\n", store.place, store.step(),
@@ -37,7 +59,7 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
     text += fmt::format("Its run had done {} and {}, of {}.\n", counted(run->epoch, "epoch"),
                         counted(run->sample, "sample"), run->order.text());
   }
-  return text + "\n" + first_lines(lines);
+  return text + describe_chain(store, json) + "\n" + first_lines(lines);
 }
 
 }  // namespace

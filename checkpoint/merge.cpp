@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "checkpoint/store.h"
+#include "checkpoint/whole.h"
 #include "shardwright/checkpoint.h"
 #include "support/json.h"
 
@@ -148,6 +148,12 @@ int64_t append_checkpoint_file(const Path& name, const Path& file, const AppendO
   if (is_npy) store.add_npy(options.tensor.value_or(file.stem().string()), file);
   if (options.tensor && !store.tensors.contains(*options.tensor))
     bad_input(file.string(), "it has no array {}; {}", quote(*options.tensor), suggest(*options.tensor, store.names()));
+  for (const std::string& own : options.tensor ? Names{*options.tensor} : store.names()) {
+    if (stays_sparse(store, own))
+      bad_input(
+          store.tensors.at(own).place,
+          "most of its rows were never touched and are not stored, so it has no slices; give it to --init as it is");
+  }
   const Names names = options.tensor ? Names{*options.tensor} : store.names();
   if (options.shape.empty() == options.slice.has_value() || (options.slice && names.size() != 1))
     bad_input("--slice",
@@ -158,7 +164,7 @@ int64_t append_checkpoint_file(const Path& name, const Path& file, const AppendO
     const StoredTensor& tensor = store.tensors.at(own);
     const Sizes& shape = options.slice ? options.shape : tensor.shape;
     const Box box = at_place("the tensor " + quote(own), [&] { return parse_box(options.slice.value_or(""), shape); });
-    check_entry(entries.emplace_back(ShardEntry{own, tensor.sample().dtype, shape, box}));
+    check_entry(entries.emplace_back(ShardEntry{own, tensor.like.dtype, shape, box}));
     if (sizes_of(box) != tensor.shape) {
       bad_input("the tensor " + quote(own),
                 "its slice {} has the shape {}, and the array in {} has {}; make the two agree", to_string(box),
@@ -190,7 +196,8 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
            "it was not found: nothing was appended to that name; check it, or append first");
     const Store merged(name);
     if (lock && !fs::exists(waiting, ignored)) discard_folder(waiting);  // What a crash may have left of it.
-    if (also_as) merged.write_whole(*also_as, merged.names());
+    if (also_as) write_whole_file(merged, *also_as, merged.names());
+    if (!also_as && merged.chain().size() > 1) make_chain_whole(merged);
     return;
   }
 
@@ -198,9 +205,9 @@ void merge_checkpoint(const Path& given, const std::optional<Path>& also_as) {
   index.step = agreed_step(index.parts, waiting);
   if (!is_safetensors_name(name)) check_replaceable(name);
   const Store store(waiting, index);
-  if (also_as) store.write_whole(*also_as, store.names());
+  if (also_as) write_whole_file(store, *also_as, store.names());
   if (is_safetensors_name(name)) {
-    store.write_whole(name, store.names(), waiting);
+    write_whole_file(store, name, store.names(), waiting);
   } else {
     write_folder(name, std::move(index));
   }

@@ -2,6 +2,8 @@
 
 #include <regex>
 
+#include <ranges>
+#include <set>
 #include "checkpoint/index.h"
 
 namespace shardwright {
@@ -62,7 +64,19 @@ Path RunFolder::path_of(int64_t step) const { return folder_ / fmt::format("run-
 void RunFolder::keep_last(int64_t keep) const {
   auto own = list_checkpoints(folder_);
   std::erase_if(own, [&](const auto& entry) { return entry.first.first != run_; });
-  for (; std::ssize(own) > keep; own.erase(own.begin())) discard_folder(own.begin()->second);
+  // The newest go first, so that no crash leaves a delta without its parent.
+  std::set<std::string> parents;
+  for (const Path& path : own | std::views::values | std::views::reverse) {
+    if (keep-- <= 0 && !parents.contains(path.filename())) {
+      discard_folder(path);
+      continue;
+    }
+    try {
+      if (const std::optional<Parent> parent = read_index_alone(path).parent) parents.insert(parent->name);
+    } catch (const Error&) {
+      return;  // It may need any of the others.
+    }
+  }
 }
 
 }  // namespace shardwright

@@ -23,7 +23,7 @@ class RunFolder {
   std::optional<Path> last() const;
   /// Of this run's checkpoint after that step.
   Path path_of(int64_t step) const;
-  /// Removes this run's earlier checkpoints.
+  /// Removes this run's earlier checkpoints, except those that the last few lie over.
   void keep_last(int64_t keep) const;
 
  private:

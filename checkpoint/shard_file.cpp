@@ -6,6 +6,7 @@
 #include <charconv>
 #include <fstream>
 
+#include "checkpoint/row_set.h"
 #include "support/json.h"
 #include "support/json_field.h"
 
@@ -106,7 +107,7 @@ std::string checksum_of_file(const Path& path) {
 }
 
 void check_format(const SafetensorsFile& file) {
-  metadata_number(file, "shardwright_format", kArrayFileFormat, "use a newer Shardwright");
+  metadata_number(file, "shardwright_format", kRowSetFormat, "use a newer Shardwright");
 }
 
 std::optional<int64_t> read_step(const SafetensorsFile& file) {

@@ -1,58 +1,134 @@
 #include "checkpoint/store.h"
 
-#include <cstring>
+#include <tbb/parallel_sort.h>
+
 #include <ranges>
 #include <set>
 
 #include "arrays/npy.h"
 #include "checkpoint/run_folder.h"
-#include "support/interrupt.h"
 #include "support/json.h"
 
 namespace shardwright {
 
-int64_t StoredSlice::stored_at(int64_t element) const {
-  std::array<int64_t, kMostAxes> index{};
-  for (size_t axis = box.size(); axis-- > 0; element /= box[axis].size()) index[axis] = element % box[axis].size();
-  int64_t offset = 0;
-  for (const int64_t axis : axes) offset = offset * box[axis].size() + index[axis];
-  return offset;
+namespace {
+
+using Tensors = std::map<std::string, StoredTensor>;
+
+StoredArray array_like(const std::string& dtype, const std::string& place) {
+  return stored_array({dtype, {0}, {}}, place);
 }
 
-void StoredSlice::read_floats(int64_t element, int64_t count, float* to) const {
-  if (axes.empty()) return array.read_floats(element, count, to);
-  for (int64_t i = 0; i < count; ++i) array.read_floats(stored_at(element + i), 1, to + i);
-}
-
-int64_t StoredSlice::start_of(const Box& window) const {
-  return box.empty() ? 0 : (window[0].start - box[0].start) / box[0].step * (product(array.shape) / box[0].size());
-}
-
-void StoredSlice::release(const Box& part) const {
-  if (box.empty() || !axes.empty()) return;
-  const int64_t rows = ceil_div(part[0].stop - part[0].start, box[0].step);
-  release_pages({array.data + start_of(part) * array.width,
-                 static_cast<size_t>(rows * (product(array.shape) / box[0].size()) * array.width)});
-}
-
-void StoredTensor::read(const Append& append) const {
-  const int64_t width = sample().width;
-  if (width == 0) bad_input(place, "its type, {}, is not known; save it as F32", sample().dtype);
-  std::string bytes;
-  for (const Box& window : windows_of(whole_box(shape), kWindowBytes / width)) {
-    allow_interrupt();
-    bytes.resize(product(sizes_of(window)) * width);
-    for (const StoredSlice& slice : slices) {
-      for_each_run(slice.box, window, [&](int64_t from, int64_t to, int64_t count) {
-        if (slice.axes.empty()) std::memcpy(&bytes[to * width], slice.array.data + from * width, count * width);
-        for (int64_t i = 0; i < count && !slice.axes.empty(); ++i)
-          std::memcpy(&bytes[(to + i) * width], slice.array.data + slice.stored_at(from + i) * width, width);
-      });
-      if (const std::optional<Box> part = intersect(slice.box, window)) slice.release(*part);
+/// Lays the links of a chain over each other.
+class Layering {
+ public:
+  /// `own` are the tensors as the link's files have them.
+  void add(Tensors own, const std::vector<RowSet>& sets, const std::string& place) {
+    std::map<std::string, Stack> stacks;
+    Tensors layered;
+    for (const RowSet& set : sets) {
+      Stack& stack = stacks[set.keys] = std::move(stacks_[set.keys]);
+      stack.set = set;
+      const auto take = [&](const std::string& name, const RowSet::Member& member, int64_t rows) {
+        auto node = own.extract(name);
+        StoredTensor layer =
+            node ? std::move(node.mapped())
+                 : StoredTensor(place + ": " + quote(name), member.shape_with(0), array_like(member.dtype, place));
+        if (layer.shape.empty() || layer.like.dtype != member.dtype ||
+            layer.shape != member.shape_with(rows < 0 ? layer.shape[0] : rows))
+          bad_input(layer.place, "its type or shape does not suit its keys; copy the checkpoint again");
+        return layer;
+      };
+      const RowSet::Member of_keys{set.keys, "I64", {}};
+      for (const int64_t key : take(set.removed, of_keys, -1).integers())
+        stack.entries.push_back({key, -1, stack.rows});
+      StoredTensor keys = take(set.keys, of_keys, -1);
+      for (const int64_t key : keys.integers()) {
+        if (set.rows && (key < 0 || key >= *set.rows))
+          bad_input(keys.place, "it has the row {}, of a table of {}; copy the checkpoint again", key,
+                    counted(*set.rows, "row"));
+        stack.entries.push_back({key, stack.rows, stack.rows});
+        ++stack.rows;
+      }
+      for (const RowSet::Member& member : set.members)
+        lay(take(member.name, member, keys.shape[0]), member, set, stack.rows, layered[member.name]);
+      if (!set.rows) lay(std::move(keys), of_keys, set, stack.rows, layered[set.keys]);
     }
-    append(bytes);
+    own.merge(layered);
+    tensors_ = std::move(own);
+    stacks_ = std::move(stacks);
   }
-}
+
+  /// Returns the sets that are left.
+  std::vector<RowSet> finish(Tensors& to) && {
+    std::vector<RowSet> left;
+    for (auto& [name, stack] : stacks_) {
+      RowSet& set = stack.set;
+      const auto [places, count] = place_rows(std::move(stack.entries), stack.rows, !set.rows);
+      for (RowSet::Member& member : set.members) {
+        StoredTensor& tensor = tensors_.at(member.name);
+        tensor.places = places;
+        tensor.shape[0] = set.rows.value_or(count);
+        member.initial = tensor.initial;
+      }
+      if (!set.rows) std::tie(tensors_.at(name).places, tensors_.at(name).shape[0]) = std::pair(places, count);
+      set.removed.clear();
+      if (!set.rows || (!set.members.empty() && set.members[0].initial)) left.push_back(std::move(set));
+    }
+    to = std::move(tensors_);
+    return left;
+  }
+
+  struct Entry {
+    int64_t key;
+    int64_t position;  ///< -1 for a removal.
+    int64_t time;
+  };
+
+  /// The last entry of each key counts. Returns how many do, too.
+  static std::pair<std::shared_ptr<const RowPlaces>, int64_t> place_rows(std::vector<Entry> entries, int64_t rows,
+                                                                         bool by_rank) {
+    tbb::parallel_sort(entries, [](const Entry& a, const Entry& b) {
+      return std::tie(a.key, a.time, a.position) < std::tie(b.key, b.time, b.position);
+    });
+    Sizes targets(rows, -1);
+    int64_t count = 0;
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (entries[i].position < 0 || (i + 1 < entries.size() && entries[i + 1].key == entries[i].key)) continue;
+      targets[entries[i].position] = by_rank ? count : entries[i].key;
+      ++count;
+    }
+    return {std::make_shared<const RowPlaces>(std::move(targets)), count};
+  }
+
+ private:
+  struct Stack {
+    RowSet set;
+    std::vector<Entry> entries;
+    int64_t rows = 0;
+  };
+
+  /// `rows` are those of all layers with this one.
+  void lay(StoredTensor layer, const RowSet::Member& member, const RowSet& set, int64_t rows, StoredTensor& whole) {
+    const Sizes shape = member.shape_with(set.rows.value_or(0));
+    const auto under = tensors_.find(member.name);
+    whole = under != tensors_.end() && !member.initial ? std::move(under->second)
+                                                       : StoredTensor(layer.place, shape, layer.like);
+    if (member.initial && member.dtype == "F32") whole.initial = member.initial;
+    whole.place = layer.place;
+    const bool has_same_type = whole.like.dtype == member.dtype;
+    whole.layers.push_back(std::move(layer));
+    for (const StoredTensor& each : whole.layers) rows -= each.shape[0];
+    if (rows != 0 || whole.shape != shape || !has_same_type || (set.rows && !whole.initial && whole.slices.empty()))
+      bad_input(whole.place,
+                "it has only some rows, and nothing that it lies over has the others; copy the checkpoint again");
+  }
+
+  Tensors tensors_;
+  std::map<std::string, Stack> stacks_;  ///< By the name of their keys.
+};
+
+}  // namespace
 
 Store::Store(const Path& path) : place(path.string()) {
   std::error_code ignored;
@@ -64,49 +140,83 @@ Store::Store(const Path& path) : place(path.string()) {
            "it has no {}, and no checkpoint that train --save wrote; check the path, or if it is a damaged checkpoint, "
            "remove its folder to go back to an earlier one",
            kIndexName);
-    add_parts(*folder, read_index(*folder));
+    add_chain(read_chain(*folder));
     return;
   }
   const SafetensorsFile& file = files_.emplace_back(path);
   check_format(file);
-  for (const std::string& name : file.names()) {
-    const StoredArray& array = *file.find(name);
-    tensors[name] = {array.place, array.shape, {{array, whole_box(array.shape)}}};
-  }
+  Tensors own;
+  for (const std::string& name : file.names()) own[name] = StoredTensor(*file.find(name));
+  const std::shared_ptr<Json> sets = parse_json(file.metadata(kRowSets).value_or("[]"), place);
+  Layering layering;
+  layering.add(std::move(own), read_row_sets(Field(*sets, place)), place);
+  row_sets_ = std::move(layering).finish(tensors);
 }
 
-void Store::add_parts(const Path& folder, const Index& index) {
-  place = folder.string();
-  step_ = index.step;
-  run_ = index.run;
-  for (const ShardFile& part : index.parts) {
-    const SafetensorsFile& file = files_.emplace_back(folder / part.file);
-    check_format(file);
-    for (const ShardEntry& entry : part.entries) {
-      const StoredArray* array = file.find(entry.key());
-      if (array == nullptr || array->shape != sizes_of(entry.slice) || array->dtype != entry.dtype)
-        bad_input(file.place(), "it has no {} array {} of the shape {}; copy the checkpoint again", entry.dtype,
-                  quote(entry.key()), format_shape(sizes_of(entry.slice)));
-      tensors.try_emplace(entry.tensor, StoredTensor{place + ": " + quote(entry.tensor), entry.shape})
-          .first->second.slices.push_back({*array, entry.slice});
+void Store::add_chain(std::vector<Link> chain) {
+  chain_ = std::move(chain);
+  Layering layering;
+  for (const auto& [folder, index] : chain_) {
+    place = folder.string();
+    first_of_last_link_ = files_.size();
+    Tensors own;
+    for (const ShardFile& part : index.parts) {
+      const SafetensorsFile& file = files_.emplace_back(folder / part.file);
+      check_format(file);
+      for (const ShardEntry& entry : part.entries) {
+        const StoredArray* array = file.find(entry.key());
+        if (array == nullptr || array->shape != sizes_of(entry.slice) || array->dtype != entry.dtype)
+          bad_input(file.place(), "it has no {} array {} of the shape {}; copy the checkpoint again", entry.dtype,
+                    quote(entry.key()), format_shape(sizes_of(entry.slice)));
+        own.try_emplace(entry.tensor, place + ": " + quote(entry.tensor), entry.shape, *array)
+            .first->second.slices.push_back({*array, entry.slice});
+      }
     }
+    layering.add(std::move(own), index.row_sets, place);
   }
+  row_sets_ = std::move(layering).finish(tensors);
 }
 
 void Store::add_npy(const std::string& name, const Path& path) {
   const auto [array, is_column_major] = read_npy(mapped_.emplace_back(path).bytes(), path.string());
   Sizes axes = is_column_major ? first_integers(std::ssize(array.shape)) : Sizes{};
   std::ranges::reverse(axes);
-  tensors[name] = {array.place, array.shape, {{array, whole_box(array.shape), axes}}};
+  tensors[name] = StoredTensor(array, axes);
   place += (place.empty() ? "" : " and ") + path.string();
 }
 
-int64_t Store::step() const { return step_ ? *step_ : (files_.empty() ? 0 : read_step(files_[0]).value_or(0)); }
+void Store::sort_by_keys(const std::string& keys, const Names& names) {
+  const Sizes given = tensors.at(keys).integers();
+  if (std::ranges::adjacent_find(given, std::greater_equal()) == given.end()) return;
+  std::vector<Layering::Entry> entries;
+  for (int64_t i = 0; i < std::ssize(given); ++i) entries.push_back({given[i], i, i});
+  const auto [places, count] = Layering::place_rows(std::move(entries), std::ssize(given), true);
+  if (count < std::ssize(given))
+    bad_input(tensors.at(keys).place, "it has the key {} more than once; give each key one row",
+              given[position_in(places->targets, -1)]);
+  Names all = names;
+  all.push_back(keys);
+  for (const std::string& name : all) {
+    StoredTensor& tensor = tensors.at(name);
+    if (tensor.places)
+      bad_input(tensor.place, "its rows have other keys than {}; give the rows with their keys",
+                tensors.at(keys).place);
+    StoredTensor sorted(tensor.place, tensor.shape, tensor.like);
+    sorted.layers = {std::move(tensor)};
+    sorted.places = places;
+    tensor = std::move(sorted);
+  }
+}
+
+int64_t Store::step() const {
+  if (!chain_.empty()) return chain_.back().index.step;
+  return files_.empty() ? 0 : read_step(files_[0]).value_or(0);
+}
 
 std::string Store::record() const {
   std::set<std::string> records;
   bool is_older = false;
-  for (const SafetensorsFile& file : files_) {
+  for (const SafetensorsFile& file : files_ | std::views::drop(first_of_last_link_)) {
     const std::optional<std::string> own = file.metadata(kRecord);
     if (own && *own != kEmptyRecord) records.insert(*own);
     is_older = is_older || (!own && file.metadata("shardwright_format"));
@@ -117,21 +227,6 @@ std::string Store::record() const {
   Json all = Json::object();
   for (const std::string& text : records | std::views::reverse) all.merge_patch(*parse_json(text, place, kInt64Max));
   return one_line(all);
-}
-
-void Store::write_whole(const Path& path, const Names& names, const std::optional<Path>& within,
-                        const std::optional<Attachments>& attachments) const {
-  const Attachments own = attachments ? *attachments : Attachments{"", record()};
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const std::string& name : names)
-    entries.emplace_back(name, tensors.at(name).sample().dtype, tensors.at(name).shape);
-  if (!own.transforms.empty()) entries.emplace_back(kTransforms, "U8", Sizes{std::ssize(own.transforms)});
-  StagedFile file(within ? *within / path.filename() : path);
-  write_arrays(file, entries, {{"step", std::to_string(step())}, {kRecord, own.record}},
-               [&](size_t i, const Append& append) {
-                 i < names.size() ? tensors.at(names[i]).read(append) : append(own.transforms);
-               });
-  within ? file.commit_as(path) : file.commit();
 }
 
 bool is_safetensors_name(const Path& path) { return lower_case(path.extension().string()) == ".safetensors"; }

@@ -1,36 +1,16 @@
-// Stored tensors by name, whether whole in one file or in slices over many. They are read in place.
+// Stored tensors by name, whether whole in one file, in slices over many, or in a chain of deltas. They are read in
+// place, and show as a weight file has them.
 #pragma once
 
 #include <deque>
 
 #include "checkpoint/index.h"
+#include "checkpoint/stored_tensor.h"
 
 namespace shardwright {
 
-struct StoredSlice {
-  StoredArray array;
-  Box box;
-  Sizes axes = {};  ///< The tensor's axis for each of the array's, or none where they are the same.
-
-  /// Where the slice's element with that row-major index is in the array.
-  int64_t stored_at(int64_t element) const;
-  /// `count` elements, from that row-major index on.
-  void read_floats(int64_t element, int64_t count, float* to) const;
-  /// The index of the first element of one of its `windows_of`.
-  int64_t start_of(const Box& window) const;
-  /// Gives back the memory of a part of it that has been read.
-  void release(const Box& part) const;
-};
-
-struct StoredTensor {
-  std::string place;
-  Sizes shape;
-  std::vector<StoredSlice> slices;
-
-  const StoredArray& sample() const { return slices[0].array; }
-  /// All its bytes in row-major order, a window at a time.
-  void read(const Append& append) const;
-};
+/// The key of a file's metadata under which it lists its row sets.
+inline constexpr const char* kRowSets = "shardwright_row_sets";
 
 class Store {
  public:
@@ -38,33 +18,37 @@ class Store {
   /// A safetensors file, a checkpoint, or the folder of a run, for its newest checkpoint.
   explicit Store(const Path& path);
   /// Parts whose checksums hold.
-  Store(const Path& folder, const Index& index) { add_parts(folder, index); }
+  Store(const Path& folder, const Index& index) { add_chain({{folder, index}}); }
 
   /// In place of any tensor of that name.
   void add_npy(const std::string& name, const Path& path);
+  /// Shows these tensors, and the keys of their rows, in the order of those keys. It refuses a key that repeats.
+  void sort_by_keys(const std::string& keys, const Names& names);
 
   int64_t step() const;
-  const std::optional<RunPosition>& run() const { return run_; }
+  const std::optional<RunPosition>& run() const { return chain_.empty() ? kNoRun : chain_.back().index.run; }
+  /// Empty for a file.
+  const std::vector<Link>& chain() const { return chain_; }
+  /// Those that are left once the chain is whole: of keyed tables, and of tables over their initial values.
+  const std::vector<RowSet>& row_sets() const { return row_sets_; }
   /// All that its files record. For those that are older than records, that is the spelling of their time.
   std::string record() const;
   int64_t files() const { return std::ssize(files_); }
-
-  /// One ordinary safetensors file of the tensors with these names. Until it is whole it lies in `within`, or else
-  /// beside its place. Without `attachments` it keeps the store's record.
-  void write_whole(const Path& path, const Names& names, const std::optional<Path>& within = {},
-                   const std::optional<Attachments>& attachments = {}) const;
   Names names() const { return keys_of(tensors); }
 
   std::string place;
   std::map<std::string, StoredTensor> tensors;
 
  private:
-  void add_parts(const Path& folder, const Index& index);
+  static inline const std::optional<RunPosition> kNoRun;
+
+  void add_chain(std::vector<Link> chain);
 
   std::deque<SafetensorsFile> files_;
+  size_t first_of_last_link_ = 0;  ///< Among the files.
   std::deque<MappedFile> mapped_;
-  std::optional<int64_t> step_;
-  std::optional<RunPosition> run_;
+  std::vector<Link> chain_;
+  std::vector<RowSet> row_sets_;
 };
 
 bool is_safetensors_name(const Path& path);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include "graph/loading/keyed.h"
 
 namespace shardwright {
 namespace {
@@ -17,6 +18,10 @@ std::string some_of(const Names& names) {
   for (size_t i = 0; i < std::min(names.size(), kMostNamed); ++i) shown.push_back(quote(names[i]));
   if (names.size() > kMostNamed) shown.push_back(fmt::format("{} more", names.size() - kMostNamed));
   return list_words(shown, "and");
+}
+
+bool has_parameter(const Model& model, const std::string& name) {
+  return std::ranges::any_of(model.parameters(), [&](const Parameter* parameter) { return parameter->name == name; });
 }
 
 }  // namespace
@@ -38,6 +43,12 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
     for (const char* letter : kSlotEndings) {
       if (!options.arrays.contains(name + letter)) store_.tensors.erase(name + letter);
     }
+    for (const Table& table : model.tables) {
+      if (!table.keyed || name != KeyTensors(table.name).keys) continue;
+      for (const std::string& other : companions_of(table)) {
+        if (!options.arrays.contains(other)) store_.tensors.erase(other);
+      }
+    }
     store_.add_npy(name, path);
     arrays_.insert(name);
   }
@@ -46,8 +57,19 @@ WeightFile::WeightFile(const WeightOptions& options, const Model& model, Mode mo
 
   const Names names = store_.names();
   std::set<std::string> unknown(names.begin(), names.end());
-  for (const Table& table : model.tables) match(table, true, false, with_slots, unknown);
-  for (const Parameter& parameter : model.dense) match(parameter, false, options.torch_layout, with_slots, unknown);
+  for (const Table& table : model.tables) {
+    if (table.keyed) {
+      match_keyed(table, with_slots, unknown);
+    } else if (const std::string keys = KeyTensors(table.name).keys;
+               store_.tensors.contains(keys) && !has_parameter(model, keys)) {
+      bad_input(store_.tensors.at(keys).place,
+                R"(the rows of {} go by keys, and the model's table has "rows"; make it "keyed")", quote(table.name));
+    } else {
+      match(table, state_tensors(table), mode == Mode::Train, false, with_slots, unknown);
+    }
+  }
+  for (const Parameter& parameter : model.dense)
+    match(parameter, state_tensors(parameter), false, options.torch_layout, with_slots, unknown);
   unknown.erase(kTransforms);
   report_.ignored.assign(unknown.begin(), unknown.end());
   if (!unknown.empty() && !options.ignore_unknown) {
@@ -80,13 +102,63 @@ void WeightFile::require_all() const {
             some_of(report_.initialised));
 }
 
-void WeightFile::match(const Parameter& parameter, bool is_table, bool torch_layout, bool with_slots,
-                       std::set<std::string>& unknown) {
-  if (!with_slots || parameter.optimizer.is_frozen()) {
-    for (const char* letter : kSlotEndings) unknown.erase(parameter.name + letter);
+void WeightFile::match_keyed(const Table& table, bool with_slots, std::set<std::string>& unknown) {
+  const KeyTensors live(table.name);
+  std::vector<StateTensor> tensors = state_tensors(table);
+  const auto keys = store_.tensors.find(live.keys);
+  if (keys == store_.tensors.end() && store_.tensors.contains(table.name)) {
+    bad_input(store_.tensors.at(table.name).place,
+              "the table is keyed, and these rows have no keys; add {}, with an int64 for each row", quote(live.keys));
   }
-  for (const StateTensor& tensor : state_tensors(parameter)) {
-    const bool is_slot = tensor.name != parameter.name;
+  if (keys != store_.tensors.end()) {
+    const Sizes& shape = keys->second.shape;
+    if (shape.size() != 1)
+      bad_input(keys->second.place, "it has the shape {}; give one key for each row", format_shape(shape));
+    if (shape[0] > table.keyed->capacity) {
+      bad_input(keys->second.place, "it has {}, and the table's capacity is {}; raise the capacity",
+                counted(shape[0], "key"), format_count(table.keyed->capacity));
+    }
+    for (StateTensor& tensor : tensors) tensor.shape[0] = shape[0];
+  }
+  match(table, tensors, false, false, with_slots, unknown);
+  const int64_t parameters = parameters_;
+  const std::vector<StateTensor> shared = unknown_tensors(table);
+  for (const StateTensor& tensor : shared) {
+    const auto found = store_.tensors.find(tensor.name);
+    if (found != store_.tensors.end() && found->second.slices.size() == 1 &&
+        product(found->second.shape) == tensor.shape[0]) {
+      StoredArray array = found->second.slices[0].array;
+      array.shape = tensor.shape;
+      found->second = StoredTensor(array);
+    }
+  }
+  match(table, shared, false, false, with_slots, unknown);
+  parameters_ = parameters;
+  for (const std::string& name : companions_of(table)) unknown.erase(name);
+  if (keys == store_.tensors.end()) return;
+
+  Names with_keys;
+  for (const StateTensor& tensor : tensors) {
+    if (has(tensor.name)) with_keys.push_back(tensor.name);
+  }
+  if (const auto seen = store_.tensors.find(live.last_seen); seen != store_.tensors.end()) {
+    if (seen->second.shape != keys->second.shape)
+      bad_input(seen->second.place, "it has the shape {}; give one step for each key, or leave it out",
+                format_shape(seen->second.shape));
+    with_keys.push_back(live.last_seen);
+  }
+  store_.sort_by_keys(live.keys, with_keys);
+  if (std::ranges::binary_search(store_.tensors.at(live.keys).integers(), -1))
+    bad_input(keys->second.place, "it has the key -1, which is padding; leave that row out");
+}
+
+void WeightFile::match(const Parameter& parameter, const std::vector<StateTensor>& tensors, bool may_grow,
+                       bool torch_layout, bool with_slots, std::set<std::string>& unknown) {
+  if (!with_slots || parameter.optimizer.is_frozen()) {
+    for (const char* letter : kSlotEndings) unknown.erase(tensors[0].name + letter);
+  }
+  for (const StateTensor& tensor : tensors) {
+    const bool is_slot = tensor.name != tensors[0].name;
     const auto found = store_.tensors.find(tensor.name);
     if (found == store_.tensors.end() || (is_slot && !with_slots)) {
       report_.initialised.push_back(tensor.name);
@@ -94,7 +166,7 @@ void WeightFile::match(const Parameter& parameter, bool is_table, bool torch_lay
     }
     StoredTensor& stored = found->second;
     Sizes shape = tensor.shape;
-    if (is_table && mode_ == Mode::Train && !stored.shape.empty() && stored.shape[0] < shape[0]) {
+    if (may_grow && !stored.shape.empty() && stored.shape[0] < shape[0]) {
       shape[0] = stored.shape[0];
       report_.grown.push_back(tensor.name);
     }
@@ -119,8 +191,8 @@ void WeightFile::check_shape(StoredTensor& stored, const Sizes& shape, const Siz
               is_transpose ? "transpose it, or change --init-layout (torch has dense weights as [out, in])"
                            : "use weights of this model");
   }
-  if (!stored.sample().is_float())
-    bad_input(stored.place, "its type is {}, and weights are floats; save it as float32", stored.sample().dtype);
+  if (!stored.like.is_float())
+    bad_input(stored.place, "its type is {}, and weights are floats; save it as float32", stored.like.dtype);
   if (!torch_layout || torch_axes.empty()) return;
   for (StoredSlice& slice : stored.slices) {
     const Box theirs = slice.box;
@@ -153,7 +225,9 @@ void WeightFile::check_finite() const {
     // Training saves only finite values, and its checkpoints have checksums.
     if (store_.run() && !arrays_.contains(name)) continue;
     const StoredTensor& tensor = store_.tensors.at(name);
-    for (const StoredSlice& slice : tensor.slices) {
+    std::vector<StoredSlice> slices = tensor.slices;
+    for (const StoredTensor& layer : tensor.layers) std::ranges::copy(layer.slices, std::back_inserter(slices));
+    for (const StoredSlice& slice : slices) {
       const int64_t count = product(slice.array.shape), at_once = 1 << 14;
       tbb::parallel_for(int64_t{0}, count, at_once, [&](int64_t first) {
         std::vector<float> run(std::min(at_once, count - first));

@@ -39,8 +39,11 @@ class WeightFile {
   void check_finite() const;
 
  private:
-  void match(const Parameter& parameter, bool is_table, bool torch_layout, bool with_slots,
-             std::set<std::string>& unknown);
+  /// `tensors` are its values, and then their slots.
+  void match(const Parameter& parameter, const std::vector<StateTensor>& tensors, bool may_grow, bool torch_layout,
+             bool with_slots, std::set<std::string>& unknown);
+  /// It also puts the rows in the order of their keys.
+  void match_keyed(const Table& table, bool with_slots, std::set<std::string>& unknown);
   /// It also turns a tensor in PyTorch's layout into ours.
   static void check_shape(StoredTensor& stored, const Sizes& shape, const Sizes& torch_axes, bool torch_layout);
 

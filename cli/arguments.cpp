@@ -68,6 +68,9 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
           ->type_name("C"),
       add_number(sub, "--batch", options.batch, "Replace the model's global batch"),
       add_path(sub, "--memory", options.memory, "Replace a device's usable memory, such as 40GiB")->type_name("SIZE"),
+      add_path(sub, "--host-memory", options.host_memory,
+               "Replace a host's usable memory; 0 keeps every table on the devices")
+          ->type_name("SIZE"),
       add_switch(sub, "--mode", options.predict_only, {"train", "predict"},
                  "predict leaves out gradients and optimizer slots"),
       add_path(sub, "--hints", options.hints, "A JSON file of pins, which narrow the search"),
@@ -180,6 +183,7 @@ void add_training(CLI::App& train, TrainOptions& options) {
   add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
   add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
   add_number(train, "--save-every", options.save_every, "Steps between checkpoints (default: only at the end)");
+  add_number(train, "--deltas", options.deltas, "Checkpoints of only the changed rows after each whole one");
   add_number(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
   train.add_flag("--profile", options.profile, "Time the parts of a step, and keep that in DIR for the viewer");
   train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");

@@ -105,6 +105,27 @@ void add_profile(const Compiled& profiled, const std::filesystem::path& source, 
   }
 }
 
+void add_table_counts(const TableCounts& counts, Outcome& outcome) {
+  constexpr size_t kMostLines = 10;
+  std::vector<std::string> lines;
+  outcome.members["cache"] = outcome.members["keys"] = Json::object();
+  for (const auto& [table, own] : counts.cache) {
+    outcome.members["cache"][table] = {{"hits", own.hits}, {"misses", own.misses}};
+    if (const std::int64_t ids = own.hits + own.misses; ids > 0) {
+      lines.push_back(fmt::format("The cache of {} had {:.1f}% of {}.\n", Json(table).dump(),
+                                  100 * static_cast<double>(own.hits) / static_cast<double>(ids), plural(ids, "id")));
+    }
+  }
+  for (const auto& [table, own] : counts.keys) {
+    outcome.members["keys"][table] = {
+        {"live", own.live}, {"admitted", own.admitted}, {"expired", own.expired}, {"evicted", own.evicted}};
+    lines.push_back(fmt::format("{} has {}: this run admitted {}, expired {} and evicted {}.\n", Json(table).dump(),
+                                plural(own.live, "key"), own.admitted, own.expired, own.evicted));
+  }
+  for (size_t i = 0; i < std::min(lines.size(), kMostLines); ++i) outcome.text += lines[i];
+  if (lines.size() > kMostLines) outcome.text += "--json has the counts of the other tables.\n";
+}
+
 Outcome run_train(const Compiled& compiled, const std::filesystem::path& source, TrainOptions options) {
   ProgressBar bar;
   double done = 1;
@@ -149,11 +170,14 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
                           {"saved", result.saved ? Json(result.saved->string()) : Json()},
                           {"load_seconds", result.load_seconds},
                           {"save_seconds", result.save_seconds},
+                          {"background_save_seconds", result.background_save_seconds},
+                          {"save_wait_seconds", result.save_wait_seconds},
                           {"init",
                            {{"loaded", result.init.loaded},
                             {"grown", result.init.grown},
                             {"initialised", result.init.initialised},
                             {"ignored", result.init.ignored}}}});
+  add_table_counts(result.tables, outcome);
   if (!result.metrics.empty()) {
     outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
     outcome.members["eval_data"] = json_of(result.eval_data);

@@ -56,12 +56,14 @@ Json sharding_json(const Sharding& sharding, const Mesh& mesh) {
   return dims;
 }
 
-Json placement_json(const Placement& placement, int64_t device_count) {
+Json placement_json(const Table& table, const Placement& placement, int64_t device_count) {
   if (placement.replicated()) return "replicated";
-  return {{"row_parts", placement.row_parts},
-          {"column_parts", placement.column_parts},
-          {"devices", placement.all_devices(device_count)},
-          {"exchange", to_string(placement.exchange)}};
+  Json pin = {{"row_parts", placement.row_parts},
+              {"column_parts", placement.column_parts},
+              {"devices", placement.all_devices(device_count)},
+              {"exchange", to_string(placement.exchange)}};
+  if (table.is_on_host()) pin.update({{"storage", "host"}, {"cache_rows", table.cache_rows}});
+  return pin;
 }
 
 void note_trial(const Trial* trial, Json& object) {
@@ -72,10 +74,11 @@ Json decisions_json(const Compilation& compilation) {
   const Plan& plan = compilation.plan();
   Json file = Json::object();
   // An object copies its members when it grows, and the tables can be large.
-  file.get_ref<Json::object_t&>().reserve(16);
+  file.get_ref<Json::object_t&>().reserve(20);
   file.update({{"format", kPlanFormat}, {"cluster", plan.cluster.name()}});
   if (!plan.cluster.chip.own_profile.empty()) file["chip"] = Json::parse(plan.cluster.chip.own_profile);
   if (plan.cluster.memory_override) file["memory_bytes"] = *plan.cluster.memory_override;
+  if (plan.cluster.host_memory_override) file["host_memory_bytes"] = *plan.cluster.host_memory_override;
   for (const Exchange exchange : plan.cluster.requested) {
     if (rules_of(exchange).form_on(plan.cluster)) file[to_string(exchange)] = true;
   }
@@ -88,7 +91,7 @@ Json decisions_json(const Compilation& compilation) {
   Json& tables = file["tables"] = Json::object();
   for (size_t t = 0; t < plan.tables.size(); ++t) {
     append_member(tables, compilation.model.tables[t].name,
-                  {{"sharding", placement_json(plan.tables[t], compilation.devices())}});
+                  {{"sharding", placement_json(compilation.model.tables[t], plan.tables[t], compilation.devices())}});
   }
   return file;
 }

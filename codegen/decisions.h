@@ -12,7 +12,7 @@ Json mesh_json(const Mesh& mesh);
 Json sharding_json(const Sharding& sharding, const Mesh& mesh);
 
 /// A complete pin.
-Json placement_json(const Placement& placement, int64_t device_count);
+Json placement_json(const Table& table, const Placement& placement, int64_t device_count);
 
 /// The parameters, and the nodes that are moved as soon as they are made.
 Json tensors_json(const Compilation& compilation);

@@ -22,6 +22,13 @@ Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) 
     if (port.role == Role::Rate) entry["rates"] = compilation.model.rates;
     if (port.row_tile > 0) entry["layout"] = port.layout();
     if (port.staging && port.index == 0) entry["stack"] = port.staging->describe(compilation.model);
+    for (int64_t start = 0; const TableIds& ids : port.ids) {
+      const int64_t stop = start + compilation.model.input_width(ids.input);
+      entry["columns"].push_back({{"table", compilation.model.tables[ids.table].name},
+                                  {"input", compilation.model.inputs[ids.input].name},
+                                  {"start", std::exchange(start, stop)},
+                                  {"stop", stop}});
+    }
     for (const InputColumns& input : port.columns) {
       entry["columns"].push_back({{"input", compilation.model.inputs[input.input].name},
                                   {"start", input.start},

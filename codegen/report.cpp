@@ -4,6 +4,7 @@
 
 #include "codegen/decisions.h"
 #include "parallel/analysis/profile_regions.h"
+#include "parallel/plan/host_bytes.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -27,7 +28,9 @@ Json predicted_json(const Compilation& compilation) {
           {"table_seconds", rounded(cost.table_seconds)},
           {"table_lower_bound_seconds", bound ? Json(rounded(bound->table_seconds)) : Json()},
           {"memory_bytes", compilation.partitioned.peak().total()},
-          {"capacity_bytes", compilation.plan().cluster.memory_bytes()}};
+          {"capacity_bytes", compilation.plan().cluster.memory_bytes()},
+          {"host_memory_bytes", std::llround(compilation.partitioned.needed_host_bytes())},
+          {"host_capacity_bytes", compilation.plan().cluster.host_memory_bytes()}};
 }
 
 Json measured_json(const Compilation& compilation, const Measurement& measured) {
@@ -50,6 +53,15 @@ Sizes table_bytes_by_device(const Compilation& compilation) {
   });
 }
 
+Json cache_json(const Compilation& compilation, int64_t t) {
+  const Table& table = compilation.model.tables[t];
+  const CacheTraffic& traffic = compilation.partitioned.cost.caches[t];
+  return {{"cache_rows", table.cache_rows},
+          {"hit_rate", rounded(traffic.hit_rate())},
+          {"misses", rounded(traffic.misses)},
+          {"host_memory_bytes", std::llround(host_bytes(table, compilation.plan().cluster.hosts()))}};
+}
+
 Json collectives_json(const Compilation& compilation) {
   Json list = Json::array();
   for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
@@ -70,6 +82,10 @@ Json report_json(const Compilation& compilation) {
                  {"predicted", predicted_json(compilation)},
                  {"baselines", Json::object()},
                  {"devices", Json::array()}};
+  for (int64_t t = 0; t < std::ssize(compilation.model.tables); ++t) {
+    if (const Table& table = compilation.model.tables[t]; table.is_on_host())
+      report["predicted"]["cache"][table.name] = cache_json(compilation, t);
+  }
   note_trial(partitioned.layout.trial(), report);
   if (const auto& measured = compilation.provenance.measured)
     report["measured"] = measured_json(compilation, *measured);

@@ -14,6 +14,8 @@ Sizes table_bytes_by_device(const Compilation& compilation);
 
 /// Those of the program that runs step after step, each with the tensor or the tables that cause it.
 Json collectives_json(const Compilation& compilation);
+/// What is predicted for a table in host memory.
+Json cache_json(const Compilation& compilation, int64_t table);
 
 /// The headline figures.
 Json report_json(const Compilation& compilation);

@@ -25,8 +25,13 @@ double fit_zipf(double draws, int64_t rows, double distinct) {
 
 }  // namespace
 
-IdMeter::IdMeter(const Model& model, int64_t input, int64_t rows)
-    : input_(input), rows_(rows), batch_(model.batch), frequent_(kHotCandidates), by_remainder_(kCycle) {
+IdMeter::IdMeter(const Model& model, int64_t input, const InputUse& use)
+    : input_(input),
+      rows_(use.keys.value_or(*use.limit)),
+      has_keys_(use.keys),
+      batch_(model.batch),
+      frequent_(kHotCandidates),
+      by_remainder_(kCycle) {
   const TensorType& type = model.input_type(input);
   length_ = type.rank() > 1 ? type.dims.back().size : 1;
 }
@@ -37,9 +42,9 @@ void IdMeter::add(const Batch& batch) {
     for (int64_t first = 0; first < batch.width(input_); first += length_, ++bags_) {
       const int64_t before = std::ssize(ids);
       for (int64_t place = first; place < first + length_; ++place) {
-        const double id = batch.get(input_, sample, place);
-        if (id >= 0 && id < static_cast<double>(rows_)) {
-          ids.push_back(static_cast<int64_t>(id));
+        const int64_t id = batch.integer(input_, sample, place);
+        if (has_keys_ ? id != -1 : id >= 0 && id < rows_) {
+          ids.push_back(id);
         } else if (id != -1) {
           ++out_of_range_;
         }
@@ -53,7 +58,7 @@ void IdMeter::add(const Batch& batch) {
   for (auto first = ids.begin(); first != ids.end();) {
     const auto last = std::find_if(first, ids.end(), [&](int64_t id) { return id != *first; });
     frequent_.add(*first, last - first);
-    by_remainder_[*first % kCycle] += counts ? 1 : 0;
+    if (!has_keys_) by_remainder_[*first % kCycle] += counts ? 1 : 0;
     batch_distinct_ += counts ? 1 : 0;
     first = last;
   }

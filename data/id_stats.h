@@ -3,6 +3,7 @@
 
 #include "arrays/batch.h"
 #include "data/frequent.h"
+#include "graph/analysis/input_uses.h"
 
 namespace shardwright {
 
@@ -26,7 +27,7 @@ struct MeasuredIds {
 class IdMeter {
  public:
   /// `rows` are those of the input's table.
-  IdMeter(const Model& model, int64_t input, int64_t rows);
+  IdMeter(const Model& model, int64_t input, const InputUse& use);
 
   /// A partial batch counts towards the figures for a batch only if no full one came.
   void add(const Batch& batch);
@@ -35,7 +36,9 @@ class IdMeter {
  private:
   std::optional<BusiestOwner> find_overload() const;
 
-  int64_t input_, rows_, batch_, length_;
+  int64_t input_, rows_;
+  bool has_keys_;
+  int64_t batch_, length_;
   Frequent<int64_t> frequent_;
   int64_t bags_ = 0, ids_ = 0, longest_ = 0, out_of_range_ = 0;
   int64_t batches_ = 0, batch_ids_ = 0, batch_distinct_ = 0;

@@ -1,5 +1,6 @@
 #include "driver/compile.h"
 
+#include <variant>
 #include "codegen/manifest.h"
 #include "codegen/report.h"
 #include "driver/judging.h"
@@ -8,6 +9,7 @@
 #include "graph/loading/load.h"
 #include "graph/loading/warnings.h"
 #include "parallel/dense/choices.h"
+#include "strategies/storage.h"
 #include "strategies/stored_plan.h"
 #include "support/json.h"
 
@@ -21,11 +23,11 @@ Compilation compile_by_search(std::string_view text, const std::string& source, 
   const Cluster cluster = choose_cluster(options, parse_cluster("v5e:2x4", ""));
   require_requested(options, cluster);
   const std::optional<Baseline> only = baseline_of(options);
-  Model model = load_with(text, source, options);
+  const Model model = load_with(text, source, options);
   refuse_doubts(model, source);
-  Step step = make_step(model);
+  const Step step = make_step(model);
   const Hints hints = hints_with(options, model, step, cluster);
-  return compile_model(std::move(model), std::move(step), cluster, hints, only, options.judge);
+  return compile_model(model, step, cluster, hints, only, options.judge);
 }
 
 Compilation compile_by_plan(std::string_view text, const std::string& source, const CompileOptions& options) {
@@ -38,6 +40,7 @@ Compilation compile_by_plan(std::string_view text, const std::string& source, co
   Step step = make_step(model);
   const Cluster cluster = choose_cluster(options, read_plan_cluster(file.root));
   require_requested(options, cluster);
+  read_caches(file.root, model);
   Plan plan = read_plan(file.root, model, step, cluster);
   Compilation compilation = compile_planned(std::move(model), std::move(step), std::move(plan));
   if (options.predict_only && compilation.model.loss) {
@@ -50,7 +53,8 @@ Compilation compile_by_plan(std::string_view text, const std::string& source, co
          "it does not fit {}: {}\n  spread the tables more evenly, or search without --plan", cluster.name(),
          describe_shortfall(compilation.partitioned));
   }
-  compilation.provenance.bound = lower_bound(compilation.model, compilation.step, cluster);
+  if (!compilation.partitioned.has_host_tables)
+    compilation.provenance.bound = lower_bound(compilation.model, compilation.step, cluster);
   return compilation;
 }
 
@@ -63,28 +67,33 @@ Compiled compile_text(std::string_view text, const std::string& source, const Co
   return Compiled(std::move(compilation));
 }
 
-}  // namespace
+/// Why no plan was found.
+struct Shortfall {
+  std::string reason;
+  Cluster aim;  ///< Its memory shrinks for as long as the compiler finds the plans too large.
+};
 
-Compilation compile_model(Model model, Step step, const Cluster& cluster, const Hints& hints,
-                          std::optional<Baseline> only, const MemoryJudge& judge) {
-  Cluster aim = cluster;  // Its memory shrinks for as long as the compiler finds the plans too large.
-  std::optional<std::string> shortfall;
+std::variant<Compilation, Shortfall> search_and_judge(Model model, const Step& step, const Cluster& cluster,
+                                                      const Hints& hints, bool spills, std::optional<Baseline> only,
+                                                      const MemoryJudge& judge) {
+  Shortfall shortfall{"", cluster};
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     std::optional<Found> found;
     try {
-      found = search(model, step, aim, hints, only);
+      found = search_with_storage(model, step, shortfall.aim, hints, spills, only);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::NoFit) throw;
-      refuse_as_too_large(model, aim, hints, only, shortfall.value_or(error.message()), cluster.memory_bytes());
+      if (attempt == 0) shortfall.reason = error.message();
+      break;
     }
     Partitioned& best = found->best;
     const bool is_smallest = !best.fits();
     best.plan.cluster = cluster;
-    if (!judge || (attempt == 0 && !is_in_doubt(best))) {
-      if (!best.fits()) refuse_as_too_large(model, cluster, hints, only, describe_shortfall(best));
-      return emit(std::move(model), std::move(step), std::move(best), std::move(found->provenance));
+    if (!judge || !best.fits_hosts() || (attempt == 0 && !is_in_doubt(best))) {
+      if (!best.fits()) return Shortfall{describe_shortfall(best), cluster};
+      return emit(std::move(model), step, std::move(best), std::move(found->provenance));
     }
-    if (attempt > 0) found->provenance.bound = lower_bound(model, step, cluster);
+    if (attempt > 0 && !best.has_host_tables) found->provenance.bound = lower_bound(model, step, cluster);
     Compilation compilation =
         judged(emit(model, step, std::move(best), std::move(found->provenance)), judge, attempt > 0);
     const Partitioned& plan = compilation.partitioned;
@@ -92,11 +101,29 @@ Compilation compile_model(Model model, Step step, const Cluster& cluster, const 
     if (plan.fits() && is_smallest && plan.plan.dense == split_batch(step, plan.plan.mesh))
       compilation.provenance.baselines.clear();
     if (plan.fits()) return compilation;
-    shortfall = describe_shortfall(plan);
+    shortfall.reason = describe_shortfall(plan);
     if (is_smallest) break;
-    aim.memory_override = smaller_aim(plan, attempt);
+    shortfall.aim.memory_override = smaller_aim(plan, attempt);
   }
-  refuse_as_too_large(model, aim, hints, only, *shortfall, cluster.memory_bytes());
+  return shortfall;
+}
+
+}  // namespace
+
+Compilation compile_model(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints,
+                          std::optional<Baseline> only, const MemoryJudge& judge) {
+  const auto attempt = [&](bool spills) { return search_and_judge(model, step, cluster, hints, spills, only, judge); };
+  std::optional<std::variant<Compilation, Shortfall>> on_devices;
+  if (!outgrows_devices(model, cluster, hints)) on_devices = attempt(false);
+  if (on_devices && on_devices->index() == 0) return std::get<Compilation>(std::move(*on_devices));
+  std::string with_host;
+  if (!only && can_spill(model, cluster, hints)) {
+    auto spilled = attempt(true);
+    if (spilled.index() == 0) return std::get<Compilation>(std::move(spilled));
+    with_host = std::get<Shortfall>(spilled).reason;
+  }
+  const auto [reason, aim] = std::get<Shortfall>(on_devices ? std::move(*on_devices) : attempt(false));
+  refuse_as_too_large(model, aim, hints, only, {reason, with_host}, cluster.memory_bytes());
 }
 
 Compilation compile_planned(Model model, Step step, Plan plan) {
@@ -105,6 +132,12 @@ Compilation compile_planned(Model model, Step step, Plan plan) {
 }
 
 Compilation compile_like(const Compilation& original, Model variant, std::vector<Placement> tables) {
+  for (size_t t = 0; t < variant.tables.size(); ++t) {
+    const Table& former = original.model.tables[t];
+    Table& table = variant.tables[t];
+    if (!table.is_on_host()) table.cache_rows = former.cache_rows;
+    if (table.keyed && !variant.loss) table.keyed->spare_rows = former.keyed->spare_rows;
+  }
   Step step = make_step(variant);
   Plan plan{original.plan().cluster, original.plan().mesh, std::move(tables)};
   plan.savings = original.plan().savings;

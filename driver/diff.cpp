@@ -21,8 +21,8 @@ struct Decision {
 /// By name: what the first plan says, and the second. A missing one has no words.
 using Pairs = std::map<std::string, std::array<Decision, 2>>;
 
-std::string detailed(const Placement& placement, int64_t devices) {
-  std::string words = describe(placement, devices);
+std::string detailed(const Table& table, const Placement& placement, int64_t devices) {
+  std::string words = describe(table, placement, devices);
   if (placement.replicated() || placement.cells() == 1 || (placement.cells() < devices && placement.cells() <= 8))
     return words;
   return fmt::format("{}, from device {}", words, placement.device_of(0, devices));
@@ -39,8 +39,9 @@ class Differ {
       const Compilation& compilation = *plans_[side];
       for (size_t t = 0; t < compilation.model.tables.size(); ++t) {
         const Placement& placement = compilation.plan().tables[t];
-        tables[compilation.model.tables[t].name][side] = {placement_json(placement, compilation.devices()),
-                                                          detailed(placement, compilation.devices())};
+        const Table& table = compilation.model.tables[t];
+        tables[table.name][side] = {placement_json(table, placement, compilation.devices()),
+                                    detailed(table, placement, compilation.devices())};
       }
       const auto note = [side](const Json& section, Pairs& pairs) {
         for (const auto& [name, value] : section.items()) pairs[name][side] = {value, one_line(value)};

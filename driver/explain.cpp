@@ -5,11 +5,13 @@
 #include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/compile.h"
+#include "driver/host_report.h"
 #include "driver/kernel_report.h"
 #include "driver/reasons.h"
 #include "driver/wording.h"
 #include "shardwright/reports.h"
 #include "strategies/alternatives.h"
+#include "strategies/storage.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -68,6 +70,10 @@ class Explainer {
              {"memory_bytes", compilation_.partitioned.peak().total()}};
     list_runners_up(subject);
     list_illegal(subject);
+    if (subject.section == "tables") {
+      const int64_t table = std::ranges::find(model_.tables, name, &Table::name) - model_.tables.begin();
+      text_ += report_storage(compilation_, why_on_devices(model_, hints_), table, json_);
+    }
     list_collectives(&subject.causes);
     text_ += report_kernels(compilation_, &subject.causes, json_);
     Json& hint = json_["hint"] = {{"format", kHintsFormat}};
@@ -87,18 +93,20 @@ class Explainer {
     for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
       const std::string& name = model_.tables[t].name;
       Names& row = rows.emplace_back(Names{shown(name), chosen_by(compilation_.provenance, table_pin(hints_, t)),
-                                           describe(plan_.tables[t], devices)});
-      Json& entry = append_member(
-          json_["tables"], name,
-          {{"sharding", placement_json(plan_.tables[t], devices)}, {"chosen_by", row[1]}, {"runner_up", nullptr}});
+                                           describe(model_.tables[t], plan_.tables[t], devices)});
+      Json& entry = append_member(json_["tables"], name,
+                                  {{"sharding", placement_json(model_.tables[t], plan_.tables[t], devices)},
+                                   {"chosen_by", row[1]},
+                                   {"runner_up", nullptr}});
       const std::vector<OtherPlacement> others = alternatives.others(t);
       if (others.empty() || !others[0].seems_to_fit) continue;
-      row.push_back(describe(others[0].placement, devices));
+      row.push_back(describe(model_.tables[t], others[0].placement, devices));
       row.push_back(describe_change(seconds_, others[0].seconds, format_seconds));
-      entry["runner_up"] = {{"sharding", placement_json(others[0].placement, devices)},
+      entry["runner_up"] = {{"sharding", placement_json(model_.tables[t], others[0].placement, devices)},
                             {"step_seconds", rounded(others[0].seconds)}};
     }
     text_ += "\n" + tabulate_some(std::move(rows), "<<<<>");
+    text_ += report_storage(compilation_, why_on_devices(model_, hints_), std::nullopt, json_);
 
     note_trial(compilation_.layout().trial(), json_);
     for (const Trial* trial : all_trials()) list_refused(*trial, alternatives);
@@ -168,16 +176,19 @@ class Explainer {
     const Layout& layout = compilation_.layout();
     TableAlternatives alternatives(model_, step_, compilation_.partitioned, hints_, {t});
     Subject subject{.section = "tables",
-                    .shape = format_shape(model_.tables[t].shape),
-                    .words = describe(plan_.tables[t], devices),
-                    .sharding = placement_json(plan_.tables[t], devices),
+                    .shape = model_.tables[t].keyed
+                                 ? fmt::format("[{}, {}]", counted(model_.tables[t].keyed->capacity, "key"),
+                                               model_.tables[t].width())
+                                 : format_shape(model_.tables[t].shape),
+                    .words = describe(model_.tables[t], plan_.tables[t], devices),
+                    .sharding = placement_json(model_.tables[t], plan_.tables[t], devices),
                     .pinned_at = table_pin(hints_, t),
                     .illegal = alternatives.illegal(t),
                     .causes = {cause_of(model_, layout.groups[layout.tables[t].group])}};
     for (const OtherPlacement& other : alternatives.others(t)) {
       if (subject.others.size() >= kRunnersUpTold && !alternatives.is_usual(t, other.placement)) continue;
-      subject.others.push_back(
-          {describe(other.placement, devices), placement_json(other.placement, devices), plan_, other.ruled_out_by});
+      subject.others.push_back({describe(model_.tables[t], other.placement, devices),
+                                placement_json(model_.tables[t], other.placement, devices), plan_, other.ruled_out_by});
       subject.others.back().plan.tables[t] = other.placement;
     }
     return subject;

@@ -2,11 +2,13 @@
 
 #include "codegen/decisions.h"
 #include "codegen/report.h"
+#include "driver/host_report.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
 #include "driver/wording.h"
 #include "graph/loading/warnings.h"
 #include "shardwright/reports.h"
+#include "strategies/storage.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -16,6 +18,7 @@ constexpr size_t kSlicesListed = 4;
 /// No slice will do once twice the devices have brought a device hardly nearer to fitting, this many times in a row.
 /// What shrinks with the devices halves each time, so all later doublings gain about as much as the last one.
 constexpr int kMostStalls = 2;
+constexpr int kMostFailuresWithHost = 4;
 constexpr double kStalledGain = 0.25;  ///< As a share of what is still missing.
 
 struct Slice {
@@ -23,19 +26,52 @@ struct Slice {
   double seconds;
   int64_t memory_bytes;
   const Trial* trial;
+  double host_bytes;
+  double hit_rate;
 };
 
 struct Sizing {
   std::string chip;
-  std::vector<Slice> slices;   ///< From the smallest that holds the model.
-  std::string obstacle;        ///< Why there is none.
-  std::exception_ptr refusal;  ///< Set where the pins or the hints suit no slice.
+  std::vector<Slice> slices;     ///< From the smallest that holds the model.
+  std::vector<Slice> with_host;  ///< Smaller ones, which hold it only with more tables in host memory.
+  std::string obstacle;          ///< Why there is none.
+  std::exception_ptr refusal;    ///< Set where the pins or the hints suit no slice.
   /// The smallest slice that holds it with its tables in bfloat16, where none so small holds it as it is.
   std::optional<std::string> smallest_in_bfloat16;
 };
 
+Slice slice_of(const Model& model, const Partitioned& plan) {
+  return {plan.plan.cluster,   plan.cost.seconds(),      plan.peak().total(),
+          plan.layout.trial(), plan.needed_host_bytes(), overall_hit_rate(model, plan.cost)};
+}
+
+/// From the smallest on, of at most `most_devices` each.
+std::vector<Slice> slices_with_host(const Chip& chip, Model model, const Document* hints, const FitOptions& options,
+                                    int64_t most_devices) {
+  const Step step = make_step(model);
+  std::vector<Slice> slices;
+  int failures = 0;
+  for (int64_t devices = chip.devices_per_chip;
+       devices <= most_devices && slices.size() < kSlicesListed && failures < kMostFailuresWithHost; devices *= 2) {
+    const Cluster cluster = choose_cluster(options.compile, make_cluster(chip, std::to_string(devices), "--chip"));
+    try {
+      const Hints own = hints ? read_hints(hints->root, model, step, cluster) : model_hints(model);
+      const double room = static_cast<double>(devices) * static_cast<double>(cluster.memory_bytes()) +
+                          static_cast<double>(cluster.hosts()) * static_cast<double>(cluster.host_memory_bytes());
+      if (!can_spill(model, cluster, own) || table_bytes(with_least_caches(model, cluster, own, false)) > room)
+        continue;
+      const Partitioned best = search_with_storage(model, step, cluster, own, true).best;
+      if (best.fits() && best.has_host_tables) slices.push_back(slice_of(model, best));
+      failures += best.fits_devices() ? 0 : 1;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::NoFit && error.kind() != ErrorKind::BadInput) throw;
+    }
+  }
+  return slices;
+}
+
 /// Up to `listed` slices, of at most `most_devices` each.
-Sizing size_up(const Chip& chip, const Model& model, const Document* hints, const FitOptions& options, size_t listed,
+Sizing size_up(const Chip& chip, Model model, const Document* hints, const FitOptions& options, size_t listed,
                int64_t most_devices) {
   const Step step = make_step(model);
   Sizing sizing{chip.name};
@@ -45,18 +81,23 @@ Sizing size_up(const Chip& chip, const Model& model, const Document* hints, cons
   for (int64_t devices = chip.devices_per_chip; devices <= most_devices && sizing.slices.size() < listed;
        devices *= 2) {
     const Cluster cluster = choose_cluster(options.compile, make_cluster(chip, std::to_string(devices), "--chip"));
-    if (table_bytes(model) > static_cast<double>(devices) * static_cast<double>(cluster.memory_bytes())) {
-      sizing.obstacle =
-          fmt::format("the tables need {}, more than {} holds", format_bytes(table_bytes(model)), cluster.name());
-      continue;
-    }
     try {
-      const Partitioned best =
-          search(model, step, cluster, hints ? read_hints(hints->root, model, step, cluster) : model_hints(model)).best;
+      const Hints own = hints ? read_hints(hints->root, model, step, cluster) : model_hints(model);
+      if (outgrows_devices(model, cluster, own)) {
+        sizing.obstacle =
+            fmt::format("the tables need {}, more than {} holds",
+                        format_bytes(table_bytes(with_least_caches(model, cluster, own, false))), cluster.name());
+        continue;
+      }
+      const Partitioned best = search_with_storage(model, step, cluster, own, false).best;
       const auto peak = static_cast<double>(best.peak().total());
       searched = true;
       if (best.fits()) {
-        sizing.slices.push_back({cluster, best.cost.seconds(), best.peak().total(), best.layout.trial()});
+        sizing.slices.push_back(slice_of(model, best));
+        continue;
+      }
+      if (best.fits_devices()) {
+        sizing.obstacle = fmt::format("on {} {}", cluster.name(), describe_shortfall(best));
         continue;
       }
       if (peak < last_peak)
@@ -79,8 +120,10 @@ Sizing size_up(const Chip& chip, const Model& model, const Document* hints, cons
 Sizing size_up_both(const Chip& chip, const Model& model, const std::optional<LeanerModel>& halved,
                     const Document* hints, const FitOptions& options) {
   Sizing sizing = size_up(chip, model, hints, options, kSlicesListed, chip.most_devices);
-  if (!halved || sizing.refusal) return sizing;
+  if (sizing.refusal) return sizing;
   const int64_t most_devices = sizing.slices.empty() ? chip.most_devices : sizing.slices[0].cluster.devices() - 1;
+  sizing.with_host = slices_with_host(chip, model, hints, options, most_devices);
+  if (!halved) return sizing;
   const Sizing leaner = size_up(chip, halved->model, hints, options, 1, most_devices);
   if (!leaner.slices.empty()) sizing.smallest_in_bfloat16 = leaner.slices[0].cluster.name();
   return sizing;
@@ -103,9 +146,47 @@ std::vector<Chip> choose_chips(const FitOptions& options) {
   return chips;
 }
 
+Names row_of(const Model& model, const Slice& slice) {
+  return {shown(slice.cluster.name()),
+          format_count(slice.cluster.devices()),
+          format_seconds(slice.seconds),
+          slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
+          format_bytes(slice.memory_bytes),
+          format_bytes(slice.cluster.memory_bytes())};
+}
+
+Json slice_json(const Slice& slice) {
+  Json json = {{"cluster", slice.cluster.name()},
+               {"devices", slice.cluster.devices()},
+               {"step_seconds", rounded(slice.seconds)},
+               {"memory_bytes", slice.memory_bytes},
+               {"capacity_bytes", slice.cluster.memory_bytes()}};
+  if (slice.host_bytes > 0) {
+    json.update({{"host_memory_bytes", std::llround(slice.host_bytes)},
+                 {"host_capacity_bytes", slice.cluster.host_memory_bytes()},
+                 {"hit_rate", rounded(slice.hit_rate)}});
+  }
+  note_trial(slice.trial, json);
+  return json;
+}
+
+std::string remarks_on(const Slice& slice, bool is_smallest) {
+  Names remarks;
+  if (is_smallest) remarks.emplace_back("the smallest");
+  if (slice.host_bytes > 0) remarks.push_back(format_bytes(slice.host_bytes) + " of a host");
+  for (const Exchange exchange : slice.cluster.requested) {
+    const Trial& trial = *traits_of(exchange).trial;
+    const std::string_view absent = trial.exists_on(slice.cluster.chip) ? "no table on" : "it has no";
+    remarks.push_back(slice.trial == &trial ? fmt::format("with {}, {}", trial.hardware, trial.caveat)
+                                            : fmt::format("{} {}", absent, trial.hardware));
+  }
+  return joined(remarks, "; ");
+}
+
 Report describe_sizings(const Model& model, const std::optional<LeanerModel>& halved,
                         const std::vector<Sizing>& sizings) {
-  std::vector<Names> rows = {{"slice", "devices", "step", "samples a second", "peak memory", "of"}};
+  std::vector<Names> rows = {{"slice", "devices", "step", "samples a second", "peak memory", "of"}}, host_rows = rows;
+  host_rows[0].insert(host_rows[0].end(), {"host memory", "of", "hit rate"});
   std::string notes;
   Names smaller;
   Json chips = Json::object();
@@ -114,42 +195,33 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
     Json& chip = chips[sizing.chip] = {{"smallest", holds ? Json(sizing.slices[0].cluster.name()) : Json()},
                                        {"reason", holds ? Json() : Json(sizing.obstacle)},
                                        {"smallest_in_bfloat16", Json()},
-                                       {"slices", Json::array()}};
+                                       {"slices", collect(sizing.slices, slice_json)},
+                                       {"slices_with_host", collect(sizing.with_host, slice_json)}};
     if (sizing.smallest_in_bfloat16) {
       chip["smallest_in_bfloat16"] = *sizing.smallest_in_bfloat16;
       smaller.push_back(shown(*sizing.smallest_in_bfloat16));
     }
     if (!holds) notes += fmt::format("\n  no slice of {} holds it: {}", shown(sizing.chip), sizing.obstacle);
-    for (const Slice& slice : sizing.slices) {
-      Names remarks;
-      if (chip["slices"].empty()) remarks.emplace_back("the smallest");
-      for (const Exchange exchange : slice.cluster.requested) {
-        const Trial& trial = *traits_of(exchange).trial;
-        const std::string_view absent = trial.exists_on(slice.cluster.chip) ? "no table on" : "it has no";
-        remarks.push_back(slice.trial == &trial ? fmt::format("with {}, {}", trial.hardware, trial.caveat)
-                                                : fmt::format("{} {}", absent, trial.hardware));
-      }
-      rows.push_back(
-          {shown(slice.cluster.name()), format_count(slice.cluster.devices()), format_seconds(slice.seconds),
-           slice.seconds > 0 ? format_count(std::llround(static_cast<double>(model.batch) / slice.seconds)) : "",
-           format_bytes(slice.memory_bytes), format_bytes(slice.cluster.memory_bytes()), joined(remarks, "; ")});
-      chip["slices"].push_back({{"cluster", slice.cluster.name()},
-                                {"devices", slice.cluster.devices()},
-                                {"step_seconds", rounded(slice.seconds)},
-                                {"memory_bytes", slice.memory_bytes},
-                                {"capacity_bytes", slice.cluster.memory_bytes()}});
-      note_trial(slice.trial, chip["slices"].back());
+    for (const Slice& slice : sizing.slices)
+      rows.emplace_back(row_of(model, slice)).push_back(remarks_on(slice, &slice == sizing.slices.data()));
+    for (const Slice& slice : sizing.with_host) {
+      Names& row = host_rows.emplace_back(row_of(model, slice));
+      row.insert(row.end(), {format_bytes(slice.host_bytes), format_bytes(slice.cluster.host_memory_bytes()),
+                             fmt::format("{:.1f}%", 100 * slice.hit_rate)});
     }
   }
   if (halved && !smaller.empty()) notes += fmt::format("\n  {}, it fits {}", halved->words, list_words(smaller));
-  if (rows.size() == 1) {
+  if (rows.size() == 1 && host_rows.size() == 1) {
     if (sizings[0].refusal) std::rethrow_exception(sizings[0].refusal);
     fail(ErrorKind::NoFit, "", "no plan fits; use smaller tables, layers or batches, or other chips{}", notes);
   }
-  return {fmt::format("{} to {}, global batch {}. All figures are predicted.\n\n{}{}", shown(model.name),
-                      word_for(modes(), model.mode()), format_count(model.batch), tabulate(rows, "<>>>>><"),
-                      notes.empty() ? "" : notes + "\n"),
-          one_line({{"batch", model.batch}, {"chips", chips}})};
+  std::string text = fmt::format("{} to {}, global batch {}. All figures are predicted.\n", shown(model.name),
+                                 word_for(modes(), model.mode()), format_count(model.batch));
+  if (rows.size() > 1) text += "\n" + tabulate(rows, "<>>>>><");
+  if (!notes.empty()) text += notes + "\n";
+  if (host_rows.size() > 1)
+    text += "\n  These hold it with tables in host memory:\n\n" + tabulate(host_rows, "<>>>>>>>>");
+  return {text, one_line({{"batch", model.batch}, {"chips", chips}})};
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ void check_compiled_target(const Path& folder) {
   finish_update(folder);
   if (present(folder / "plan.json") && present(folder / "manifest.json")) return;
   for (const char* name : {"model.json", "plan.json", "plan.html", "manifest.json", "devices", "init.mlir",
-                           "train.mlir", "predict.mlir"}) {
+                           "train.mlir", "predict.mlir", "swap_out.mlir", "swap_in.mlir"}) {
     if (present(folder / name)) {
       bad_input(folder.string(),
                 "it is not a compiled folder, and its {} would be overwritten; choose a new or empty folder", name);
@@ -67,7 +67,9 @@ void stage_compiled(const Compiled& compiled, const Path& folder, StagedFolder& 
   staged.write("plan.json", plan_text);
   staged.write("plan.html", make_page({plan_text}, false));
   for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
-  if (!compilation.model.loss) staged.drop("train.mlir");
+  for (const std::string name : {"train", "swap_out", "swap_in"}) {
+    if (!compilation.stablehlo.contains(name)) staged.drop(name + ".mlir");
+  }
   const DeviceFiles files(compilation);
   std::mutex writing;
   tbb::parallel_for(int64_t{0}, compilation.devices(), [&](int64_t device) {
@@ -100,6 +102,7 @@ Compiled open_compiled(const Path& folder, const MessageHandler& on_message) {
   const Document file(plan_path, kLargestStoredBytes);
   Model model = load_model(read_text(model_path), model_path.string(), {.mode = read_plan_mode(file.root)});
   Step step = make_step(model);
+  read_caches(file.root, model);
   Partitioned partitioned = partition(model, step, read_plan(file.root, model, step, read_plan_cluster(file.root)));
   read_compiled_memory(file.root, partitioned);
   Provenance provenance = read_provenance(file.root, partitioned.cost.seconds());

@@ -8,6 +8,7 @@
 
 #include "graph/loading/load.h"
 #include "parallel/plan/state_bytes.h"
+#include "strategies/storage.h"
 
 namespace shardwright {
 namespace {
@@ -21,25 +22,40 @@ double capacity(const Cluster& cluster) {
 }
 
 /// The plan that a search finds, whether or not it fits, unless none can be lowered.
-std::optional<Partitioned> searched_plan(const Model& model, const Cluster& cluster, const Hints& hints) {
+std::optional<Partitioned> searched_plan(Model model, const Cluster& cluster, const Hints& hints, bool spills) {
   try {
-    return search(model, make_step(model), cluster, hints).best;
+    return search_with_storage(model, make_step(model), cluster, hints, spills).best;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::NoFit) throw;
     return std::nullopt;
   }
 }
 
-/// `hints` is a hints file, which is read again for this model and cluster. If it no longer applies, nothing fits.
+/// With no more tables on the host than are pinned there. `hints` is a hints file, which is read again for this model
+/// and cluster. If it no longer applies, nothing fits.
 bool fits(const Model& model, const Cluster& cluster, const std::string& hints) {
-  if (table_bytes(model) > capacity(cluster)) return false;
   try {
     const Step step = make_step(model);
-    return can_fit(model, step, cluster, reread_hints(hints, model, step, cluster));
+    const Hints own = reread_hints(hints, model, step, cluster);
+    const Model least = with_least_caches(model, cluster, own, false);
+    return table_bytes(least) <= capacity(cluster) && can_fit(least, step, cluster, own);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::NoFit && error.kind() != ErrorKind::BadInput) throw;
     return false;
   }
+}
+
+/// A host's memory with which it fits, in whole units, if that is all that it lacks.
+std::optional<std::string> host_memory_that_fits(const Model& model, Cluster cluster, const Hints& hints) {
+  cluster.host_memory_override = kInt64Max;
+  const bool is_pinned =
+      std::ranges::any_of(with_least_caches(model, cluster, hints, false).tables, &Table::is_indexed);
+  const bool spills = can_spill(model, cluster, hints);
+  if (!spills && !is_pinned) return std::nullopt;
+  const std::optional<Partitioned> plan = searched_plan(model, cluster, hints, spills);
+  if (!plan || !plan->fits() || plan->host_bytes == 0) return std::nullopt;
+  const bool is_large = plan->host_bytes > 0x1p34;
+  return fmt::format("{:.0f}{}", std::ceil(plan->host_bytes / (is_large ? 0x1p30 : 0x1p20)), is_large ? "GiB" : "MiB");
 }
 
 /// Makes `change` to every table, which tells whether it changed one. It is absent where none has changed.
@@ -48,7 +64,7 @@ std::optional<Model> with_tables_changed(Model model, bool (*change)(Table&)) {
   return model;
 }
 
-bool unpin(Table& table) { return std::exchange(table.pin, {}).kind != PinKind::Auto; }
+bool unpin(Table& table) { return !std::exchange(table.pin, {}).is_open(); }
 
 bool use_bfloat16(Table& table) { return table.optimizer.lazy && !std::exchange(table.bfloat16, true); }
 
@@ -97,9 +113,7 @@ std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& clus
   int64_t searches = 0;
   for (int64_t devices = cluster.devices() * 2; devices <= cluster.chip.most_devices && searches < kMostLargerSlices;
        devices *= 2) {
-    Cluster larger = make_cluster(cluster.chip, std::to_string(devices), "");
-    larger.memory_override = cluster.memory_override;
-    larger.requested = cluster.requested;
+    const Cluster larger = cluster.resized(devices);
     if (fits(model, larger, hints)) return larger;
     if (table_bytes(model) <= capacity(larger)) ++searches;
   }
@@ -121,8 +135,13 @@ std::string list_largest(const Model& model) {
 
 double table_bytes(const Model& model) {
   double bytes = 0;
-  for (const Table& table : model.tables) bytes += state_bytes(table).total();
+  for (const Table& table : model.tables)
+    bytes += state_bytes(table, table.device_rows(), product(table.device_shape())).total();
   return bytes;
+}
+
+bool outgrows_devices(const Model& model, const Cluster& cluster, const Hints& hints) {
+  return table_bytes(with_least_caches(model, cluster, hints, false)) > capacity(cluster);
 }
 
 std::optional<LeanerModel> in_bfloat16(Model model) {
@@ -151,6 +170,10 @@ std::string describe_memory(const MemoryUse& memory) {
 }
 
 std::string describe_shortfall(const Partitioned& smallest) {
+  if (smallest.fits_devices()) {
+    return fmt::format("a host needs {} and has {}", format_bytes(smallest.needed_host_bytes()),
+                       format_bytes(smallest.plan.cluster.host_memory_bytes()));
+  }
   const int64_t need = smallest.needed_bytes();
   const int64_t have = smallest.plan.cluster.memory_bytes();
   if (need == kInt64Max) return smallest.compiler + " finds no room for it";
@@ -166,10 +189,16 @@ std::string describe_shortfall(const Partitioned& smallest) {
           : "");
 }
 
-void refuse_as_too_large(const Model& model, const Cluster& cluster, const Hints& hints, std::optional<Baseline> only,
-                         const std::string& reason, std::optional<int64_t> whole_bytes) {
-  const std::optional<Partitioned> searched = only ? searched_plan(model, cluster, hints) : std::nullopt;
-  if (searched && searched->fits()) {
+void refuse_as_too_large(const Model& given, const Cluster& cluster, const Hints& hints, std::optional<Baseline> only,
+                         const Obstacles& obstacles, std::optional<int64_t> whole_bytes) {
+  const Model model = with_least_caches(given, cluster, hints, false);
+  const std::string& reason = obstacles.on_devices;
+  const std::optional<Partitioned> searched = only ? searched_plan(model, cluster, hints, false) : std::nullopt;
+  const auto fits_with_host = [&] {
+    const std::optional<Partitioned> spilled = searched_plan(model, cluster, hints, true);
+    return spilled && spilled->fits();
+  };
+  if (only && ((searched && searched->fits()) || (can_spill(model, cluster, hints) && fits_with_host()))) {
     fail(ErrorKind::NoFit, "", "{} does not fit {}: {}\n  the search finds a plan that does; leave out --strategy",
          word_for(baselines(), *only), cluster.name(), reason);
   }
@@ -181,7 +210,11 @@ void refuse_as_too_large(const Model& model, const Cluster& cluster, const Hints
                          format_bytes(table_bytes(model)), counted(cluster.devices(), "device"),
                          format_bytes(whole.memory_bytes()), format_bytes(capacity(whole)));
   }
+  if (!obstacles.with_host.empty())
+    totals += "\n  with tables in host memory: " + obstacles.with_host.substr(0, obstacles.with_host.find('\n'));
   Names ways;
+  if (const auto memory = host_memory_that_fits(model, cluster, hints))
+    ways.push_back(fmt::format("with tables in host memory (--host-memory {})", *memory));
   if (!hints.text.empty() && fits(model, cluster, "")) ways.emplace_back("without the hints");
   if (const auto unpinned = with_tables_changed(model, unpin); unpinned && fits(*unpinned, cluster, hints.text))
     ways.emplace_back("without the tables' pins");

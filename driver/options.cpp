@@ -53,6 +53,7 @@ Cluster choose_cluster(const CompileOptions& options, Cluster usual) {
   Cluster cluster = options.cluster ? parse_cluster(*options.cluster, "--cluster") : std::move(usual);
   cluster.requested = std::move(requested);
   if (options.memory) cluster.memory_override = parse_bytes(*options.memory, "--memory");
+  if (options.host_memory) cluster.host_memory_override = parse_bytes(*options.host_memory, "--host-memory", 0);
   return cluster;
 }
 

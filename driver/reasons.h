@@ -10,7 +10,7 @@ namespace shardwright {
 /// The place of the pin or the hint that narrows it, or nothing.
 inline std::string table_pin(const Hints& hints, int64_t table) {
   const auto names_it = [&](const Relation& relation) { return contains(relation.tables, table); };
-  if (hints.tables[table].pin.kind != PinKind::Auto) return hints.tables[table].place;
+  if (!hints.tables[table].pin.is_open()) return hints.tables[table].place;
   for (const std::vector<Relation>* relations : {&hints.together, &hints.apart}) {
     if (const auto found = std::ranges::find_if(*relations, names_it); found != relations->end()) return found->place;
   }

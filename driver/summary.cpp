@@ -6,6 +6,7 @@
 #include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/compile.h"
+#include "driver/host_report.h"
 #include "driver/judging.h"
 #include "driver/no_fit.h"
 #include "driver/wording.h"
@@ -80,9 +81,10 @@ std::string table_table(const Compilation& compilation) {
       continue;
     }
     rows.push_back(
-        {shown(tables[t].name), format_count(tables[t].rows()), format_count(tables[t].width()),
-         format_bytes(state_bytes(tables[t]).weights),
-         describe(placement, compilation.devices()) + (hints[t].pin.kind == PinKind::Auto ? "" : " (pinned)")});
+        {shown(tables[t].name),
+         tables[t].keyed ? counted(tables[t].keyed->capacity, "key") : format_count(tables[t].rows()),
+         format_count(tables[t].width()), format_bytes(state_bytes(tables[t]).weights),
+         describe(tables[t], placement, compilation.devices()) + (hints[t].pin.is_open() ? "" : " (pinned)")});
   }
   std::string text = tabulate(rows, "<>>><");
   if (const size_t unshown = tables.size() + 1 - rows.size(); unshown > 0) {
@@ -176,6 +178,7 @@ std::string Compiled::summary() const {
       {"memory", fmt::format("{} of {} on each device, predicted for full bags and any ids",
                              format_bytes(partitioned.peak().total()), format_bytes(cluster.memory_bytes()))});
   rows.push_back({"", describe_memory(partitioned.peak())});
+  if (partitioned.host_bytes > 0) rows.push_back({"host", describe_hosts(partitioned)});
   rows.push_back({"fits", describe_fit(partitioned)});
   text += tabulate(rows, "<<");
   if (partitioned.fits() && partitioned.compiler.empty() && is_in_doubt(partitioned)) {
@@ -187,6 +190,7 @@ std::string Compiled::summary() const {
   if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);
   if (!model.tables.empty()) text += "\n" + table_table(compilation);
+  if (partitioned.has_host_tables) text += "\n" + cache_table(compilation);
   if (!model.dense.empty()) text += "\n" + dense_table(compilation);
   return text;
 }

@@ -47,6 +47,12 @@ std::string describe_change(double before, double after, std::string (*format)(d
   return before > 0 ? fmt::format("{} ({:+.1f}%)", amount, 100 * change / before) : amount;
 }
 
+std::string describe(const Table& table, const Placement& placement, int64_t devices) {
+  const std::string words = describe(placement, devices);
+  return table.is_on_host() ? fmt::format("on the host, with {} cached: {}", counted(table.cache_rows, "row"), words)
+                            : words;
+}
+
 std::string describe(const Savings& savings) {
   Names parts;
   if (savings.micro_batches > 1)

@@ -1,6 +1,8 @@
 // Laying out reports for people.
 #pragma once
 
+#include "graph/model.h"
+#include "parallel/plan/placement.h"
 #include "parallel/plan/plan.h"
 #include "parallel/plan/savings.h"
 
@@ -22,6 +24,8 @@ std::string tabulate_some(std::vector<Names> rows, std::string_view alignment);
 std::string describe_change(double before, double after, std::string (*format)(double));
 
 /// "the dense layers take 4 micro-batches, and 12 nodes are computed again"
+/// With the cache, if the table is in host memory.
+std::string describe(const Table& table, const Placement& placement, int64_t devices);
 std::string describe(const Savings& savings);
 
 }  // namespace shardwright

@@ -69,7 +69,10 @@ Bags read_feature(const FeatureSpec& feature, const Table& table, const Ids& ids
     for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
       const std::optional<int64_t> id = values.integer(i);
       if (is_padding(id, weights[i])) continue;
-      if (id && is_in_range(*id, table.rows())) {
+      if (table.keyed && !id) {
+        bad_input(values.place, "sample {} has a key above 2^63; give the keys as int64", bag / product(feature.bags));
+      }
+      if (id && (table.keyed || is_in_range(*id, table.rows()))) {
         if (feature.sequence > 0 && std::ssize(bags.ids) - bags.starts.back() == feature.sequence) continue;
         if (!std::isfinite(weights[i])) {
           bad_input("the weights of " + quote(feature.name),

@@ -111,7 +111,7 @@ class Engine::State {
   std::shared_ptr<void> claim;
   std::shared_ptr<Runtime> runtime;
   std::optional<OnDevices> devices;
-  std::unique_ptr<WeightFile> stored;  ///< Without devices.
+  std::unique_ptr<StoredTables> stored;  ///< Without devices.
   std::optional<OnDevices::Lookup> queued;
   std::optional<OnDevices::Route> route;
   Saver saver;
@@ -198,7 +198,7 @@ HostArrays Engine::lookup(const Features& features, const ArrayViews& weights) {
   if (!state_->stored)
     fail(ErrorKind::OutOfOrder, "lookup", "the engine has no tables yet; call load with a checkpoint first");
   const FeatureBags bags = state_->admit(features, weights);
-  return state_->checked(look_up_stored(state_->spec, state_->model, state_->stored->store(), bags), bags.samples);
+  return state_->checked(state_->stored->look_up(state_->spec, bags), bags.samples);
 }
 
 HostArray Engine::weights(const std::string& name) {
@@ -220,7 +220,7 @@ Path Engine::save(const Path& path, std::optional<int64_t> keep) {
 LoadReport Engine::load(const WeightOptions& weights) {
   const OneAtATime call(state_->calls);
   if (!state_->runtime) {
-    state_->stored = std::make_unique<WeightFile>(weights, state_->model, Mode::Predict);
+    state_->stored = std::make_unique<StoredTables>(weights, state_->model);
     return state_->stored->report();
   }
   const OnDevices& devices = state_->at_rest("load");
@@ -239,6 +239,11 @@ void Engine::forget_load() {
 }
 
 int64_t Engine::steps_done() const { return state_->devices ? state_->devices->session().steps_done : 0; }
+
+TableCounts Engine::table_counts() const {
+  const OneAtATime call(state_->calls);
+  return state_->built("table_counts").session().table_counts();
+}
 
 int64_t Engine::out_of_range() const { return state_->out_of_range; }
 
@@ -260,6 +265,12 @@ EmittedProgram Engine::program(const std::string& name) const {
 void Engine::swap_state(DeviceState& state) {
   const OneAtATime call(state_->calls);
   DeviceSession& session = state_->at_rest("swap_state").session();
+  for (const Table& table : session.compilation().model.tables) {
+    if (table.is_indexed())
+      bad_input("the table " + quote(table.name),
+                "it is keyed or in host memory, so the host must see each batch before the step; use "
+                "enqueue and dequeue, or give it rows on the devices");
+  }
   if (state.buffers.empty()) state.buffers.assign(session.state().size(), Handles(session.devices().size()));
   const auto suits = [&](const Handles& handles) { return std::ssize(handles) == session.devices().size(); };
   if (state.buffers.size() != session.state().size() || !std::ranges::all_of(state.buffers, suits))

@@ -140,10 +140,9 @@ OnDevices::Lookup OnDevices::begin_lookup(const FeatureBags& bags, bool trains) 
   use(compiled_);
   const Program& program = session_.program(trains ? "lookup" : "predict");
   const Batch batch = pack(program, bags);
-  return {{compiled_, {}, bags.samples, batch.samples, most_gain(bags)},
-          trains,
-          &program,
-          session_.launch(session_.upload_batch(program, &batch))};
+  UploadedBatch uploaded = session_.upload_batch(program, &batch);
+  Route route{compiled_, {}, bags.samples, batch.samples, most_gain(bags), false, uploaded.step};
+  return {std::move(route), trains, &program, session_.launch(std::move(uploaded))};
 }
 
 HostArrays OnDevices::finish_lookup(const Lookup& lookup, std::optional<Route>& route) {
@@ -201,7 +200,9 @@ void OnDevices::update(Route& route, const ArrayViews& gradients, std::vector<fl
   Batch count(model, program);
   count.samples = route.samples;
   session_.set_rates(std::move(rates));
-  const PendingStep step = session_.start(session_.upload_batch(program, &count, argument));
+  UploadedBatch uploaded = session_.upload_batch(program, &count, argument);
+  uploaded.step = route.on_host;
+  const PendingStep step = session_.start(std::move(uploaded));
   if (session_.runtime().processes() == 1 &&
       is_surely_applied(model, magnitude * std::max(route.most_gain, 1.0), session_.rates()))
     return step.trust();

@@ -16,6 +16,7 @@ class OnDevices {
     int64_t samples;
     double most_gain;          ///< No bag's gains have larger magnitudes together.
     bool was_refused = false;  ///< For its gradients. Others may still come.
+    std::shared_ptr<OpenStep> on_host = {};
   };
 
   /// One that the devices have been given.

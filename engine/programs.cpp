@@ -7,11 +7,13 @@
 #include "parallel/passes/ordering.h"
 #include "parallel/passes/split.h"
 #include "parallel/step/programs.h"
+#include "strategies/storage.h"
 
 namespace shardwright::embedding {
 namespace {
 
 constexpr int kMostSearches = 3;
+constexpr int64_t kLeastSpareRows = 1 << 16;
 
 Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placement> tables, Provenance provenance) {
   Step step = make_step(model);
@@ -42,7 +44,13 @@ Compilation emit_engine(Model model, const Cluster& cluster, std::vector<Placeme
 }  // namespace
 
 Compiled plan_engine(const Spec& spec, int64_t batch, const Cluster& cluster, const CompileOptions& options) {
-  const Model model = spec.model(batch);
+  Model model = spec.model(batch);
+  for (Table& table : model.tables) {
+    if (!table.keyed || !table.learns()) continue;
+    // Longer bags may come, and the tables must stay where they are then.
+    const int64_t capacity = table.keyed->capacity;
+    table.keyed->spare_rows = std::min(capacity, std::max({table.keyed->spare_rows, capacity / 8, kLeastSpareRows}));
+  }
   const Step step = make_step(model);
   Hints hints = hints_with(options, model, step, cluster);
   // The dense layers are the caller's.
@@ -55,8 +63,8 @@ Compiled plan_engine(const Spec& spec, int64_t batch, const Cluster& cluster, co
   for (int searches = 1;; ++searches) {
     std::optional<Compilation> found;
     with_threads(options.threads, [&] { found = compile_model(model, step, smaller, hints, baseline_of(options)); });
-    auto engine =
-        std::make_shared<const Compilation>(emit_engine(model, cluster, found->plan().tables, found->provenance));
+    auto engine = std::make_shared<const Compilation>(
+        emit_engine(found->model, cluster, found->plan().tables, found->provenance));
     if (engine->partitioned.fits()) return Compiled(std::move(engine));
     if (searches == kMostSearches) {
       fail(ErrorKind::NoFit, "", "no plan fits {}: {}; use a smaller batch, or more devices", cluster.name(),
@@ -74,14 +82,25 @@ Compiled widen_engine(const Spec& spec, const Compiled& former) {
     // Left open, it would follow the number of ids, and move the table to another arena.
     tables[t].exchange = before.layout().groups[before.layout().tables[t].group].exchange;
   }
-  auto engine = std::make_shared<const Compilation>(
-      emit_engine(spec.model(before.model.batch), before.plan().cluster, tables, {}));
-  if (!engine->partitioned.fits()) {
+  const auto refuse = [](const std::string& reason) {
     fail(ErrorKind::NoFit, "",
          "the plan has no room for bags this long: {}; give the features their max_ids, so that the search plans for "
          "them",
-         describe_shortfall(engine->partitioned));
+         reason);
+  };
+  Model model = spec.model(before.model.batch);
+  const Sizes ids = most_ids_of_a_batch(model);
+  for (size_t t = 0; t < tables.size(); ++t) {
+    Table& table = model.tables[t];
+    table.keyed = before.model.tables[t].keyed;
+    table.cache_rows = before.model.tables[t].cache_rows;
+    // An engine has one step in flight.
+    if ((table.keyed && table.learns() && ids[t] > table.keyed->spare_rows) ||
+        (table.is_on_host() && table.cache_rows < least_cache_rows(table, ids[t])))
+      refuse(fmt::format("a batch could bring {} to {}", counted(ids[t], "id"), quote(table.name)));
   }
+  auto engine = std::make_shared<const Compilation>(emit_engine(std::move(model), before.plan().cluster, tables, {}));
+  if (!engine->partitioned.fits()) refuse(describe_shortfall(engine->partitioned));
   return Compiled(std::move(engine));
 }
 

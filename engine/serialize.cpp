@@ -28,6 +28,15 @@ Json table_json(const TableConfig& table, const std::optional<OptimizerConfig>& 
                {"dim", table.dim},
                {"combiner", table.combiner},
                {"sharding", table.sharding}};
+  if (const std::optional<KeyedConfig>& keyed = table.keyed) {
+    json["keyed"] = {{"capacity", keyed->capacity}, {"min_count", keyed->min_count}};
+    if (keyed->expire_after) json["keyed"]["expire_after"] = *keyed->expire_after;
+    if (table.vocabulary_size == 0) json.erase("rows");
+  }
+  if (table.storage && table.sharding != "auto")
+    bad_input("the table " + quote(table.name),
+              R"(it has a storage and a sharding; leave the sharding "auto", or give both in the hints)");
+  if (table.storage) json["sharding"] = {{"storage", *table.storage}};
   json["quantization"] = with_settings({}, table.quantization);
   if (table.initializer)
     json["initializer"] = with_settings({{"type", table.initializer->type}}, table.initializer->settings);

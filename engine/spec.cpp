@@ -56,7 +56,8 @@ Spec::Spec(const std::string& serialized) {
 
   std::map<std::string, size_t> tables, names;
   for (const Field& table : root.required("tables").items()) {
-    table.allow_keys({"name", "rows", "dim", "combiner", "initializer", "optimizer", "sharding", "quantization"});
+    table.allow_keys(
+        {"name", "rows", "keyed", "dim", "combiner", "initializer", "optimizer", "sharding", "quantization"});
     const Field named = table.at("the table " + quote(read_name(table, tables)));
     named.or_default("combiner", "mean").one_of({"sum", "mean", "sqrtn", "max"});
     if (const auto optimizer = named.optional("optimizer")) fill_in_defaults(*optimizer);
@@ -89,8 +90,8 @@ Spec::Spec(const std::string& serialized) {
   const Json loaded = Json::parse(model(1).text)["tables"];
   auto filled = loaded.begin();
   for (Json& table : (*document)["tables"]) {
-    for (const char* key : {"optimizer", "initializer"}) {
-      if (filled->contains(key)) table[key] = (*filled)[key];
+    for (const char* key : {"optimizer", "initializer", "keyed"}) {
+      if (filled->contains(key) && !(*filled)[key].is_null()) table[key] = (*filled)[key];
     }
     ++filled;
   }
@@ -119,7 +120,8 @@ Model Spec::model(int64_t batch) const {
       append_member(inputs, name, {{"dtype", dtype}, {"shape", shape}});
       node["inputs"].push_back(name);
     };
-    add_input(feature.name + "/ids", table.value("rows", Json()) > kInt32Max ? "int64" : "int32");
+    add_input(feature.name + "/ids",
+              !table.value("keyed", Json()).is_null() || table.value("rows", Json()) > kInt32Max ? "int64" : "int32");
     if (feature.weighted) add_input(feature.name + "/weights", "float32");
     node.update(feature.sequence > 0 ? Json{{"op", "embedding"}, {"max_length", feature.sequence}}
                                      : Json{{"op", "embedding_bag"}, {"combiner", table["combiner"]}});

@@ -11,6 +11,16 @@ std::vector<StateTensor> state_tensors(const Parameter& parameter) {
   return tensors;
 }
 
+std::vector<StateTensor> unknown_tensors(const Table& table) {
+  std::vector<StateTensor> tensors = state_tensors(table);
+  tensors[0].initializer = Initializer::constant(0);
+  for (StateTensor& tensor : tensors) {
+    tensor.name.insert(table.name.size(), "/unknown");
+    tensor.shape = {product(tensor.shape) / table.rows()};
+  }
+  return tensors;
+}
+
 const Choices<Mode>& modes() {
   static const Choices<Mode> kModes = {{"train", Mode::Train}, {"predict", Mode::Predict}};
   return kModes;

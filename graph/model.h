@@ -71,9 +71,32 @@ struct Parameter {
   bool learns() const { return !optimizer.is_frozen() && observations.empty(); }
 };
 
+/// A table whose ids are any 64-bit keys. The host numbers them from 1, and row 0 is shared by keys that have none.
+struct Keyed {
+  /// Keys that are counted but not yet admitted have this many times the capacity.
+  static constexpr int64_t kWaitingFactor = 4;
+
+  int64_t capacity;
+  int64_t min_count = 1;
+  int64_t expire_after = kInt32Max;
+  /// A row that a step frees keeps its values until that step is certain, so steps in flight need that many more.
+  int64_t spare_rows = 0;
+};
+
 struct Table : Parameter {
   Pin pin;
   std::optional<Quantization> quantization = {};
+  std::optional<Keyed> keyed = {};
+  /// Unless it is 0, the table is in host memory, and the devices have a cache of that many rows. The plan decides it.
+  int64_t cache_rows = 0;
+
+  bool is_on_host() const { return cache_rows > 0; }
+  /// Whether the host turns its ids into numbers of rows on the devices.
+  bool is_indexed() const { return keyed || is_on_host(); }
+  int64_t all_rows() const { return rows() + (keyed ? keyed->spare_rows : 0); }
+  /// Those of the table that the programs see.
+  int64_t device_rows() const { return is_on_host() ? cache_rows : all_rows(); }
+  Sizes device_shape() const { return {device_rows(), width()}; }
 
   /// Row-wise state takes in the decay of the whole row, so its columns cannot be split.
   bool needs_whole_rows() const { return has_row_state(optimizer) && optimizer.weight_decay > 0; }
@@ -88,6 +111,20 @@ struct StateTensor {
 
 /// The parameter itself, and then its slots.
 std::vector<StateTensor> state_tensors(const Parameter& parameter);
+
+/// The same for the row that a keyed table's unknown keys share: `NAME/unknown`, and `NAME/unknown/SLOT`.
+std::vector<StateTensor> unknown_tensors(const Table& table);
+
+/// The names under which files have a keyed table's keys: those with a row, or those that are `waiting` for one.
+struct KeyTensors {
+  explicit KeyTensors(const std::string& table, bool waiting = false) : stem(waiting ? table + "/waiting" : table) {}
+
+  std::string stem;
+  std::string keys = stem + "/keys";
+  std::string last_seen = stem + "/last_seen";
+  std::string counts = stem + "/counts";    ///< Only those that wait have any.
+  std::string removed = stem + "/removed";  ///< Only a delta has any.
+};
 
 enum class Mode { Train, Predict };
 

@@ -19,7 +19,7 @@ Pin read_pin(const Field& field) {
       {"column_wise", PinKind::Column},
   };
   if (!field.is_object()) return {.kind = field.choice(kWords)};
-  field.allow_keys({"row_parts", "column_parts", "devices", "exchange"});
+  field.allow_keys({"row_parts", "column_parts", "devices", "exchange", "storage", "cache_rows"});
   Pin pin{.kind = PinKind::Grid};
   if (const auto parts = field.optional("row_parts")) pin.row_parts = parts->integer(1, kMostDevices);
   if (const auto parts = field.optional("column_parts")) pin.column_parts = parts->integer(1, kMostDevices);
@@ -28,6 +28,13 @@ Pin read_pin(const Field& field) {
     if (pin.devices.empty()) devices->refuse("list a device for each cell, or leave it out");
   }
   if (const auto exchange = field.optional("exchange")) pin.exchange = exchange->choice(pinnable_exchanges());
+  const bool is_grid = pin != Pin{.kind = PinKind::Grid};
+  if (const auto storage = field.optional("storage")) pin.storage = storage->choice(storage_kinds());
+  if (const auto rows = field.optional("cache_rows")) {
+    if (pin.storage != StorageKind::Host) rows->refuse(R"(only a table with "storage": "host" has a cache; add that)");
+    pin.cache_rows = rows->integer(1, kInt64Max);
+  }
+  if (pin.storage && !is_grid) pin.kind = PinKind::Auto;
   return pin;
 }
 

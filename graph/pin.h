@@ -10,6 +10,10 @@ namespace shardwright {
 
 enum class PinKind { Auto, Replicated, Table, Row, Column, Grid };
 
+enum class StorageKind { Device, Host };
+
+inline Choices<StorageKind> storage_kinds() { return {{"device", StorageKind::Device}, {"host", StorageKind::Host}}; }
+
 struct Pin {
   PinKind kind = PinKind::Auto;
   // For `Grid`. What is absent is searched.
@@ -17,7 +21,11 @@ struct Pin {
   std::optional<int64_t> column_parts;
   Sizes devices;
   std::optional<Exchange> exchange;
+  // For any kind. On the host, the rest of the pin is for the table's cache.
+  std::optional<StorageKind> storage;
+  std::optional<int64_t> cache_rows;
 
+  bool is_open() const { return *this == Pin{}; }
   bool operator==(const Pin&) const = default;
 };
 

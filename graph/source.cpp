@@ -152,31 +152,32 @@ class SourceReader {
   void read_conversion(const Field& field, const std::string& key, Source& source) const {
     const Field value = field.required(key);
     if (key == "hash" || key == "modulo") source.modulo = value.integer(1, kMostElements);
+    if (key == "key" && !value.boolean()) value.refuse("leave it out, or make it true");
     if (key == "vocabulary") source.other = vocabularies_.find(value);
     if (key == "buckets") read_buckets(value, source);
     if (key == "labels") read_labels(value, source);
-    static const std::map<std::string, Kind> kKinds = {{"hash", Kind::Hash},
-                                                       {"modulo", Kind::Plain},
-                                                       {"vocabulary", Kind::Vocabulary},
-                                                       {"buckets", Kind::Buckets},
-                                                       {"labels", Kind::Labels}};
+    static const std::map<std::string, Kind> kKinds = {{"hash", Kind::Hash},       {"key", Kind::Hash},
+                                                       {"modulo", Kind::Plain},    {"vocabulary", Kind::Vocabulary},
+                                                       {"buckets", Kind::Buckets}, {"labels", Kind::Labels}};
     source.kind = kKinds.at(key);
   }
 
   Source read_source(const Field& field, size_t input) const {
-    field.allow_keys(
-        {"column",           "columns",        "cross",       "weights_of", "fields_of", "length_of",  "split",
-         "weight_separator", "weight_columns", "default",     "truncate",   "hash",      "vocabulary", "buckets",
-         "labels",           "modulo",         "hexadecimal", "per_column", "clamp",     "log",        "standardize"});
+    field.allow_keys({"column",         "columns",    "cross",    "weights_of",
+                      "fields_of",      "length_of",  "split",    "weight_separator",
+                      "weight_columns", "default",    "truncate", "hash",
+                      "vocabulary",     "buckets",    "labels",   "modulo",
+                      "hexadecimal",    "per_column", "clamp",    "log",
+                      "standardize",    "key"});
     const auto origin = at_most_one(field, {"column", "columns", "cross", "weights_of", "fields_of", "length_of"});
     if (origin && origin->ends_with("_of")) return read_follower(field, *origin);
 
     Source source;
     if (origin == "cross") {
-      field.allow_keys({"cross", "hash", "vocabulary", "truncate"});
+      field.allow_keys({"cross", "hash", "key", "vocabulary", "truncate"});
       for (const Field& part : field.required("cross").items()) source.crossed.push_back(read_crossed(part));
-      if (source.crossed.size() < 2 || !at_most_one(field, {"hash", "vocabulary"}))
-        field.refuse(R"(a cross needs two or more columns, and a "hash" or a "vocabulary")");
+      if (source.crossed.size() < 2 || !at_most_one(field, {"hash", "key", "vocabulary"}))
+        field.refuse(R"(a cross needs two or more columns, and a "hash", a "key" or a "vocabulary")");
     } else {
       source.columns = origin ? read_columns(field.required(*origin)) : Names{model_.inputs[input].name};
     }
@@ -188,7 +189,7 @@ class SourceReader {
             .refuse(fmt::format(R"(give one for each of the {}, or "" for weights of 1)",
                                 counted(std::ssize(source.columns), "column")));
     }
-    if (const auto key = at_most_one(field, {"hash", "vocabulary", "buckets", "labels", "modulo"}))
+    if (const auto key = at_most_one(field, {"hash", "key", "vocabulary", "buckets", "labels", "modulo"}))
       read_conversion(field, *key, source);
     if (const auto hexadecimal = field.optional("hexadecimal")) source.hexadecimal = hexadecimal->boolean();
     if (const auto per_column = field.optional("per_column")) source.per_column = per_column->boolean();
@@ -240,7 +241,7 @@ class SourceReader {
 
   /// The rows that all lookups of an input have, where that is known.
   std::optional<int64_t> rows_for(size_t input) const {
-    return uses_[input].enters_arithmetic ? std::nullopt : uses_[input].limit;
+    return uses_[input].enters_arithmetic || uses_[input].keys ? std::nullopt : uses_[input].limit;
   }
 
   void read_vocabularies() {
@@ -290,6 +291,11 @@ class SourceReader {
         std::ranges::none_of(sources_.inputs, is_weighed))
       field.refuse(fmt::format(R"(its weights would be lost; add an input with "source": {{"weights_of": {}}})",
                                quote(model_.inputs[input].name)));
+
+    if (source.makes_keys() && uses_[input].limit && !uses_[input].keys)
+      field.refuse(R"("key" gives any 64-bit number, so make the tables that read it "keyed", or use a "hash")");
+    if (source.makes_keys() && type_of(input).dtype != DType::Int64)
+      field.refuse("keys have 64 bits, so declare the input int64");
 
     int64_t count = source.modulo;
     if (source.kind == Kind::Vocabulary) count = sources_.vocabularies[source.other].size;

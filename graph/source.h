@@ -67,6 +67,7 @@ struct Source {
 
   bool follows() const { return kind == Kind::WeightsOf || kind == Kind::FieldsOf || kind == Kind::LengthOf; }
   bool makes_ids() const { return kind == Kind::Hash || kind == Kind::Vocabulary || kind == Kind::Buckets; }
+  bool makes_keys() const { return kind == Kind::Hash && modulo == 0; }
   bool has_fallback() const { return fallback.index() > 0; }
   bool learns_numbers() const { return quantiles > 0 || (standardizes && !moments); }
   bool changes_numbers() const { return clamp != Interval{} || log_offset || standardizes; }

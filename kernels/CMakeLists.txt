@@ -1,6 +1,6 @@
 shardwright_part(kernels
   SOURCES
-    buckets.cpp collectives.cpp columns.cpp kept_rows.cpp lookup_rules.cpp matmul.cpp moving_rows.cpp pooling_rows.cpp
+    buckets.cpp collectives.cpp columns.cpp initial_rows.cpp kept_rows.cpp lookup_rules.cpp matmul.cpp moving_rows.cpp pooling_rows.cpp
     sorting.cpp updating_rows.cpp workers.cpp
   USES parallel)
 # Without fused multiply-adds, every instruction set gives the same bits. The other flags let loops be vectorized, and

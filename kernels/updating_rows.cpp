@@ -27,11 +27,18 @@ class Rounding {
     std::ranges::copy_if(shards, std::back_inserter(shards_), [](const ShardOfTable& each) { return each.rows > 0; });
   }
 
+  /// For an arena that keeps the halves of each row's id.
+  void follow_ids(const KernelArray& low, const KernelArray& high, int64_t first_line) {
+    ids_ = {{low, 1, first_line}, {high, 1, first_line}};
+  }
+
   SHARDWRIGHT_IN_KERNEL void store(std::uint32_t row, std::span<const float> values, std::uint16_t* to) const {
     const auto after = std::ranges::upper_bound(shards_, row, {}, &ShardOfTable::first_row);
     if (after == shards_.begin()) return;
     const ShardOfTable& shard = after[-1];
-    const std::uint64_t in_table = shard.row_start + std::uint64_t{row - shard.first_row} * shard.row_step;
+    std::uint64_t in_table = shard.row_start + std::uint64_t{row - shard.first_row} * shard.row_step;
+    if (!ids_.empty() && ids_[0].has(static_cast<std::int32_t>(row)))
+      in_table = std::uint64_t{*ids_[1][row]} << 32 | *ids_[0][row];
     const RandomRow noise(seed_, std::uint64_t{shard.name_high} << 32 | shard.name_low, in_table + (steps_done_ << 32));
     const int64_t first_column = shard.column_start;
     for (int64_t i = 0; i < std::ssize(values); ++i)
@@ -40,6 +47,7 @@ class Rounding {
 
  private:
   std::vector<ShardOfTable> shards_;
+  std::vector<RowView<const std::uint32_t>> ids_;
   std::uint64_t seed_;
   std::uint64_t steps_done_;
 };
@@ -56,7 +64,11 @@ enum UpdateOperand {
   Rates,
   StepsDone,
   Applies,
-  Shards
+  Shards,
+  After,
+  LowIds,  ///< These three are there only if the arena keeps ids.
+  HighIds,
+  FirstLineOfIds
 };
 
 size_t buffers_of(const KernelCall& call) { return call.results.size() - 2; }
@@ -104,6 +116,10 @@ struct UpdateJob {
                         {},
                         {operand_of(device, Shards).if_given<ShardOfTable>(),
                          static_cast<std::uint64_t>(call.attributes.at("seed")), steps_done}});
+      if (device.operands.size() > 2 * buffers + FirstLineOfIds) {
+        owners.back().rounding.follow_ids(operand_of(device, LowIds), operand_of(device, HighIds),
+                                          operand_of(device, FirstLineOfIds).scalar());
+      }
       for (size_t i = 1; i < buffers; ++i) {
         owners.back().slots.emplace_back(device.results[i], kind == OptimizerKind::RowwiseAdagrad ? 1 : width,
                                          device.operands[buffers + i].scalar());

@@ -11,10 +11,10 @@ shardwright_part(parallel
     ir/builder.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/opcode.cpp ir/program.cpp ir/sharding.cpp
     passes/column_kernels.cpp passes/matmul_kernels.cpp passes/ordering.cpp passes/prepare.cpp passes/rewriter.cpp
     passes/legalize.cpp passes/shared_collectives.cpp passes/shortcuts.cpp passes/split.cpp
-    plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/layout.cpp plan/legality.cpp
+    plan/arena.cpp plan/constants.cpp plan/context.cpp plan/first_layer.cpp plan/host_bytes.cpp plan/layout.cpp plan/legality.cpp
     plan/placement.cpp plan/state_bytes.cpp
-    step/init.cpp step/micro_batch_loop.cpp step/step.cpp
-    tables/at_owners.cpp tables/demand.cpp tables/device_loads.cpp tables/group_cost.cpp tables/group_load.cpp
+    step/init.cpp step/micro_batch_loop.cpp step/step.cpp step/swap.cpp
+    tables/at_owners.cpp tables/cache_model.cpp tables/demand.cpp tables/device_loads.cpp tables/group_cost.cpp tables/group_load.cpp
     tables/in_shared_memory.cpp tables/rounding.cpp
     tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/tiny_lookups.cpp tables/update.cpp
     tables/exchanges/list.cpp

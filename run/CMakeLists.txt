@@ -2,9 +2,10 @@ shardwright_part(run
   SOURCES
     calibrate.cpp call_guard.cpp check.cpp common.cpp export.cpp kernel_probes.cpp predict.cpp probes.cpp rates.cpp
     session.cpp stats.cpp step_queue.cpp verify.cpp
-    state/save.cpp state/state_access.cpp state/warm_start.cpp
-    training/evaluation.cpp training/metrics_log.cpp training/place.cpp training/profile.cpp
-    training/saving.cpp training/train.cpp
+    state/checkpoint_writer.cpp state/frozen_rows.cpp state/save.cpp state/snapshot.cpp state/state_access.cpp
+    state/warm_start.cpp
+    training/evaluation.cpp training/metrics_log.cpp training/periodic_saves.cpp training/place.cpp
+    training/profile.cpp training/saving.cpp training/train.cpp
   USES checkpoint data driver runtime
   PRIVATE TBB::tbb)
 # In a batch of sources, GCC takes each for a header.

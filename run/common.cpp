@@ -91,7 +91,7 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
           return data.place(samples.origins[sample], *inputs[operand], column);
         };
         if (is_padding(value(0), inputs[1] ? static_cast<float>(value(1)) : 1)) continue;
-        if (!is_in_range(value(0), table.rows())) {
+        if (!table.keyed && !is_in_range(value(0), table.rows())) {
           bad_input(place(0), "the id {:.0f} is out of range: the table {} has {} rows, and padding is -1; {}",
                     value(0), quote(table.name), table.rows(), way_out);
         }

@@ -1,4 +1,5 @@
 #include "checkpoint/weights.h"
+#include "checkpoint/whole.h"
 #include "driver/compile.h"
 #include "driver/folder.h"
 #include "graph/analysis/prune.h"
@@ -43,7 +44,7 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   check_export_target(options);
   const WeightFile weights(options.init, whole, Mode::Predict);
 
-  Model model = load_model(prune_model(whole), file.string());
+  const Model model = load_model(prune_model(whole), file.string());
   output_columns(model);
   Learned learned = learned_of(weights, model);
   std::erase_if(learned.vocabularies, [&](const auto& own) {
@@ -59,10 +60,19 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   // Whether it fits is for the machine that serves it to find.
   Cluster cluster = parse_cluster("cpu:1", "");
   cluster.memory_override = int64_t{1} << 46;
-  Step step = make_step(model);
-  const Hints hints = model_hints(model);
-  const Compiled compiled(
-      std::make_shared<const Compilation>(compile_model(std::move(model), std::move(step), cluster, hints)));
+  cluster.host_memory_override = int64_t{1} << 56;
+  const Step step = make_step(model);
+  Hints hints = model_hints(model);
+  Names stored = result.parameters;
+  for (size_t t = 0; t < model.tables.size(); ++t) {
+    const Table& table = model.tables[t];
+    if (!contains(result.parameters, table.name)) continue;
+    if (stays_sparse(weights.store(), table.name)) hints.tables[t].pin = {.storage = StorageKind::Host};
+    if (!table.keyed) continue;
+    stored.push_back(KeyTensors(table.name).keys);
+    if (const std::string unknown = unknown_tensors(table)[0].name; weights.has(unknown)) stored.push_back(unknown);
+  }
+  const Compiled compiled(std::make_shared<const Compilation>(compile_model(model, step, cluster, hints)));
   const Batch shape(compiled.internals().model, compiled.internals().partitioned.program("predict").program);
   learned.require(compiled.internals().model, shape.inputs());
 
@@ -70,8 +80,8 @@ ExportResult export_model(const Path& source, const ExportOptions& options) {
   stage_compiled(compiled, options.output, staged);
   staged.write(kTransformsName, learned.json(true) + "\n");
   try {
-    weights.store().write_whole(staged.path() / kWeightsName, result.parameters, {},
-                                attachments_of(compiled.internals().model, learned));
+    write_whole_file(weights.store(), staged.path() / kWeightsName, stored, {},
+                     attachments_of(compiled.internals().model, learned));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::WriteFailed) throw;
     throw Error(error.kind(), (options.output / kWeightsName).string(), error.message());

@@ -284,6 +284,12 @@ int64_t Session::steps_done() const {
   return state_->devices.steps_done;
 }
 
+TableCounts Session::table_counts() const {
+  const OneAtATime call(state_->calls);
+  state_->steps.wait();
+  return state_->devices.table_counts();
+}
+
 int64_t Session::out_of_range() const {
   state_->catch_up();
   return state_->out_of_range;

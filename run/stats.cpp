@@ -73,7 +73,7 @@ StatsResult measure_ids(const Path& model_path, const StatsOptions& options) {
   learn(model, options.data, options.text, options.on_message, learned);
   const Encoder encoder(data, learned, Batch(model, inputs), Purpose::Counting, true);
   std::vector<IdMeter> meters;
-  for (const int64_t input : inputs) meters.emplace_back(model, input, *uses[input].limit);
+  for (const int64_t input : inputs) meters.emplace_back(model, input, uses[input]);
   StatsResult result;
   Feed feed(encoder, {});
   while (const std::optional<FedBatch> fed = feed.next()) {

@@ -7,6 +7,7 @@
 #include "run/common.h"
 #include "runtime/random_data.h"
 #include "runtime/verifier.h"
+#include "strategies/storage.h"
 
 namespace shardwright {
 namespace {
@@ -71,8 +72,13 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   result.rows_cut_to = cut_rows(compilation);
   result.batch_cut_to = cut_batch(compilation);
   if (!result.rows_cut_to && !result.batch_cut_to && !compilation.model.bfloat16_exchanges) return std::nullopt;
-  const LoadOptions smaller{
-      .batch = result.batch_cut_to, .mode = compilation.model.mode(), .most_rows = result.rows_cut_to};
+  LoadOptions smaller{.batch = result.batch_cut_to, .mode = compilation.model.mode()};
+  Sizes ids = most_ids_of_a_batch(compilation.model);
+  for (size_t t = 0; t < ids.size(); ++t) {
+    const Table& table = compilation.model.tables[t];
+    ids[t] = ids[t] / compilation.model.batch * result.batch_cut_to.value_or(compilation.model.batch);
+    if (result.rows_cut_to) smaller.most_rows[table.name] = std::max(*result.rows_cut_to, table.keyed ? ids[t] : 0);
+  }
   std::vector<Placement> placements = compilation.plan().tables;
   for (const Group& group : compilation.layout().groups) {
     for (const int64_t table : group.tables) placements[table].exchange = group.exchange;
@@ -80,6 +86,10 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
   try {
     Model model = load_model(compilation.model.text, "model.json", smaller);
     model.bfloat16_exchanges = false;
+    for (size_t t = 0; t < ids.size(); ++t) {
+      if (compilation.model.tables[t].is_on_host())
+        model.tables[t].cache_rows = std::max(least_cache_rows(model.tables[t], ids[t]), placements[t].row_parts);
+    }
     return compile_like(compilation, std::move(model), placements);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::BadInput) throw;

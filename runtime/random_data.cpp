@@ -44,7 +44,9 @@ double draw(Stream& stream, const Input& input, const InputUse& use, const Tenso
   if (use.is_weight && awkward && stream.uniform() < 0.1) return 0;
   if (type.dtype == DType::Float32) return use.is_weight ? 0.5 + stream.uniform() : 0.05 + 0.95 * stream.uniform();
 
-  const auto limit = static_cast<double>(std::min(*use.limit, type.dtype == DType::Int32 ? kInt32Max : kInt64Max));
+  // Awkward keys are too many for their table.
+  const int64_t most = use.keys ? *use.keys * (awkward ? 2 : 1) : *use.limit;
+  const auto limit = static_cast<double>(std::min(most, type.dtype == DType::Int32 ? kInt32Max : kInt64Max));
   if (!use.is_id) return draw_below(stream, limit, 0);
   const auto length = static_cast<double>(type.rank() > 1 ? type.dims.back().size : 1);
   if (stream.uniform() >= (awkward ? 0.85 : input.stats.mean_length.value_or(length) / length)) return -1;
@@ -63,8 +65,12 @@ void fill_randomly(const Model& model, int64_t first_sample, int64_t samples, Ra
     for (const int64_t i : batch.inputs()) {
       const Input& input = model.inputs[i];
       Stream stream(model.seed, stable_hash(input.name), first_sample + sample);
-      for (int64_t column = 0; column < batch.width(i); ++column)
-        batch.set(i, sample, column, draw(stream, input, uses[i], model.graph[input.node].type, ids));
+      for (int64_t column = 0; column < batch.width(i); ++column) {
+        const double value = draw(stream, input, uses[i], model.graph[input.node].type, ids);
+        batch.set(i, sample, column, value);
+        if (uses[i].keys && value >= 0 && batch.dtype(i) == DType::Int64)
+          batch.row<int64_t>(i, sample)[column] = static_cast<int64_t>(scrambled(static_cast<std::uint64_t>(value)));
+      }
     }
   });
 }

@@ -11,6 +11,7 @@
 #include "runtime/plugin_memory.h"
 #include "runtime/processes.h"
 #include "runtime/storage/arenas.h"
+#include "runtime/storage/indexed.h"
 
 namespace shardwright {
 namespace {
@@ -123,18 +124,46 @@ int64_t DeviceSession::stage(const Program& program, const Batch* batch) {
   return room;
 }
 
+Range DeviceSession::batch_rows() const {
+  const int64_t each = ceil_div(compilation_->model.batch, compilation_->devices());
+  return {devices_.start * each, devices_.stop * each};
+}
+
+void DeviceSession::announce_changes(const Batch& batch) {
+  const Model& model = compilation_->model;
+  if (!changed_by_) {
+    const Names hidden = why_hidden_from_host(model);
+    std::erase_if(changed_by_.emplace(host_ids(model, model.forward_nodes())), [&](const TableIds& ids) {
+      const Table& table = model.tables[ids.table];
+      return table.is_indexed() || !table.learns() || !hidden[ids.table].empty();
+    });
+  }
+  if (changed_by_->empty()) return;
+  BatchIds ids;
+  ids.read(batch, *changed_by_, batch_rows(), *runtime_);
+  for (int64_t t = 0; t < std::ssize(model.tables); ++t) on_change(t, ids.of(t));
+}
+
 UploadedBatch DeviceSession::upload_batch(const Program& program, const Batch* batch, const OtherArguments& other) {
   const int64_t room = stage(program, batch);
   const auto samples = static_cast<std::int32_t>(batch == nullptr ? 0 : batch->samples);
+  if (on_change && program.name == "train") announce_changes(*batch);
+  UploadedBatch uploaded{&program, room};
   const auto of_port = [&](const Port& port) -> Handles {
-    if (port.role == Role::Gradient || port.role == Role::Route) return other(port);
+    if (port.role == Role::Gradient || port.role == Role::Route || port.role == Role::Swapped) return other(port);
+    if (port.role == Role::DeviceRows) {
+      auto [rows, step] = indexed_->prepare(port, *batch);
+      uploaded.step = std::move(step);
+      return rows;
+    }
     if (!port.staging && port.role != Role::Input && port.role != Role::SampleCount) return {};
     return upload(port.type, [&](int64_t device) -> const void* {
       if (port.staging) return stages_.at(port.staging.get())->elements(port, device);
       return port.role == Role::Input ? batch->device_rows(port.type.dtype, device) : &samples;
     });
   };
-  return {&program, room, collect(program.arguments, of_port)};
+  uploaded.arguments = collect(program.arguments, of_port);
+  return uploaded;
 }
 
 std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch, const OtherArguments& other) {
@@ -143,6 +172,7 @@ std::vector<Handles> DeviceSession::run(const Program& program, const Batch* bat
 
 std::vector<Handles> DeviceSession::call(UploadedBatch batch, decltype(&Runtime::execute) how) {
   const Program& program = *batch.program;
+  if (indexed_) indexed_->move_rows();
   for (size_t i = 0; i < program.arguments.size(); ++i) {
     if (batch.arguments[i].empty()) batch.arguments[i] = argument(program.arguments[i]);
   }
@@ -183,11 +213,18 @@ void DeviceSession::initialize() {
   if (state_.empty()) return;
   // The old state goes first: there may be no room for two.
   for (Handles& handles : state_) std::fill(handles.begin(), handles.end(), nullptr);
+  indexed_ = nullptr;
   run(program("init"), nullptr);
+  if (compilation_->layout().has_indexed()) indexed_ = std::make_shared<IndexedTables>(*this);
+}
+
+std::unique_ptr<Storage> DeviceSession::arenas() {
+  if (indexed_) indexed_->write_back();
+  return open_arenas(*compilation_, *runtime_, devices_, state_, holds_state_in_place());
 }
 
 std::unique_ptr<Storage> DeviceSession::storage() {
-  return open_arenas(*compilation_, *runtime_, devices_, state_, runtime_->traits().is_on_host && !copies_state);
+  return indexed_ ? open_indexed(compilation_->model, *indexed_, devices_, arenas()) : arenas();
 }
 
 void DeviceSession::set_rates(std::vector<float> rates) {
@@ -200,14 +237,15 @@ bool DeviceSession::can_queue() const {
   const SizedProgram& step = compilation_->partitioned.step();
   auto needed = static_cast<double>(step.memory.total());
   for (const Port& port : step.program.arguments)
-    needed += port.role == Role::Input || port.staging ? port.type.bytes() : 0;
+    needed += port.role == Role::Input || port.role == Role::DeviceRows || port.staging ? port.type.bytes() : 0;
   return runtime_->processes() == 1 && needed <= static_cast<double>(compilation_->plan().cluster.memory_bytes());
 }
 
 PendingStep DeviceSession::start(UploadedBatch batch) {
   const Program& own = *batch.program;
   is_launching_ = true;
-  PendingStep step{*this, own, launch(std::move(batch))};
+  std::shared_ptr<OpenStep> on_host = batch.step;
+  PendingStep step{*this, own, launch(std::move(batch)), std::move(on_host)};
   is_launching_ = false;
   ++unfinished_;
   for (size_t i = 0; i < own.results.size(); ++i) {
@@ -217,6 +255,7 @@ PendingStep DeviceSession::start(UploadedBatch batch) {
 }
 
 void PendingStep::trust() const {
+  if (on_host) on_host->commit();
   --session.unfinished_;
   ++session.steps_done;
 }
@@ -235,6 +274,7 @@ StepResult PendingStep::outcome() const {
   StepResult result{loss, session.read_counters(program, results), applied != 0, session.is_chain_broken_};
   // Only from here on does anything change, so a wait that was interrupted can be repeated.
   if (result.applied) ++session.steps_done;
+  if (result.applied && on_host) on_host->commit();
   if (result.applied && session.overflow_remark_) result.remark.swap(*session.overflow_remark_);
   session.is_chain_broken_ = --session.unfinished_ > 0 && !result.applied;
   return result;

@@ -6,6 +6,7 @@
 
 #include "codegen/compilation.h"
 #include "runtime/client.h"
+#include "runtime/indexed/indexed_tables.h"
 #include "runtime/stages/host_stage.h"
 #include "runtime/storage/storage.h"
 
@@ -54,6 +55,7 @@ struct UploadedBatch {
   const Program* program;
   int64_t room;
   std::vector<Handles> arguments;
+  std::shared_ptr<OpenStep> step = {};  ///< Where it trains indexed tables.
 };
 
 /// An update that the devices have been given. Exactly one of the three calls ends it. Steps end in the order in which
@@ -70,6 +72,7 @@ struct [[nodiscard]] PendingStep {
   DeviceSession& session;
   const Program& program;
   std::vector<Handles> results;
+  std::shared_ptr<OpenStep> on_host;
 };
 
 /// The compilation must outlive it. A program is prepared for the devices, and compiled, when it is first needed.
@@ -82,6 +85,9 @@ class DeviceSession {
   DeviceSession(const Compilation& compilation, const Backend& backend)
       : DeviceSession(compilation, std::make_shared<Client>(backend)) {}
 
+  DeviceSession(const DeviceSession&) = delete;
+  DeviceSession& operator=(const DeviceSession&) = delete;
+
   const Compilation& compilation() const { return *compilation_; }
   Runtime& runtime() const { return *runtime_; }
   const Target& target() const { return target_; }
@@ -89,6 +95,10 @@ class DeviceSession {
   const std::string& description() const { return description_; }
   /// This process's devices.
   const Range& devices() const { return devices_; }
+  /// Their rows of a batch, with those that only fill it up.
+  Range batch_rows() const;
+  /// Whether the host reads and writes the state where the devices have it.
+  bool holds_state_in_place() const { return runtime_->traits().is_on_host && !copies_state; }
 
   /// Keeps the state, and goes on with the programs of a compilation that has the same layout.
   void switch_to(const Compilation& compilation);
@@ -101,6 +111,11 @@ class DeviceSession {
   void initialize();
   /// The way to the state's values. It lasts until the next `switch_to`.
   std::unique_ptr<Storage> storage();
+  /// The same for what is on the devices, with the rows that the programs see.
+  std::unique_ptr<Storage> arenas();
+  /// Null if the model has no such table.
+  IndexedTables* indexed() const { return indexed_.get(); }
+  TableCounts table_counts() const { return indexed_ ? indexed_->counts() : TableCounts{}; }
 
   /// For `Model::rates`, from the next step on. It refuses processes that give different ones.
   void set_rates(std::vector<float> rates);
@@ -135,6 +150,8 @@ class DeviceSession {
   bool copies_state = false;        ///< Treats CPU devices' memory as an accelerator's.
   bool allow_out_of_range = false;  ///< Otherwise a step that has such ids is not applied.
   int64_t steps_done = 0;
+  /// It hears of every table but those that are `why_hidden_from_host`. All processes must have one, or none.
+  ChangeHandler on_change;
 
  private:
   friend PendingStep;
@@ -142,6 +159,7 @@ class DeviceSession {
   const Runtime::Handle& executable(const std::string& program, int64_t room = 1);
   /// Runs the program's host stages, and returns the room that it then needs.
   int64_t stage(const Program& program, const Batch* batch);
+  void announce_changes(const Batch& batch);
   Handles argument(const Port& port) const;
   std::vector<Handles> call(UploadedBatch batch, decltype(&Runtime::execute) how);
   Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
@@ -162,6 +180,8 @@ class DeviceSession {
   std::vector<float> rates_;
   std::vector<Handles> constants_;
   std::vector<Handles> state_;
+  std::shared_ptr<IndexedTables> indexed_;
+  std::optional<std::vector<TableIds>> changed_by_;  ///< Of the tables that are not indexed.
 };
 
 }  // namespace shardwright

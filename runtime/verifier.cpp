@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include <functional>
+
 #include "graph/bfloat16.h"
+#include "runtime/storage/indexed.h"
 
 namespace shardwright {
 namespace {
@@ -54,21 +56,44 @@ std::vector<bool> real_elements(const TensorType& type, int64_t batch_rows, int6
 
 }  // namespace
 
+Difference Verifier::compare_keys() const {
+  for (const auto& [t, expected] : keyed_.dictionaries()) {
+    const KeyIndex& index = *session_.indexed()->find(t)->keys;
+    const KeyCounts counts = index.counts();
+    if (collect(sorted_keys(index), &NumberedKey::key) != expected.keys() || counts.admitted != expected.admitted ||
+        counts.expired != expected.expired || counts.evicted != expected.evicted)
+      return {INFINITY, fmt::format("the keys of {} after step {}", quote(model_.tables[t].name), session_.steps_done)};
+  }
+  return {};
+}
+
 Difference Verifier::adopt_state() {
   state_.clear();
   for (const Parameter* parameter : model_.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter)) state_[tensor.name].resize(product(tensor.shape));
   }
-  Difference copies;
+  // Where a tensor of the storage starts in one of ours, if that is not at its beginning.
+  std::map<std::string, std::pair<std::string, int64_t>> moved;
+  for (const auto& [t, dictionary] : keyed_.dictionaries()) {
+    for (size_t i = 0; const StateTensor& unknown : unknown_tensors(model_.tables[t])) {
+      const std::string name = state_tensors(model_.tables[t])[i++].name;
+      moved.insert({{unknown.name, {name, 0}}, {name, {name, unknown.shape[0]}}});
+    }
+  }
+  Difference copies = compare_keys();
   for (const bool originals : {true, false}) {
     const auto adopt = [&](Slice& slice) {
+      const auto& [name, start] = moved.try_emplace(slice.tensor, slice.tensor, 0).first->second;
+      double* whole = state_.at(name).data() + start;
+      const auto for_each = [&](auto visit) { for_each_run(slice.box, whole_box(slice.shape), visit); };
+      // A keyed table's slice fills in only some of its rows.
       std::vector<float> values(product(sizes_of(slice.box)));
+      for_each([&](int64_t own, int64_t at, int64_t count) { std::copy_n(whole + at, count, &values[own]); });
       slice.read(slice.box, values.data());
-      std::vector<double>& whole = state_.at(slice.tensor);
       const std::string what = fmt::format("the copy of {} on device {}", quote(slice.tensor), slice.device);
-      for_each_run(slice.box, whole_box(slice.shape), [&](int64_t from, int64_t to, int64_t count) {
-        if (originals) std::copy_n(&values[from], count, &whole[to]);
-        for (int64_t i = 0; i < count; ++i) compare(values[from + i], whole[to + i], 0, what, to + i, copies);
+      for_each([&](int64_t own, int64_t at, int64_t count) {
+        if (originals) std::copy_n(&values[own], count, whole + at);
+        for (int64_t i = 0; i < count; ++i) compare(values[own + i], whole[at + i], 0, what, at + i, copies);
       });
     };
     session_.storage()->visit_each([&](const Extent& extent) { return extent.original == originals; }, adopt);
@@ -78,8 +103,16 @@ Difference Verifier::adopt_state() {
 
 Difference Verifier::check_init() {
   session_.initialize();
+  keyed_ = KeyedReference(model_);
   Difference worst = adopt_state();
-  const ReferenceState initial = initial_state(model_);
+  ReferenceState initial = initial_state(model_);
+  for (const auto& [t, dictionary] : keyed_.dictionaries()) {
+    for (size_t i = 0; const StateTensor& unknown : unknown_tensors(model_.tables[t])) {
+      std::vector<double>& values = initial.at(state_tensors(model_.tables[t])[i++].name);
+      std::ranges::fill(values, 0);
+      std::fill_n(values.begin(), unknown.shape[0], unknown.initializer.center);
+    }
+  }
   for (const Parameter* parameter : model_.parameters()) {
     for (const StateTensor& tensor : state_tensors(*parameter)) {
       const std::vector<double>& expected = initial.at(tensor.name);
@@ -105,11 +138,12 @@ ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
     for (int64_t i = 0; i < batch.samples * width; ++i)
       result.inputs[input][i] = batch.get(input, i / width, i % width);
   }
+  keyed_.find_rows(batch, result);
   return result;
 }
 
 Difference Verifier::compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
-                                    double rounding) const {
+                                    double rounding, const Sizes& keys) const {
   const auto updated = [&](double shift, double lost = 0) {
     Array shifted = gradient;
     for (double& value : shifted.values) value = std::abs(value) < lost ? 0 : value + shift;
@@ -144,7 +178,8 @@ Difference Verifier::compare_update(const Parameter& parameter, const ReferenceS
           std::max({std::abs(high[i] - expected[i]), std::abs(low[i] - expected[i]), std::abs(none[i] - expected[i])});
       const double scale = touched[i / width] ? largest_change + allowance / tolerance_ : 0;
       const auto round = [&](double value) {
-        const std::uint64_t row = i / width + (static_cast<std::uint64_t>(session_.steps_done - 1) << 32);
+        const std::uint64_t id = keys.empty() ? i / width : keys[std::min(i / width, keys.size() - 1)];
+        const std::uint64_t row = id + (static_cast<std::uint64_t>(session_.steps_done - 1) << 32);
         return from_bfloat16(to_bfloat16(value, RandomRow(model_.seed, rounding_hash, row).word(i % width)));
       };
       const bool is_rounded = parameter.bfloat16 && name == parameter.name;
@@ -170,7 +205,11 @@ StepComparison Verifier::check_step(const Batch& batch) {
   std::vector<float> rates(model_.rates.size());
   for (int64_t i = 0; i < std::ssize(rates); ++i) rates[i] = 0.1F / static_cast<float>(2 + i + session_.steps_done % 2);
   session_.set_rates(std::move(rates));
-  const ReferenceState before = std::move(state_);
+  const ReferenceState unchanged = std::move(state_);
+  const KeyedReference unchanged_keys = keyed_;
+  std::optional<ReferenceState> with_new_keys;
+  if (!keyed_.dictionaries().empty()) keyed_.step(batch, session_.steps_done + 1, with_new_keys.emplace(unchanged));
+  const ReferenceState& before = with_new_keys ? *with_new_keys : unchanged;
   const ReferenceGradients expected =
       reference_gradients(model_, session_.compilation().step, before, reference_batch(batch));
   if (!std::isfinite(expected.loss)) {
@@ -182,6 +221,7 @@ StepComparison Verifier::check_step(const Batch& batch) {
   const int64_t step = session_.steps_done + 1;
   StepComparison comparison{.result = session_.start(batch).outcome(), .on_a_kink = expected.nearest_kink < kKink};
   Difference& worst = comparison.difference;
+  if (!comparison.result.applied) keyed_ = unchanged_keys;
   worst = adopt_state();
   compare(comparison.result.loss, expected.loss, std::max(1.0, std::abs(expected.loss)),
           fmt::format("the loss of step {}", step), 0, worst);
@@ -192,7 +232,7 @@ StepComparison Verifier::check_step(const Batch& batch) {
     worst.merge({INFINITY, fmt::format("step {}, which was {}, with a gradient of {:.3g} times its limit", step,
                                        applied ? "applied" : "held back", excess)});
   }
-  if (!applied) worst.merge(compare_unchanged(before));
+  if (!applied) worst.merge(compare_unchanged(unchanged));
   // A kink moves gradients, and cannot excuse any of the above.
   if (worst.error > tolerance_) comparison.on_a_kink = false;
   comparison.overflows = worst.error <= tolerance_ && (!applied || expected.largest_term * expected.largest_term >
@@ -206,7 +246,12 @@ StepComparison Verifier::check_step(const Batch& batch) {
     const double rounding = std::max(
         own_rounding * largest_magnitude(expected.rows[i].values) + kAnyGradientRounding * expected.largest_term,
         kValueRounding * expected.largest_parts[i]);
-    worst.merge(compare_update(*parameters[i], before, expected.rows[i], rounding));
+    Sizes keys;
+    if (const auto own = keyed_.dictionaries().find(static_cast<int64_t>(i)); own != keyed_.dictionaries().end()) {
+      keys = own->second.keys();
+      keys.insert(keys.begin(), -1);
+    }
+    worst.merge(compare_update(*parameters[i], before, expected.rows[i], rounding, keys));
   }
   return comparison;
 }

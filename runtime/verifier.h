@@ -4,6 +4,7 @@
 #include <string>
 
 #include "graph/reference/reference.h"
+#include "runtime/keyed_reference.h"
 #include "runtime/session.h"
 
 namespace shardwright {
@@ -45,7 +46,7 @@ class Verifier {
  public:
   /// It lets the session take ids that are out of range, whose count is compared.
   Verifier(DeviceSession& session, double tolerance)
-      : session_(session), model_(session.compilation().model), tolerance_(tolerance) {
+      : session_(session), model_(session.compilation().model), tolerance_(tolerance), keyed_(model_) {
     session.allow_out_of_range = true;
   }
 
@@ -60,14 +61,17 @@ class Verifier {
 
  private:
   ReferenceBatch reference_batch(const Batch& batch) const;
+  Difference compare_keys() const;
   Difference compare_unchanged(const ReferenceState& before) const;
+  /// `keys` are those of its rows, if it is a keyed table.
   Difference compare_update(const Parameter& parameter, const ReferenceState& before, const Array& gradient,
-                            double rounding) const;
+                            double rounding, const Sizes& keys) const;
 
   DeviceSession& session_;
   const Model& model_;
   double tolerance_;
   ReferenceState state_;
+  KeyedReference keyed_;
 };
 
 }  // namespace shardwright

@@ -51,13 +51,14 @@ std::string plan_again(const Compilation& original, std::string_view changes) {
 
   Cluster cluster = read_cluster(given("cluster").value_or(original.plan().cluster.name()), original.plan().cluster);
   cluster.memory_override = given("memory") ? std::optional(parse_bytes(*given("memory"), "memory")) : std::nullopt;
+  cluster.host_memory_override = original.plan().cluster.host_memory_override;
   cluster.requested = original.plan().cluster.requested;
   CompileOptions options{.hints_json = given("hints")};
   if (given("batch")) options.batch = read_batch(*given("batch"));
-  Model model = load_with(original.model.text, "model", options, original.model.mode());
-  Step step = make_step(model);
+  const Model model = load_with(original.model.text, "model", options, original.model.mode());
+  const Step step = make_step(model);
   const Hints hints = hints_with(options, model, step, cluster);
-  return plan_document(compile_model(std::move(model), std::move(step), cluster, hints));
+  return plan_document(compile_model(model, step, cluster, hints));
 }
 
 }  // namespace shardwright

@@ -14,7 +14,7 @@ std::vector<Placement> usual_forms(const Table& table, const Candidates& candida
   std::ranges::copy_if(candidates.even_forms, std::back_inserter(forms), &Placement::replicated);
   for (const Exchange exchange : grid_exchanges()) {
     forms.push_back({.exchange = exchange});
-    forms.push_back({.row_parts = std::min(table.rows(), devices), .exchange = exchange});
+    forms.push_back({.row_parts = std::min(table.device_rows(), devices), .exchange = exchange});
     forms.push_back({.column_parts = std::min(table.width(), devices), .exchange = exchange});
   }
   return forms;
@@ -118,8 +118,9 @@ std::string TableAlternatives::refusal_of(const Trial& trial, int64_t table) con
 std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
   const Table& table = model_.tables[t];
   std::vector<Illegal> found;
-  if (table.rows() < cluster_.devices()) {
-    found.push_back({"more than " + counted(table.rows(), "row part"), "it has " + counted(table.rows(), "row")});
+  if (table.device_rows() < cluster_.devices()) {
+    found.push_back(
+        {"more than " + counted(table.device_rows(), "row part"), "it has " + counted(table.device_rows(), "row")});
   }
   if (table.width() < cluster_.devices()) {
     found.push_back(
@@ -134,11 +135,16 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
       return rules_of(exchange).refusal(table, open_[t].limits,
                                         {.row_parts = row_parts, .column_parts = column_parts, .exchange = exchange});
     };
+    if (!refusal(1, 1).empty()) {
+      refuse(to_string(exchange), refusal(1, 1));
+      continue;
+    }
     refuse(to_string(exchange) + " with split rows", refusal(2, 1));
     refuse(to_string(exchange) + " with split columns", refusal(1, 2));
     if (refusal(2, 1).empty() && refusal(1, 2).empty())
       refuse(to_string(exchange) + " with rows and columns split", refusal(2, 2));
   }
+  refuse("replicated", rules_of(Exchange::Replicated).refusal(table, open_[t].limits, {}));
   for (const Trial* trial : all_trials()) refuse(trial->word(), refusal_of(*trial, t));
   if (open_[t].stays_split) {
     found.push_back({"all but pool with one row part",

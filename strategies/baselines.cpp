@@ -9,7 +9,7 @@ namespace {
 Placement nearest_form(Baseline baseline, bool pools, const Table& table, const Candidates& candidates,
                        int64_t devices) {
   Placement wish;
-  if (baseline == Baseline::RowWise) wish.row_parts = std::min(table.rows(), devices);
+  if (baseline == Baseline::RowWise) wish.row_parts = std::min(table.device_rows(), devices);
   if (baseline == Baseline::ColumnWise) wish.column_parts = std::min(table.width(), devices);
   for (const Exchange exchange : {pools ? Exchange::Pool : Exchange::Fetch, Exchange::Fetch}) {
     wish.exchange = baseline == Baseline::DataParallel ? Exchange::Replicated : exchange;
@@ -28,7 +28,7 @@ Placement nearest_form(Baseline baseline, bool pools, const Table& table, const 
 double weight(Baseline baseline, const Table& table, const TableDemand& demand) {
   if (baseline == Baseline::RoundRobin) return 1;
   if (baseline == Baseline::GreedyLookup) return demand.expected * static_cast<double>(table.width());
-  return static_cast<double>(product(table.shape));
+  return static_cast<double>(product(table.device_shape()));
 }
 
 }  // namespace

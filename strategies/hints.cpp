@@ -64,12 +64,16 @@ bool merge(T& into, const T& from, const T& open = {}) {
 }
 
 bool merge_pins(Pin& into, const Pin& from) {
-  const auto only_exchange = [](const Pin& pin) { return pin == Pin{.kind = PinKind::Grid, .exchange = pin.exchange}; };
+  const auto only_exchange = [](const Pin& pin) {
+    return pin.kind == PinKind::Grid && !pin.row_parts && !pin.column_parts && pin.devices.empty();
+  };
+  const auto only_storage = [](const Pin& pin) { return pin.kind == PinKind::Auto && pin.storage; };
   const auto is_sharded = [](const Pin& pin) { return pin.kind != PinKind::Auto && pin.kind != PinKind::Replicated; };
-  if (only_exchange(into) && is_sharded(from)) into.kind = from.kind;
-  return (into.kind == from.kind || (only_exchange(from) && is_sharded(into))) &&
+  if (only_storage(into) || (only_exchange(into) && is_sharded(from))) into.kind = from.kind;
+  return (into.kind == from.kind || only_storage(from) || (only_exchange(from) && is_sharded(into))) &&
          merge(into.row_parts, from.row_parts) && merge(into.column_parts, from.column_parts) &&
-         merge(into.devices, from.devices) && merge(into.exchange, from.exchange);
+         merge(into.devices, from.devices) && merge(into.exchange, from.exchange) &&
+         merge(into.storage, from.storage) && merge(into.cache_rows, from.cache_rows);
 }
 
 void read_table_hints(const Field& file, const NameIndex& index, const Model& model, Hints& hints) {

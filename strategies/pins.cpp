@@ -12,9 +12,9 @@ constexpr int64_t kCountedOneByOne = 16;
 int64_t most_column_parts(const Table& table) { return table.needs_whole_rows() ? 1 : table.width(); }
 
 void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, const std::string& place) {
-  if (pin.row_parts > table.rows()) {
+  if (pin.row_parts > table.device_rows()) {
     bad_input(place, "row_parts is {}, and the table has {}; choose at most that many", *pin.row_parts,
-              counted(table.rows(), "row"));
+              counted(table.device_rows(), "row"));
   }
   if (table.needs_whole_rows() && table.width() > 1 &&
       (pin.column_parts > 1 || (pin.kind == PinKind::Column && cluster.devices() > 1)))
@@ -108,7 +108,8 @@ bool allows(const Table& table, const Candidates& candidates, const Placement& f
     return std::ranges::any_of(candidates.even_forms, [&](const Placement& own) { return same_form(own, form); }) &&
            (candidates.within.empty() || std::ssize(candidates.within) == devices);
   }
-  return candidates.may_shard && form.row_parts <= table.rows() && form.column_parts <= most_column_parts(table) &&
+  return candidates.may_shard && form.row_parts <= table.device_rows() &&
+         form.column_parts <= most_column_parts(table) &&
          candidates.row_parts.value_or(form.row_parts) == form.row_parts &&
          candidates.column_parts.value_or(form.column_parts) == form.column_parts &&
          candidates.exchange.value_or(form.exchange) == form.exchange &&
@@ -136,7 +137,7 @@ std::vector<Placement> list_forms(const Table& table, const Candidates& candidat
   columns.insert(candidates.column_parts.value_or(std::min(table.width(), most)));
   for (const int64_t column_parts : columns) {
     const Sizes rows = fixed || candidates.row_parts ? Sizes{candidates.row_parts.value_or(most / column_parts)}
-                                                     : row_counts(std::min(table.rows(), most / column_parts));
+                                                     : row_counts(std::min(table.device_rows(), most / column_parts));
     for (const int64_t row_parts : rows) {
       for (const Exchange exchange : grid_exchanges())
         offer({.row_parts = row_parts, .column_parts = column_parts, .exchange = exchange});
@@ -174,7 +175,7 @@ Candidates find_candidates(const Table& table, const TableLimits& limits, const 
                         .devices = pin.devices,
                         .limits = limits};
   if (pin.kind != PinKind::Grid) {
-    candidates.row_parts = pin.kind == PinKind::Row ? std::min(table.rows(), cluster.devices()) : 1;
+    candidates.row_parts = pin.kind == PinKind::Row ? std::min(table.device_rows(), cluster.devices()) : 1;
     candidates.column_parts = pin.kind == PinKind::Column ? std::min(table.width(), cluster.devices()) : 1;
   }
   if (list_forms(table, candidates, cluster.devices()).empty()) refuse_pin(table, candidates, cluster, place);

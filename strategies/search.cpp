@@ -285,27 +285,49 @@ class Search {
   std::vector<Fitted> separate_;
 };
 
+Hints with_savings(Hints hints, const Savings& savings) {
+  hints.micro_batches = savings.micro_batches;
+  hints.recompute = savings.recompute;
+  return hints;
+}
+
+/// Of a baseline that does not fit without any.
+std::optional<double> seconds_with_savings(const Model& model, const Step& step, const Cluster& cluster,
+                                           const Hints& hints, Baseline baseline) {
+  const auto lower = [&](const Savings& savings) {
+    const Hints own = with_savings(hints, savings);
+    return Search(model, step, cluster, own).simple_baseline(baseline, false);
+  };
+  BestPlan best = lower(hints.savings());
+  for (const Savings& savings : best.best() ? savings_to_try(model, step, hints, *best.best()) : std::vector<Savings>{})
+    best.merge(lower(savings), kWorthDeparting);
+  return best.seconds();
+}
+
 }  // namespace
 
 Found search(const Model& model, const Step& step, const Cluster& cluster, const Hints& hints,
              std::optional<Baseline> only) {
   check_legality(model, cluster.chip);
   const auto search_with = [&](const Savings& savings) {
-    Hints own = hints;
-    own.micro_batches = savings.micro_batches;
-    own.recompute = savings.recompute;
-    return Search(model, step, cluster, own).run(only);
+    return Search(model, step, cluster, with_savings(hints, savings)).run(only);
   };
   Found found = search_with(hints.savings());
+  const auto without_savings = found.provenance.baselines;
   for (const Savings& savings : savings_to_try(model, step, hints, found.best)) {
     Found other = search_with(savings);
-    if (!is_better(other.best, found.best, kWorthDeparting)) continue;
-    // A baseline that fitted without these savings was the faster for it.
-    for (size_t b = 0; b < other.provenance.baselines.size(); ++b) {
-      if (const auto before = found.provenance.baselines[b].second) other.provenance.baselines[b].second = before;
-    }
-    found = std::move(other);
+    if (is_better(other.best, found.best, kWorthDeparting)) found = std::move(other);
   }
+  in_parallel(size_t{0}, without_savings.size(), [&](size_t b) {
+    const Baseline baseline = baselines()[b].second;
+    std::optional<double>& seconds = found.provenance.baselines[b].second;
+    // A baseline that fitted without savings was the faster for it. Any other may need more of them than the plan does.
+    if (without_savings[b].second) {
+      seconds = without_savings[b].second;
+    } else if (!only && baseline != Baseline::Separate && step.nodes.size() <= kMostNodesLoweredFreely) {
+      seconds = seconds_with_savings(model, step, cluster, hints, baseline);
+    }
+  });
   if (cluster.chip.overlap > 0) found.provenance.bound = lower_bound(model, step, cluster);
   return found;
 }

@@ -9,6 +9,7 @@
 
 #include "parallel/dense/choices.h"
 #include "strategies/pins.h"
+#include "strategies/storage.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -145,7 +146,7 @@ class DenseReader {
 
 Mode read_plan_mode(const Field& file) {
   file.check_format(kPlanFormat);
-  Names keys = {"format", "cluster", "chip", "memory_bytes"};
+  Names keys = {"format", "cluster", "chip", "memory_bytes", "host_memory_bytes"};
   for (const Trial* trial : all_trials()) keys.push_back(trial->word());
   keys.insert(keys.end(), {"mode", "mesh", "micro_batches", "recompute", "tensors", "ops", "tables", "report"});
   file.allow_keys(keys);
@@ -170,10 +171,26 @@ Cluster read_plan_cluster(const Field& file) {
       cluster = make_cluster(cluster.chip, std::to_string(chips), file.place());
   }
   if (const auto memory = file.optional("memory_bytes")) cluster.memory_override = memory->integer(1, kInt64Max);
+  if (const auto memory = file.optional("host_memory_bytes"))
+    cluster.host_memory_override = memory->integer(0, kInt64Max);
   for (const Trial* trial : all_trials()) {
     if (file.or_default(trial->word(), false).boolean()) cluster.requested.insert(trial->exchange);
   }
   return cluster;
+}
+
+void read_caches(const Field& file, Model& model) {
+  const Members tables = members_of(file, "tables");
+  for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
+    const auto entry = tables.find(model.tables[t].name);
+    if (entry == tables.end()) continue;
+    const Field sharding = entry->second.required("sharding");
+    if (const Pin pin = read_pin(sharding); pin.storage == StorageKind::Host) {
+      if (!pin.cache_rows)
+        sharding.refuse("a plan gives a table on the host its cache_rows; to leave that open, use --hints");
+      set_cache(model, t, *pin.cache_rows, entry->second.place());
+    }
+  }
 }
 
 Plan read_plan(const Field& file, const Model& model, const Step& step, const Cluster& cluster) {

@@ -11,6 +11,8 @@ namespace shardwright {
 Mode read_plan_mode(const Field& file);
 
 Cluster read_plan_cluster(const Field& file);
+/// Puts the model's tables in host memory where the plan has them there. It comes before `read_plan`.
+void read_caches(const Field& file, Model& model);
 
 /// A plan that is not legal says why, and one that no longer matches its model says what differs.
 Plan read_plan(const Field& file, const Model& model, const Step& step, const Cluster& cluster);

@@ -35,9 +35,10 @@ int64_t remainder_of(Whole whole, std::uint64_t modulo) {
   return static_cast<int64_t>(whole.is_negative && rest > 0 ? modulo - rest : rest);
 }
 
-[[noreturn]] void refuse_too_wide(const Whole& whole, DType held, DType declared, bool only_looked_up) {
+[[noreturn]] void refuse_too_wide(const Whole& whole, DType held, DType declared, bool only_looked_up, bool has_keys) {
   Names ways = {"correct it"};
   if (declared == DType::Int32) ways.emplace_back("declare the input int64");
+  if (has_keys) ways.emplace_back(R"(give its source "key": true)");
   if (only_looked_up)
     ways.insert(ways.end(), {R"(give its source a "modulo" or a "hash")", "pass --allow-out-of-range"});
   bad_input("", "the value {}{} is out of range for {}, {}; {}", whole.is_negative ? "-" : "", whole.magnitude,
@@ -233,6 +234,12 @@ void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Bat
     fill<T>(input, entries, batch, lengths, [&](const Entry& entry, int64_t /*place*/) { return convert(entry); });
   };
   const auto modulo = static_cast<std::uint64_t>(source.modulo);
+  if (source.makes_keys()) {
+    return each([&](const Entry& entry) {
+      const auto key = static_cast<int64_t>(hash_text(entries.text(entry)));
+      return key == kPadding ? 0 : key;
+    });
+  }
   if (source.kind == Kind::Hash)
     return each([&](const Entry& entry) { return hash_text(entries.text(entry)) % modulo; });
   if (source.kind == Kind::Labels) return each([&](const Entry& entry) { return label_of(entries, entry, source); });
@@ -259,13 +266,16 @@ void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Bat
     return chunk.tally.add(Note::Unknown, model_.inputs[input].name, unknown);
   }
 
-  const bool only_looked_up = data_.use(input).limit && !data_.use(input).enters_arithmetic;
+  const InputUse& use = data_.use(input);
+  // To a keyed table, no value stands for one that is out of range.
+  const bool has_keys = std::ranges::any_of(use.tables, [&](int64_t t) { return model_.tables[t].keyed.has_value(); });
+  const bool only_looked_up = use.limit && !use.enters_arithmetic && !has_keys;
   each([&](const Entry& entry) {
     const Whole whole = entries.whole(entry);
     if (modulo > 0) return remainder_of(whole, modulo);
     if (whole.magnitude - (whole.is_negative ? 1 : 0) > static_cast<std::uint64_t>(std::numeric_limits<T>::max())) {
       if (allow_out_of_range_ && only_looked_up) return kOutOfRange;
-      refuse_too_wide(whole, batch.dtype(input), model_.input_type(input).dtype, only_looked_up);
+      refuse_too_wide(whole, batch.dtype(input), model_.input_type(input).dtype, only_looked_up, has_keys);
     }
     return static_cast<int64_t>(whole.is_negative ? -whole.magnitude : whole.magnitude);
   });

@@ -23,6 +23,7 @@ std::string digest_of(const Names& values, size_t count) {
 Json way_of(const Source& source, const Sources& all) {
   Json way = Json::object();
   if (source.modulo > 0) way[source.kind == Kind::Hash ? "hash" : "modulo"] = source.modulo;
+  if (source.makes_keys()) way["key"] = true;
   if (source.kind == Kind::Vocabulary) {
     const Vocabulary& vocabulary = all.vocabularies[source.other];
     way["vocabulary"] = vocabulary.name;

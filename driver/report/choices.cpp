@@ -24,11 +24,13 @@ constexpr size_t kRunnersUp = 3;
 constexpr int64_t kMostNodesSolved = 12000;
 
 /// A pin that leaves the devices to the search.
-Json form_json(const Placement& placement) {
+Json form_json(const Table& table, const Placement& placement) {
   if (placement.replicated()) return "replicated";
-  return {{"row_parts", placement.row_parts},
-          {"column_parts", placement.column_parts},
-          {"exchange", to_string(placement.exchange)}};
+  Json pin = {{"row_parts", placement.row_parts},
+              {"column_parts", placement.column_parts},
+              {"exchange", to_string(placement.exchange)}};
+  if (table.is_on_host()) pin["storage"] = "host";
+  return pin;
 }
 
 Json tables_json(const Compilation& compilation, const Hints& hints) {
@@ -38,17 +40,20 @@ Json tables_json(const Compilation& compilation, const Hints& hints) {
   TableAlternatives alternatives(model, compilation.step, compilation.partitioned, hints, {});
   for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
     const Table& table = model.tables[t];
-    Json& entry = list.emplace_back(Json{{"name", table.name},
-                                         {"rows", table.rows()},
-                                         {"dim", table.width()},
-                                         {"element_bytes", byte_width(format_of(table).stored)},
-                                         {"state_bytes", std::llround(state_bytes(table).slots)},
-                                         {"group", compilation.layout().tables[t].group},
-                                         {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});
+    Json& entry = list.emplace_back(Json{
+        {"name", table.name},
+        {"rows", table.device_rows()},
+        {"dim", table.width()},
+        {"element_bytes", byte_width(format_of(table).stored)},
+        {"state_bytes", std::llround(state_bytes(table, table.device_rows(), product(table.device_shape())).slots)},
+        {"group", compilation.layout().tables[t].group},
+        {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});
+    if (table.keyed) entry["capacity"] = table.keyed->capacity;
+    if (table.is_on_host()) entry["host_rows"] = table.all_rows();
     Json others = Json::array();
     for (const OtherPlacement& other : alternatives.others(t)) {
       if (others.size() == kRunnersUp) break;
-      Json& runner = others.emplace_back(Json{{"sharding", form_json(other.placement)},
+      Json& runner = others.emplace_back(Json{{"sharding", form_json(table, other.placement)},
                                               {"step_seconds", rounded(other.seconds)},
                                               {"fits", other.seems_to_fit}});
       if (!other.ruled_out_by.empty()) runner["ruled_out"] = true;

@@ -53,7 +53,8 @@ std::vector<InputUse> find_input_uses(const Model& model) {
     const InputUse use = uses[static_cast<NodeId>(i)];
     if (node.op == Op::Lookup) {
       const auto& lookup = node.get<attributes::Lookup>();
-      bound(node.inputs[1], model.tables[lookup.table].rows(), true);
+      const Table& table = model.tables[lookup.table];
+      bound(node.inputs[1], table.keyed ? kInt64Max : table.rows(), true);
       uses[node.inputs[1]].tables.push_back(lookup.table);
       if (lookup.weighted) uses[node.inputs[2]].is_weight = true;
       if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
@@ -73,6 +74,10 @@ std::vector<InputUse> find_input_uses(const Model& model) {
     }
   }
   std::vector<InputUse> result = collect(model.inputs, [&](const Input& input) { return uses[input.node]; });
+  for (InputUse& use : result) {
+    for (const int64_t table : use.limit == kInt64Max ? use.tables : Sizes{})
+      use.keys = std::max(use.keys.value_or(0), model.tables[table].keyed->capacity);
+  }
   if (model.sources) find_uses_of_places(model, result);
   return result;
 }

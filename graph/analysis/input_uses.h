@@ -13,6 +13,8 @@ struct InputUse {
   std::optional<int64_t> limit;
   Sizes tables;  ///< Those whose rows it names, as it is.
   bool is_id = false;
+  /// Of an input that only keyed tables look up: the largest capacity. It may hold any value, and `limit` is no limit.
+  std::optional<int64_t> keys;
   bool is_weight = false;
   bool enters_arithmetic = false;  ///< On its way to a lookup.
   bool is_only_pooled = false;     ///< Nothing but bags read it, so the places of its entries mean nothing.

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/loading/keyed.h"
 #include "graph/loading/nodes.h"
 #include "graph/source.h"
 #include "support/json.h"
@@ -51,6 +52,7 @@ class Loader {
     at_place(output_list.place(), [&] { set_outputs(output_list, outputs); });
     if (!loss.empty()) set_loss(loss);
     check_parameters();
+    finish_keyed_tables(model_);
     number_rates();
     read_data_keys();
     model_.text = pretty(root_.json());
@@ -148,10 +150,15 @@ class Loader {
 
   void add_table(const Declaration& declaration) {
     const auto& [name, field] = declaration;
-    field.allow_keys(
-        {"rows", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization", "precision", "count"});
-    int64_t rows = field.required("rows").integer(1, kMostElements);
-    if (options_.most_rows) field.json()["rows"] = rows = std::min(rows, *options_.most_rows);
+    field.allow_keys({"rows", "keyed", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization",
+                      "precision", "count"});
+    std::optional<Keyed> keyed = read_keyed(field);
+    int64_t rows = keyed ? keyed->capacity : field.required("rows").integer(1, kMostElements);
+    if (const auto cut = options_.most_rows.find(name); cut != options_.most_rows.end()) {
+      rows = std::min(rows, cut->second);
+      (keyed ? field.json()["keyed"]["capacity"] : field.json()["rows"]) = rows;
+    }
+    if (keyed) keyed->capacity = rows++;
     const int64_t width = field.required("dim").integer(1, kLargestWidth);
     model_.graph.set_scope(name);
     const NodeId node = model_.graph.add(Op::Table, {}, attributes::Typed{{DType::Float32, fixed_dims({rows, width})}});
@@ -159,7 +166,7 @@ class Loader {
     // GCC 12 destroys the members of an unnamed inner aggregate twice if a later initializer throws.
     Table& table = model_.tables.emplace_back(Table{
         Parameter{name, field.place(), node, {rows, width}, initializer, for_table(optimizers_.choose(name, field))},
-        read_pin(field.or_default("sharding", "auto")), read_quantization(field)});
+        read_pin(field.or_default("sharding", "auto")), read_quantization(field), keyed});
     const Field precision = field.optional("precision").value_or(root_.required("table_precision"));
     table.bfloat16 = is_bfloat16(precision);
     if (table.bfloat16 && !table.optimizer.lazy)
@@ -212,7 +219,7 @@ class Loader {
   }
 
   void read_data_keys() {
-    if (options_.most_rows) {
+    if (!options_.most_rows.empty()) {
       // Tables that are cut down no longer suit the data.
       for (size_t i = 0; i < input_count_; ++i) values_.all()[i].field.json().erase("source");
       root_.json().erase("vocabularies");
@@ -237,6 +244,12 @@ class Loader {
     nodes_.check_shared();
     Names names;
     std::unordered_map<std::string, const Parameter*> owners;
+    const auto claim = [&](const std::string& name, const Parameter* parameter) {
+      if (const auto [earlier, is_new] = owners.emplace(name, parameter); !is_new) {
+        bad_input(parameter->place, "it has a parameter or slot named {}, and so has {}; rename one of them",
+                  quote(name), earlier->second->place);
+      }
+    };
     int64_t elements = 0;
     for (const Parameter* parameter : model_.parameters()) {
       if (parameter->observations.empty()) names.push_back(parameter->name);
@@ -244,13 +257,10 @@ class Loader {
       if (elements > kMostParameterElements) {
         bad_input(parameter->place, "the parameters pass the limit of 2^52 elements in all; use smaller sizes");
       }
-      for (const StateTensor& tensor : state_tensors(*parameter)) {
-        const auto [earlier, is_new] = owners.emplace(tensor.name, parameter);
-        if (!is_new) {
-          bad_input(parameter->place, "it has a parameter or slot named {}, and so has {}; rename one of them",
-                    quote(tensor.name), earlier->second->place);
-        }
-      }
+      for (const StateTensor& tensor : state_tensors(*parameter)) claim(tensor.name, parameter);
+    }
+    for (const Table& table : model_.tables) {
+      for (const std::string& name : companions_of(table)) claim(name, &table);
     }
     optimizers_.check_patterns(names);
   }

@@ -18,9 +18,9 @@ struct LoadOptions {
   std::optional<int64_t> batch;
   /// `Predict` leaves out the loss and all slots. By default a model trains if it has a loss.
   std::optional<Mode> mode;
-  Names outputs;                     ///< Instead of the model's own, if not empty.
-  std::optional<int64_t> most_rows;  ///< Cuts larger tables down.
-  std::optional<Field> stats;        ///< By input, as `stats` measures them.
+  Names outputs;                             ///< Instead of the model's own, if not empty.
+  std::map<std::string, int64_t> most_rows;  ///< Cuts the tables with these names down.
+  std::optional<Field> stats;                ///< By input, as `stats` measures them.
 };
 
 /// `source` names the text in errors.

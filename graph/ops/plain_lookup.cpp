@@ -19,11 +19,12 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
   };
   const auto within = [](double value, int64_t limit) { return value >= 0 && value < static_cast<double>(limit); };
 
+  const std::vector<double>& rows = evaluation.ids_of(lookup).values;
   int64_t seen = 0;
   const int64_t real = ids.has_batch() ? evaluation.samples() * ids.sample_elements() : entries_;
   for (int64_t position = 0; position < real; ++position) {
     if (position % length == 0) seen = 0;
-    const double id = operand(1, position);
+    const double id = rows[position];
     const double weight = lookup_.weighted ? operand(2, position) : 1;
     const double field = lookup_.pooling == Pooling::Fields ? operand(3, position) : 0;
     if (id == -1) continue;

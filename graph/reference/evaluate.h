@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <map>
 #include "graph/graph.h"
 
 namespace shardwright {
@@ -28,6 +29,11 @@ class Evaluation {
   explicit Evaluation(const Graph& graph, Moment moment = {}) : graph_(graph), moment_(moment), values_(graph) {}
 
   void bind(NodeId leaf, Array value) { values_[leaf] = std::move(value); }
+  /// For a lookup in a keyed table: the row of each of its keys, which a double could not hold.
+  void bind_rows(const Node& lookup, Array rows) { rows_[&lookup] = std::move(rows); }
+  const Array& ids_of(const Node& lookup) const {
+    return rows_.contains(&lookup) ? rows_.at(&lookup) : (*this)[lookup.inputs[1]];
+  }
   /// Computes `results` and all that they need.
   void compute(const std::vector<NodeId>& results);
 
@@ -40,6 +46,7 @@ class Evaluation {
   const Graph& graph_;
   Moment moment_;
   NodeMap<std::optional<Array>> values_;
+  std::map<const Node*, Array> rows_;
 };
 
 /// The least of the `gaps` that are not 0, relative to the largest of the `values` that they lie between.

@@ -20,6 +20,7 @@ Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& s
                                 model.matmuls == Precision::Bfloat16, model.bfloat16_activations});
   for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
   for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});
+  for (const auto& [lookup, rows] : batch.rows) evaluation.bind_rows(graph[lookup], {rows});
   return evaluation;
 }
 

@@ -18,6 +18,7 @@ struct ReferenceBatch {
   int64_t samples = 0;                      ///< The real ones, which come first.
   std::vector<std::vector<double>> inputs;  ///< In the model's order, each for a full batch.
   int64_t steps_done = 0;
+  std::map<NodeId, std::vector<double>> rows = {};  ///< For each lookup in a keyed table, in the place of its keys.
 };
 
 struct ReferenceGradients {

@@ -44,8 +44,8 @@ std::int64_t append_checkpoint_file(const std::filesystem::path& name, const std
 /// Makes what waits under `name` a checkpoint of that name, in place of any earlier one: a folder, or one ordinary file
 /// if the name ends in .safetensors. `also_as` is such a file, to be written as well.
 ///
-/// If it fails, all that waited still does. If nothing waits, an earlier merge is left as it is, and without one the
-/// error is `NotFound`.
+/// If it fails, all that waited still does. If nothing waits, `name` may be a checkpoint or a run's folder. A delta is
+/// then made whole in its place, unless `also_as` is given. Where there is none, the error is `NotFound`.
 void merge_checkpoint(const std::filesystem::path& name, const std::optional<std::filesystem::path>& also_as = {});
 
 /// Checks every checksum, and lists the tensors of a checkpoint, of a run's newest one, or of a safetensors file, and

@@ -67,6 +67,8 @@ struct CompileOptions {
   /// It decides whether a plan fits where the prediction is too near the capacity to tell. `ask_compiler`, in run.h, is
   /// the one that the command uses.
   MemoryJudge judge;
+  /// Replaces a host's usable memory. "0" keeps every table on the devices.
+  std::optional<std::string> host_memory;
 };
 
 struct EmittedProgram {
@@ -92,7 +94,8 @@ class Compiled {
   /// The text of plan.json: the decisions, and the whole report.
   std::string plan() const;
 
-  /// "init", "train" or "predict". An embedding engine also has "lookup" and "update".
+  /// "init", "train" or "predict". An embedding engine also has "lookup" and "update", and tables that are keyed
+  /// or in host memory add "swap_out" and "swap_in".
   EmittedProgram program(const std::string& name) const;
 
   /// Writes a compiled folder, or replaces an earlier one. Other files in the folder are kept.

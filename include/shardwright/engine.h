@@ -42,6 +42,13 @@ struct InitializerConfig {
   Settings settings = {};
 };
 
+/// As `keyed` in a model file. Ids are then any int64.
+struct KeyedConfig {
+  std::int64_t capacity = 0;
+  std::int64_t min_count = 1;
+  std::optional<std::int64_t> expire_after = {};
+};
+
 /// Features share a table by its name.
 struct TableConfig {
   std::string name;
@@ -53,6 +60,10 @@ struct TableConfig {
   std::optional<OptimizerConfig> optimizer = {};
   std::string sharding = "auto";  ///< A pin, such as "row".
   Settings quantization = {};
+  /// In the place of a `vocabulary_size`.
+  std::optional<KeyedConfig> keyed = {};
+  std::optional<std::string> storage =
+      {};  ///< "device" or "host", with the sharding "auto". By default the search decides.
 };
 
 struct FeatureConfig {
@@ -154,8 +165,10 @@ class Engine {
   std::int64_t steps_done() const;
   /// The ids that have been counted as padding.
   std::int64_t out_of_range() const;
+  /// Of keyed tables, and of those in host memory.
+  TableCounts table_counts() const;
 
-  // For a caller that runs the programs itself, as part of its own.
+  // For a caller that runs the programs itself, as part of its own. No table may then be keyed or in host memory.
   /// Makes them hold so many ids in each bag of these features, and weights for those.
   void reserve(const std::map<std::string, std::int64_t>& ids, const std::vector<std::string>& weighted);
   /// One of the plan's, as the engine's devices need it.

@@ -62,6 +62,27 @@ struct DataReport {
 /// By name, such as "auc", or "NODE.auc" in a model with several losses. One that is undefined is NaN.
 using Metrics = std::vector<std::pair<std::string, double>>;
 
+/// Of the ids of training steps. One misses if its row has to be brought, so an id that a batch repeats misses only
+/// once.
+struct CacheCounts {
+  std::int64_t hits = 0;
+  std::int64_t misses = 0;
+};
+
+struct KeyCounts {
+  std::int64_t live =
+      0;  ///< The keys that have a row now. The others count what has happened since the weights were made or loaded.
+  std::int64_t admitted = 0;
+  std::int64_t expired = 0;
+  std::int64_t evicted = 0;
+};
+
+/// By table.
+struct TableCounts {
+  std::map<std::string, CacheCounts> cache;
+  std::map<std::string, KeyCounts> keys;
+};
+
 struct Progress {
   std::int64_t step = 0;              ///< Counted from 1, and on through a resumed run.
   std::optional<std::int64_t> steps;  ///< In all, where that is known.
@@ -114,6 +135,8 @@ struct TrainOptions {
   /// A step is queued while the one before it runs, unless `on_step` or `rates` are given, since those may steer it.
   /// This says that they do not: a rate is then asked for one step early, and a stop may come one step later.
   bool callbacks_only_watch = false;
+  /// With `save_every`: after each whole checkpoint, so many have only what has changed since the one before.
+  std::optional<std::int64_t> deltas;
 };
 
 struct TrainResult {
@@ -136,6 +159,11 @@ struct TrainResult {
   std::string ran_on;       ///< Such as "8 CPU devices".
   /// With `profile`: the same plan, whose report has `measured`, and whose page shows that beside the prediction.
   std::optional<Compiled> profiled;
+  TableCounts tables;
+  /// Of all the checkpoints that were written while training went on: the time until they were whole, and the time for
+  /// which they held it up.
+  double background_save_seconds = 0;
+  double save_wait_seconds = 0;
 };
 
 /// With `save`, the finished steps are saved before any exception comes out of it, a callback's too.

@@ -66,7 +66,7 @@ class Session {
   /// The model's outputs, for any number of samples. A NaN among them is an error.
   HostArrays predict(const BatchColumns& samples);
 
-  /// A whole parameter, or a slot such as "items/a".
+  /// A whole parameter, a slot such as "items/a", or a keyed table's "items/keys", in whose order it has its rows.
   HostArray weights(const std::string& name);
   void set_weights(const std::string& name, const ArrayView& values);
   /// To a .safetensors file, or to a new checkpoint in a folder, of which it keeps the last few. Returns its path.
@@ -75,6 +75,8 @@ class Session {
   std::int64_t steps_done() const;
   /// The ids that have been counted as padding.
   std::int64_t out_of_range() const;
+  /// Of keyed tables, and of those in host memory.
+  TableCounts table_counts() const;
 
  private:
   class State;

@@ -38,6 +38,15 @@ void charge_tables(const Model& model, const Plan& plan, const Layout& layout, c
     for (const int64_t t : group.tables) traffic.demand.push_back(tables.demand(t));
     charge(cause_of(model, group), tables.usage(shape, loads.load(), traffic.rounds));
   }
+  cost.caches.resize(model.tables.size());
+  for (int64_t t = 0; t < std::ssize(model.tables); ++t) {
+    const Table& table = model.tables[t];
+    if (!table.is_indexed()) continue;
+    cost.caches[t] = predict_cache(model, table, tables.demand(t), table.device_rows());
+    const IndexCost index = price_index(model, table, cost.caches[t], plan.cluster);
+    charge(cause_of(model, layout.groups[layout.tables[t].group]), index.usage);
+    cost.host_seconds += index.host_seconds;
+  }
   for (size_t a = 0; a < arenas.size(); ++a) {
     arenas[a].settle({});
     charge(layout.cause_of(layout.arenas[a]), tables.sweep_usage(layout.arenas[a].optimizer, arenas[a].level()));

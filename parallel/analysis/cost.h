@@ -6,6 +6,7 @@
 
 #include <vector>
 
+#include "parallel/tables/cache_model.h"
 #include "parallel/tables/table_cost.h"
 
 namespace shardwright {
@@ -20,6 +21,7 @@ struct Work {
 struct StepCost {
   std::vector<Work> work;             ///< One entry for each pair of cause and resource.
   std::vector<GroupTraffic> traffic;  ///< For each group of the layout.
+  std::vector<CacheTraffic> caches;   ///< For each table.
   double table_seconds = 0;
   double dense_seconds = 0;
   double exchange_bytes = 0;  ///< Roughly, of the buffers of all groups together.

@@ -32,9 +32,11 @@ struct Partitioned {
   Plan plan;
   Layout layout;
   StepCost cost;
-  /// `init`, `train` where the model trains, and `predict`.
+  /// `init`, `train` where the model trains, and `predict`. Indexed tables add `swap_out` and `swap_in`.
   std::vector<SizedProgram> programs;
   std::string compiler = {};  ///< The one that was asked about their memory, if any.
+  double host_bytes = 0;      ///< What its indexed tables need on each host.
+  bool has_host_tables = false;
 
   const SizedProgram& program(std::string_view name) const {
     const auto found =
@@ -51,7 +53,18 @@ struct Partitioned {
   const MemoryUse& peak() const { return largest().memory; }
   /// The most that a program needs, by its compiler where that was asked.
   int64_t needed_bytes() const { return std::ranges::max(collect(programs, &SizedProgram::bytes)); }
-  bool fits() const { return needed_bytes() <= plan.cluster.memory_bytes(); }
+  bool fits_devices() const { return needed_bytes() <= plan.cluster.memory_bytes(); }
+  /// Unless the user has said how much there is, CPU devices take their part of it too.
+  double needed_host_bytes() const {
+    const bool shares = has_host_tables && plan.cluster.chip.shared_host && !plan.cluster.host_memory_override;
+    return host_bytes + static_cast<double>(shares ? peak().total() * plan.cluster.devices() : 0);
+  }
+  /// Where no memory is given, that rules out tables on the host, but not an index of keys.
+  bool fits_hosts() const {
+    const auto capacity = static_cast<double>(plan.cluster.host_memory_bytes());
+    return needed_host_bytes() <= capacity || (capacity == 0 && !has_host_tables);
+  }
+  bool fits() const { return fits_devices() && fits_hosts(); }
 };
 
 }  // namespace shardwright

@@ -1,7 +1,6 @@
 #include "parallel/blocks/random.h"
 
-#include <array>
-#include <numbers>
+#include "graph/bit_shaper.h"
 
 namespace shardwright {
 namespace {
@@ -12,28 +11,19 @@ Value mix(Value x) {
   return x ^ (x >> 16);
 }
 
-/// On (-1, 1), and exact in float32.
-Value centered_uniform(Value bits) {
-  return (convert(convert(bits >> 9, DType::Int32), DType::Float32) + 0.5) * 0x1p-22 - 1;
-}
+struct ProgramMath {
+  using Float = Value;
+  using Word = Value;
 
-/// The single-precision polynomials of M. Giles, "Approximating the erfinv function" (2010). StableHLO has no such op.
-Value inverse_erf(Value x) {
-  constexpr std::array kCentral = {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
-                                   -0.00125372503, -0.00417768164, 0.246640727,    1.50140941};
-  constexpr std::array kTail = {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
-                                -0.0076224613,   0.00943887047,  1.00167406,    2.83297682};
-  const auto polynomial = [](const auto& coefficients, Value at) {
-    Value total = at * coefficients[0] + coefficients[1];
-    for (size_t i = 2; i < coefficients.size(); ++i) total = total * at + coefficients[i];
-    return total;
-  };
-  const Value below = 1 - x;
-  const Value w = -elementwise(Opcode::Log, {below * (1 + x)});
-  const Value central = polynomial(kCentral, w - 2.5);
-  const Value tail = polynomial(kTail, sqrt(w) - 3);
-  return select(w < 5, central, tail) * x;
-}
+  static Value count(Value word) { return convert(convert(word, DType::Int32), DType::Float32); }
+  static Value bits(Value x) { return bitcast(x, DType::UInt32); }
+  static Value from_bits(Value word) { return bitcast(word, DType::Float32); }
+  static Value at_most(Value x, float limit) { return minimum(x, limit); }
+  static Value root(Value x) { return sqrt(x); }
+  static Value choose(Value condition, Value yes, Value no) { return select(condition, yes, no); }
+};
+
+using Shaper = BitShaper<ProgramMath>;
 
 }  // namespace
 
@@ -46,9 +36,9 @@ Value random_bits(const Halves& seed, const Halves& name_hash, const Halves& row
 }
 
 Value shape_bits(Value bits, Value center, Value scale, Value mass) {
-  const Value u = centered_uniform(bits);
-  const Value normal = inverse_erf(mass * u) * std::numbers::sqrt2;
-  return center + scale * select(equal(mass, 0), u, normal);
+  const Value uniform = Shaper::uniform(bits);
+  const Value normal = Shaper::normal(uniform, mass);
+  return Shaper::scaled(select(equal(mass, 0), uniform, normal), center, scale);
 }
 
 Halves multiply_add(Value a, Value b, Value c) {
@@ -87,7 +77,7 @@ Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializ
   const Values numbers = {builder.scalar(DType::Float32, distribution.center),
                           builder.scalar(DType::Float32, distribution.scale),
                           builder.scalar(DType::Float32, distribution.mass)};
-  if (distribution.mass == 0) return numbers[0] + numbers[1] * centered_uniform(bits);
+  if (distribution.mass == 0) return numbers[0] + numbers[1] * Shaper::uniform(bits);
   return shape_bits(bits, numbers[0], numbers[1], numbers[2]);
 }
 

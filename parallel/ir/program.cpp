@@ -40,6 +40,8 @@ std::string to_string(Role role) {
                                        {"gradient", Role::Gradient},
                                        {"route", Role::Route},
                                        {"staged", Role::Staged},
+                                       {"device_rows", Role::DeviceRows},
+                                       {"swapped", Role::Swapped},
                                        {"allow_out_of_range", Role::AllowOutOfRange},
                                        {"applied", Role::Applied},
                                        {"next_step", Role::NextStep}};

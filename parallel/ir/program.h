@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/analysis/host_ids.h"
 #include "graph/cause.h"
 #include "parallel/ir/opcode.h"
 #include "parallel/ir/sharding.h"
@@ -139,6 +140,8 @@ enum class Role {
   Gradient,         ///< Of `Model::outputs[index]`.
   Route,            ///< What `lookup` passes on to `update`, under one index.
   Staged,           ///< The buffer with that index of the port's `Staging`.
+  DeviceRows,       ///< The port's `ids` side by side, as rows on the devices. Its index is 1 if the step trains.
+  Swapped,          ///< Rows on their way to or from the host, as `SwapPorts` numbers them.
   AllowOutOfRange,  ///< 1 if a step may go on with entries out of range, and else 0.
   Applied,          ///< 1 if the state was updated, and 0 if it is as it was.
   /// The `Step` of the step after this one, or -1 if this one was not applied. A step that is given -1 changes nothing,
@@ -166,6 +169,7 @@ struct Port {
   std::shared_ptr<const Staging> staging = {};
   /// Unless it is 0, the rows lie one after another in tiles of that many elements, and not in the chip's usual tiles.
   int64_t row_tile = 0;
+  std::vector<TableIds> ids = {};
 
   /// That, in XLA's notation.
   std::string layout() const { return "{1,0:T(" + std::to_string(row_tile) + ")}"; }

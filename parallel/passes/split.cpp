@@ -112,7 +112,7 @@ std::pair<Program, Program> split_at_gradients(const Program& whole) {
   const std::vector<bool> stored = find_stored(whole);
   std::vector<bool> at_hand(whole.types.size());
   for (size_t i = 0; i < whole.arguments.size(); ++i)
-    at_hand[whole.body.arguments[i]] = whole.arguments[i].role == Role::Input;
+    at_hand[whole.body.arguments[i]] = contains(std::array{Role::Input, Role::DeviceRows}, whole.arguments[i].role);
   for (const ValueId id : values_made(lookup)) at_hand[id] = stored[id];
 
   const std::vector<bool> used = prune(update, at_hand);

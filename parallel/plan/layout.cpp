@@ -38,7 +38,7 @@ void assign_groups(const Model& model, const Plan& plan, Layout& layout) {
     const int64_t row_tile = key.traits().row_tile;
     if (new_arena)
       layout.arenas.push_back(
-          {model.tables[t].optimizer, key.format, row_tile, row_tile > 0 ? key.width : layout.lanes});
+          {model.tables[t].optimizer, key.format, row_tile, row_tile > 0 ? key.width : layout.lanes, key.indexed});
     const auto [group, new_group] = groups.emplace(key, groups.size());
     if (new_group) layout.groups.push_back({key, arena->second});
     layout.groups[group->second].tables.push_back(t);
@@ -63,7 +63,7 @@ void number_rows(const Model& model, const Plan& plan, Group& group, std::vector
   int64_t common = 0;
   for (auto t = group.tables.begin(); t != others; ++t) {
     tables[*t].first_rows = {common};
-    common += ceil_div(model.tables[*t].rows(), plan.tables[*t].row_parts);
+    common += ceil_div(model.tables[*t].device_rows(), plan.tables[*t].row_parts);
   }
   group.rows.assign(devices, common);
   for (auto t = others; t != group.tables.end(); ++t) {
@@ -71,7 +71,7 @@ void number_rows(const Model& model, const Plan& plan, Group& group, std::vector
     for (int64_t cell = 0; cell < placement.cells(); ++cell) {
       int64_t& rows = group.rows[placement.device_of(cell, devices)];
       tables[*t].first_rows.push_back(rows);
-      rows += ceil_div(model.tables[*t].rows(), placement.row_parts);
+      rows += ceil_div(model.tables[*t].device_rows(), placement.row_parts);
     }
   }
 }
@@ -109,6 +109,11 @@ void list_buffers(const Model& model, const Step& step, const Plan& plan, Layout
       buffer.per_row = slot.per_row;
       buffer.dtype = DType::Float32;
       if (slot.per_row) buffer.shape[0] = arena.row_lines;
+    }
+    for (const char* half : {"/low_id", "/high_id"}) {
+      if (!arena.keeps_ids()) break;
+      layout.buffers.push_back(
+          {weights.name + half, a, 0, ++tensor, true, {arena.row_lines, arena.lanes}, weights.sharding, DType::UInt32});
     }
   }
   for (int64_t p = 0; p < std::ssize(model.dense); ++p) {
@@ -151,11 +156,12 @@ GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_p
   const int64_t width = ceil_div(table.width(), placement.column_parts);
   const int64_t row_cells = has_row_state(table.optimizer) ? placement.column_parts : 1;
   return {arena_kind(table.optimizer),
-          traits.settle != nullptr ? traits.settle(table.rows(), ids_per_batch) : traits.kind,
+          traits.settle != nullptr ? traits.settle(table.device_rows(), ids_per_batch) : traits.kind,
           width,
           row_cells > 1 ? table.width() : width,
           row_cells,
-          &format_of(table)};
+          &format_of(table),
+          table.is_indexed()};
 }
 
 bool Layout::addressable() const {
@@ -184,7 +190,7 @@ std::vector<Shard> shards_on(const Model& model, const Plan& plan, const Layout&
   for (const Group& group : layout.groups) {
     for (const int64_t t : group.tables) {
       const Sizes& first_rows = layout.tables[t].first_rows;
-      for (const Cell& cell : cells_on(plan.tables[t], model.tables[t].shape, device, plan.mesh.devices())) {
+      for (const Cell& cell : cells_on(plan.tables[t], model.tables[t].device_shape(), device, plan.mesh.devices())) {
         const int64_t cores = plan.tables[t].cores;
         const int64_t of_core = cell.index % cores * (group.rows[device] / cores);
         shards.push_back({t, cell, of_core + first_rows[first_rows.size() == 1 ? 0 : cell.index]});
@@ -204,7 +210,7 @@ std::vector<Range> dense_slices(const StateBuffer& buffer, const Mesh& mesh, int
 }
 
 int64_t rows_on_a_core(const Table& table, const Placement& placement) {
-  return round_up(ceil_div(table.rows(), placement.row_parts), traits_of(placement.exchange).row_tile);
+  return round_up(ceil_div(table.device_rows(), placement.row_parts), traits_of(placement.exchange).row_tile);
 }
 
 Cause cause_of(const Model& model, const Group& group) {

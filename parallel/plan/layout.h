@@ -54,13 +54,14 @@ struct GroupKey {
   int64_t row_width;
   int64_t row_cells;
   const RowFormat* format;
+  bool indexed = false;  ///< The host puts their rows in place, so they share no arena with other tables.
   int64_t instance = 0;  ///< Where one group would pass `most_result_bytes`. The search does not tell them apart.
 
   const ExchangeTraits& traits() const { return traits_of(exchange); }
   /// Groups that agree in this share an arena.
-  using ArenaKey = std::tuple<Optimizer, bool, const RowFormat*, int64_t, int64_t>;
+  using ArenaKey = std::tuple<Optimizer, bool, const RowFormat*, bool, int64_t, int64_t>;
   ArenaKey arena_key() const {
-    return {kind, traits().reads_whole, format, traits().row_tile > 0 ? width : 0, instance};
+    return {kind, traits().reads_whole, format, indexed, traits().row_tile > 0 ? width : 0, instance};
   }
   auto operator<=>(const GroupKey&) const = default;
 };
@@ -84,9 +85,16 @@ struct Arena {
   const RowFormat* format;
   int64_t row_tile;
   int64_t lanes;
+  bool indexed;
   int64_t lines = 0;
   int64_t row_lines = 0;     ///< Of a per-row slot.
   int64_t first_buffer = 0;  ///< Among `Layout::buffers`.
+
+  /// The weights and the slots.
+  int64_t tensors() const { return 1 + std::ssize(slots_of(optimizer)); }
+  /// Rounding follows a row's id, and not its place. So two more buffers have the low and the high half of each id.
+  bool keeps_ids() const { return indexed && format->rounds; }
+  int64_t buffers() const { return tensors() + (keeps_ids() ? 2 : 0); }
 };
 
 /// A buffer that lives from step to step.
@@ -94,7 +102,7 @@ struct StateBuffer {
   std::string name;
   std::optional<int64_t> arena;  ///< Or else it is the dense parameter `dense`.
   int64_t dense = 0;
-  int64_t tensor = 0;  ///< Among `state_tensors`: 0 for the weights, and then the slots.
+  int64_t tensor = 0;  ///< Among `state_tensors`: 0 for the weights, and then the slots. Any ids come last.
   bool per_row = false;
   Sizes shape;  ///< On one device.
   Sharding sharding;
@@ -128,6 +136,7 @@ struct Layout {
   }
   /// Rows and lines are addressed with 32 bits.
   bool addressable() const;
+  bool has_indexed() const { return std::ranges::any_of(arenas, &Arena::indexed); }
   /// That of any group, or null.
   const Trial* trial() const;
   Cause cause_of(const Arena& arena) const { return {buffers[arena.first_buffer].name, Cause::Kind::Tables}; }

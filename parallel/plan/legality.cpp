@@ -33,7 +33,8 @@ void refuse_wide_integers(const Model& model, const Chip& chip) {
     if (is_wide(id) && !stays_narrow(graph, node))
       refuse(quote(node.scope) + " computes with them", "give it int32 operands");
     if (node.op != Op::Lookup || !is_wide(node.inputs[1])) continue;
-    if (const Table& table = model.tables[node.get<attributes::Lookup>().table]; table.rows() > kInt32Max) {
+    if (const Table& table = model.tables[node.get<attributes::Lookup>().table];
+        !table.is_indexed() && table.rows() > kInt32Max) {
       refuse(fmt::format("the table {} has {} rows", quote(table.name), format_count(table.rows())),
              fmt::format("give it at most {}", format_count(kInt32Max)));
     }

@@ -20,9 +20,10 @@ double cell_bytes(const Table& table, const Placement& placement, int64_t lanes)
     const int64_t rows = product({placement.cores, rows_on_a_core(table, placement)});
     return state_bytes(table, rows, product({rows, round_up(table.width(), tile)})).total();
   }
-  const int64_t rows = ceil_div(table.rows(), placement.row_parts);
+  const int64_t rows = ceil_div(table.device_rows(), placement.row_parts);
   const int64_t lines = Packing{ceil_div(table.width(), placement.column_parts), lanes}.lines(rows);
-  return state_bytes(table, rows, product({lines, lanes})).total();
+  const double keys = table.is_indexed() && table.bfloat16 ? static_cast<double>(rows) * sizeof(int64_t) : 0;
+  return state_bytes(table, rows, product({lines, lanes})).total() + keys;
 }
 
 StateBytes held_bytes(const Model& model, const Plan& plan, const Layout& layout, int64_t device) {

@@ -36,7 +36,7 @@ class InitLowering {
       Value value = buffer.arena ? builder_.full({buffer.dtype, buffer.shape}, static_cast<double>(i % 0x10000))
                                  : (made.contains(i) ? made.at(i) : dense_values(buffer));
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
-        if (layout.groups[g].arena == buffer.arena) value = fill_group(value, buffer, g);
+        if (layout.groups[g].arena == buffer.arena && !layout.groups[g].indexed) value = fill_group(value, buffer, g);
       }
       builder_.result(state_port(layout, i), value);
     }

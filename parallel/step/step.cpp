@@ -25,9 +25,12 @@ std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::
   for (const NodeId id : results) used[id] = true;
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const bool staged = node.op == Op::Lookup &&
-                        traits_of(context.plan.tables[node.get<attributes::Lookup>().table].exchange).staged_on_host;
-    for (size_t i = 0; used[*id] && i < (staged ? 1 : node.inputs.size()); ++i) used[node.inputs[i]] = true;
+    const std::optional<int64_t> table =
+        node.op == Op::Lookup ? std::optional(node.get<attributes::Lookup>().table) : std::nullopt;
+    const bool staged = table && traits_of(context.plan.tables[*table].exchange).staged_on_host;
+    for (size_t i = 0; used[*id] && i < (staged ? 1 : node.inputs.size()); ++i) {
+      if (i != 1 || !table || !context.model.tables[*table].is_indexed()) used[node.inputs[i]] = true;
+    }
   }
   std::erase_if(order, [&](NodeId id) { return !used[id]; });
   return order;
@@ -273,6 +276,25 @@ class StepLowering {
     }
   }
 
+  /// The lookups of indexed tables take these in the place of their ids.
+  std::map<TableIds, Columns> take_device_rows() {
+    const Model& model = context_.model;
+    std::vector<TableIds> all = host_ids(model, order_);
+    std::erase_if(all, [&](const TableIds& ids) { return !model.tables[ids.table].is_indexed(); });
+    if (all.empty()) return {};
+    Sizes starts = {0};
+    for (const TableIds& ids : all) starts.push_back(starts.back() + model.input_width(ids.input));
+    const Columns joined(builder_.argument({.role = Role::DeviceRows,
+                                            .name = to_string(Role::DeviceRows),
+                                            .type = {DType::Int32, {context_.local_batch(), starts.back()}},
+                                            .sharding = Sharding::by_device(2, builder_.mesh()),
+                                            .index = mode_ == Mode::Train ? 1 : 0,
+                                            .ids = all}));
+    std::map<TableIds, Columns> rows;
+    for (size_t i = 0; i < all.size(); ++i) rows[all[i]] = joined.slice(starts[i], starts[i + 1] - starts[i]);
+    return rows;
+  }
+
   void lower_dense(TensorLowering& tensors, NodeId id) {
     const Node& node = graph_[id];
     if (const auto again = recomputations_.find(id); again != recomputations_.end()) tensors.lower_again(again->second);
@@ -319,6 +341,12 @@ class StepLowering {
 
   void lower_nodes(Value steps_done) {
     take_inputs();
+    const std::map<TableIds, Columns> device_rows = take_device_rows();
+    const auto operand_of = [&](NodeId lookup, size_t operand) {
+      const Node& node = graph_[lookup];
+      const bool is_indexed = operand == 1 && context_.model.tables[node.get<attributes::Lookup>().table].is_indexed();
+      return is_indexed ? device_rows.at(*host_ids(context_.model, node)) : tensors_.columns(node.inputs[operand]);
+    };
     for (size_t i = 0; i < state_.size(); ++i) {
       const StateBuffer& buffer = context_.layout.buffers[i];
       if (!buffer.arena && state_[i].builder != nullptr)
@@ -342,9 +370,7 @@ class StepLowering {
       (node.op == Op::Lookup ? stage.lookups : (is_forward ? stage.others : backward)).push_back(id);
     }
     for (const Stage& stage : stages) {
-      for (auto& [id, columns] :
-           tables_.look_up(stage.lookups, [&](NodeId operand) { return tensors_.columns(operand); }))
-        tensors_.bind(id, std::move(columns));
+      for (auto& [id, columns] : tables_.look_up(stage.lookups, operand_of)) tensors_.bind(id, std::move(columns));
       for (const NodeId id : stage.others) lower_dense(tensors_, id);
     }
     for (const NodeId id : backward) lower_dense(tensors_, id);

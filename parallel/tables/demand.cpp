@@ -6,7 +6,6 @@
 #include <set>
 #include <tuple>
 
-#include "graph/analysis/input_uses.h"
 #include "parallel/tables/tiny_lookups.h"
 
 namespace shardwright {
@@ -19,22 +18,27 @@ struct Skew {
 
 Skew skew_of(double draws, int64_t rows, double zipf) {
   if (draws <= 0) return {};
-  // Ids of about the same rank are about as likely, so they are summed in bands that grow geometrically.
-  std::vector<std::pair<double, double>> bands;
-  double total = 0;
-  for (int64_t start = 0; start < rows;) {
-    const int64_t size = zipf == 0 ? rows : std::min(rows - start, start / 4 + 1);
-    const double weight = std::pow(static_cast<double>(start) + static_cast<double>(size + 1) / 2, -zipf);
-    bands.emplace_back(size, weight);
-    total += static_cast<double>(size) * weight;
-    start += size;
-  }
-  Skew skew{.hottest = bands[0].second / total};
-  for (const auto& [size, weight] : bands) skew.distinct -= size * std::expm1(draws * std::log1p(-weight / total));
+  const std::vector<IdBand> bands = id_bands(rows, zipf);
+  Skew skew{.hottest = bands[0].share};
+  for (const auto& [ids, share] : bands) skew.distinct -= ids * std::expm1(draws * std::log1p(-share));
   return skew;
 }
 
 }  // namespace
+
+std::vector<IdBand> id_bands(int64_t rows, double zipf) {
+  std::vector<IdBand> bands;
+  double total = 0;
+  for (int64_t start = 0; start < rows;) {
+    const int64_t size = zipf == 0 ? rows : std::min(rows - start, start / 4 + 1);
+    const double weight = std::pow(static_cast<double>(start) + static_cast<double>(size + 1) / 2, -zipf);
+    bands.push_back({static_cast<double>(size), weight});
+    total += static_cast<double>(size) * weight;
+    start += size;
+  }
+  for (IdBand& band : bands) band.share /= total;
+  return bands;
+}
 
 int64_t bag_length(const Graph& graph, const Node& lookup) {
   return lookup.get<attributes::Lookup>().pooling == Pooling::None ? 1 : graph[lookup.inputs[1]].type.dims.back().size;
@@ -144,15 +148,6 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
 }
 
 double expected_distinct(double draws, int64_t rows, double zipf) { return skew_of(draws, rows, zipf).distinct; }
-
-std::optional<int64_t> host_input(const Model& model, NodeId id) {
-  const Graph& graph = model.graph;
-  const auto widens = [&](const Node& node) {
-    return node.op == Op::Cast && node.type.dtype == DType::Int64 && graph[node.inputs[0]].type.dtype == DType::Int32;
-  };
-  while (graph[id].op == Op::Reshape || widens(graph[id])) id = graph[id].inputs[0];
-  return graph[id].op == Op::Cast ? std::nullopt : plain_input(model, id);
-}
 
 std::vector<TableLimits> find_table_limits(const Model& model) {
   std::vector<TableLimits> limits(model.tables.size());

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "graph/analysis/host_ids.h"
 #include "parallel/plan/first_layer.h"
 
 namespace shardwright {
@@ -82,11 +83,17 @@ struct TableDemand {
 std::vector<TableDemand> find_demand(const Model& model, const Step& step, const LookupFusions& fusions,
                                      const Chip& chip, int64_t local_batch);
 
-/// The expected number of distinct ids among `draws` from `rows`, where id k has a weight of (k + 1)^-zipf.
-double expected_distinct(double draws, int64_t rows, double zipf);
+/// Ids of about the same rank are about as likely, so they are summed in bands that grow geometrically.
+struct IdBand {
+  double ids;
+  double share;  ///< Of the draws, for each of them.
+};
 
-/// The input that a node is, if the host has its values as they are: it may be reshaped, or widened to int64.
-std::optional<int64_t> host_input(const Model& model, NodeId id);
+/// From the commonest on, where id k has a weight of (k + 1)^-zipf.
+std::vector<IdBand> id_bands(int64_t rows, double zipf);
+
+/// The expected number of distinct ids among `draws` from those.
+double expected_distinct(double draws, int64_t rows, double zipf);
 
 /// What a table's lookups, in any program, do that some exchange cannot.
 struct TableLimits {

@@ -9,8 +9,8 @@
 
 namespace shardwright {
 
-/// Gives a node's value on this device as [samples, elements of a sample].
-using ColumnsOf = std::function<Columns(NodeId)>;
+/// Gives a lookup's operand on this device as [samples, elements of a sample].
+using ColumnsOf = std::function<Columns(NodeId lookup, size_t operand)>;
 /// Gives the cotangents of some lookups, side by side.
 using CotangentOf = std::function<Value(const std::vector<NodeId>&)>;
 
@@ -28,6 +28,7 @@ struct GroupContext {
   const Group& group;
   const GroupTraffic& traffic;
   Value weights;  ///< Of its arena.
+  Values ids;     ///< Its two buffers of them, if it `keeps_ids`.
 
   RowStore store() const { return device.store(number, false); }
 };

@@ -48,10 +48,10 @@ void add_local_pooling(const GroupShape& group, const EvenLoad& even, double gat
 Share grid_share(const CostContext& context, const Table& table, const TableDemand& demand,
                  const Placement& placement) {
   const auto samples = static_cast<double>(context.local_batch);
-  const auto rows = static_cast<double>(table.rows());
+  const auto rows = static_cast<double>(table.device_rows());
   const auto column_parts = static_cast<double>(placement.column_parts);
   const double entries = samples * demand.entries;
-  const double most = std::min(entries, static_cast<double>(ceil_div(table.rows(), placement.row_parts)));
+  const double most = std::min(entries, static_cast<double>(ceil_div(table.device_rows(), placement.row_parts)));
   return {&demand,
           {.pieces = entries * column_parts,
            .ragged = samples * demand.ragged * column_parts,

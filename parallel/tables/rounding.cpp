@@ -46,9 +46,15 @@ Value rounding_noise(const GroupContext& context, Value rows, Value steps_done) 
   const RoundedTables tables = rounded_tables(context, of_shard(shard_fields::Member));
   const auto word = [](Value x) { return convert(x, DType::UInt32); };
 
-  const Value first_row = of_shard(shard_fields::FirstRow);
-  const Value own_row = word(as_column(rows) - first_row);
-  const Halves row = multiply_add(own_row, tables.row_parts, word(of_shard(shard_fields::RowStart)));
+  Halves row;
+  if (context.ids.empty()) {
+    const Value first_row = of_shard(shard_fields::FirstRow);
+    const Value own_row = word(as_column(rows) - first_row);
+    row = multiply_add(own_row, tables.row_parts, word(of_shard(shard_fields::RowStart)));
+  } else {
+    const RowStore store = context.device.store(context.number, true);
+    row = {store.read(context.ids[0], rows), store.read(context.ids[1], rows)};
+  }
   const Value first_column = of_shard(shard_fields::ColumnStart);
   const Value column = word(first_column + builder.iota({1, context.group.width}, 1));
   const Halves counter{row.low, row.high + word(steps_done)};

@@ -77,7 +77,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   const Value ids = ids_ = operand(1, columns_of);
   Value given = real & not_equal(ids, -1);
   Value usable =
-      given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].rows(); });
+      given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].device_rows(); });
   std::optional<Value> weights;
   if (settings(0).weighted) {
     weights = as_column(operand(2, columns_of));
@@ -104,7 +104,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
 
 Value LookupStack::operand(size_t index, const ColumnsOf& columns_of) const {
   Columns all;
-  for (size_t member = 0; member < lookups_.size(); ++member) all.append(columns_of(node(member).inputs[index]));
+  for (size_t member = 0; member < lookups_.size(); ++member) all.append(columns_of(lookups_[member], index));
   return all.materialize();
 }
 
@@ -178,7 +178,7 @@ void LookupStack::find_addresses(Value ids) {
       entry_owner.push_back(placement(member).device_of(cell, devices));
       entry_row.push_back(context_.layout.tables[settings(member).table].first_rows[spans ? 0 : cell]);
     }
-    most_rows = std::max(most_rows, context_.model.tables[settings(member).table].rows());
+    most_rows = std::max(most_rows, context_.model.tables[settings(member).table].device_rows());
   }
 
   if (most_rows <= kInt32Max) ids = convert(ids, DType::Int32);

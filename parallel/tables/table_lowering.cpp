@@ -18,9 +18,11 @@ TableLowering::TableLowering(const LoweringContext& context, const std::vector<G
       is_read_(traffic.size()) {
   for (int64_t g = 0; g < std::ssize(traffic); ++g) {
     const Group& group = context.layout.groups[g];
-    const Value weights = state_[context.layout.arenas[group.arena].first_buffer];
-    const GroupContext own{context,       device,        fusions, builder_, mode,       real,
-                           out_of_range_, out_of_range_, g,       group,    traffic[g], weights};
+    const Arena& arena = context.layout.arenas[group.arena];
+    const auto first = state_.begin() + arena.first_buffer;
+    const Values ids(first + arena.tensors(), first + arena.buffers());
+    const GroupContext own{context,       device, fusions, builder_,   mode,   real, out_of_range_,
+                           out_of_range_, g,      group,   traffic[g], *first, ids};
     const bool shares = context.shares_memory && why_exchanged(context.model, group, fusions.any_at_owners()).empty();
     groups_.push_back(shares ? lower_in_shared_memory(own) : rules_of(group.exchange).lower(own));
   }
@@ -90,7 +92,7 @@ Values TableLowering::update(const StepScalars& scalars) {
     const Optimizer& optimizer = layout.arenas[a].optimizer;
     if (optimizer.is_frozen()) continue;
     const auto first = state_.begin() + layout.arenas[a].first_buffer;
-    Values state(first, first + 1 + std::ssize(slots_of(optimizer)));
+    Values state(first, first + layout.arenas[a].tensors());
     const auto update_groups = [&](Values now) {
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
         if (layout.groups[g].arena == a && is_read_[g]) now = enter(g).update(now, scalars, lookups_done);

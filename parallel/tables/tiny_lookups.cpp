@@ -20,7 +20,7 @@ std::optional<int64_t> rows_of_matmul(const Model& model, const Graph& graph, co
   const auto size = std::ranges::lower_bound(kSizes, table.rows());
   const bool is_plain = !fusion.keeps_rows() && !fusion.quantization &&
                         (settings.pooling == Pooling::Bag || settings.pooling == Pooling::None);
-  if (size == kSizes.end() || !is_plain || chip.dialect().for_cpu) return std::nullopt;
+  if (size == kSizes.end() || !is_plain || table.is_indexed() || chip.dialect().for_cpu) return std::nullopt;
 
   // A block has the weights of at least one sample.
   const int64_t length = bag_length(graph, lookup), own_entries = graph[lookup.inputs[1]].type.sample_elements();

@@ -198,6 +198,9 @@ Values GroupUpdate::call_kernel(const Values& state, const RowGradients& entries
        given_or_absent(builder, entries.settings), entries.gradients, settings_.matrix(builder),
        settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
        group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
+  if (!context_.ids.empty())
+    operands.insert(operands.end(),
+                    {context_.ids[0], context_.ids[1], context_.device.store(context_.number, true).first_line});
   std::vector<ArrayType> types = collect(state, &Value::type);
   types.insert(types.end(), {{DType::Int32, {}}, {DType::Int32, {entries.rows.size(0), kWordsOfAnUpdatedEntry}}});
   Values results = builder.emit(Opcode::Kernel, operands, types,

@@ -19,6 +19,8 @@ constexpr std::array kBuiltInProfiles = {
 };
 
 constexpr double kMostBytes = 0x1p56;
+/// About what 16 lanes of PCIe 3 carry.
+constexpr double kUsualHostLink = 12e9;
 
 Chip read_chip(const Field& field) {
   field.check_format(kChipFormat);
@@ -49,6 +51,9 @@ Chip read_chip(const Field& field) {
                     "link_bandwidth",
                     "host_devices",
                     "host_bandwidth",
+                    "devices_per_host",
+                    "host_memory_gib",
+                    "host_link_bandwidth",
                     "collective_seconds",
                     "gather_row_seconds",
                     "scatter_row_seconds",
@@ -87,6 +92,12 @@ Chip read_chip(const Field& field) {
   chip.link_bandwidth = positive("link_bandwidth");
   chip.host_devices = field.or_default("host_devices", static_cast<int>(kMostDevices)).integer(1, kMostDevices);
   chip.host_bandwidth = field.or_default("host_bandwidth", chip.link_bandwidth).positive_number();
+  chip.devices_per_host = field.optional("devices_per_host")
+                              ? field.required("devices_per_host").integer(1, kMostDevices)
+                              : chip.host_devices;
+  if (const auto memory = field.optional("host_memory_gib"))
+    chip.host_memory_bytes = std::llround(memory->number(0, 1e7) * 0x1p30);
+  chip.host_link_bandwidth = field.optional("host_link_bandwidth") ? positive("host_link_bandwidth") : kUsualHostLink;
   chip.collective_seconds = positive("collective_seconds");
   chip.gather_row_seconds = positive("gather_row_seconds");
   chip.scatter_row_seconds = positive("scatter_row_seconds");
@@ -140,6 +151,17 @@ Sizes usual_shape(int64_t chips, int64_t axes) {
 
 int64_t Cluster::memory_bytes() const {
   return memory_override.value_or(chip.memory_bytes / (chip.shared_host ? devices() : 1));
+}
+
+int64_t Cluster::host_memory_bytes() const {
+  const bool is_shared_out = !chip.shared_host && chip.devices_per_host < kMostDevices;
+  const int64_t share = chip.host_memory_bytes / chip.devices_per_host * std::min(devices(), chip.devices_per_host);
+  return host_memory_override.value_or(is_shared_out ? share : chip.host_memory_bytes);
+}
+
+Cluster Cluster::resized(int64_t devices) const {
+  Cluster other = make_cluster(chip, std::to_string(devices), "");
+  return {other.chip, other.shape, memory_override, requested, host_memory_override};
 }
 
 std::vector<DeviceDigit> Cluster::digits() const {
@@ -247,17 +269,18 @@ Cluster parse_cluster(const std::string& text, const std::string& place) {
                       name);
 }
 
-int64_t parse_bytes(const std::string& text, const std::string& place) {
+int64_t parse_bytes(const std::string& text, const std::string& place, int64_t least) {
   const Choices<double> units = {{"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
                                  {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  double number = 0;
+  double number = -1;
   std::string unit = lower_case(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
   std::erase(unit, ' ');
   for (const auto& [word, scale] : units) {
-    if (word == unit && number * scale >= 1 && number * scale <= kMostBytes) return std::llround(number * scale);
+    if (word == unit && number * scale >= static_cast<double>(least) && number * scale <= kMostBytes)
+      return std::llround(number * scale);
   }
-  bad_input(place, "{} is not a size from 1 byte to 65536TiB; write a number and a unit, such as 40GiB or 512MB",
-            quote(text));
+  bad_input(place, "{} is not a size from {} to 65536TiB; write a number and a unit, such as 40GiB or 512MB",
+            quote(text), counted(least, "byte"));
 }
 
 }  // namespace shardwright

@@ -39,6 +39,9 @@ struct Chip {
   double link_bandwidth = 0;
   int64_t host_devices = 0;  ///< Larger clusters also use the links between hosts.
   double host_bandwidth = 0;
+  int64_t devices_per_host = 0;    ///< Those that share a host's memory.
+  int64_t host_memory_bytes = 0;   ///< What tables may use of that.
+  double host_link_bandwidth = 0;  ///< Between a device and its host's memory.
   double collective_seconds = 0;
   double overlap = 0;  ///< Of the time for which collectives could run beside other work, the share for which they do.
 
@@ -81,6 +84,7 @@ struct Cluster {
   Sizes shape;  ///< In chips.
   std::optional<int64_t> memory_override;
   std::set<Exchange> requested;  ///< Of the exchanges that a plan uses only on request.
+  std::optional<int64_t> host_memory_override = {};
 
   int64_t devices() const { return product(shape) * chip.devices_per_chip; }
   /// Those of a chip's number, from the least significant on. TPUs go host by host, each a square of four chips, with
@@ -90,6 +94,11 @@ struct Cluster {
   Sizes coordinates(int64_t chip_number) const;
   /// What one device may use.
   int64_t memory_bytes() const;
+  int64_t hosts() const { return ceil_div(devices(), chip.devices_per_host); }
+  /// What tables may use of one host. A slice that is smaller than a host has its share.
+  int64_t host_memory_bytes() const;
+  /// The same chips in another number.
+  Cluster resized(int64_t devices) const;
   std::string shape_name() const;  ///< "2x4"
   std::string name() const { return chip.name + ":" + shape_name(); }
 };
@@ -110,6 +119,6 @@ Chip find_chip(const std::string& name, const std::string& place);
 Chip read_own_chip(const Field& profile);
 
 /// "40GiB", "1.5 GB" or a plain number of bytes.
-int64_t parse_bytes(const std::string& text, const std::string& place);
+int64_t parse_bytes(const std::string& text, const std::string& place, int64_t least = 1);
 
 }  // namespace shardwright

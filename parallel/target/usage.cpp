@@ -30,6 +30,8 @@ const std::array<ResourceEntry, kResources>& resources() {
       {RowBytes, "row_bytes", "table kernels",
        [](const Chip& chip) { return chip.shared_memory ? 1 / chip.row_bandwidth : 0; }},
       {Launches, "launches", "launches", [](const Chip& chip) { return chip.launch_seconds; }},
+      {HostLinkBytes, "host_link_bytes", "rows to and from the host",
+       [](const Chip& chip) { return 1 / chip.host_link_bandwidth; }},
   }};
   return kEntries;
 }

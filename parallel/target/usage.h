@@ -12,6 +12,7 @@ namespace shardwright {
 /// `LinkBytes` are those on the busiest link, and `OffloadedRows` those that a chip's own embedding units move.
 /// CPU devices that share their memory take `KernelEntries` through our kernels, and `RowBytes` from places at random.
 /// `Launches` are the matmuls and the kernels of rounds, on a chip where each takes some time whatever its size.
+/// `HostLinkBytes` are rows on their way between a cache and host memory.
 enum class Resource {
   Float32Flops,
   TensorFloat32Flops,
@@ -25,10 +26,11 @@ enum class Resource {
   OffloadedRows,
   KernelEntries,
   RowBytes,
-  Launches
+  Launches,
+  HostLinkBytes
 };
 
-inline constexpr size_t kResources = 13;
+inline constexpr size_t kResources = 14;
 
 struct ResourceEntry {
   Resource resource;

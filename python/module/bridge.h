@@ -46,6 +46,8 @@ void read(const nb::dict& options, const char* name, T& target) {
 #define SHARDWRIGHT_READ_ONE(_, both, member) \
   read(BOOST_PP_TUPLE_ELEM(0, both), BOOST_PP_STRINGIZE(member), BOOST_PP_TUPLE_ELEM(1, both).member);
 
+/// With `cache` and `keys`, as `train --json` has them.
+nb::dict counts_record(const TableCounts& counts);
 CompileOptions compile_options(const nb::dict& options);
 WeightOptions weight_options(const nb::dict& options);
 

@@ -32,7 +32,7 @@ TrainOptions train_options(const nb::dict& given) {
   TrainOptions options{.runtime = runtime_of(given["runtime"])};
   read_data(given, options);
   SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer, eval, eval_every, recall_at, metrics, steps, epochs, rates,
-                   save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile);
+                   save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile, deltas);
   if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
   std::function<void(std::int64_t, double)> on_step;
   read(given, "on_step", on_step);
@@ -63,12 +63,13 @@ nb::object run_training(const Compiled& compiled, const nb::dict& given) {
                                          if (!has_begun) check();
                                        });
   if (interruption) std::rethrow_exception(interruption);
-  return record("losses"_a = result.losses, "samples"_a = result.samples, "step"_a = result.step,
-                "out_of_range"_a = result.out_of_range, "step_seconds"_a = result.step_seconds,
-                "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()),
-                "data"_a = data_record(result.data), "eval_data"_a = data_record(result.eval_data),
-                "saved"_a = result.saved, "stopped"_a = result.stopped, "ran_on"_a = result.ran_on,
-                "profiled"_a = result.profiled);
+  const nb::dict tables = counts_record(result.tables);
+  return record(
+      "cache"_a = tables["cache"], "keys"_a = tables["keys"], "losses"_a = result.losses, "samples"_a = result.samples,
+      "step"_a = result.step, "out_of_range"_a = result.out_of_range, "step_seconds"_a = result.step_seconds,
+      "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()), "data"_a = data_record(result.data),
+      "eval_data"_a = data_record(result.eval_data), "saved"_a = result.saved, "stopped"_a = result.stopped,
+      "ran_on"_a = result.ran_on, "profiled"_a = result.profiled);
 }
 
 nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
@@ -113,10 +114,18 @@ std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict&
 
 }  // namespace
 
+nb::dict counts_record(const TableCounts& counts) {
+  std::map<std::string, std::map<std::string, std::int64_t>> cache, keys;
+  for (const auto& [table, own] : counts.cache) cache[table] = {{"hits", own.hits}, {"misses", own.misses}};
+  for (const auto& [table, own] : counts.keys)
+    keys[table] = {{"live", own.live}, {"admitted", own.admitted}, {"expired", own.expired}, {"evicted", own.evicted}};
+  return nb::cast<nb::dict>(record("cache"_a = cache, "keys"_a = keys));
+}
+
 CompileOptions compile_options(const nb::dict& given) {
   CompileOptions options;
   SHARDWRIGHT_READ(given, options, cluster, batch, memory, predict_only, threads, hints, hints_json, strategy, plan,
-                   stats, sparsecore);
+                   stats, sparsecore, host_memory);
   if (!given.contains("trust_estimate") || !nb::cast<bool>(given["trust_estimate"])) options.judge = ask_compiler;
   return options;
 }

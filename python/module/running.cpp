@@ -40,6 +40,8 @@ nb::class_<Holder> bind_holder(nb::module_& module, const char* name) {
              long_call([&] { self.set_weights(tensor, view_of(values)); });
            })
       .def("save", &Holder::save, "path"_a, "keep"_a.none(), nb::call_guard<nb::gil_scoped_release>())
+      .def("table_counts",
+           [](const Holder& self) { return counts_record(long_call([&] { return self.table_counts(); })); })
       .def("steps_done", &Holder::steps_done, nb::call_guard<nb::gil_scoped_release>())
       .def("out_of_range", &Holder::out_of_range, nb::call_guard<nb::gil_scoped_release>());
 }

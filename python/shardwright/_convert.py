@@ -74,10 +74,15 @@ def as_file(value: Json | StrPath | None, name: str) -> Iterator[StrPath | None]
 
 
 def plan_options(
-    cluster: str | None, memory: str | int | None, hints: Json | StrPath | None, **others: object
+    cluster: str | None,
+    memory: str | int | None,
+    host_memory: str | int | None,
+    hints: Json | StrPath | None,
+    **others: object,
 ) -> dict[str, Any]:
     given = {"hints_json": to_json(hints)} if isinstance(hints, Mapping) else {"hints": hints}
-    return {"cluster": cluster, "memory": None if memory is None else str(memory), **given, **others}
+    sizes = {name: str(size) for name, size in [("memory", memory), ("host_memory", host_memory)] if size is not None}
+    return {"cluster": cluster, **sizes, **given, **others}
 
 
 def device_options(backend: str | None) -> dict[str, Any]:

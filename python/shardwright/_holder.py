@@ -31,7 +31,7 @@ class Holder(Generic[Core]):
         return deferred_ctrl_c() if self._backend == "jax" else nullcontext()
 
     def weights(self, name: str) -> NDArray[Any]:
-        """A copy of a whole parameter, or of a slot such as "items/a"."""
+        """A copy of a whole parameter, of a slot such as "items/a", or of a keyed table's "items/keys"."""
         return self._core.weights(name)
 
     def set_weights(self, name: str, values: ArrayLike) -> None:
@@ -49,6 +49,11 @@ class Holder(Generic[Core]):
     def out_of_range(self) -> int:
         """The ids that have been counted as padding."""
         return self._core.out_of_range()
+
+    @property
+    def table_counts(self) -> dict[str, dict[str, dict[str, int]]]:
+        """By table: the `cache`'s hits and misses, and how many `keys` are live, admitted, expired and evicted."""
+        return self._core.table_counts()
 
     def close(self) -> None:
         """Frees the devices now."""

@@ -105,6 +105,7 @@ def compile(
     *,
     batch: int | None = None,
     memory: str | int | None = None,
+    host_memory: str | int | None = None,
     mode: Literal["train", "predict"] = "train",
     hints: Json | StrPath | None = None,
     strategy: str | None = None,
@@ -118,9 +119,8 @@ def compile(
     if mode not in ("train", "predict"):
         raise BadInputError(f"it is {mode!r}; choose train or predict", "mode")
     with as_file(plan, "plan.json") as plan_file, as_file(stats, "stats.json") as stats_file:
-        options = plan_options(
-            cluster, memory, hints, batch=batch, predict_only=mode == "predict", strategy=strategy, threads=threads
-        )
+        options = plan_options(cluster, memory, host_memory, hints, batch=batch, predict_only=mode == "predict")
+        options |= {"strategy": strategy, "threads": threads}
         options |= {"plan": plan_file, "stats": stats_file, "sparsecore": sparsecore, "trust_estimate": trust_estimate}
         if isinstance(model, Mapping):
             return _with_warnings(_core.compile_text(to_json(model), options))
@@ -137,6 +137,7 @@ def fit(
     *,
     batch: int | None = None,
     memory: str | int | None = None,
+    host_memory: str | int | None = None,
     hints: Json | StrPath | None = None,
     sparsecore: bool = False,
 ) -> Report:
@@ -146,7 +147,7 @@ def fit(
             _core.fit(
                 file or "",
                 [chips] if isinstance(chips, str) else list(chips),
-                plan_options(None, memory, hints, batch=batch, sparsecore=sparsecore),
+                plan_options(None, memory, host_memory, hints, batch=batch, sparsecore=sparsecore),
                 tell,
             )
         )

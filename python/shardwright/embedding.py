@@ -63,6 +63,7 @@ class Engine(Holder[_core.Engine]):
         cluster: str | None = None,
         backend: str | None = None,
         memory: str | int | None = None,
+        host_memory: str | int | None = None,
         hints: Json | StrPath | None = None,
         strategy: str | None = None,
         seed: int = 0,
@@ -70,8 +71,8 @@ class Engine(Holder[_core.Engine]):
     ) -> None:
         self._config = Config(features, optimizer, seed)
         self._shapes: dict[str, tuple[int, ...]] = {}
-        options = plan_options(cluster, memory, hints, strategy=strategy, allow_out_of_range=allow_out_of_range)
-        options |= device_options(backend)
+        options = plan_options(cluster, memory, host_memory, hints, strategy=strategy)
+        options |= device_options(backend) | {"allow_out_of_range": allow_out_of_range}
         # A rate may refer to the engine, and the collector cannot see a cycle that passes through C++.
         self._rates = [on_host(rate) for rate in self._config.rates]
         rates = [weakref.proxy(rate) for rate in self._rates]

@@ -60,8 +60,8 @@ class FTRL(Optimizer):
 class TableConfig:
     """Features share a table by having the same object, or an equal one of the same name."""
 
-    vocabulary_size: int
-    dim: int
+    vocabulary_size: int | None = None
+    dim: int | None = None
     initializer: Json | ArrayLike | Callable[[tuple[int, int]], ArrayLike] | None = None
     """As in a model file. An array, or a function from the shape to one, is made on the host."""
     optimizer: Optimizer | None = None
@@ -71,6 +71,14 @@ class TableConfig:
     """By default table_0, table_1, ... in order of first use."""
     sharding: str | Json = "auto"
     quantization: Json | None = None
+    keyed: Json | None = None
+    """As in a model file, in the place of a `vocabulary_size`. Ids are then any int64."""
+    storage: str | None = None
+    """Either "device" or "host", with the sharding "auto". By default the search decides."""
+
+    @property
+    def is_pinned_to_host(self) -> bool:
+        return self.storage == "host" or (isinstance(self.sharding, Mapping) and self.sharding.get("storage") == "host")
 
     @property
     def is_made_on_host(self) -> bool:
@@ -156,6 +164,19 @@ class Config:
             "sharding": table.sharding,
             "quantization": table.quantization,
         }
+        if table.keyed is not None:
+            entry |= {"keyed": table.keyed, "rows": table.vocabulary_size or None}
+            if table.is_made_on_host:
+                raise BadInputError(
+                    "it is keyed, so no array has its rows; give its initializer as a dict, or load rows with keys",
+                    f'the table "{name}"',
+                )
+        if table.storage is not None:
+            if table.sharding != "auto":
+                raise BadInputError(
+                    'it has a storage and a sharding; put "storage" into the dict of its sharding', f'the table "{name}"'
+                )
+            entry["sharding"] = {"storage": table.storage}
         if isinstance(table.initializer, Mapping):
             entry["initializer"] = table.initializer
         given: Any = table.initializer

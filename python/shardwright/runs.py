@@ -38,6 +38,10 @@ class TrainResult:
     stopped: bool
     """Whether another process asked for the run to stop."""
     ran_on: str
+    cache: dict[str, dict[str, int]]
+    """For each table in host memory, its `hits` and `misses`."""
+    keys: dict[str, dict[str, int]]
+    """For each keyed table, the keys that are `live`, and those that were `admitted`, `expired` and `evicted`."""
     profiled: Compiled | None = field(repr=False)
     """With `profile`: the same plan, whose report and page have the measured times beside the predicted ones."""
 
@@ -110,6 +114,7 @@ def train(
     init: StrPath | Weights | None = None,
     save: StrPath | None = None,
     save_every: int | None = None,
+    deltas: int | None = None,
     keep: int | None = None,
     resume: bool = False,
     profile: bool = False,
@@ -128,6 +133,7 @@ def train(
         "rates": {name: on_host(rate) for name, rate in (rates or {}).items()},
         "init": None if init is None else weight_options(init),
         "allow_out_of_range": allow_out_of_range,
+        "deltas": deltas,
         "on_step": on_step,
         "on_eval": on_eval and (lambda step, found: on_eval(step, dict(found))),
     }

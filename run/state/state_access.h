@@ -10,7 +10,7 @@ namespace shardwright {
 /// training, it first refuses values that are not finite, since the run could not be saved.
 void load_weights(DeviceSession& session, const WeightFile& weights);
 
-/// A whole parameter or slot, by its name in weight files.
+/// A whole parameter or slot, or a table's keys, by its name in weight files.
 HostArray read_tensor(DeviceSession& session, const std::string& name);
 /// Refuses values that are not finite, or that an optimizer cannot go on from, before it changes any.
 void write_tensor(DeviceSession& session, const std::string& name, const ArrayView& values);

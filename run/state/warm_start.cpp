@@ -46,7 +46,7 @@ void note_grown_tables(const WeightFile& weights, const Model& model, Learned& l
     for (const int64_t number : source.kind == Source::Kind::Vocabulary ? uses[i].tables : Sizes{}) {
       const Table& table = model.tables[number];
       const Vocabulary& vocabulary = model.sources->vocabularies[source.other];
-      if (!weights.has(table.name) || vocabulary.values) continue;
+      if (!weights.has(table.name) || vocabulary.values || table.keyed) continue;
       const int64_t rows = weights.store().tensors.at(table.name).shape[0];
       if (rows >= table.rows() || !seen.insert(source.other).second) continue;
       if (vocabulary.size <= learned.sizes.try_emplace(vocabulary.name, rows).first->second) {
@@ -66,6 +66,10 @@ std::string with_record_of_starts(Json record, const Model& model) {
   return one_line(record);
 }
 
+bool is_keyed(const Model& model, const Parameter& parameter) {
+  return std::ranges::any_of(model.tables, [&](const Table& table) { return &table == &parameter && table.keyed; });
+}
+
 bool uses_ftrl(const Parameter& parameter) { return parameter.optimizer.kind == OptimizerKind::Ftrl; }
 
 /// 0 where it is not known yet.
@@ -81,16 +85,16 @@ double rate_now(const Rate& rate, const DeviceSession& session) {
 
 /// Solves w = (clamp(z, ±l1) - z) / ((a^power + β) / rate + 2·l2) for z.
 /// `slices` are one device's, by tensor. It may hold several parts of a table.
-void solve_for_z(const Parameter& parameter, const std::vector<float>& dense, double rate,
+void solve_for_z(const Parameter& parameter, const std::string& name, const std::vector<float>& dense, double rate,
                  std::map<std::string, Slices>& slices) {
   const Optimizer& ftrl = parameter.optimizer;
-  for (size_t part = 0; part < slices[parameter.name + "/z"].size(); ++part) {
-    Slice &a = *slices[parameter.name + "/a"][part], &z = *slices[parameter.name + "/z"][part];
+  for (size_t part = 0; part < slices[name + "/z"].size(); ++part) {
+    Slice &a = *slices[name + "/a"][part], &z = *slices[name + "/z"][part];
     ensure(a.box == z.box, "an optimizer's slots are split differently");
     for (const Box& window : windows_of(z.box, kWindowBytes / 16)) {
       std::vector<float> weights(product(sizes_of(window))), totals(weights.size());
       if (dense.empty()) {
-        slices[parameter.name][part]->read(window, weights.data());
+        slices[name][part]->read(window, weights.data());
       } else {
         for_each_run(whole_box(z.shape), window,
                      [&](int64_t from, int64_t to, int64_t count) { std::copy_n(&dense[from], count, &weights[to]); });
@@ -239,7 +243,11 @@ void FtrlStart::apply(DeviceSession& session) {
     const Slices all = session.storage()->slices_on(device);
     std::map<std::string, Slices> by_tensor;
     for (const auto& slice : all) by_tensor[slice->tensor].push_back(slice);
-    for (const auto& [parameter, rate] : rates) solve_for_z(*parameter, waiting_.at(parameter), rate, by_tensor);
+    for (const auto& [parameter, rate] : rates) {
+      solve_for_z(*parameter, parameter->name, waiting_.at(parameter), rate, by_tensor);
+      if (is_keyed(session.compilation().model, *parameter))
+        solve_for_z(*parameter, parameter->name + "/unknown", {}, rate, by_tensor);
+    }
     for (const auto& slice : all) slice->commit();
   }
   std::erase_if(waiting_, [&](const auto& own) { return rates.contains(own.first); });

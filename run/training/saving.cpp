@@ -18,6 +18,9 @@ RunState::RunState(const Model& model, const TrainOptions& options, const std::v
       bad_input(flag, "it is for a folder of checkpoints; give --save a name that does not end in .safetensors");
     if (value.value_or(1) < 1) bad_input(flag, "it is {}; give a number above 0", *value);
   }
+  if (options.deltas && !options.save_every)
+    bad_input("--deltas", "they come between whole checkpoints; give --save-every too");
+  if (options.deltas.value_or(0) < 0) bad_input("--deltas", "it is {}; give 0 or more", *options.deltas);
   if (to_folder) {
     const std::string ending = lower_case(options.save->extension().string());
     if (ending == ".npy" || ending == ".npz" || ending == ".pt" || ending == ".pth" || ending == ".h5")
@@ -75,12 +78,24 @@ void RunState::start(DeviceSession& session, TrainResult& result) {
   weights_.reset();
 }
 
-void RunState::save(DeviceSession& session, TrainResult& result) {
+std::unique_ptr<PeriodicSaves> RunState::checkpoints(DeviceSession& session, TrainResult& result) const {
+  if (!options_.save || is_safetensors_name(*options_.save)) return nullptr;
+  return std::make_unique<PeriodicSaves>(session, options_, folder_, result);
+}
+
+void RunState::save(DeviceSession& session, PeriodicSaves* checkpoints, bool goes_on, TrainResult& result) {
+  if (checkpoints != nullptr && !goes_on) checkpoints->finish();
   if (!options_.save || saved_step_ == session.steps_done) return;
-  const Clock::time_point start = Clock::now();
-  result.saved = save_state(session, *target_, folder_, attachments_of(session.compilation().model, learned), position);
+  const Attachments attachments = attachments_of(session.compilation().model, learned);
+  if (checkpoints != nullptr) {
+    checkpoints->save(attachments, position, goes_on);
+  } else {
+    const Clock::time_point start = Clock::now();
+    save_file(session, *target_, attachments);
+    result.saved = target_;
+    result.save_seconds = seconds_since(start);
+  }
   saved_step_ = session.steps_done;
-  result.save_seconds = seconds_since(start);
 }
 
 void RunState::spare_earlier_file() {

@@ -3,6 +3,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "run/state/warm_start.h"
+#include "run/training/periodic_saves.h"
 
 namespace shardwright {
 
@@ -19,8 +20,10 @@ class RunState {
   /// The programs to train with, if the weights call for others than those given. They last as long as this does.
   const std::optional<Compilation>& other_programs(const Compilation& compilation);
   void start(DeviceSession& session, TrainResult& result);
-  /// Does nothing if this step is saved already, or nothing is to be saved.
-  void save(DeviceSession& session, TrainResult& result);
+  /// Null unless the run saves to a folder.
+  std::unique_ptr<PeriodicSaves> checkpoints(DeviceSession& session, TrainResult& result) const;
+  /// Does nothing if this step is saved already, or nothing is to be saved. `checkpoints` are those from above.
+  void save(DeviceSession& session, PeriodicSaves* checkpoints, bool goes_on, TrainResult& result);
   /// From now on, a weight file that is there already is not replaced. The weights go beside it.
   void spare_earlier_file();
   /// Removes the checkpoints that are not to be kept.

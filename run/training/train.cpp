@@ -82,6 +82,8 @@ class Trainer {
     if (options_.metrics && runtime_->process() == 0)
       log_.emplace(*options_.metrics, state_->is_resumed(), model_, result_.ran_on);
 
+    const std::unique_ptr<PeriodicSaves> checkpoints = state_->checkpoints(session, result_);
+    checkpoints_ = checkpoints.get();
     try {
       start_ = last_end_ = Clock::now();
       take_steps(session);
@@ -97,6 +99,7 @@ class Trainer {
       throw;
     }
     result_.step = session.steps_done;
+    result_.tables = session.table_counts();
     result_.step_seconds = median(std::move(step_seconds_));
     if (tally_) result_.data = tally_->report();
     if (judged_step_ != step_) {
@@ -113,11 +116,11 @@ class Trainer {
     check_same(
         *runtime_,
         fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
-                    "every {} and judging {} every {}",
+                    "every {} with {} deltas, and judging {} every {}",
                     stable_hash(compilation_.stablehlo.at("train")),
                     order_of(data_ ? &*data_ : nullptr, feeding_).text(), model_.seed, options_.init ? "given" : "new",
                     steps_.value_or(0), options_.epochs.value_or(0),
-                    options_.save ? options_.save_every.value_or(0) : -1,
+                    options_.save ? options_.save_every.value_or(0) : -1, options_.deltas.value_or(0),
                     evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
   }
 
@@ -268,10 +271,14 @@ class Trainer {
       unshared_fault_ = std::current_exception();
     }
 
+    if (is_saving_) return;  // A save has failed, and this step was already running.
     if (is_save_due(turn)) {
-      save(session);
-      state_->prune();
+      save(session, done_ < 1);
       last_end_ = Clock::now();
+    } else if (checkpoints_ != nullptr) {
+      is_saving_ = true;
+      checkpoints_->poll();
+      is_saving_ = false;
     }
     if (done_ < 1 && !is_evaluation_due(turn)) return;
     in_all_processes(*runtime_, [&] {
@@ -291,10 +298,10 @@ class Trainer {
             }};
   }
 
-  void save(DeviceSession& session) {
+  void save(DeviceSession& session, bool goes_on = false) {
     is_saving_ = true;
     if (place_) place_->settle();
-    state_->save(session, result_);
+    state_->save(session, checkpoints_, goes_on, result_);
     is_saving_ = false;
   }
 
@@ -305,13 +312,16 @@ class Trainer {
     // Weights that were about to diverge must not push out the sound ones.
     const bool may_be_unsound = cause == ErrorKind::Diverged;
     if (may_be_unsound) state_->spare_earlier_file();
-    const std::optional<Path> earlier = result_.saved;
+    std::optional<Path> earlier;
     std::string lost;
     try {
       // Processes that have lost each other cannot save.
       if (is_saving_ || (runtime_->processes() > 1 && (session.is_in_step() || cause == ErrorKind::Backend))) {
         lost = ".";
       } else {
+        is_saving_ = true;
+        if (checkpoints_ != nullptr) checkpoints_->finish();
+        earlier = result_.saved;
         save(session);
         if (!may_be_unsound) state_->prune();
       }
@@ -377,7 +387,8 @@ class Trainer {
   std::optional<Batch> timed_;
   std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
-  int64_t step_ = 0;  ///< From the run's start.
+  PeriodicSaves* checkpoints_ = nullptr;  ///< They end with the session.
+  int64_t step_ = 0;                      ///< From the run's start.
   int64_t steps_on_other_data_ = 0;
   std::optional<int64_t> judged_step_;  ///< That of the result's metrics.
   double done_ = 0;

@@ -28,7 +28,7 @@ StatePiece table_piece(const Compilation& compilation, const StateBuffer& buffer
   const Group& group = layout.groups[layout.tables[shard.table].group];
   const bool original = device == 0 || !compilation.plan().tables[shard.table].replicated();
   StatePiece piece{
-      {state_tensors(table)[buffer.tensor].name, table.shape, {shard.cell.rows, shard.cell.columns}, original},
+      {state_tensors(table)[buffer.tensor].name, table.device_shape(), {shard.cell.rows, shard.cell.columns}, original},
       shard.cell.columns.size(),
       layout.packing(group, buffer.per_row),
       group.first_line[device],
@@ -110,6 +110,16 @@ class ArenaSlice : public Slice {
 
   void commit() override { buffer_->commit(); }
 
+  RowElements row(int64_t number, Access access) override {
+    const Range& rows = box[0];
+    if (number < rows.start || number >= rows.stop || (number - rows.start) % rows.step != 0) return {};
+    if (access == Access::Write && !buffer_->is_changed) buffer_->is_changed = true;
+    const int64_t offset = piece_.first_line * piece_.packing.lanes +
+                           piece_.packing.offset(piece_.first_row + (number - rows.start) / rows.step);
+    const bool is_bfloat16 = buffer_->layout.dtype == DType::UInt16;
+    return {static_cast<std::byte*>(buffer_->open()) + offset * (is_bfloat16 ? 2 : 4), is_bfloat16};
+  }
+
  private:
   StatePiece piece_;
   std::shared_ptr<ReachedBuffer> buffer_;
@@ -184,7 +194,8 @@ std::vector<std::vector<StatePiece>> pieces_on(const Compilation& compilation, i
   for (const StateBuffer& buffer : layout.buffers) {
     std::vector<StatePiece>& pieces = all.emplace_back();
     if (!buffer.arena) pieces.push_back(dense_piece(compilation, buffer, device));
-    for (size_t i = 0; buffer.arena && i < shards.size(); ++i) {
+    const bool has_rows = buffer.arena && buffer.tensor < layout.arenas[*buffer.arena].tensors();
+    for (size_t i = 0; has_rows && i < shards.size(); ++i) {
       if (layout.groups[layout.tables[shards[i].table].group].arena == buffer.arena)
         pieces.push_back(table_piece(compilation, buffer, shards[i], device));
     }

@@ -1,4 +1,5 @@
-// The storage whose rows are all on their devices: tables in the layout's arenas, and a buffer for each dense tensor.
+// The storage of what is on the devices: tables in the layout's arenas, and a buffer for each dense tensor. An indexed
+// table has the rows that the programs see.
 #pragma once
 
 #include "codegen/compilation.h"

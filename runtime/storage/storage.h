@@ -3,18 +3,45 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "arrays/box.h"
+#include "graph/bfloat16.h"
 #include "graph/model.h"
 
 namespace shardwright {
 
-/// Some elements of a whole tensor, as weight files have it. For a table, `box[0]` are ids.
+/// Some elements of a whole tensor, as weight files have it. For a table, `box[0]` are ids, or the ranks of keys.
 struct Extent {
   std::string tensor;
   Sizes shape;
   Box box;
   bool original;  ///< Several devices may hold the same elements. Exactly one of them holds the original.
+};
+
+enum class Access { Read, Write };
+
+/// The elements of one row where they are stored, or none.
+struct RowElements {
+  std::byte* first = nullptr;
+  bool is_bfloat16 = false;
+
+  void read(int64_t start, std::span<float> to) const {
+    if (!is_bfloat16) {
+      std::copy_n(reinterpret_cast<const float*>(first) + start, to.size(), to.data());
+      return;
+    }
+    const auto* halves = reinterpret_cast<const std::uint16_t*>(first) + start;
+    std::transform(halves, halves + to.size(), to.data(), from_bfloat16);
+  }
+  void write(int64_t start, std::span<const float> from) const {
+    if (!is_bfloat16) {
+      std::ranges::copy(from, reinterpret_cast<float*>(first) + start);
+      return;
+    }
+    std::ranges::transform(from, reinterpret_cast<std::uint16_t*>(first) + start,
+                           [](float x) { return to_bfloat16(x); });
+  }
 };
 
 /// What one device holds of a tensor, as floats. A call names a `window` of the tensor, whose elements are numbered in
@@ -32,8 +59,14 @@ class Slice : public Extent {
   /// For bfloat16, values are rounded to the nearest. They may be lost without a `commit`.
   virtual void write(const Box& window, const Source& source) = 0;
   virtual void commit() = 0;
+  /// Of a table: the columns that it has of a row, if it has that.
+  virtual RowElements row(int64_t number, Access access) = 0;
+
+  Range columns() const { return box.size() > 1 ? box[1] : Range{0, 1}; }
 
   int64_t device;
+  /// Then its box has rows that it lacks, and only one thread may use it at a time.
+  bool is_indexed = false;
 };
 
 using Slices = std::vector<std::shared_ptr<Slice>>;

@@ -76,9 +76,9 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
       if (whole.cell_bytes + cost.least_temporary_bytes(t, form) <= capacity) keep(whole, pricer.by_load(form));
       return;
     }
-    const int64_t most = std::min(table.rows(), cost.devices() / form.column_parts);
+    const int64_t most = std::min(table.device_rows(), cost.devices() / form.column_parts);
     Sizes ends = form.pools() ? row_counts(most) : Sizes{};
-    ends.push_back(table.rows());
+    ends.push_back(table.device_rows());
     int64_t fewest = 1;
     for (const int64_t row_parts : ends) {
       form.row_parts = fewest;

@@ -59,8 +59,9 @@ Sizes first_alike(const Model& model, const TableCost& cost, const std::vector<C
     const Table& table = model.tables[t];
     std::vector<GroupKey> keys = {cost.key(t, {})};
     for (const Placement& form : candidates[t].even_forms) keys.push_back(cost.key(t, form));
-    result.push_back(firsts.try_emplace({table.shape, keys, table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
-                         .first->second);
+    result.push_back(
+        firsts.try_emplace({table.device_shape(), keys, table.needs_whole_rows(), cost.demand(t), candidates[t]}, t)
+            .first->second);
   }
   return result;
 }

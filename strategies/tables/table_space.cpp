@@ -32,7 +32,7 @@ void drop_oversized(const Table& table, const Cluster& cluster, std::vector<Opti
   const auto drop = [&](auto is_bad) {
     if (!std::all_of(options.begin(), options.end(), is_bad)) std::erase_if(options, is_bad);
   };
-  drop([&](const Option& option) { return ceil_div(table.rows(), option.form.row_parts) >= kMostAddressed; });
+  drop([&](const Option& option) { return ceil_div(table.device_rows(), option.form.row_parts) >= kMostAddressed; });
   drop([&](const Option& option) { return option.linear.cell_bytes > static_cast<double>(cluster.memory_bytes()); });
 }
 

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "run/state/save.h"
+#include "run/state/checkpoint_writer.h"
 #include "run/state/state_access.h"
 #include "runtime/verifier.h"
 #include "tests/compiling.h"
@@ -84,8 +84,7 @@ TEST_F(Checkpoint, LoadsIntoAnotherPlan) {
     saved.check_init();
 
     const Path folder = folder_ / std::to_string(seed);
-    std::filesystem::create_directory(folder);
-    save_slices(before, folder, {}, {});
+    CheckpointWriter(before, {folder}).finish();
     check_complete(read_index(folder).parts, "");
     load_weights(after, WeightFile({folder}, to.model, Mode::Train));
     EXPECT_EQ(loaded.adopt_state().error, 0);

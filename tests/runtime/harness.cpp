@@ -58,7 +58,7 @@ Harness::Harness(Compilation compilation)
     for (size_t buffer = 0; buffer < pieces.size(); ++buffer) {
       if (compilation_.layout().buffers[buffer].dtype == DType::Float32) {
         poison_padding<float>(session_, buffer, device, pieces[buffer], NAN);
-      } else {
+      } else if (compilation_.layout().buffers[buffer].dtype == DType::UInt16) {
         poison_padding(session_, buffer, device, pieces[buffer], to_bfloat16(NAN));
       }
     }

@@ -5,6 +5,8 @@
 
 #include "parallel/tables/exchanges/sparsecore/call.h"
 #include "strategies/dense/dense_choices.h"
+#include "strategies/storage.h"
+#include "support/json.h"
 #include "tests/compiling.h"
 
 namespace shardwright {
@@ -17,10 +19,11 @@ class Planner {
 
   Plan draw() && {
     std::vector<Candidates> candidates = find_candidates(model_, model_hints(model_), plan_.cluster);
-    const std::optional<FirstLayer> layer = one_in(4) ? find_first_layer(step_) : std::nullopt;
+    const bool may_pool = std::ranges::none_of(model_.tables, &Table::is_indexed);
+    const std::optional<FirstLayer> layer = one_in(4) && may_pool ? find_first_layer(step_) : std::nullopt;
     const std::vector<Candidates> split = keep_split(unpinned_candidates(model_, plan_.cluster), step_.graph, layer);
     for (size_t t = 0; t < candidates.size(); ++t) {
-      const Placement& form = split[t].even_forms.back();
+      const Placement form = split[t].even_forms.empty() ? Placement{} : split[t].even_forms.back();
       if (traits_of(form.exchange).trial != nullptr && !split[t].stays_split && !one_in(6)) {
         plan_.tables.push_back(place_on(form, {pick(first_integers(devices_))}, devices_));
       } else {
@@ -106,6 +109,37 @@ Compilation random_gpu_compilation(std::uint64_t seed) {
   const Step step = make_step(model);
   return compile_planned(
       model, step, random_plan(model, step, make_cluster(chip, std::to_string(drawn.cluster.devices()), ""), seed));
+}
+
+Compilation random_indexed_compilation(std::uint64_t seed) {
+  RandomCase drawn = random_case(seed, seed % 7 == 6 ? built_in_chip("trainium2", "").refuses : Refusals{});
+  if (seed % 7 == 5) drawn.cluster.chip.backend = "cuda";
+  const Model plain = load_model(drawn.model, "m");
+  const Names hidden = why_hidden_from_host(plain);
+  const Sizes ids = most_ids_of_a_batch(plain);
+  std::mt19937_64 random(seed);
+  Json file = Json::parse(drawn.model);
+  for (size_t t = 0; t < ids.size(); ++t) {
+    if (!hidden[t].empty()) continue;
+    Json& table = file["tables"][plain.tables[t].name];
+    const auto kind = random() % 3;
+    const int64_t more = static_cast<int64_t>(random() % 4);
+    table["rows"] = std::max<int64_t>(plain.tables[t].rows(), 8) * (1 + 10 * more);
+    if (kind > 0) {
+      table.erase("rows");
+      table["keyed"] = {{"capacity", std::max<int64_t>(ids[t], 8) + more}, {"min_count", 1 + random() % 2}};
+      if (random() % 2 == 0) table["keyed"]["expire_after"] = 1 + random() % 3;
+    }
+    if (kind == 1) continue;
+    if (table["sharding"] == "replicated" || table["sharding"] == "auto") table["sharding"] = Json::object();
+    if (table["sharding"].is_string())
+      table["sharding"] = {{table["sharding"] == "row" ? "column_parts" : "row_parts", 1}};
+    table["sharding"]["storage"] = "host";
+  }
+  Model model = load_model(pretty(file), "m");
+  model = with_least_caches(model, drawn.cluster, model_hints(model), false);
+  const Step step = make_step(model);
+  return compile_planned(model, step, random_plan(model, step, drawn.cluster, seed));
 }
 
 Compilation with_random_savings(const Compilation& compilation, std::uint64_t seed) {

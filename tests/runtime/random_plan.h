@@ -15,6 +15,8 @@ Compilation random_compilation(std::uint64_t seed, const Refusals& refuses = {},
 
 /// The same as a GPU is given it, with the small lines and rounds that were drawn.
 Compilation random_gpu_compilation(std::uint64_t seed);
+/// The same with every table that may be so keyed, in host memory with the least cache, or both.
+Compilation random_indexed_compilation(std::uint64_t seed);
 /// With micro-batches, recomputation, or both.
 Compilation with_random_savings(const Compilation& compilation, std::uint64_t seed);
 /// For a built-in chip, at a batch whose temporaries outweigh the state.

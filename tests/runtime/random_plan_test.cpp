@@ -27,9 +27,10 @@ void reshape_ids(const Model& model, Ids ids, std::mt19937_64& random, Batch& ba
   const std::vector<InputUse> uses = find_input_uses(model);
   for (const int64_t input : batch.inputs()) {
     if (!uses[input].limit || (!uses[input].is_id && ids != Ids::SomeOutOfRange)) continue;
-    const int64_t limit = *uses[input].limit;
+    const int64_t limit = uses[input].keys.value_or(*uses[input].limit);
     for (int64_t i = 0; i < batch.samples * batch.width(input); ++i) {
-      auto id = static_cast<int64_t>(batch.get(input, i / batch.width(input), i % batch.width(input)));
+      if (uses[input].keys && ids == Ids::Mixed) continue;
+      int64_t id = batch.integer(input, i / batch.width(input), i % batch.width(input)) % kExactInteger;
       const auto near = static_cast<int64_t>(random() % std::min<int64_t>(limit, 9));
       if (ids == Ids::OnOneOwner) id -= id % 120;  // A multiple of every number of row parts.
       if (ids == Ids::AllTheSame) id = limit - 1;
@@ -61,7 +62,8 @@ void poison_padded_weights(const Model& model, Batch& batch) {
   }
 }
 
-void expect_the_reference(int seed, Compilation compilation) {
+/// `more_steps` of mixed ids come first.
+void expect_the_reference(int seed, Compilation compilation, int more_steps = 0) {
   SCOPED_TRACE(fmt::format("{} lanes\n{}{}", compilation.layout().lanes, compilation.model.text,
                            pretty(decisions_json(compilation))));
   Harness harness(std::move(compilation));
@@ -75,8 +77,9 @@ void expect_the_reference(int seed, Compilation compilation) {
     poison_padded_weights(model, batch);
     return batch;
   };
-  for (const Ids ids :
-       {Ids::Mixed, Ids::OnOneOwner, Ids::SomeOutOfRange, Ids::AllPadding, Ids::AllTheSame, Ids::AtTheEdges}) {
+  std::vector<Ids> all(more_steps + 1, Ids::Mixed);
+  all.insert(all.end(), {Ids::OnOneOwner, Ids::SomeOutOfRange, Ids::AllPadding, Ids::AllTheSame, Ids::AtTheEdges});
+  for (const Ids ids : all) {
     harness.step(draw("train", ids));
     if (harness.has_overflowed()) GTEST_SKIP() << "training has diverged past float32";
   }
@@ -115,6 +118,12 @@ TEST_P(RandomPlanWithSavings, MatchesTheReference) {
   expect_the_reference(GetParam(), with_random_savings(random_compilation(GetParam(), refuses), GetParam()));
 }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanWithSavings, testing::Range(0, case_count(kUsualCases) / 2));
+
+class RandomIndexedPlan : public testing::TestWithParam<int> {};
+TEST_P(RandomIndexedPlan, MatchesTheReference) {
+  expect_the_reference(GetParam(), random_indexed_compilation(GetParam()), 8);
+}
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomIndexedPlan, testing::Range(0, case_count(kUsualCases) / 2));
 
 /// A profile may list any of them.
 class RandomPlanWithOneRefusal : public testing::TestWithParam<int> {};

@@ -144,7 +144,7 @@ TEST_P(Consistency, ARefusalOffersBfloat16JustWhereThatFits) {
   for (Table& table : halved.tables) table.bfloat16 = table.optimizer.lazy && !cluster_.chip.refuses.integer_scatters;
   const bool fits = search(halved, step_, cluster_, model_hints(halved)).best.fits();
   const std::string message =
-      refusal([&] { refuse_as_too_large(model_, cluster_, model_hints(model_), std::nullopt, ""); }, ErrorKind::NoFit);
+      refusal([&] { refuse_as_too_large(model_, cluster_, model_hints(model_), std::nullopt, {}); }, ErrorKind::NoFit);
   const bool offered = message.find("in bfloat16") != std::string::npos &&
                        message.find("in bfloat16 and rowwise_adagrad") == std::string::npos;
   EXPECT_EQ(offered, fits) << message;

@@ -59,6 +59,7 @@ class Tables:
             cluster=cluster,
             backend="jax",
             memory=memory,
+            host_memory=0,
             hints=hints,
             strategy=strategy,
             seed=seed,
@@ -68,6 +69,13 @@ class Tables:
         self._seed = seed
         self._lending = threading.RLock()
         try:
+            for name, table in self._config.tables.items():
+                if table.keyed is not None or table.is_pinned_to_host:
+                    raise BadInputError(
+                        "it is keyed or in host memory, so the host must see each batch, and inside jax.jit it cannot; "
+                        'use an Engine with the back end "jax"',
+                        f'the table "{name}"',
+                    )
             self._engine.build(batch)
             self._devices = first_devices(len(self.compiled.report["devices"]))
             self._batch = self.compiled.plan["report"]["model"]["batch"]

@@ -20,8 +20,8 @@ Route FetchLowering::route_for(const Stacks& stacks) const {
   }
   int64_t most_rows = 0;
   for (const auto& [table, count] : entries) {
-    most_rows +=
-        std::min(count, context_.step.model.tables[table].rows()) * context_.step.plan.tables[table].column_parts;
+    most_rows += std::min(count, context_.step.model.tables[table].device_rows()) *
+                 context_.step.plan.tables[table].column_parts;
   }
   return make_route({concatenate(owners, 0), concatenate(rows, 0)}, std::ssize(context_.traffic.rows_per_owner),
                     most_rows, std::ranges::max(context_.group.rows));

@@ -45,6 +45,9 @@ void add_fusion(const CostContext& context, const GroupShape& group, const Fused
 }  // namespace
 
 std::string PoolRules::refusal(const Table& table, const TableLimits& limits, const Placement& form) const {
+  if (table.is_indexed())
+    return "under pool, the order of a sum would depend on where the host has put each row, so resuming would be "
+           "inexact";
   if (limits.takes_max && form.row_parts > 1)
     return "under pool, max needs all of a bag's rows on one device, so rows cannot be split";
   if (limits.clips && form.column_parts > 1)

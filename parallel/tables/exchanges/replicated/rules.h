@@ -34,6 +34,9 @@ class ReplicatedRules final : public AllGatherRules {
   using AllGatherRules::AllGatherRules;
 
   std::optional<Placement> form_on(const Cluster&) const override { return Placement{.exchange = traits.kind}; }
+  std::string refusal(const Table& table, const TableLimits&, const Placement&) const override {
+    return table.is_on_host() ? "each row of a table in host memory would have to travel to every device" : "";
+  }
 };
 
 /// A dense gradient is cheaper than (ids, rows) once a batch has as many ids as the table has rows.

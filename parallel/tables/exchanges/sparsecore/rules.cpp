@@ -30,6 +30,7 @@ void require_sparsecore(const Cluster& cluster, const std::string& place) {
 }
 
 std::string SparseCoreRules::refusal(const Table& table, const TableLimits& limits, const Placement& form) const {
+  if (table.is_indexed()) return "it takes neither keys nor rows from host memory";
   if (has_row_state(table.optimizer))
     return "rowwise_adagrad keeps a number for each row, and its slots are as wide as rows";
   if (!table.optimizer.lazy)
