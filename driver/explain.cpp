@@ -100,7 +100,7 @@ class Explainer {
                                    {"runner_up", nullptr}});
       const std::vector<OtherPlacement> others = alternatives.others(t);
       if (others.empty() || !others[0].seems_to_fit) continue;
-      row.push_back(describe(model_.tables[t], others[0].placement, devices));
+      row.push_back(describe(others[0].placement, devices));
       row.push_back(describe_change(seconds_, others[0].seconds, format_seconds));
       entry["runner_up"] = {{"sharding", placement_json(model_.tables[t], others[0].placement, devices)},
                             {"step_seconds", rounded(others[0].seconds)}};
@@ -187,7 +187,7 @@ class Explainer {
                     .causes = {cause_of(model_, layout.groups[layout.tables[t].group])}};
     for (const OtherPlacement& other : alternatives.others(t)) {
       if (subject.others.size() >= kRunnersUpTold && !alternatives.is_usual(t, other.placement)) continue;
-      subject.others.push_back({describe(model_.tables[t], other.placement, devices),
+      subject.others.push_back({describe(other.placement, devices),
                                 placement_json(model_.tables[t], other.placement, devices), plan_, other.ruled_out_by});
       subject.others.back().plan.tables[t] = other.placement;
     }

@@ -234,12 +234,14 @@ Values GroupUpdate::update_rows(const Values& state, Value rows, Value gradients
 
 Values GroupUpdate::sum_and_update(const Values& state, Value rows, Value gradients,
                                    std::optional<Value> settings) const {
-  // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart.
-  const SortedEntries sorted = sort_keys({rows}, /*stable=*/group_.row_cells > 1);
+  // The owners of a row's column parts must sum in one order, or their copies of its state would drift apart. Nor may a
+  // sum depend on where the host has put a row.
+  const bool keeps_order = group_.row_cells > 1 || group_.indexed;
+  const SortedEntries sorted = sort_keys({rows}, /*stable=*/keeps_order);
   if (rows.builder->dialect().for_gpu) {
     const Value all = gather(gradients, sorted.order);
     // Each device sends a row at most once.
-    const auto longest = group_.row_cells > 1 ? std::optional(context_.step.devices()) : std::nullopt;
+    const auto longest = keeps_order ? std::optional(context_.step.devices()) : std::nullopt;
     const Value sums = scan_runs(sorted.keys[0], all, Reduction::Sum, longest);
     if (settings) settings = gather(*settings, sorted.order);
     return update_distinct(state, ends_of_runs(sorted.keys[0]), sums, settings);

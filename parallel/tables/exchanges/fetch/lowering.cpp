@@ -52,16 +52,27 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   for (LookupStack& stack : stacks_) stacks.push_back(&stack);
   // Lookups that had to wait for others had their own exchange, but a row's gradients must all meet.
   const Route route = routes_.size() == 1 ? routes_[0] : route_for(stacks);
-  Value by_row = zeros_by_unique(route, group.width);
+  // How a GPU rounds a sum depends on where its terms lie among the sorted ones. The host decides where an indexed
+  // table's rows are, so its gradients are summed by the first entry of each row instead.
+  std::optional<Value> first_entries;
+  if (group.indexed && context_.builder.dialect().for_gpu) {
+    const Value none = context_.builder.full(route.rows.type(), kNoRow);
+    first_entries = scatter(none, route.inverse, context_.builder.iota(route.inverse.shape(), 0), {Reduction::Min});
+  }
+  Value by_row = first_entries ? context_.builder.zeros({route.inverse.size(0), group.width})
+                               : zeros_by_unique(route, group.width);
   Values piece_settings, piece_uniques;
   int64_t start = 0;
   for (const LookupStack* stack : stacks) {
     const int64_t stop = start + stack->addresses().row.size(0);
-    piece_uniques.push_back(stack->without_idle(slice(route.inverse, 0, start, stop)));
-    by_row = stack->add_gradients(cotangents_.at(stack), by_row, piece_uniques.back());
+    const Value uniques = slice(route.inverse, 0, start, stop);
+    piece_uniques.push_back(stack->without_idle(uniques));
+    const Value places = first_entries ? stack->without_idle(gather(*first_entries, uniques)) : piece_uniques.back();
+    by_row = stack->add_gradients(cotangents_.at(stack), by_row, places);
     piece_settings.push_back(stack->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
   }
+  if (first_entries) by_row = gather(by_row, *first_entries);
   const Value row_settings = gather(concatenate(piece_settings, 0), route.source);
   std::optional<Value> touched;
   if (std::ranges::any_of(stacks, &LookupStack::learns_weights)) {

@@ -1,0 +1,1 @@
+"""Tables in host memory, keyed tables, deltas, and saves in the background."""
