@@ -21,7 +21,12 @@ class HostRows {
 
   /// Its place, or `KeyMap::kAbsent`.
   int64_t find(int64_t id) const { return is_dense_ ? id / processes_ : places_.find(id); }
-  void prefetch(int64_t id) const { places_.prefetch(id); }
+  Sizes find_all(const Sizes& ids) const {
+    if (is_dense_) return collect(ids, [&](int64_t id) { return find(id); });
+    Sizes places(ids.size());
+    places_.find_all(ids, places);
+    return places;
+  }
   /// Gives a place to a row that has none, or that is dense. The caller gives it values.
   int64_t add(int64_t id) {
     const int64_t place = is_dense_ ? find(id) : size_;

@@ -1,5 +1,7 @@
 #include "runtime/indexed/indexed_table.h"
 
+#include <tbb/parallel_for.h>
+
 #include "parallel/plan/host_bytes.h"
 
 namespace shardwright {
@@ -7,7 +9,6 @@ namespace {
 
 /// The programs count it as out of range, as they would the id.
 constexpr int64_t kRowOutOfRange = -2;
-constexpr size_t kRowsAhead = 12;
 
 }  // namespace
 
@@ -59,13 +60,25 @@ int64_t IndexedTable::key_of(int64_t id) const {
 
 int64_t IndexedTable::touch(int64_t id) {
   int64_t place = rows->find(id);
-  if (place == KeyMap::kAbsent) format.initialize(id, rows->records()[place = rows->add(id)]);
+  if (place == KeyMap::kAbsent) blank_.push_back({id, rows->records()[place = rows->add(id)]});
   return place;
+}
+
+void IndexedTable::fill_blanks() {
+  constexpr size_t kRowsOfATask = 512;
+  tbb::parallel_for(tbb::blocked_range<size_t>(0, blank_.size(), kRowsOfATask), [&](const auto& some) {
+    for (size_t i = some.begin(); i < some.end(); ++i) format.initialize(blank_[i].id, blank_[i].record);
+  });
+  blank_.clear();
 }
 
 std::span<std::byte> IndexedTable::spare_record() {
   spare_.extend(++spares_);
-  const std::span record(spare_[spares_ - 1], format.bytes());
+  return {spare_[spares_ - 1], static_cast<size_t>(format.bytes())};
+}
+
+std::span<std::byte> IndexedTable::cleared_record() {
+  const std::span record = spare_record();
   std::ranges::fill(record, std::byte{0});
   return record;
 }
@@ -79,51 +92,54 @@ void IndexedTable::forget_moves() {
 }
 
 void IndexedTable::start_rows(const Sizes& fresh) {
-  if (!rows) {
-    for (const int64_t row : fresh) {
-      moves.in.push_back({row, spare_record().data(), key_of(row)});
-      format.initialize(key_of(row), moves.in.back().record);
-    }
-    return;
-  }
-  Sizes own, places;
+  Sizes places;
   for (const int64_t id : fresh) {
+    if (!rows) {
+      moves.in.push_back({id, spare_record().data(), key_of(id)});
+      blank_.push_back({key_of(id), moves.in.back().record});
+      continue;
+    }
     cache_->forget(id);
-    if (is_here(id)) places.push_back(rows->add(own.emplace_back(id)));
+    if (is_here(id)) blank_.push_back({key_of(id), rows->records()[places.emplace_back(rows->add(id))]});
   }
-  if (on_change_) on_change_(number(), places);
-  for (size_t i = 0; i < own.size(); ++i) format.initialize(key_of(own[i]), rows->records()[places[i]]);
+  if (rows && on_change_) on_change_(number(), places);
+  fill_blanks();
 }
 
 void IndexedTable::send_out(const std::vector<CachedRow>& leaving) {
-  Sizes places;
+  Sizes places = rows->find_all(collect(leaving, &CachedRow::id));
   for (size_t i = 0; i < leaving.size(); ++i) {
-    if (i + kRowsAhead < leaving.size()) rows->prefetch(leaving[i + kRowsAhead].id);
     const auto [id, line] = leaving[i];
-    std::byte* record = is_here(id) ? rows->records()[places.emplace_back(rows->find(id))] : nullptr;
-    if (crosses(leaving[i])) record = crossing_out.emplace_back(Crossing{spare_record(), record}).record.data();
+    if (!is_here(id)) places[i] = KeyMap::kAbsent;
+    std::byte* record = is_here(id) ? rows->records()[places[i]] : nullptr;
+    if (crosses(leaving[i])) record = crossing_out.emplace_back(Crossing{cleared_record(), record}).record.data();
     if (record != nullptr) moves.out.push_back({line, record, id});
   }
   if (on_change_) on_change_(number(), places);
 }
 
 void IndexedTable::bring_in(const std::vector<CachedRow>& arriving, bool trains) {
+  const Sizes places = rows->find_all(collect(arriving, &CachedRow::id));
+  std::vector<std::byte*> records(arriving.size());
   for (size_t i = 0; i < arriving.size(); ++i) {
-    if (i + kRowsAhead < arriving.size()) rows->prefetch(arriving[i + kRowsAhead].id);
-    const auto [id, line] = arriving[i];
-    std::byte* record = nullptr;
-    if (is_here(id)) {
-      // A row takes its memory before its first update, so that a save never needs more.
-      const int64_t place = trains ? touch(id) : rows->find(id);
-      record = place == KeyMap::kAbsent ? spare_record().data() : rows->records()[place];
-      if (place == KeyMap::kAbsent) format.initialize(id, record);
+    const int64_t id = arriving[i].id;
+    if (!is_here(id)) continue;
+    // A row takes its memory before its first update, so that a save never needs more.
+    if (places[i] != KeyMap::kAbsent || trains) {
+      records[i] = rows->records()[places[i] != KeyMap::kAbsent ? places[i] : touch(id)];
+    } else {
+      blank_.push_back({id, records[i] = spare_record().data()});
     }
+  }
+  fill_blanks();
+  for (size_t i = 0; i < arriving.size(); ++i) {
     if (crosses(arriving[i])) {
-      std::byte* own = crossing_in.emplace_back(Crossing{spare_record()}).record.data();
-      if (record != nullptr) std::copy_n(record, format.bytes(), own);
-      record = own;
+      std::byte* own = crossing_in.emplace_back(Crossing{cleared_record()}).record.data();
+      if (records[i] != nullptr) std::copy_n(records[i], format.bytes(), own);
+      records[i] = own;
     }
-    if (record != nullptr) moves.in.push_back({line, record, table_.bfloat16 ? key_of(id) : 0});
+    if (records[i] != nullptr)
+      moves.in.push_back({arriving[i].line, records[i], table_.bfloat16 ? key_of(arriving[i].id) : 0});
   }
 }
 
@@ -146,6 +162,7 @@ void IndexedTable::assign(std::span<int64_t> ids, std::optional<int64_t> step) {
   for (const int64_t id : found.newly_changed) {
     if (is_here(id)) touch(id);
   }
+  fill_blanks();
   send_out(found.leaving);
   bring_in(found.arriving, trains);
   if (step) open_.back() = {found.ids - std::ssize(found.arriving), std::ssize(found.arriving)};
@@ -175,7 +192,9 @@ std::byte* IndexedTable::record(int64_t id, Access access, MemoryGuard& guard) {
     return untouched_.data();
   }
   guard.require(most_growth(1));
-  return rows->records()[touch(id)];
+  const int64_t place = touch(id);
+  fill_blanks();
+  return rows->records()[place];
 }
 
 }  // namespace shardwright

@@ -56,12 +56,21 @@ class IndexedTable {
   void forget_moves();
 
  private:
+  /// A record that waits for the initial values of that row, or of that key.
+  struct Blank {
+    int64_t id;
+    std::byte* record;
+  };
+
   bool is_here(int64_t id) const { return rows->home_of(id) == process_; }
   bool crosses(const CachedRow& row) const;
   int64_t key_of(int64_t id) const;
-  /// Its place, which it gets with its initial values if it has none.
+  /// Its place. One that is new is blank.
   int64_t touch(int64_t id);
+  void fill_blanks();
+  // Both last until `forget_moves`.
   std::span<std::byte> spare_record();
+  std::span<std::byte> cleared_record();
   void send_out(const std::vector<CachedRow>& leaving);
   void bring_in(const std::vector<CachedRow>& arriving, bool trains);
 
@@ -72,6 +81,7 @@ class IndexedTable {
   std::optional<RowCache> cache_;
   Sizes process_of_part_;        ///< -1 for a row part whose cells are with several.
   std::vector<Sizes> parts_of_;  ///< For each process, those that are its alone, or else all.
+  std::vector<Blank> blank_;
   Records spare_;
   int64_t spares_ = 0;
   std::vector<std::byte> untouched_;

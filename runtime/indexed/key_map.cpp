@@ -24,7 +24,7 @@ void KeyMap::find_run(std::span<const int64_t> keys, std::span<int64_t> numbers)
 }
 
 void KeyMap::find_all(std::span<const int64_t> keys, std::span<int64_t> numbers) const {
-  constexpr size_t kKeysOfARun = 1 << 15;
+  constexpr size_t kKeysOfARun = 1 << 13;
   tbb::parallel_for(size_t{0}, keys.size(), kKeysOfARun, [&](size_t first) {
     find_run(keys.subspan(first, std::min(kKeysOfARun, keys.size() - first)), numbers.subspan(first));
   });

@@ -12,6 +12,7 @@ constexpr int kMostProbes = 256;
 /// The estimate of the exchanges' buffers can be off by this factor.
 constexpr double kBufferError = 3;
 constexpr double kProbeSlack = 0.01;  ///< Of a device.
+constexpr double kNearMiss = 1e-4;    ///< Likewise.
 constexpr double kWorthProbing = 1e-3;
 /// Over the nodes of the step, it is how many neighbours are lowered.
 constexpr int64_t kNodesProbed = 8000;
@@ -75,6 +76,16 @@ std::vector<Neighbour> list_neighbours(const TableSpace& space, const Partitione
   return all;
 }
 
+/// Tables that start on different devices need a list of those. It tells whether any was moved.
+bool start_together(const TableSpace& space, std::vector<Placement>& tables) {
+  bool moved = false;
+  for (int64_t t = 0; t < space.tables(); ++t) {
+    if (space.candidates(t).devices.empty() && tables[t].spans(space.devices()))
+      moved = std::exchange(tables[t].first_device, 0) != 0 || moved;
+  }
+  return moved;
+}
+
 }  // namespace
 
 void probe_all(const Model& model, const Step& step, const TableSpace& space, Plan plan, BestPlan& best_plan) {
@@ -91,6 +102,9 @@ void probe_all(const Model& model, const Step& step, const TableSpace& space, Pl
     const std::optional<int64_t> peak = best_plan.enter(model, step, plan);
     if (peak && static_cast<double>(*peak) <= capacity) return;
     if (!peak) continue;
+    if (static_cast<double>(*peak) <= (1 + kNearMiss) * capacity && start_together(space, plan.tables) &&
+        static_cast<double>(best_plan.enter(model, step, plan).value_or(*peak)) <= capacity)
+      return;
     // No arenas can be larger than would fit here if the exchanges had no buffers at all.
     const double buffers = kBufferError * (own.bytes - own.arena_bytes) + kProbeSlack * capacity;
     most_bytes = std::min(most_bytes, own.arena_bytes + buffers + capacity - static_cast<double>(*peak));

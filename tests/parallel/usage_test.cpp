@@ -67,7 +67,8 @@ TEST(Usage, EveryResourceIsNearItsCount) {
   for (const ResourceEntry& entry : resources()) {
     // These follow from a batch's ids, and not from instructions. The next test has them.
     if (entry.resource == Resource::KernelEntries || entry.resource == Resource::RowBytes) continue;
-    if (entry.resource == Resource::Launches) continue;
+    // A step has no instruction for what a cache moves. Its misses are held against a real cache's.
+    if (entry.resource == Resource::Launches || entry.resource == Resource::HostLinkBytes) continue;
     const std::vector<double>& all = ratios[entry.resource];
     ASSERT_GE(all.size(), 3) << entry.name;
     double mean = 1;

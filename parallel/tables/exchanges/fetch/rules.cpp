@@ -1,6 +1,7 @@
 #include "parallel/tables/exchanges/fetch/rules.h"
 
 #include <cmath>
+#include "parallel/blocks/runs.h"
 
 namespace shardwright {
 
@@ -59,6 +60,8 @@ Usage FetchRules::usage(const CostContext& context, const GroupShape& group, con
   const double received = rows * static_cast<double>(context.devices);
   usage[Resource::SortedKeys] += context.devices > 1 ? received : 0;
   add_update(context, group, received, usage);
+  if (context.chip.dialect().for_gpu && context.devices > 1 && (cells > 1 || group.key.indexed))
+    usage[Resource::GatheredRows] += received * static_cast<double>(gathers_of_scan(context.devices));
   return usage;
 }
 

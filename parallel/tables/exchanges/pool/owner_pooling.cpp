@@ -213,9 +213,10 @@ Values OwnerPooling::pool(const std::function<Value(Value)>& read) {
   const Value rows = chunks.padded(rows_);
   const auto for_each_chunk = [&](int64_t size, const std::function<Value(Value, Value, Value)>& add) {
     const Value first = builder.scalar(DType::Int32, 0);
+    // The rounds are expected of the whole group, and these may be a small part of its entries.
+    const auto trips = static_cast<double>(std::min(expected_.count, ceil_div(rows_.size(0), chunks.size())));
     const Values done = builder.repeat(
-        first, chunks.count(), {builder.zeros({size, group_.width})}, static_cast<double>(expected_.count),
-        [&](Value round, const Values& now) {
+        first, chunks.count(), {builder.zeros({size, group_.width})}, trips, [&](Value round, const Values& now) {
           return Values{add(now[0], round, quantize(read(chunks.at(rows, round)), fusion_.quantization))};
         });
     return Values{done[0], rounds_done(done)};

@@ -85,7 +85,9 @@ Usage PoolRules::usage(const CostContext& context, const GroupShape& group, cons
                        double rounds) const {
   Usage usage;
   const auto batch = static_cast<double>(context.local_batch * context.devices);
+  bool adds_chunks = false;
   for (const FusedDemand& room : load.fusions) {
+    adds_chunks = adds_chunks || !context.fusions.all[room.number].keeps_rows();
     add_fusion(context, group, room, std::min(rounds, 1.0), usage);
     if (group.learns && (load.fusions.size() > 1 || context.fusions.all[room.number].learner))
       usage[Resource::SortedKeys] += batch * room.entries;
@@ -94,7 +96,7 @@ Usage PoolRules::usage(const CostContext& context, const GroupShape& group, cons
             3 * kWord * load.even.pieces,
         usage);
   usage[Resource::GatheredRows] += rows * group.lines;
-  usage[Resource::ScatteredRows] += rows;
+  usage[Resource::ScatteredRows] += adds_chunks ? rows : 0;
   store(2 * rows * group.row_bytes, usage);
   add_rounds(context, group, rounds, usage);
   if (group.learns) add_update(context, group, rows, usage);
