@@ -2,6 +2,7 @@
 
 #include <tbb/parallel_pipeline.h>
 #include <tbb/task_arena.h>
+#include <tbb/task_group.h>
 
 #include <atomic>
 #include <set>
@@ -162,9 +163,13 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
     }
     return nullptr;
   };
+  const int at_once = std::min(2 * tbb::this_task_arena::max_concurrency(), kMostChunksAtOnce);
+  int begun = 0;
+  std::vector<Finish> made;
+  const auto keep = [&](Finish rest) { made.push_back(std::move(rest)); };
   const auto read = [&](tbb::flow_control& flow) {
     Parse parse;
-    if (!stopped && !unreadable) {
+    if (!stopped && !unreadable && begun < at_once) {
       unreadable = true;
       parse = or_failure<Chunk>([&] {
         Parse next = next_piece();
@@ -173,6 +178,7 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
       });
     }
     if (!parse) flow.stop();
+    begun += parse ? 1 : 0;
     return parse;
   };
   // The files before this one that have given no rows have none. A chunk without rows counts them.
@@ -201,10 +207,20 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
       stopped = true;
     }
   };
-  tbb::parallel_pipeline(std::min(2 * tbb::this_task_arena::max_concurrency(), kMostChunksAtOnce),
-                         tbb::make_filter<void, Parse>(tbb::filter_mode::serial_in_order, read) &
-                             tbb::make_filter<Parse, Finish>(tbb::filter_mode::parallel, convert) &
-                             tbb::make_filter<Finish, void>(tbb::filter_mode::serial_in_order, finish));
+  // A `Finish` may wait for long, which would take one of TBB's threads from all other work. So this thread calls them,
+  // while the next few chunks are made.
+  std::vector<Finish> ready;
+  do {
+    tbb::task_group ahead;
+    ahead.run([&] {
+      tbb::parallel_pipeline(at_once, tbb::make_filter<void, Parse>(tbb::filter_mode::serial_in_order, read) &
+                                          tbb::make_filter<Parse, Finish>(tbb::filter_mode::parallel, convert) &
+                                          tbb::make_filter<Finish, void>(tbb::filter_mode::serial_in_order, keep));
+    });
+    std::ranges::for_each(ready, finish);
+    ahead.wait();
+    ready = std::exchange(made, {});
+  } while (std::exchange(begun, 0) > 0);
   if (fault) std::rethrow_exception(fault);
   if (!stopped) pass_to(std::ssize(files_));
 }

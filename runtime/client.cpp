@@ -247,6 +247,15 @@ void* Client::address_of(const Buffer& buffer) {
 }
 
 void Client::download(const Buffer& buffer, std::span<std::byte> to) {
+  if (traits_.is_on_host) {
+    // XLA's own copy would queue behind any program that has been launched since.
+    await(buffer);
+    const auto held = SHARDWRIGHT_PJRT(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = raw_buffer(buffer));
+    const auto size = SHARDWRIGHT_PJRT(plugin_, Buffer_OnDeviceSizeInBytes, .buffer = raw_buffer(buffer));
+    ensure(size.on_device_size_in_bytes <= to.size(), "an array is larger than the room for it");
+    std::copy_n(static_cast<const std::byte*>(held.device_memory_ptr), size.on_device_size_in_bytes, to.data());
+    return;
+  }
   // Without a layout, a device may hand an array over in its own order of axes.
   Sizes minor_to_major = first_integers(
       static_cast<int64_t>(SHARDWRIGHT_PJRT(plugin_, Buffer_Dimensions, .buffer = raw_buffer(buffer)).num_dims));

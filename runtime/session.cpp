@@ -167,10 +167,11 @@ UploadedBatch DeviceSession::upload_batch(const Program& program, const Batch* b
 }
 
 std::vector<Handles> DeviceSession::run(const Program& program, const Batch* batch, const OtherArguments& other) {
-  return call(upload_batch(program, batch, other), &Runtime::execute);
+  UploadedBatch uploaded = upload_batch(program, batch, other);
+  return call(uploaded, &Runtime::execute);
 }
 
-std::vector<Handles> DeviceSession::call(UploadedBatch batch, decltype(&Runtime::execute) how) {
+std::vector<Handles> DeviceSession::call(UploadedBatch& batch, decltype(&Runtime::execute) how) {
   const Program& program = *batch.program;
   if (indexed_) indexed_->move_rows();
   for (size_t i = 0; i < program.arguments.size(); ++i) {
@@ -244,8 +245,8 @@ bool DeviceSession::can_queue() const {
 PendingStep DeviceSession::start(UploadedBatch batch) {
   const Program& own = *batch.program;
   is_launching_ = true;
-  std::shared_ptr<OpenStep> on_host = batch.step;
-  PendingStep step{*this, own, launch(std::move(batch)), std::move(on_host)};
+  std::vector<Handles> results = call(batch, &Runtime::launch);
+  PendingStep step{*this, own, std::move(results), std::move(batch)};
   is_launching_ = false;
   ++unfinished_;
   for (size_t i = 0; i < own.results.size(); ++i) {
@@ -255,7 +256,7 @@ PendingStep DeviceSession::start(UploadedBatch batch) {
 }
 
 void PendingStep::trust() const {
-  if (on_host) on_host->commit();
+  if (batch.step) batch.step->commit();
   --session.unfinished_;
   ++session.steps_done;
 }
@@ -274,7 +275,7 @@ StepResult PendingStep::outcome() const {
   StepResult result{loss, session.read_counters(program, results), applied != 0, session.is_chain_broken_};
   // Only from here on does anything change, so a wait that was interrupted can be repeated.
   if (result.applied) ++session.steps_done;
-  if (result.applied && on_host) on_host->commit();
+  if (result.applied && batch.step) batch.step->commit();
   if (result.applied && session.overflow_remark_) result.remark.swap(*session.overflow_remark_);
   session.is_chain_broken_ = --session.unfinished_ > 0 && !result.applied;
   return result;

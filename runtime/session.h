@@ -72,7 +72,8 @@ struct [[nodiscard]] PendingStep {
   DeviceSession& session;
   const Program& program;
   std::vector<Handles> results;
-  std::shared_ptr<OpenStep> on_host;
+  /// To let go of one would wait for the step, on CPU devices.
+  UploadedBatch batch;
 };
 
 /// The compilation must outlive it. A program is prepared for the devices, and compiled, when it is first needed.
@@ -138,7 +139,7 @@ class DeviceSession {
   /// Any program. The state is taken from among the results.
   std::vector<Handles> run(const Program& program, const Batch* batch, const OtherArguments& other = {});
   /// The same without waiting. Reading a result waits for it.
-  std::vector<Handles> launch(UploadedBatch batch) { return call(std::move(batch), &Runtime::launch); }
+  std::vector<Handles> launch(UploadedBatch batch) { return call(batch, &Runtime::launch); }
   Prediction read_outputs(const Program& program, const std::vector<Handles>& results) const;
   /// An argument, from the elements of each device.
   Handles upload(const ArrayType& type, const std::function<const void*(int64_t device)>& elements) const;
@@ -161,7 +162,7 @@ class DeviceSession {
   int64_t stage(const Program& program, const Batch* batch);
   void announce_changes(const Batch& batch);
   Handles argument(const Port& port) const;
-  std::vector<Handles> call(UploadedBatch batch, decltype(&Runtime::execute) how);
+  std::vector<Handles> call(UploadedBatch& batch, decltype(&Runtime::execute) how);
   Counters read_counters(const Program& program, const std::vector<Handles>& results) const;
 
   const Compilation* compilation_;

@@ -66,7 +66,7 @@ def keys(bench: Bench) -> Section:
         data = write_samples(fixed.with_suffix(".json"), ids, STEPS)
         took = bench.in_turns({each.name: partial(_step, bench, each, data) for each in (fixed, with_keys)})
         always, seldom = _managed_collisions(bench, fixed.with_suffix(".json"), data)
-        slower, faster = took["keyed"] / took["fixed"], min(always, seldom) / took["keyed"]
+        slower, faster = took["keyed"] / took["fixed"], always / took["keyed"]
         rows.append(
             [
                 *(title, ids, milliseconds(took["fixed"]), milliseconds(took["keyed"])),
@@ -77,7 +77,8 @@ def keys(bench: Bench) -> Section:
     header = ["model", "ids", "fixed", "keyed", "ratio", "target", "TorchRec", "between evictions", "ours is", "target"]
     method = (
         f"Run on 8 CPU devices for {STEPS} steps, from empty tables. Tables of {LARGE_ROWS:,} rows or more are keyed. "
-        "TorchRec runs in one process, and its faster time counts: that of a step in which it takes in no new id."
+        "TorchRec runs in one process. The ratio is to its step where new ids get rows at once, as ours do. Beside it is "
+        "its step between evictions, in which no new id gets a row."
     )
     return Section("Keyed tables", [paragraph(method), table(header, rows)])
 
