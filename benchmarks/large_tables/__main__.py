@@ -11,7 +11,8 @@ PARTS = {
     "caches": steps.caches,
     "keys": steps.keys,
     "growth": steps.growth,
-    "saves": saves.deltas_and_pauses,
+    "deltas": saves.deltas,
+    "pauses": saves.pauses,
     "terabytes": saves.terabytes,
 }
 

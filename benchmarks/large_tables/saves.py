@@ -1,10 +1,11 @@
 """The size of a delta, how long a save holds training up, and a model far larger than this machine."""
 
 import shutil
+import statistics
 from pathlib import Path
 
 from benchmarks.contenders import report_of
-from benchmarks.large_tables.runs import BAG, BATCH, Bench, bags, cached, keyed, with_large_tables
+from benchmarks.large_tables.runs import BAG, BATCH, Bench, bags, cached, compared_models, keyed, with_large_tables
 from benchmarks.planning.markdown import Section, gibibytes, paragraph, ratio, table, verdict
 from benchmarks.reading import run
 from benchmarks.workload import write_samples
@@ -15,34 +16,48 @@ FILLING_STEPS = 400
 KINDS = {"on the devices": lambda own: own, "in host memory": cached, "keyed": keyed}
 
 
-def deltas_and_pauses(bench: Bench) -> Section:
+def deltas(bench: Bench) -> Section:
     model, saves, rows = bags(ROWS, DIM), bench.scratch / "saves", []
     data = write_samples(bench.write("fixed", model), "uniform", FILLING_STEPS + 1)
     for kind, change in KINDS.items():
         folder, _ = bench.compile("saving", with_large_tables(model, change))
-        shares = []
-        for _ in range(bench.repeats):
-            shutil.rmtree(saves, ignore_errors=True)
-            flags = ("--steps", 2 * FILLING_STEPS - 1, "--save-every", FILLING_STEPS, "--deltas", 1)
-            report = bench.train(folder, "--data", data, "--save", saves, *flags)
-            shares.append((report["save_wait_seconds"] / report["background_save_seconds"], report))
-        share, report = sorted(shares, key=lambda each: each[0])[len(shares) // 2]
-        shutil.rmtree(saves)
         bench.train(folder, "--data", data, "--save", saves, "--save-every", FILLING_STEPS, "--deltas", 1)
-        whole, delta = (link["bytes"] for link in report_of(bench.binary, "checkpoint", "inspect", saves, "--json")["chain"])
-        rows.append(
-            [
-                *(kind, gibibytes(whole), f"{delta / whole:.2%}", verdict("2%", delta <= 0.02 * whole)),
-                *(f"{report['background_save_seconds']:.2f} s", f"{report['save_wait_seconds']:.2f} s", f"{share:.0%}"),
-                verdict("25%", share <= 0.25),
-            ]
-        )
-    header = ["table", "whole", "a delta", "target", "a save", "training waits", "share", "target"]
+        chain = report_of(bench.binary, "checkpoint", "inspect", saves, "--json")["chain"]
+        whole, delta = (link["bytes"] for link in chain)
+        rows.append([kind, gibibytes(whole), f"{delta / whole:.2%}", verdict("2%", delta <= 0.02 * whole)])
+        shutil.rmtree(saves)
     method = (
         f"Run on 8 CPU devices, with a table of {ROWS:,} rows of which each step changes 1%. The whole checkpoint is "
-        f"of step {FILLING_STEPS}, and the delta of the next. The wait includes copying rows that are about to change."
+        f"of step {FILLING_STEPS}, and the delta of the next."
     )
-    return Section("Deltas, and saves in the background", [paragraph(method), table(header, rows)])
+    return Section("Deltas", [paragraph(method), table(["table", "whole", "a delta", "target"], rows)])
+
+
+def _pause(bench: Bench, folder: Path, data: Path, step: int) -> tuple[float, float, float]:
+    """The share of a save at that step for which training waits, that wait, and the save's time."""
+    saves = bench.scratch / "saves"
+    report = bench.train(folder, "--data", data, "--save", saves, "--steps", 2 * step - 1, "--save-every", step)
+    shutil.rmtree(saves)
+    wait, whole = report["save_wait_seconds"], report["background_save_seconds"]
+    return wait / whole, wait, whole
+
+
+def pauses(bench: Bench) -> Section:
+    (kaggle_title, kaggle), _ = compared_models(bench.scratch).items()
+    cases = [(kaggle_title, kaggle, "skewed", 80), ("Bags of 16", bags(ROWS, DIM), "uniform", FILLING_STEPS)]
+    rows = []
+    for title, model, ids, step in cases:
+        data = write_samples(bench.write("fixed", model), ids, step)
+        for kind, change in KINDS.items():
+            folder, _ = bench.compile("saving", with_large_tables(model, change))
+            share, wait, whole = statistics.median_low(_pause(bench, folder, data, step) for _ in range(bench.repeats))
+            rows.append([title, kind, f"{whole:.2f} s", f"{wait:.2f} s", f"{share:.0%}", verdict("25%", share <= 0.25)])
+    method = (
+        "Run on 8 CPU devices. The wait includes copying rows that are about to change. The bags are the worst case: "
+        "every row changes several times while it is saved."
+    )
+    header = ["model", "tables", "a save", "training waits", "share", "target"]
+    return Section("Saves in the background", [paragraph(method), table(header, rows)])
 
 
 def terabytes(bench: Bench) -> Section:

@@ -1,15 +1,26 @@
 #include "run/state/frozen_rows.h"
 
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
 #include <array>
 
 #include "run/common.h"
+#include "support/free_memory.h"
 
 namespace shardwright {
 
 int64_t RowList::position_of(int64_t row) const {
   if (list_) {
-    const auto found = std::ranges::lower_bound(*list_, row);
-    return found != list_->end() && *found == row ? found - list_->begin() : -1;
+    const Sizes& list = *list_;
+    if (list.empty() || row < list.front() || row > list.back()) return -1;
+    // Rows are spread about evenly, and a search of the whole list would miss the cache at every turn.
+    const double share = static_cast<double>(row - list.front()) / static_cast<double>(list.back() - list.front() + 1);
+    auto low = static_cast<int64_t>(share * static_cast<double>(size())), high = low;
+    for (int64_t reach = 4; list[low] > row; reach *= 4) low = std::max<int64_t>(low - reach, 0);
+    for (int64_t reach = 4; list[high] < row; reach *= 4) high = std::min(high + reach, size() - 1);
+    const auto found = std::lower_bound(list.begin() + low, list.begin() + high, row);
+    return *found == row ? found - list.begin() : -1;
   }
   const bool is_in = row >= range_.start && row < range_.stop && (row - range_.start) % range_.step == 0;
   return is_in ? (row - range_.start) / range_.step : -1;
@@ -29,6 +40,17 @@ void RowSource::read(std::span<const int64_t> positions, float* to) const {
   }
 }
 
+void FrozenRows::Copies::restore(int64_t first, int64_t width, float* window) const {
+  for (size_t i = 0; i < positions.size(); ++i)
+    std::copy_n(&values[i * width], width, window + (positions[i] - first) * width);
+}
+
+Sizes FrozenRows::Array::window(int64_t first) const {
+  Sizes positions(std::min(rows_at_once, source.rows.size() - first));
+  std::iota(positions.begin(), positions.end(), first);
+  return positions;
+}
+
 std::function<void(const FloatSink&)> FrozenRows::add(int64_t table, int64_t parts, int64_t part, RowSource source) {
   OfTable& own = tables_[table];
   own.parts.resize(parts);
@@ -40,6 +62,7 @@ std::function<void(const FloatSink&)> FrozenRows::add(int64_t table, int64_t par
 }
 
 void FrozenRows::keep_in(Array& array, const Sizes& rows) {
+  if (array.whole) return;
   Sizes positions;
   for (size_t i = 0; i < rows.size() && array.written < array.source.rows.size(); ++i) {
     if (const int64_t position = array.source.rows.position_of(rows[i]); position >= array.written)
@@ -56,11 +79,32 @@ void FrozenRows::keep_in(Array& array, const Sizes& rows) {
   bytes_ += std::ssize(positions) * (8 + 4 * width);
 }
 
+void FrozenRows::copy_whole_if_possible() {
+  int64_t bytes = 0;
+  for (const Array& array : arrays_)
+    bytes += array.source.is_on_devices ? 4 * (array.source.rows.size() - array.written) * array.source.width : 0;
+  if (bytes > free_memory() / 4) return;
+  for (Array& array : arrays_) {
+    const int64_t rows = array.source.rows.size(), width = array.source.width;
+    if (!array.source.is_on_devices || array.written == rows) continue;
+    array.whole = map_pages(4 * rows * width);
+    const auto copy_window = [&](int64_t first) {
+      array.source.read(array.window(first), array.in_whole(first));
+      if (const auto own = array.copies.find(first / array.rows_at_once); own != array.copies.end())
+        own->second.restore(first, width, array.in_whole(first));
+    };
+    // This thread has the lock, so it must not take up another table's work.
+    tbb::this_task_arena::isolate([&] { tbb::parallel_for(array.written, rows, array.rows_at_once, copy_window); });
+    for (const auto& [window, copies] : std::exchange(array.copies, {})) bytes_ -= copies.bytes();
+  }
+}
+
 void FrozenRows::keep(int64_t table, std::span<const int64_t> rows) {
   const auto found = tables_.find(table);
   if (found == tables_.end() || rows.empty()) return;
   std::unique_lock lock(mutex_);
   const Clock::time_point start = Clock::now();
+  if (!is_closed_ && bytes_ > most_bytes_ && !std::exchange(has_tried_whole_, true)) copy_whole_if_possible();
   has_room_.wait(lock, [&] { return is_closed_ || bytes_ <= most_bytes_; });
   auto& [parts, is_kept] = found->second;
   std::vector<Sizes> by_part(parts.size());
@@ -77,26 +121,24 @@ void FrozenRows::keep(int64_t table, std::span<const int64_t> rows) {
 
 void FrozenRows::write(Array& array, const FloatSink& sink) {
   const RowSource& source = array.source;
-  Sizes positions;
   std::vector<float> values;
+  bool is_whole = false;
   for (int64_t first = 0; first < source.rows.size(); first += array.rows_at_once) {
-    positions.resize(std::min(array.rows_at_once, source.rows.size() - first));
-    std::iota(positions.begin(), positions.end(), first);
+    const Sizes positions = array.window(first);
     values.resize(positions.size() * source.width);
     // A step may be changing some of these, but only ones that have been copied by now.
-    source.read(positions, values.data());
+    if (!is_whole) source.read(positions, values.data());
     Copies copies;
     {
       const std::scoped_lock lock(mutex_);
+      is_whole = array.whole != nullptr;
       array.written = first + std::ssize(positions);
       if (auto own = array.copies.extract(first / array.rows_at_once)) copies = std::move(own.mapped());
-      bytes_ -= std::ssize(copies.positions) * (8 + 4 * source.width);
+      bytes_ -= copies.bytes();
     }
     has_room_.notify_all();
-    for (size_t i = 0; i < copies.positions.size(); ++i)
-      std::copy_n(&copies.values[i * source.width], source.width,
-                  &values[(copies.positions[i] - first) * source.width]);
-    sink(values);
+    copies.restore(first, source.width, values.data());
+    sink({is_whole ? array.in_whole(first) : values.data(), values.size()});
   }
 }
 

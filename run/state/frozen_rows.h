@@ -1,5 +1,5 @@
 // Rows as they were when a save began, while training goes on. A row is copied only if a step is about to change it
-// before it has been written.
+// before it has been written. Where many are, and there is memory for it, all that the devices hold is copied at once.
 #pragma once
 
 #include <condition_variable>
@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "checkpoint/shard_file.h"
+#include "runtime/indexed/pages.h"
 #include "runtime/storage/storage.h"
 
 namespace shardwright {
@@ -35,6 +36,7 @@ struct RowSource {
   RowList rows;
   int64_t width;
   std::function<RowElements(int64_t row)> find;
+  bool is_on_devices = false;
 
   /// Those at these positions.
   void read(std::span<const int64_t> positions, float* to) const;
@@ -60,12 +62,21 @@ class FrozenRows {
   struct Copies {
     Sizes positions;
     std::vector<float> values;
+
+    int64_t bytes() const { return 8 * std::ssize(positions) + 4 * std::ssize(values); }
+    /// Into the rows from that position on.
+    void restore(int64_t first, int64_t width, float* window) const;
   };
   struct Array {
     RowSource source;
     int64_t rows_at_once;
     int64_t written = 0;
     std::map<int64_t, Copies> copies = {};  ///< By their window.
+    Pages whole = {};                       ///< If it is there, it has all that is yet to be written.
+
+    /// The positions that are written together with that one, which is their first.
+    Sizes window(int64_t first) const;
+    float* in_whole(int64_t position) const { return reinterpret_cast<float*>(whole.get()) + position * source.width; }
   };
   struct OfTable {
     std::vector<std::vector<Array*>> parts;
@@ -73,6 +84,7 @@ class FrozenRows {
   };
 
   void keep_in(Array& array, const Sizes& rows);
+  void copy_whole_if_possible();
   void write(Array& array, const FloatSink& sink);
 
   int64_t most_bytes_;
@@ -82,6 +94,7 @@ class FrozenRows {
   std::condition_variable has_room_;
   int64_t bytes_ = 0;
   bool is_closed_ = false;
+  bool has_tried_whole_ = false;
   double seconds_ = 0;
 };
 

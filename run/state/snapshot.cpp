@@ -133,9 +133,8 @@ void Snapshot::add_whole(const std::shared_ptr<Slice>& slice, std::optional<int6
   };
   if (const Range own = is_watched ? slice->box[0] : Range{}; is_watched) {
     slice->row(own.start, Access::Read);  // Only this thread may ask for its address.
-    write = rows.add(*table, own.step, own.start, {RowList(own), slice->columns().size(), [slice](int64_t row) {
-                                                     return slice->row(row, Access::Read);
-                                                   }});
+    const auto find = [slice](int64_t row) { return slice->row(row, Access::Read); };
+    write = rows.add(*table, own.step, own.start, {RowList(own), slice->columns().size(), find, true});
   }
   files[slice->device].push_back(
       {{slice->tensor, "F32", slice->shape, slice->box}, checked(std::move(write), slice->tensor), is_watched});
@@ -147,7 +146,7 @@ void Snapshot::add_rows(int64_t table, const std::shared_ptr<Slice>& slice, cons
   ShardEntry entry{slice->tensor, "F32", slice->shape, slice->box};
   std::tie(entry.slice[0], entry.shape[0]) = range_of(collect(parts, &RowList::size), part);
   const RowSource source{parts[part], slice->columns().size(),
-                         [slice](int64_t row) { return slice->row(row, Access::Read); }};
+                         [slice](int64_t row) { return slice->row(row, Access::Read); }, true};
   std::function<void(const FloatSink&)> write = [source](const FloatSink& sink) {
     FrozenRows(0).add(0, 1, 0, source)(sink);
   };
