@@ -154,7 +154,8 @@ Json read_placement(const Entry& entry, const Sizes& positions, const Table* tab
       read_enum(entry.field.required("sharding"), {"data_parallel", "table_wise", "row_wise", "column_wise",
                                                    "table_row_wise", "table_column_wise", "grid_shard"}) == 0;
   if (const auto kernel = entry.field.optional("compute_kernel"))
-    notes.add(entry.where, fmt::format("left out the kernel {}; tables are in device memory", quote(kernel->text())));
+    notes.add(entry.where, fmt::format("left out the kernel {}; the search decides which tables are in host memory",
+                                       quote(kernel->text())));
   notes.add_unread(entry.where, entry.field, {"name", "sharding", "compute_kernel", "shards"});
   if (copies && !entry.field.optional("shards")) return "replicated";
 

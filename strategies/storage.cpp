@@ -11,6 +11,8 @@ namespace {
 constexpr double kShareOfAHostForCaches = 1.0 / 16;
 /// Of the temporaries, for the error of their estimate.
 constexpr double kHeadroom = 0.3;
+/// Of a device. The last rows of a cache gain too little to fill it to the brim.
+constexpr double kLeftByCaches = 0.01;
 constexpr int kMostSizings = 5;
 
 int64_t smallest_cache(const Table& table, int64_t ids, const Pin& pin, const Cluster& cluster) {
@@ -213,7 +215,8 @@ Found search_with_storage(Model& model, const Step& step, const Cluster& cluster
   const MemoryUse peak = best.best.peak();
   const auto devices = static_cast<double>(cluster.devices());
   double extra = devices * (static_cast<double>(cluster.memory_bytes() - peak.total() - peak.inputs_and_outputs) -
-                            kHeadroom * static_cast<double>(peak.temporaries));
+                            kHeadroom * static_cast<double>(peak.temporaries) -
+                            kLeftByCaches * static_cast<double>(cluster.memory_bytes()));
   if (best.best.fits() && extra > 0) {
     const Model least = model;
     const CacheSizer sizer(least, step, cluster, hints);

@@ -1,6 +1,6 @@
 // plan.json, as far as the page reads it, and what the page's modules pass to each other.
 
-type Form = { row_parts: number; column_parts: number; exchange: string };
+type Form = { row_parts: number; column_parts: number; exchange: string; cache_rows?: number };
 type Placement = "replicated" | (Form & { devices: number[] });
 type Dims = (string | string[] | null)[];
 type Reshard = { op: string; axes: string[] };
@@ -27,7 +27,10 @@ interface Scope extends Tensor {
 
 interface StoredTable {
   name: string;
+  /** On the devices. */
   rows: number;
+  host_rows?: number;
+  capacity?: number;
   dim: number;
   element_bytes: number;
   state_bytes: number;
@@ -82,6 +85,9 @@ interface PlanReport {
     host_seconds?: number;
     memory_bytes: number;
     capacity_bytes: number;
+    host_memory_bytes?: number;
+    host_capacity_bytes?: number;
+    cache?: Record<string, { cache_rows: number; hit_rate: number; misses: number; host_memory_bytes: number }>;
   };
   measured?: {
     ran_on: string;
@@ -130,6 +136,8 @@ interface Plan {
 }
 
 interface Table extends StoredTable {
+  /** Its rows wherever they are, or its most keys. */
+  length: number;
   placement: Placement;
   bytes: number;
   kind: string;

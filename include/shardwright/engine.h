@@ -62,8 +62,8 @@ struct TableConfig {
   Settings quantization = {};
   /// In the place of a `vocabulary_size`.
   std::optional<KeyedConfig> keyed = {};
-  std::optional<std::string> storage =
-      {};  ///< "device" or "host", with the sharding "auto". By default the search decides.
+  /// "device" or "host", with the sharding "auto". By default the search decides.
+  std::optional<std::string> storage = {};
 };
 
 struct FeatureConfig {

@@ -69,9 +69,9 @@ struct CacheCounts {
   std::int64_t misses = 0;
 };
 
+/// `live` are the keys that have a row now. The others count from when the weights were made or loaded.
 struct KeyCounts {
-  std::int64_t live =
-      0;  ///< The keys that have a row now. The others count what has happened since the weights were made or loaded.
+  std::int64_t live = 0;
   std::int64_t admitted = 0;
   std::int64_t expired = 0;
   std::int64_t evicted = 0;

@@ -174,7 +174,8 @@ class Config:
         if table.storage is not None:
             if table.sharding != "auto":
                 raise BadInputError(
-                    'it has a storage and a sharding; put "storage" into the dict of its sharding', f'the table "{name}"'
+                    'it has a storage and a sharding; put "storage" into the dict of its sharding',
+                    f'the table "{name}"',
                 )
             entry["sharding"] = {"storage": table.storage}
         if isinstance(table.initializer, Mapping):

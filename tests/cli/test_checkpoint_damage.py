@@ -105,7 +105,7 @@ def test_a_missing_index():
 
 
 def test_a_newer_format():
-    write_json(INDEX, read_json(INDEX) | {"format": 2})
+    write_json(INDEX, read_json(INDEX) | {"format": 3})
     refuse("newer", place=INDEX)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from command import fail, run, succeed
 from files import read_arrays, snapshot, write_arrays, write_json
-from models import CLICKS, click_weights
+from models import CLICKS, click_weights, edited
 from saved import assert_identical, checkpoints_in, newest, read_checkpoint
 
 CHANGES = "write,fsync,mkdir,mkdirat,link,linkat,rename,renameat,renameat2,unlink,unlinkat,rmdir"
@@ -87,11 +87,13 @@ def leftovers():
 @pytest.mark.usefixtures("clicks")
 @cases(5, 2, 100, 20)
 def test_a_save(fault, count):
-    succeed(f"{TRAIN} --steps 4")
+    """A run's last save, which the main thread writes. test_deltas.py has those in the background."""
+    write_json("model.json", edited(CLICKS, {"tables.items.rows": 24, "optimizer.type": "adam"}))
+    succeed("compile model.json --cluster cpu:24 -o out")
+    succeed(f"{TRAIN} --steps 2")
     unbroken = [read_checkpoint(Path("disk/run", name)) for name in checkpoints_in("disk/run")]
-    for name in checkpoints_in("disk/run")[1:]:
-        shutil.rmtree(Path("disk/run", name))
-    line = f"{TRAIN} --steps 4 --keep 1"
+    shutil.rmtree(newest("disk/run"))
+    line = f"{TRAIN} --steps 2 --keep 1"
     for before in faults(line, fault, count):
         published = sum(bool(re.search(r'\.partial", [^"]*"disk/run/run-[^/"]*"', rest)) for _, _, rest in before)
         assert newest("disk/run").name == f"run-1-step-{1 + published:08}"
@@ -100,7 +102,7 @@ def test_a_save(fault, count):
             assert_identical(read_checkpoint(Path("disk/run", name)), unbroken[step - 1])
         succeed(line)
         assert_identical(read_checkpoint("disk/run"), unbroken[-1])
-        assert checkpoints_in("disk/run") == ["run-1-step-00000004"]
+        assert checkpoints_in("disk/run") == ["run-1-step-00000002"]
         assert leftovers() == []
 
 

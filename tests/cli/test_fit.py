@@ -34,7 +34,7 @@ def test_the_smallest_slice_compiles_and_half_of_it_does_not(chip, flags, device
     smallest = slices(chip, flags)[0]
     assert smallest["devices"] == devices
     assert len(succeed(f"compile model.json --cluster {smallest['cluster']} {flags}")["devices"]) == devices
-    fail(f"compile model.json --cluster {chip}:{devices // 2} {flags}", "no plan fits", kind="no_fit")
+    fail(f"compile model.json --cluster {chip}:{devices // 2} {flags} --host-memory 0", "no plan fits", kind="no_fit")
 
 
 def test_each_slice_has_the_figures_of_its_compilation():
@@ -72,7 +72,7 @@ def test_a_chip_that_cannot_hold_the_model_says_why():
     chips = succeed("fit model.json --chip v5e,h100")["chips"]
     assert (chips["v5e"]["smallest"], chips["v5e"]["slices"], chips["h100"]["smallest"]) == (None, [], "h100:1")
     assert "15.75 GiB" in chips["v5e"]["reason"]
-    fail("fit model.json --chip v5e", "no slice of v5e", "15.75 GiB", kind="no_fit")
+    fail("fit model.json --chip v5e --host-memory 0", "no slice of v5e", "15.75 GiB", kind="no_fit")
 
 
 def test_it_names_the_smaller_slice_that_bfloat16_allows():
@@ -89,7 +89,12 @@ def test_it_names_the_smaller_slice_that_bfloat16_allows():
 def test_it_offers_bfloat16_where_nothing_else_fits():
     whole = {"rows": 5 * 10**7, "dim": 128, "sharding": "table"}
     write_json("model.json", edited(SHOP, {"tables.item": whole, "optimizer.type": "rowwise_adagrad"}))
-    fail("fit model.json --chip v5e", "no slice of v5e", "with the tables in bfloat16, it fits v5e:1", kind="no_fit")
+    fail(
+        "fit model.json --chip v5e --host-memory 0",
+        "no slice of v5e",
+        "with the tables in bfloat16, it fits v5e:1",
+        kind="no_fit",
+    )
 
 
 def test_the_same_bytes_with_any_threads():

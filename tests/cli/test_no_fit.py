@@ -9,13 +9,14 @@ from files import write_json
 from models import CLICKS, edited, example
 
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+HOST = "host memory"
 SGD = {"type": "sgd", "learning_rate": 0.1}
 
 
 def refusal(model, flags=""):
-    """The message, and the ways out that it lists."""
+    """The message, and the ways out that it lists, where no table may be in host memory."""
     write_json("model.json", model)
-    message = fail(f"compile model.json {flags} -o out", "no plan fits", kind="no_fit")["message"]
+    message = fail(f"compile model.json {flags} --host-memory 0 -o out", "no plan fits", kind="no_fit")["message"]
     last = message.splitlines()[-1].strip()
     return message, re.split(", | or ", last.removeprefix("it fits ")) if last.startswith("it fits ") else []
 
@@ -31,28 +32,31 @@ def follow(advice, model):
         model = edited(model, {"table_precision": "bfloat16"})
     elif advice == "with the tables in bfloat16 and rowwise_adagrad for them":
         return follow("with rowwise_adagrad for the tables", edited(model, {"table_precision": "bfloat16"}))
+    elif advice.startswith("with tables in host memory"):
+        write_json("advised.json", model)
+        return succeed(f"compile advised.json {advice.partition('(')[2].removesuffix(')')}")
     elif advice.startswith("on "):
         flags = f"--cluster {advice.removeprefix('on ')}"
     else:
         flags = advice.removeprefix("with ")
     write_json("advised.json", model)
-    return succeed(f"compile advised.json {flags}")
+    return succeed(f"compile advised.json {flags} --host-memory 0")
 
 
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (edited(example("mlperf_dlrm_dcnv2"), {"optimizer.type": "adagrad"}), ["rowwise_adagrad", "on v5e:4x4"]),
-        (edited(CLICKS, {"tables.items": {"rows": 10**8, "dim": 128, "sharding": "table"}}), ["pins"]),
+        (edited(example("mlperf_dlrm_dcnv2"), {"optimizer.type": "adagrad"}), [HOST, "rowwise_adagrad", "on v5e:4x4"]),
+        (edited(CLICKS, {"tables.items": {"rows": 10**8, "dim": 128, "sharding": "table"}}), [HOST, "pins"]),
         (edited(CLICKS, {"tables.items": {"rows": 10**8, "dim": 128, "sharding": "replicated"}}), ["pins"]),
         (edited(example("mlperf_dlrm_dcnv2"), {"batch": 2**20}), ["--batch", "on v5e:"]),
         (
             edited(CLICKS, {"tables.items": {"rows": 35 * 10**7, "dim": 128}, "optimizer": SGD}),
-            ["bfloat16", "on v5e:4x4"],
+            [HOST, "bfloat16", "on v5e:4x4"],
         ),
         (
             edited(CLICKS, {"tables.items": {"rows": 35 * 10**7, "dim": 128}, "optimizer": SGD | {"type": "adagrad"}}),
-            ["bfloat16 and rowwise_adagrad", "on v5e:4x8"],
+            [HOST, "bfloat16 and rowwise_adagrad", "on v5e:4x8"],
         ),
     ],
     ids=["slots", "one_device", "replicated", "batch", "bfloat16", "bfloat16_and_slots"],
@@ -69,7 +73,7 @@ def test_it_gives_the_totals_and_the_largest_tables():
     message, _ = refusal(edited(example("mlperf_dlrm_dcnv2"), {"optimizer.type": "adagrad"}))
     for part in ["v5e:2x4", "194.7 GiB", "126.0 GiB", '"table_0" 38.15 GiB']:
         assert part in message
-    assert json.loads(run("compile model.json --json").stdout)["fits"] is False
+    assert json.loads(run("compile model.json --host-memory 0 --json").stdout)["fits"] is False
 
 
 def test_the_shortfall_is_what_is_missing():
@@ -83,6 +87,8 @@ def test_the_shortfall_is_what_is_missing():
 
 
 def test_where_nothing_helps_it_says_so():
-    message, ways = refusal(edited(CLICKS, {"tables.items": {"rows": 2**40, "dim": 128}}))
+    message, ways = refusal(
+        edited(CLICKS, {"tables.items": {"rows": 2**40, "dim": 128, "sharding": {"storage": "device"}}})
+    )
     assert ways == []
     assert "smaller tables" in message

@@ -1,14 +1,17 @@
 """The examples for Adult and Online Retail, on the public files in the folder that SHARDWRIGHT_PUBLIC_DATA names."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from command import predict, succeed
-from files import EXAMPLES, assert_all_close, write_json
+from command import PROGRAM, predict, succeed
+from files import EXAMPLES, ROOT, assert_all_close, write_json
 from models import example
 from sklearn.metrics import roc_auc_score
 
@@ -78,3 +81,19 @@ def test_default_adagrad_does_as_well_from_either_format_and_once_exported(name,
     succeed("export out --init weights.safetensors -o serving")
     for held in (texts[1], tables[1]):
         assert_all_close(predict(f"serving --init serving/weights.safetensors --data '{held}'"), scores)
+
+
+@pytest.mark.full
+def test_day_after_day_keys_beat_a_hash_and_the_first_days_vocabulary():
+    line = [
+        sys.executable,
+        ROOT / "examples/day_after_day.py",
+        *files_of("retail"),
+        "--command",
+        PROGRAM,
+        "--seeds",
+        "1",
+    ]
+    printed = subprocess.run(line, check=True, capture_output=True, text=True).stdout
+    aucs = {way: float(auc) for way, auc in re.findall(r"(\w+) +mean AUC ([\d.]+)", printed)}
+    assert aucs["keyed"] > max(aucs["hash"], aucs["vocabulary"])

@@ -118,7 +118,7 @@ def test_the_model_hints_statistics_profile_and_plan_compile():
     succeed(f"compile model.json {PLAN} -o searched")
     succeed("compile compiled/model.json --plan compiled/plan.json -o given")
     # The profile's base supplies the keys that profiles have gained since.
-    gained = {"shared_memory", "kernel_entry_seconds", "row_bandwidth"}
+    gained = {"shared_memory", "kernel_entry_seconds", "row_bandwidth", "host_memory_gib", "host_link_bandwidth"}
     by_default = {"shared_memory", "tensorfloat32_flops", "launch_seconds", "overlap", "host_id_seconds"}
     for folder, more in (("searched", gained | by_default), ("given", by_default)):
         chip = read_json(f"{folder}/plan.json")["chip"]

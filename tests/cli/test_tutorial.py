@@ -51,7 +51,11 @@ def assert_shown(command, printed, shown):
 
 
 @pytest.mark.parametrize(
-    ("page", "folder"), [("docs/tutorial.md", "build/tutorial"), ("README.md", "."), ("docs/planning.md", ".")]
+    ("page", "folder"),
+    [
+        ("docs/tutorial.md", "build/tutorial"),
+        *((page, ".") for page in ["README.md", "docs/planning.md", "docs/large-tables.md"]),
+    ],
 )
 def test_the_commands_print_what_the_page_shows(page, folder, monkeypatch):
     checkout = Path.cwd()

@@ -246,6 +246,24 @@ def test_what_a_device_sends_and_receives(visit, mixed):
         assert_shows(seconds, max(loads) / report["links"]["bandwidth"])
 
 
+def test_host_memory_hit_rates_and_keys(visit):
+    tables = {"huge": {"rows": 2_000_000_000, "dim": 128}, "users": {"dim": 8, "keyed": {"capacity": 5000}}}
+    plan = compile_into("out", edited(bags(tables), {"inputs.ids.stats": {"zipf": 1.05}}), "--cluster h100:8")
+    predicted, tab = plan["report"]["predicted"], visit("out")
+    assert_summary(tab, plan)
+    assert_shows(tab.figure("host"), predicted["host_memory_bytes"])
+    cache = predicted["cache"]["huge"]
+    ((name, (size, rows, share, hits, _)),) = tab.named_rows("Caches").items()
+    assert (name, rows) == ("huge", f"{cache['cache_rows']:,}")
+    assert_shows(size, cache["host_memory_bytes"])
+    assert_shows(share, cache["cache_rows"] / 2e9)
+    assert_shows(hits, cache["hit_rate"])
+    listed = tab.named_rows("Tables")
+    assert (listed["huge"][0], listed["users"][0]) == ("2,000,000,000", "5,000 keys")
+    assert_shows(listed["huge"][2], 2e9 * 512)
+    assert listed["huge"][-1].startswith(f"on the host, with {rows} rows cached")
+
+
 def test_the_runners_up_of_tables_and_parameters(visit, mixed):
     folder, plan = mixed
     tab = visit(folder)

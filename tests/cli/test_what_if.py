@@ -147,7 +147,7 @@ def test_an_error_is_shown_and_the_last_plan_stays(visit, server):
         ({"batch": "0"}, "bad_input", "batch"),
         ({"cluster": "v5e"}, "bad_input", "cluster"),
         ({"memory": "much"}, "bad_input", "memory"),
-        ({"memory": "400KiB"}, "no_fit", "fit"),
+        ({"memory": "40KiB"}, "no_fit", "fit"),
         ({"hints": "{"}, "bad_input", "hints"),
         ({"output": "out"}, "bad_input", "output"),
     ],

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pytest
 from command import Result, fail, succeed, train
 from files import assert_all_close, assert_close, read_arrays, write_arrays, write_json
+from large import write_visits
 from models import CLICKS, click_data, edited
 from pyarrow import csv, parquet
 
@@ -127,6 +128,27 @@ def test_two_processes_of_four_devices_train_as_one_of_eight(hosts):
     assert report["samples"] == 74
     assert_close(report["losses"], expected["losses"])
     assert_all_close(weights_on_one_device(), weights)
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        {},
+        pytest.param({"tables.users.sharding": {"storage": "host", "cache_rows": 16}}, marks=full),
+        pytest.param({"tables.items.sharding.column_parts": 4, "tables.users.sharding": "column"}, marks=full),
+        pytest.param({"tables.items.precision": "bfloat16", "tables.users.sharding": "replicated"}, marks=full),
+    ],
+)
+def test_caches_keys_and_deltas_give_what_one_process_gives(hosts, pins):
+    write_visits(pins)
+    succeed("compile model.json --cluster cpu:4 -o model")
+    expected, weights = train("model --data data.safetensors --steps 20")
+    line = "--data data.safetensors --save run --save-every 3 --deltas 2 --resume"
+    losses = hosts.train(f"{line} --steps 8")["losses"]
+    report = hosts.train(f"{line} --steps 20")
+    assert_close(losses + report["losses"], expected["losses"])
+    assert report["keys"]["users"]["live"] == expected["keys"]["users"]["live"]
+    assert_all_close(train("model --init run --steps 0", "loaded.safetensors")[1], weights)
 
 
 def test_they_agree_on_minibatches_that_only_one_of_them_needs(hosts):

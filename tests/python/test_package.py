@@ -98,7 +98,7 @@ def test_fit_gives_what_the_command_does():
         (lambda: sw.compile(SHOP, mode="eval"), sw.BadInputError, "^mode: "),
         (lambda: sw.compile(SHOP, batch="all"), TypeError, "batch cannot be 'all'"),
         (lambda: sw.compile(edited(SHOP, {"nodes.0.op": "a --b-c"})), sw.BadInputError, '"a --b-c"'),
-        (lambda: sw.compile(SHOP, "cpu:2", memory=600_000), sw.NoFitError, "no plan fits"),
+        (lambda: sw.compile(SHOP, "cpu:2", memory=600_000, host_memory=0), sw.NoFitError, "no plan fits"),
         (lambda: sw.compile(edited(CLICKS, {"optimizer.learning_rate": np.nan})), sw.BadInputError, "finite numbers"),
         (lambda: sw.Session(CLICKS), TypeError, "what compile or open_compiled returns"),
         (lambda: sw.train(CLICKS), TypeError, "what compile or open_compiled returns"),

@@ -33,7 +33,8 @@ export function prepare(plan) {
   const tables = report.tables.map((table) => {
     const placement = placements.get(table.name)?.sharding;
     if (!placement) throw new Error(`the report has a table "${table.name}" that the plan lacks`);
-    return { ...table, placement, bytes: table.element_bytes * table.rows * table.dim, kind: kindOf(placement) };
+    const length = table.capacity ?? table.host_rows ?? table.rows;
+    return { ...table, placement, length, bytes: table.element_bytes * length * table.dim, kind: kindOf(placement) };
   });
   return {
     plan,

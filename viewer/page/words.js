@@ -27,6 +27,7 @@ const RESOURCES = new Map([
   ["sparsecore_rows", "Rows on SparseCore"],
   ["kernel_entries", "Ids through the table kernels"],
   ["row_bytes", "Rows from memory"],
+  ["host_link_bytes", "Rows to and from the host"],
   ["launches", "Launching kernels"],
 ]);
 
@@ -55,6 +56,11 @@ export function kindOf(form) {
 /** @param {"replicated" | (Form & { devices?: number[] })} form */
 export function placementWords(form) {
   if (form === "replicated") return "replicated";
+  return `${form.cache_rows ? `on the host, with ${counted(form.cache_rows, "row")} cached: ` : ""}${gridWords(form)}`;
+}
+
+/** @param {Form & { devices?: number[] }} form */
+function gridWords(form) {
   const { row_parts: rows, column_parts: columns, devices } = form;
   if (rows * columns === 1) return `whole${devices ? ` on device ${devices[0]}` : ""}, ${form.exchange}`;
   const parts =

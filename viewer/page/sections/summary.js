@@ -7,6 +7,7 @@ import { trialNote } from "../words.js";
 
 /** Longer bars are cut off, so that one hopeless baseline does not flatten the rest. */
 const LONGEST_BAR = 4;
+const LISTED_CACHES = 8;
 
 /**
  * @param {string} label
@@ -50,6 +51,12 @@ function headlines(report) {
       tables.length > 0 && ", for full bags and any ids",
       compilerWords(report),
     ),
+    !!predicted.host_memory_bytes &&
+      note(
+        h("b", { "data-figure": "host" }, bytes(predicted.host_memory_bytes)),
+        !!predicted.host_capacity_bytes && ` of ${bytes(predicted.host_capacity_bytes)}`,
+        ` on each host, once ${predicted.cache ? "every row has been touched" : "the keyed tables are full"}`,
+      ),
   );
   fit.classList.add(fits ? "good" : "bad");
   return [
@@ -77,7 +84,11 @@ function headlines(report) {
             ". The bound ignores pins, and may be loose.",
           ),
         )
-      : headline("Above the lower bound", "gap", "Unknown", note("The plan has changed since it was searched.")),
+      : headline("Above the lower bound", "gap", "Unknown", note(
+            predicted.cache
+              ? "There is no bound for plans with tables in host memory."
+              : "The plan has changed since it was searched.",
+          )),
   ];
 }
 
@@ -132,6 +143,32 @@ function baselines({ predicted, baselines: all, tables }) {
   );
 }
 
+/** @param {View} view */
+function caches({ report, tableNamed }) {
+  const all = Object.entries(report.predicted.cache ?? {}).sort((a, b) => b[1].misses - a[1].misses);
+  const rows = all.slice(0, LISTED_CACHES).map(([name, cache]) => ({
+    cells: [
+      h("span", { class: "name" }, name),
+      bytes(cache.host_memory_bytes),
+      count(cache.cache_rows),
+      percent(cache.cache_rows / (tableNamed.get(name)?.host_rows ?? cache.cache_rows)),
+      percent(cache.hit_rate),
+      count(Math.round(cache.misses)),
+    ],
+  }));
+  return (
+    all.length > 0 &&
+    card(
+      "Tables in host memory",
+      [
+        "Hits and misses are predicted for a warm cache. No result depends on them.",
+        all.length > rows.length && ` Of ${count(all.length)} tables, these miss most.`,
+      ],
+      grid("Caches", ["Table", ">Of a host", ">~Rows cached", ">~Share", ">Hit rate", ">~Misses a step"], rows),
+    )
+  );
+}
+
 /** @param {PlanReport} report */
 function trial(report) {
   const note = trialNote(report);
@@ -155,10 +192,11 @@ export const summary = {
   label: "Summary",
   question: "Does it fit, and how fast is a step?",
   keys: [],
-  draw: ({ view: { plan, report } }) => [
-    h("div", { class: "three" }, headlines(report)),
-    savings(plan),
-    trial(report),
-    baselines(report),
+  draw: ({ view }) => [
+    h("div", { class: "three" }, headlines(view.report)),
+    savings(view.plan),
+    trial(view.report),
+    caches(view),
+    baselines(view.report),
   ],
 };

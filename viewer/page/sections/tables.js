@@ -3,7 +3,7 @@
 import { RAMP_GRADIENT } from "../colours.js";
 import { h } from "../dom.js";
 import { shardPicture, thumbnail } from "../figures/shards.js";
-import { bytes, count, counted } from "../format.js";
+import { bytes, count, counted, percent } from "../format.js";
 import { isOn } from "../plan.js";
 import { deviceBadge, grid, tableButton, tag } from "../widgets.js";
 import { exchangeWords, placementWords, shardedExchanges } from "../words.js";
@@ -17,7 +17,7 @@ const shards = (/** @type {Table} */ { placement }) => (placement === "replicate
 const ORDERS = new Map([
   ["size", (a, b) => b.bytes - a.bytes],
   ["name", (a, b) => byName(a.name, b.name)],
-  ["rows", (a, b) => b.rows - a.rows],
+  ["rows", (a, b) => b.length - a.length],
   ["dim", (a, b) => b.dim - a.dim],
   ["placement", (a, b) => shards(b) - shards(a)],
 ]);
@@ -31,6 +31,8 @@ function filters({ view, device }) {
   for (const exchange of shardedExchanges(view.report))
     all.set(exchange, [exchange, ({ placement }) => placement !== "replicated" && placement.exchange === exchange]);
   all.set("pinned", ["pinned", (table) => table.chosen_by === "pinned"]);
+  all.set("host", ["on the host", (table) => !!table.host_rows]);
+  all.set("keyed", ["keyed", (table) => !!table.capacity]);
   if (device !== null) all.set("device", [`on device ${device}`, (table) => isOn(table, device)]);
   return all;
 }
@@ -112,7 +114,7 @@ function list(context, tables) {
   const rows = tables.slice(first, first + PAGE_ROWS).map((table) => ({
     cells: [
       [tableButton(context, table.name), table.chosen_by === "pinned" && [" ", tag("pinned")]],
-      count(table.rows),
+      table.capacity ? counted(table.length, "key") : count(table.length),
       count(table.dim),
       bytes(table.bytes),
       thumbnail(table, context),
@@ -163,6 +165,18 @@ function legend(devices) {
 }
 
 /**
+ * @param {Table} table
+ * @param {PlanReport} report
+ */
+function whatIsDrawn(table, { predicted }) {
+  const cache = new Map(Object.entries(predicted.cache ?? {})).get(table.name);
+  const text = cache
+    ? `The picture shows its cache, which is predicted to have ${percent(cache.hit_rate)} of the ids.`
+    : table.capacity && `The picture has ${counted(table.rows, "row")}: one for each key, and some that are spare.`;
+  return !!text && h("p", { class: "note" }, text);
+}
+
+/**
  * @param {Context} context
  * @param {Table} table
  */
@@ -176,9 +190,11 @@ function detail(context, table) {
     h(
       "p",
       { class: "note" },
-      `${counted(table.rows, "row")} × ${count(table.dim)}: ${bytes(table.bytes)}`,
-      table.state_bytes > 0 && `, and ${bytes(table.state_bytes)} of optimizer state`,
+      `${counted(table.length, table.capacity ? "key" : "row")} × ${count(table.dim)}: ${bytes(table.bytes)}`,
+      table.state_bytes > 0 &&
+        `, and ${bytes((table.state_bytes * table.length) / table.rows)} of optimizer state`,
     ),
+    whatIsDrawn(table, report),
     shardPicture(table, context),
     table.placement !== "replicated" && legend(devices),
     h(
