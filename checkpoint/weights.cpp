@@ -118,6 +118,11 @@ void WeightFile::match_keyed(const Table& table, bool with_slots, std::set<std::
       bad_input(keys->second.place, "it has {}, and the table's capacity is {}; raise the capacity",
                 counted(shape[0], "key"), format_count(table.keyed->capacity));
     }
+    if (const auto rows = store_.tensors.find(table.name);
+        rows != store_.tensors.end() && rows->second.shape.size() == 2 && rows->second.shape[0] != shape[0]) {
+      bad_input(rows->second.place, "it has {}, and {} has {}; give one key for each row",
+                counted(rows->second.shape[0], "row"), quote(live.keys), counted(shape[0], "key"));
+    }
     for (StateTensor& tensor : tensors) tensor.shape[0] = shape[0];
   }
   match(table, tensors, false, false, with_slots, unknown);

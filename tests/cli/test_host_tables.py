@@ -37,7 +37,7 @@ def test_training_judging_and_predicting_give_the_bits_of_a_table_on_the_devices
         report, weights = train(f"{ON} cpu:3 --epochs 2 --eval data.safetensors --eval-every 5")
         results.append((report, weights, predict(f"{ON} cpu:3 --init saved.safetensors")))
     (expected, weights, outputs), (report, own_weights, own_outputs) = results
-    assert (report["losses"], report["eval"]) == (expected["losses"], expected["eval"])
+    assert (report["losses"], report["metrics"]) == (expected["losses"], expected["metrics"])
     assert_identical(own_weights, weights)
     assert_identical(own_outputs, outputs)
     assert expected["cache"] == {}
@@ -69,7 +69,7 @@ def test_a_table_goes_to_the_host_only_if_the_model_does_not_fit_otherwise():
     assert succeed("compile small.json --cluster h100:8 -o small")["predicted"].get("cache", {}) == {}
     write_json("model.json", LARGE)
     predicted = succeed("compile model.json --cluster h100:8 --host-memory 4TB -o out")["predicted"]
-    assert read_json("out/plan.json")["tables"]["items"]["storage"] == "host"
+    assert read_json("out/plan.json")["tables"]["items"]["sharding"]["storage"] == "host"
     assert 2.048e12 < predicted["host_memory_bytes"] < 1.25 * 2.048e12
     cache = predicted["cache"]["items"]
     assert 0.7 * 8 * 80e9 < cache["cache_rows"] * 512 < 8 * 85e9
@@ -103,7 +103,7 @@ def test_too_little_host_memory_is_named_with_the_way_out():
 
 def test_fit_lists_the_slices_that_need_the_host_apart():
     write_json("model.json", LARGE)
-    report = succeed("fit model.json --chip h100")
+    report = succeed("fit model.json --chip h100")["chips"]["h100"]
     on_devices = int(report["smallest"].partition(":")[2])
     assert on_devices >= 2.048e12 / 85e9
     assert 0 < min(each["devices"] for each in report["slices_with_host"]) < on_devices

@@ -45,7 +45,7 @@ def rows_for(keys, model_and_weights):
 
 
 def test_predict_and_export_give_each_key_its_row_and_others_the_unknown_one():
-    write_visits({**SHOW_ROWS, "tables.users.keyed.min_count": 2}, steps=40)
+    write_visits({**SHOW_ROWS, "tables.users.keyed.min_count": 2}, steps=80)
     _, weights = train(f"{ON} cpu:2")
     rows = dict(zip(weights["users/keys"].tolist(), weights["users"], strict=True))
     assert len({row.tobytes() for row in rows.values()}) == len(rows)
@@ -115,7 +115,7 @@ def test_any_text_is_a_key():
     source = {"column": "name", "key": True}
     write_json("model.json", edited(VISITS, {**ALL_KEYS, "inputs.user": tensor("int64", 1, source=source)}))
     names = ["ann", "Ann", "zoë", "007", "7", "-1", "a b", "ann"]
-    write_csv("data.csv", {"name": names, "ids": ["1 2"] * 8, "label": [1] * 8})
+    write_csv("data.csv", {"name": names, "ids": [1] * 8, "label": [1] * 8})
     keys = train("model.json --cluster cpu:2 --data data.csv")[1]["users/keys"]
     assert set(keys.view(np.uint64).tolist()) == {hashed(name, 2**64) for name in names}
 

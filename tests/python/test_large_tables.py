@@ -75,6 +75,7 @@ def test_an_engine_gives_the_same_with_a_table_on_the_host():
     results = []
     for pin in ({}, {"storage": "host", "cache_rows": 6 * BATCH}):
         with engine_with(vocabulary_size=500, sharding={"row_parts": 2, "exchange": "fetch", **pin}) as engine:
+            engine.build(BATCH)
             activations = []
             for batch in BATCHES:
                 engine.enqueue({"ids": batch["ids"]})
@@ -86,10 +87,11 @@ def test_an_engine_gives_the_same_with_a_table_on_the_host():
 
 
 def test_an_engine_keeps_keys_and_takes_a_discarded_step_back():
-    table = TableConfig(dim=2, name="t", combiner="sum", keyed={"capacity": 50}, initializer={"type": "zeros"})
+    table = TableConfig(dim=2, name="t", combiner="sum", keyed={"capacity": 50}, initializer={"type": "constant", "value": 0})
     with Engine({"user": FeatureConfig(table)}, SGD(1.0), cluster="cpu:2") as engine:
+        engine.build(6)
         keys, gradients = np.array(EXTREMES)[:, None], np.arange(1, 13, dtype=np.float32).reshape(6, 2)
-        engine.enqueue({"user": keys + 1000 * (np.abs(keys // 2) < 10)})
+        engine.enqueue({"user": np.arange(100, 106)[:, None]})
         engine.dequeue()
         engine.discard()
         engine.enqueue({"user": keys})
