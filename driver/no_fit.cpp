@@ -113,7 +113,7 @@ std::optional<Cluster> cluster_that_fits(const Model& model, const Cluster& clus
   int64_t searches = 0;
   for (int64_t devices = cluster.devices() * 2; devices <= cluster.chip.most_devices && searches < kMostLargerSlices;
        devices *= 2) {
-    const Cluster larger = cluster.resized(devices);
+    Cluster larger = cluster.resized(devices);
     if (fits(model, larger, hints)) return larger;
     if (table_bytes(model) <= capacity(larger)) ++searches;
   }

@@ -41,12 +41,13 @@ def write_days(files: list[Path], count: int, folder: Path) -> list[Path]:
 
 
 def mean_auc(command: str, model: dict[str, Any], days: list[Path]) -> float:
-    path, weights, aucs = days[0].with_name("model.json"), days[0].with_name("weights.safetensors"), []
+    path, weights = days[0].with_name("model.json"), days[0].with_name("weights.safetensors")
+    aucs: list[float] = []
     path.write_text(json.dumps(model))
     for today, tomorrow in pairwise(days):
         flags = ["--cluster", "cpu:2", "--data", today, "--eval", tomorrow, "--shuffle", "--save", weights, "--json"]
         start = ["--init", weights] if aucs else []
-        done = subprocess.run([command, "train", path, *flags, *start], check=True, capture_output=True)
+        done = subprocess.run(list(map(str, [command, "train", path, *flags, *start])), check=True, capture_output=True)
         aucs.append(json.loads(done.stdout)["metrics"]["auc"])
     return statistics.mean(aucs)
 

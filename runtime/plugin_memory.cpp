@@ -14,6 +14,7 @@
 #include <set>
 #include <span>
 #include <string_view>
+#include "runtime/indexed/pages.h"
 
 namespace shardwright {
 namespace {
@@ -22,7 +23,7 @@ namespace {
 constexpr size_t kLeastKeptBytes = 32 << 10;
 /// Blocks that are kept and blocks in use together pass the most that has been in use by at most this.
 constexpr size_t kSpareBytes = 64 << 20;
-constexpr size_t kSmallPage = 4 << 10, kLargePage = 2 << 20;
+constexpr size_t kSmallPage = 4 << 10;
 
 /// Its blocks come from the C library, and go back there.
 class BlockCache {

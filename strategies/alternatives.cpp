@@ -144,7 +144,10 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
     if (refusal(2, 1).empty() && refusal(1, 2).empty())
       refuse(to_string(exchange) + " with rows and columns split", refusal(2, 2));
   }
-  refuse("replicated", rules_of(Exchange::Replicated).refusal(table, open_[t].limits, {}));
+  for (const ExchangeRules* rules : all_exchanges()) {
+    const std::optional<Placement> form = rules->form_on(cluster_);
+    if (form && form->replicated()) refuse("replicated", rules->refusal(table, open_[t].limits, *form));
+  }
   for (const Trial* trial : all_trials()) refuse(trial->word(), refusal_of(*trial, t));
   if (open_[t].stays_split) {
     found.push_back({"all but pool with one row part",

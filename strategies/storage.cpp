@@ -10,7 +10,7 @@ namespace {
 /// CPU devices have the host's own memory, where a cache only holds rows twice and a miss costs little.
 constexpr double kShareOfAHostForCaches = 1.0 / 16;
 /// Of the temporaries, for the error of their estimate.
-constexpr double kHeadroom = 0.3;
+constexpr double kRoomForError = 0.3;
 /// Of a device. The last rows of a cache gain too little to fill it to the brim.
 constexpr double kLeftByCaches = 0.01;
 constexpr int kMostSizings = 5;
@@ -157,7 +157,7 @@ Names why_on_devices(const Model& model, const Hints& hints) {
     if (!reasons[t].empty()) continue;
     if (pin.storage == StorageKind::Device) reasons[t] = "it is pinned to the devices";
     if (pin.kind == PinKind::Replicated) reasons[t] = "it is pinned to a copy on every device";
-    if (pin.exchange.value_or(Exchange::Fetch) != Exchange::Fetch)
+    if (pin.exchange && (traits_of(*pin.exchange).pools_at_owners || traits_of(*pin.exchange).is_even))
       reasons[t] = fmt::format("it is pinned to {}, and a cache needs fetch", to_string(*pin.exchange));
   }
   return reasons;
@@ -215,7 +215,7 @@ Found search_with_storage(Model& model, const Step& step, const Cluster& cluster
   const MemoryUse peak = best.best.peak();
   const auto devices = static_cast<double>(cluster.devices());
   double extra = devices * (static_cast<double>(cluster.memory_bytes() - peak.total() - peak.inputs_and_outputs) -
-                            kHeadroom * static_cast<double>(peak.temporaries) -
+                            kRoomForError * static_cast<double>(peak.temporaries) -
                             kLeftByCaches * static_cast<double>(cluster.memory_bytes()));
   if (best.best.fits() && extra > 0) {
     const Model least = model;

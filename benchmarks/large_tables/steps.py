@@ -77,8 +77,8 @@ def keys(bench: Bench) -> Section:
     header = ["model", "ids", "fixed", "keyed", "ratio", "target", "TorchRec", "between evictions", "ours is", "target"]
     method = (
         f"Run on 8 CPU devices for {STEPS} steps, from empty tables. Tables of {LARGE_ROWS:,} rows or more are keyed. "
-        "TorchRec runs in one process. The ratio is to its step where new ids get rows at once, as ours do. Beside it is "
-        "its step between evictions, in which no new id gets a row."
+        "TorchRec runs in one process. The ratio is to its step where new ids get rows at once, as ours do. "
+        "Beside it is its step between evictions, in which no new id gets a row."
     )
     return Section("Keyed tables", [paragraph(method), table(header, rows)])
 

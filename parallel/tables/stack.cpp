@@ -104,7 +104,7 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
 
 Value LookupStack::operand(size_t index, const ColumnsOf& columns_of) const {
   Columns all;
-  for (size_t member = 0; member < lookups_.size(); ++member) all.append(columns_of(lookups_[member], index));
+  for (const NodeId lookup : lookups_) all.append(columns_of(lookup, index));
   return all.materialize();
 }
 

@@ -26,7 +26,8 @@ Sizes KeyIndex::count(std::span<const int64_t> keys, const Sizes& positions) {
     if (number == KeyMap::kAbsent) number = waiting.add(key);
     waiting.see(number);
     std::int32_t& seen = waiting[number].count;
-    if (seen < settings_.min_count && ++seen == settings_.min_count) enough.push_back(key);
+    if (seen == settings_.min_count) continue;
+    if (++seen == settings_.min_count) enough.push_back(key);
   }
   for (const int64_t key : enough) waiting.remove(waiting.numbers().find(key));
   return enough;

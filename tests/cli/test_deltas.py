@@ -115,9 +115,7 @@ def test_whole_checkpoints_of_ordinary_tables_stay_in_format_1():
 
 
 @pytest.mark.usefixtures("clicks")
-@pytest.mark.parametrize(
-    "flags", ["--deltas 2", "--deltas 2 --save run", "--deltas -1"]
-)
+@pytest.mark.parametrize("flags", ["--deltas 2", "--deltas 2 --save run", "--deltas -1"])
 def test_deltas_need_a_folder_and_an_interval(flags):
     assert "--deltas" in str(fail(f"train out {flags}"))
 

@@ -87,7 +87,9 @@ def test_an_engine_gives_the_same_with_a_table_on_the_host():
 
 
 def test_an_engine_keeps_keys_and_takes_a_discarded_step_back():
-    table = TableConfig(dim=2, name="t", combiner="sum", keyed={"capacity": 50}, initializer={"type": "constant", "value": 0})
+    table = TableConfig(
+        dim=2, name="t", combiner="sum", keyed={"capacity": 50}, initializer={"type": "constant", "value": 0}
+    )
     with Engine({"user": FeatureConfig(table)}, SGD(1.0), cluster="cpu:2") as engine:
         engine.build(6)
         keys, gradients = np.array(EXTREMES)[:, None], np.arange(1, 13, dtype=np.float32).reshape(6, 2)

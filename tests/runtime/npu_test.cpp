@@ -17,10 +17,10 @@ Refusals npu_refusals() { return built_in_chip("trainium2", "").refuses; }
 /// Those that the builder itself works around.
 Refusals simple_refusals() { return built_in_chip("ascend910b", "").refuses; }
 
-using Work = std::function<Value(Builder&, Value)>;
+using Lowering = std::function<Value(Builder&, Value)>;
 
 /// On two devices, each of which is given 4 integers.
-Program on_integers(const Work& work, const Refusals& refuses) {
+Program on_integers(const Lowering& work, const Refusals& refuses) {
   Builder builder("test", {{{"all", 2}}}, {.refuses = refuses});
   const Sharding split = Sharding::by_device(1, builder.mesh());
   const Value x = builder.argument({Role::Input, "x", {DType::Int32, {4}}, split});
@@ -45,10 +45,10 @@ Names findings(const std::string& text, const Refusals& refuses = npu_refusals()
 }
 
 TEST(Npu, EachRefusedOpIsFoundAndItsSubstituteGivesTheSame) {
-  const auto scattered = [](Reduction reduction) -> Work {
+  const auto scattered = [](Reduction reduction) -> Lowering {
     return [=](Builder& builder, Value x) { return scatter(x, builder.integers({3, 9, 0, 1}), x, {reduction}); };
   };
-  const std::vector<std::pair<std::string, Work>> cases = {
+  const std::vector<std::pair<std::string, Lowering>> cases = {
       {"all_reduce integer_reductions", [](Builder&, Value x) { return all_reduce(x, Reduction::Min, {0}); }},
       {"reduce_scatter integer_reductions", [](Builder&, Value x) { return reduce_scatter(x / 2, 0, {0}); }},
       {"scatter integer_scatters", scattered(Reduction::Replace)},
@@ -67,13 +67,13 @@ TEST(Npu, EachRefusedOpIsFoundAndItsSubstituteGivesTheSame) {
 }
 
 TEST(Npu, EveryIndexIsBroughtIntoBounds) {
-  const auto scattered = [](const Sizes& places, Reduction reduction) -> Work {
+  const auto scattered = [](const Sizes& places, Reduction reduction) -> Lowering {
     return [=](Builder& builder, Value x) {
       const Value floats = convert(x, DType::Float32);
       return convert(scatter(floats, builder.integers(places), floats * 3, {reduction}), DType::Int32);
     };
   };
-  const std::vector<std::pair<std::string, Work>> cases = {
+  const std::vector<std::pair<std::string, Lowering>> cases = {
       {"gather", [](Builder&, Value x) { return gather(x, x); }},
       {"dynamic_slice", [](Builder&, Value x) { return dynamic_slice(x, 0, element(x, 2), 2); }},
       {"dynamic_update_slice", [](Builder&, Value x) { return dynamic_update(x, element(x, 1), slice(x, 0, 0, 3)); }},
@@ -92,7 +92,7 @@ TEST(Npu, EveryIndexIsBroughtIntoBounds) {
 
 TEST(Npu, ANetworkSortsAnyNumberOfKeysStably) {
   for (const int64_t n : {1, 2, 3, 8, 13, 100, 257}) {
-    const Work work = [&](Builder& builder, Value x) {
+    const Lowering work = [&](Builder& builder, Value x) {
       const Value places = builder.iota({n}, 0);
       return sort({(places * places * 31 + element(x, 0)) % 7, places}, {.keys = 1, .stable = true})[1];
     };
@@ -105,7 +105,7 @@ TEST(Npu, ANetworkSortsAnyNumberOfKeysStably) {
 
 TEST(Npu, TheLintTellsAFixedCountFromOneFoundAtRunTime) {
   const auto in_loop = [](bool fixed_first, bool fixed_stop) {
-    const Work work = [=](Builder& builder, Value x) {
+    const Lowering work = [=](Builder& builder, Value x) {
       return builder.repeat(fixed_first ? builder.scalar(DType::Int32, 0) : element(x, 0),
                             fixed_stop ? builder.scalar(DType::Int32, 3) : element(x, 1), {x}, 1,
                             [](Value, const Values& now) { return Values{now[0] + 1}; })[0];
@@ -136,7 +136,7 @@ TEST(Npu, RandomPlansPassTheLint) {
 }
 
 TEST(Npu, RowsPast32BitsAreCountedWithout64BitIntegers) {
-  const Work work = [](Builder&, Value x) {
+  const Lowering work = [](Builder&, Value x) {
     const auto word = [&](int64_t i) { return bitcast(slice(x, 0, i, i + 1), DType::UInt32); };
     const Halves halves = multiply_add(word(0), word(1), word(2));
     return bitcast(concatenate({halves.low, halves.high}, 0), DType::Int32);

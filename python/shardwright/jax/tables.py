@@ -270,7 +270,7 @@ class Tables:
             if name not in all_ids:
                 raise BadInputError("they are missing; give every feature", place)
             lead = tuple(feature.output_shape or [self._batch])
-            yield name, all_ids[name], lead, feature.table.vocabulary_size, place
+            yield name, all_ids[name], lead, feature.table.vocabulary_size or 0, place
 
     def _bags(self, ids: Any, weights: Any) -> dict[str, jax.Array]:
         """By the names of the programs' inputs, each with an axis for the bags."""

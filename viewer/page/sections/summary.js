@@ -70,6 +70,7 @@ function headlines(report) {
         note(
           `${count(Number((model.batch / step).toPrecision(3)))} samples a second`,
           tables.length > 0 && `; ${percent(predicted.table_seconds / work)} of the work is for the tables`,
+          (predicted.host_seconds ?? 0) >= step && ". The devices wait for the host to prepare each batch.",
         ),
     ),
     bound
@@ -84,11 +85,16 @@ function headlines(report) {
             ". The bound ignores pins, and may be loose.",
           ),
         )
-      : headline("Above the lower bound", "gap", "Unknown", note(
+      : headline(
+          "Above the lower bound",
+          "gap",
+          "Unknown",
+          note(
             predicted.cache
               ? "There is no bound for plans with tables in host memory."
               : "The plan has changed since it was searched.",
-          )),
+          ),
+        ),
   ];
 }
 

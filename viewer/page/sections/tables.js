@@ -191,8 +191,7 @@ function detail(context, table) {
       "p",
       { class: "note" },
       `${counted(table.length, table.capacity ? "key" : "row")} × ${count(table.dim)}: ${bytes(table.bytes)}`,
-      table.state_bytes > 0 &&
-        `, and ${bytes((table.state_bytes * table.length) / table.rows)} of optimizer state`,
+      table.state_bytes > 0 && `, and ${bytes((table.state_bytes * table.length) / table.rows)} of optimizer state`,
     ),
     whatIsDrawn(table, report),
     shardPicture(table, context),
