@@ -111,7 +111,7 @@ Whole as_whole(const Datum& value, char decimal, bool hexadecimal) {
     return {whole.magnitude, text.starts_with('-') && whole.magnitude > 0};
   if (const std::optional<bool> truth = as_boolean(text)) return {*truth ? 1U : 0U, false};
   refuse_text(value.text, decimal, "a whole number of up to 64 bits",
-              R"(give the source a "hash", a "vocabulary", "labels", "hexadecimal" or a "split")");
+              R"(give the source a "hash", a "vocabulary", "key", "labels", "hexadecimal" or a "split")");
 }
 
 std::uint64_t hash_text(std::string_view text) { return scrambled(stable_hash(text)); }

@@ -111,19 +111,20 @@ class ClassJudge : public Judge {
 /// Items are told apart by their ids, of which -1 is padding, or without those by their marks and vectors.
 class RecallJudge : public Judge {
  public:
-  RecallJudge(size_t width, std::optional<size_t> ids, Sizes cuts)
-      : width_(width), ids_(ids), cuts_(std::move(cuts)), hits_(cuts_.size()) {}
+  RecallJudge(size_t width, bool has_ids, Sizes cuts)
+      : width_(width), has_ids_(has_ids), cuts_(std::move(cuts)), hits_(cuts_.size()) {}
 
   std::optional<int64_t> add(const Judged& batch) override {
     const Operands& operands = batch.operands;
     const size_t count = operands[0].size() / width_;
     for (size_t i = 0; i < count; ++i) {
-      if (ids_ && operands[*ids_][i] == -1) continue;
+      if (has_ids_ && batch.ids[i] == -1) continue;
       const std::span query(&operands[0][i * width_], width_), item(&operands[1][i * width_], width_);
       if (!are_finite(query) || !are_finite(item)) return sample_of(batch, i, count);
-      const auto [found, is_new] = numbers_.emplace(
-          ids_ ? Key{0, {operands[*ids_][i]}} : Key{batch.marks.empty() ? 0 : batch.marks[i], rounded(item)},
-          numbers_.size());
+      const auto [found, is_new] =
+          numbers_.emplace(has_ids_ ? Key{static_cast<std::uint64_t>(batch.ids[i]), {}}
+                                    : Key{batch.marks.empty() ? 0 : batch.marks[i], rounded(item)},
+                           numbers_.size());
       if (is_new) items_.insert(items_.end(), item.begin(), item.end());
       queries_.insert(queries_.end(), query.begin(), query.end());
       own_.push_back(found->second);
@@ -152,7 +153,7 @@ class RecallJudge : public Judge {
 
   void rank_window() {
     // Items that nothing tells apart have collapsed, and each sample's is then taken for another.
-    const size_t copies = !ids_ && numbers_.size() == 1 ? own_.size() : 1;
+    const size_t copies = !has_ids_ && numbers_.size() == 1 ? own_.size() : 1;
     std::vector<double> ahead(own_.size()), tied(own_.size());
     tbb::parallel_for(size_t{0}, own_.size(), [&](size_t q) {
       const auto score = [&](size_t item) {
@@ -181,7 +182,7 @@ class RecallJudge : public Judge {
   }
 
   size_t width_;
-  std::optional<size_t> ids_;  ///< The operand.
+  bool has_ids_;
   Sizes cuts_;
   std::vector<double> hits_;
   double count_ = 0, candidates_ = 0;
@@ -193,18 +194,18 @@ class RecallJudge : public Judge {
 }  // namespace
 
 std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, const Sizes& recall_at) {
-  std::optional<size_t> integers;
+  bool has_ids = false;
   for (size_t i = 0; i < loss.operands.size(); ++i) {
     const TensorType& type = model.graph[loss.operands[i].node].type;
     if (!type.has_batch_first() || type.batch_axes() > 1) return nullptr;
-    if (i > 1 && type.dtype != DType::Float32) integers = i;
+    has_ids = has_ids || (i > 1 && type.dtype != DType::Float32);
   }
   if (loss.operands.size() < 2) return nullptr;
   const int64_t width = model.graph[loss.operands[0].node].type.dims.back().size;
   if (loss.op == "bce_with_logits") return std::make_unique<BinaryJudge>();
   if (loss.op == "mse") return std::make_unique<ErrorJudge>();
   if (loss.op == "softmax_cross_entropy") return std::make_unique<ClassJudge>(width);
-  return loss.op == "in_batch_softmax" ? std::make_unique<RecallJudge>(width, integers, recall_at) : nullptr;
+  return loss.op == "in_batch_softmax" ? std::make_unique<RecallJudge>(width, has_ids, recall_at) : nullptr;
 }
 
 void Auc::add(float score, double positive, double negative) {

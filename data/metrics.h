@@ -12,6 +12,8 @@ namespace shardwright {
 struct Judged {
   int64_t samples = 0;
   std::vector<std::vector<double>> operands;
+  /// The ids of `in_batch_softmax`, which a double may not hold.
+  Sizes ids = {};
   /// For `in_batch_softmax` without ids: for each item, a hash of the inputs that it is made from.
   std::vector<std::uint64_t> marks = {};
 };

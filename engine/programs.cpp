@@ -84,7 +84,8 @@ Compiled widen_engine(const Spec& spec, const Compiled& former) {
   }
   const auto refuse = [](const std::string& reason) {
     fail(ErrorKind::NoFit, "",
-         "the plan has no room for bags this long: {}; give the features their max_ids, so that the search plans for "
+         "the plan has no room for bags this long: {}; raise the features' max_ids to their length, so that the search "
+         "plans for "
          "them",
          reason);
   };

@@ -211,7 +211,7 @@ class SourceReader {
       field.refuse(
           "clamp, log and standardize are for float32 inputs, and the first two also for buckets; leave them out");
     if (source.per_column && (!source.makes_ids() || !source.crossed.empty()))
-      field.refuse(R"("per_column" is for columns with a hash, a vocabulary or buckets; leave it out)");
+      field.refuse(R"("per_column" is for columns with a hash, a key, a vocabulary or buckets; leave it out)");
     for (const auto& [text, value] : source.labels) {
       if (!is_float && (value != std::floor(value) || std::abs(value) > kInt32Max))
         field.refuse(fmt::format("the label {} is {}, which an integer input cannot hold; declare it float32",

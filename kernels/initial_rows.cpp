@@ -38,12 +38,34 @@ SHARDWRIGHT_IN_KERNEL void fill_at_random(const Initializer& how, const RandomRo
 
 void InitialRows::fill(int64_t id, std::span<float> row) const {
   static const InstructionSet kInstructions = best_instruction_set();
+  if (beyond && id >= end) return beyond->fill(id, row);
   if (initializer.scale == 0) {
     std::ranges::fill(row, static_cast<float>(initializer.center));
   } else {
     run_with<fill_at_random>(kInstructions, initializer, RandomRow(seed, name_hash, id), row);
   }
   if (bfloat16) std::ranges::transform(row, row.begin(), [](float x) { return from_bfloat16(to_bfloat16(x)); });
+  if (inverse) std::ranges::transform(row, row.begin(), *inverse);
+}
+
+InitialRows InitialRows::followed_by(int64_t rows, const InitialRows& others) const {
+  const auto own_values = [](const InitialRows& each) {
+    return std::tie(each.initializer.center, each.initializer.scale, each.initializer.mass, each.seed, each.name_hash,
+                    each.bfloat16, each.inverse);
+  };
+  const bool goes_on = end < rows;
+  if (!goes_on && own_values(*this) == own_values(others)) return others;
+  InitialRows joined = *this;
+  joined.end = std::min(end, rows);
+  joined.beyond = std::make_shared<const InitialRows>(goes_on ? beyond->followed_by(rows, others) : others);
+  return joined;
+}
+
+InitialRows InitialRows::in_bfloat16() const {
+  InitialRows rounded = *this;
+  rounded.bfloat16 = true;
+  if (beyond) rounded.beyond = std::make_shared<const InitialRows>(beyond->in_bfloat16());
+  return rounded;
 }
 
 std::vector<InitialRows> initial_rows(const Model& model, const Table& table) {

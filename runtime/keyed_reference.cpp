@@ -24,6 +24,12 @@ Sizes KeyedReference::keys_in(const Batch& batch, const TableIds& ids) {
     for (int64_t i = 0; i < batch.width(ids.input); ++i)
       keys.push_back(ids.weights && batch.get(*ids.weights, sample, i) == 0 ? -1 : batch.integer(ids.input, sample, i));
   }
+  for (auto sequence = keys.begin(); ids.length > 0 && sequence != keys.end(); sequence += ids.length) {
+    const auto end = sequence + ids.length;
+    auto cut = sequence;
+    for (int64_t kept = 0; cut != end && kept < ids.most; ++cut) kept += *cut == -1 ? 0 : 1;
+    std::fill(cut, end, -1);
+  }
   return keys;
 }
 

@@ -30,7 +30,10 @@ std::optional<TableIds> host_ids(const Model& model, const Node& lookup) {
   const std::optional<int64_t> input = host_input(model, lookup.inputs[1]);
   if (!input) return std::nullopt;
   const bool needs_weights = settings.weighted && model.tables[settings.table].keyed;
-  return TableIds{settings.table, *input, needs_weights ? plain_input(model, lookup.inputs[2]) : std::nullopt};
+  TableIds ids{settings.table, *input, needs_weights ? plain_input(model, lookup.inputs[2]) : std::nullopt};
+  if (settings.pooling == Pooling::Sequence && model.tables[settings.table].keyed)
+    std::tie(ids.length, ids.most) = std::pair(model.graph[lookup.inputs[1]].type.dims.back().size, settings.places);
+  return ids;
 }
 
 std::vector<TableIds> host_ids(const Model& model, const std::vector<NodeId>& nodes) {
@@ -45,7 +48,7 @@ std::vector<TableIds> host_ids(const Model& model, const std::vector<NodeId>& no
 
 Sizes most_ids_of_a_batch(const Model& model) {
   std::vector<TableIds> all = host_ids(model, all_lookups(model.graph));
-  for (TableIds& ids : all) ids.weights.reset();
+  for (TableIds& ids : all) ids = {ids.table, ids.input, std::nullopt};
   sort_distinct(all);
   Sizes most(model.tables.size());
   for (const TableIds& ids : all) most[ids.table] += model.input_type(ids.input).elements();

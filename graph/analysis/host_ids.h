@@ -16,6 +16,8 @@ struct TableIds {
   int64_t input;
   /// Of a keyed table: the input with their weights. An entry whose weight is 0 is padding, and no sighting of its key.
   std::optional<int64_t> weights;
+  /// Of a keyed table's sequences, of so many entries: only the first `most` that are not padding are seen.
+  int64_t length = 0, most = 0;
 
   auto operator<=>(const TableIds&) const = default;
 };

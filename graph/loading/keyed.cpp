@@ -38,7 +38,9 @@ void finish_keyed_tables(Model& model) {
     }
     if (!model.loss || !table.learns()) continue;
     if (table.keyed->capacity < ids[t]) {
-      bad_input(table.place, "its capacity is {}, and a batch can bring {}; raise the capacity, or lower the batch",
+      bad_input(table.place,
+                "its capacity is {}, and a batch can bring {}; raise the capacity, lower the batch, or if it is not to "
+                "train, give --mode predict",
                 format_count(table.keyed->capacity), counted(ids[t], "key"));
     }
     table.keyed->spare_rows = kStepsInFlight * ids[t];

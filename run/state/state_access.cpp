@@ -84,16 +84,19 @@ void prepare_indexed(DeviceSession& session, const WeightFile& weights) {
     if (table.keyed || !table.is_on_host()) continue;
     for (size_t i = 0; const StateTensor& tensor : state_tensors(table)) {
       InitialRows& own = session.indexed()->find(t)->format.initial[i++];
-      const bool rounds = own.bfloat16;
-      if (weights.has(tensor.name)) own = weights.store().tensors.at(tensor.name).initial.value_or(own);
-      own.bfloat16 = own.bfloat16 || rounds;
+      const StoredTensor* stored = weights.has(tensor.name) ? &weights.store().tensors.at(tensor.name) : nullptr;
+      if (stored == nullptr || !stored->initial) continue;
+      const InitialRows former = own.bfloat16 ? stored->initial->in_bfloat16() : *stored->initial;
+      own = stored->shape[0] < table.rows() ? former.followed_by(stored->shape[0], own) : former;
     }
   }
 }
 
-/// Rows that a table has grown by get them too, as they do in host memory.
-void write_initial(const InitialRows& initial, int64_t width, Slice& slice) {
-  const Range rows = slice.box[0], columns = slice.columns();
+void write_initial(const StoredTensor& stored, const InitialRows& initial, Slice& slice) {
+  const int64_t width = stored.row_elements();
+  const Range columns = slice.columns();
+  Range rows = slice.box[0];
+  rows.stop = std::max(rows.start, std::min(rows.stop, stored.shape[0]));
   tbb::parallel_for(tbb::blocked_range<int64_t>(0, rows.size()), [&](const tbb::blocked_range<int64_t>& some) {
     std::vector<float> row(width);
     for (int64_t i = some.begin(); i < some.end(); ++i) {
@@ -125,7 +128,7 @@ void copy_into(const Store& store, const Slices& slices) {
   for (const auto& [name, targets] : by_tensor) {
     const StoredTensor& tensor = store.tensors.at(name);
     for (const auto& target : targets) {
-      if (tensor.initial && !target->is_indexed) write_initial(*tensor.initial, tensor.row_elements(), *target);
+      if (tensor.initial && !target->is_indexed) write_initial(tensor, *tensor.initial, *target);
     }
     for (const StoredSlice& stored : tensor.slices) {
       for (Box& window : windows_of(stored.box, kWindowBytes / stored.array.width))

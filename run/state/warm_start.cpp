@@ -7,6 +7,7 @@
 #include "graph/analysis/input_uses.h"
 #include "graph/reference/evaluate.h"
 #include "run/common.h"
+#include "runtime/indexed/indexed_tables.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -83,7 +84,38 @@ double rate_now(const Rate& rate, const DeviceSession& session) {
   return evaluation[id].values[0];
 }
 
-/// Solves w = (clamp(z, ±l1) - z) / ((a^power + β) / rate + 2·l2) for z.
+FtrlInverse inverse_at(const Optimizer& ftrl, double rate, double total) {
+  return {(std::pow(total, ftrl.power) + ftrl.beta) / rate + 2 * ftrl.l2, ftrl.l1};
+}
+
+/// The z of rows that were never touched, from their weights and their totals, which are constants.
+InitialRows initial_z(const InitialRows& weights, const InitialRows& totals, const Optimizer& ftrl, double rate) {
+  InitialRows z = weights;
+  z.inverse = inverse_at(ftrl, rate, static_cast<float>(totals.initializer.center));
+  z.end = std::min(weights.end, totals.end);
+  const auto rest = [&](const InitialRows& own) -> const InitialRows& { return own.end == z.end ? *own.beyond : own; };
+  if (z.end < kInt64Max)
+    z.beyond = std::make_shared<const InitialRows>(initial_z(rest(weights), rest(totals), ftrl, rate));
+  return z;
+}
+
+/// It touches no row of a table in host memory that was not touched before.
+void solve_on_host(IndexedTable& table, double rate) {
+  const Table& own = table.table();
+  const Names names = collect(state_tensors(own), &StateTensor::name);
+  const int64_t a = position_in(names, own.name + "/a"), z = position_in(names, own.name + "/z");
+  table.empty_cache();
+  table.format.initial[z] = initial_z(table.format.initial[0], table.format.initial[a], own.optimizer, rate);
+  std::vector<float> values(own.width()), totals(own.width());
+  for (int64_t place = 0; place < table.rows->size(); ++place) {
+    std::byte* record = table.rows->records()[place];
+    table.format.elements(record, 0).read(0, values);
+    table.format.elements(record, a).read(0, totals);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = inverse_at(own.optimizer, rate, totals[i])(values[i]);
+    table.format.elements(record, z).write(0, values);
+  }
+}
+
 /// `slices` are one device's, by tensor. It may hold several parts of a table.
 void solve_for_z(const Parameter& parameter, const std::string& name, const std::vector<float>& dense, double rate,
                  std::map<std::string, Slices>& slices) {
@@ -101,11 +133,7 @@ void solve_for_z(const Parameter& parameter, const std::string& name, const std:
       }
       a.read(window, totals.data());
       z.write(window, [&](int64_t first, int64_t size, float* to) {
-        for (int64_t i = 0; i < size; ++i) {
-          const double w = weights[first + i];
-          const double divisor = (std::pow(totals[first + i], ftrl.power) + ftrl.beta) / rate + 2 * ftrl.l2;
-          to[i] = w == 0 ? 0 : static_cast<float>(-w * divisor - std::copysign(ftrl.l1, w));
-        }
+        for (int64_t i = 0; i < size; ++i) to[i] = inverse_at(ftrl, rate, totals[first + i])(weights[first + i]);
       });
     }
   }
@@ -238,6 +266,13 @@ void FtrlStart::apply(DeviceSession& session) {
   std::map<const Parameter*, double> rates;
   for (const auto& own : waiting_) {
     if (const double rate = rate_now(own.first->optimizer.learning_rate, session); rate > 0) rates[own.first] = rate;
+  }
+  const std::vector<Table>& tables = session.compilation().model.tables;
+  for (int64_t t = 0; t < std::ssize(tables); ++t) {
+    if (!tables[t].is_on_host() || tables[t].keyed || !rates.contains(&tables[t])) continue;
+    session.indexed()->write_back();
+    solve_on_host(*session.indexed()->find(t), rates.extract(&tables[t]).mapped());
+    waiting_.erase(&tables[t]);
   }
   for (int64_t device = session.devices().start; device < session.devices().stop && !rates.empty(); ++device) {
     const Slices all = session.storage()->slices_on(device);

@@ -24,14 +24,19 @@ std::vector<const LossNode*> judged_losses(const Model& model) {
   return losses;
 }
 
-std::vector<double> real_samples(const Model& model, const Prediction& prediction, const Output& operand,
-                                 int64_t samples) {
+void add_operand(const Model& model, const Prediction& prediction, const Output& operand, Judged& judged) {
   const char* bytes =
       prediction.outputs[std::ranges::find(model.outputs, operand.name, &Output::name) - model.outputs.begin()].data();
   const TensorType& type = model.graph[operand.node].type;
-  std::vector<double> values(type.elements() / model.batch * samples);
+  std::vector<double>& values = judged.operands.emplace_back(type.elements() / model.batch * judged.samples);
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = element_at(bytes, type.dtype, i);
-  return values;
+  if (type.dtype == DType::Float32) return;
+  judged.ids.resize(values.size());
+  if (type.dtype == DType::Int64) {
+    std::copy_n(bytes, sizeof(int64_t) * values.size(), reinterpret_cast<char*>(judged.ids.data()));
+  } else {
+    std::ranges::transform(values, judged.ids.begin(), [](double id) { return static_cast<int64_t>(id); });
+  }
 }
 
 /// The inputs that a loss's items are made from, and its queries are not. They tell items apart whose vectors are
@@ -51,15 +56,18 @@ Sizes inputs_of_items(const Model& model, const LossNode& loss) {
 /// Where a sample has several items, an input counts if it has a part for each along its first axis.
 std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, const Sizes& inputs, int64_t per_sample) {
   std::vector<std::uint64_t> marks;
-  std::vector<double> values;
+  Sizes values;
   for (int64_t item = 0; item < batch.samples * per_sample && !inputs.empty(); ++item) {
     values.clear();
     for (const int64_t input : inputs) {
       const Dims& dims = model.input_type(input).dims;
       if (!batch.has(input) || (per_sample > 1 && (dims.size() < 2 || dims[1].size != per_sample))) continue;
       const int64_t width = batch.width(input) / per_sample;
-      for (int64_t i = 0; i < width; ++i)
-        values.push_back(batch.get(input, item / per_sample, item % per_sample * width + i));
+      for (int64_t i = item % per_sample * width, end = i + width; i < end; ++i) {
+        values.push_back(batch.dtype(input) == DType::Int64
+                             ? batch.integer(input, item / per_sample, i)
+                             : std::bit_cast<int64_t>(batch.get(input, item / per_sample, i)));
+      }
     }
     marks.push_back(stable_hash({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)}));
   }
@@ -140,8 +148,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
     for (size_t i = 0; i < losses.size(); ++i) {
       const Batch& batch = fed->samples.batch;
       Judged judged{batch.samples};
-      for (const Output& operand : losses[i]->operands)
-        judged.operands.push_back(real_samples(model_, prediction, operand, batch.samples));
+      for (const Output& operand : losses[i]->operands) add_operand(model_, prediction, operand, judged);
       judged.marks =
           marks_of(model_, batch, item_inputs[i], model_.graph[losses[i]->operands[0].node].type.dims[0].per_sample);
       if (const std::optional<int64_t> sample = judges[i]->add(judged)) {

@@ -61,10 +61,18 @@ const std::optional<Compilation>& RunState::other_programs(const Compilation& co
 }
 
 void RunState::start(DeviceSession& session, TrainResult& result) {
+  const Model& model = session.compilation().model;
+  for (const Table& table : model.tables) {
+    if (table.keyed && !table.learns() && !(weights_ && weights_->has(table.name))) {
+      tell(options_.on_message,
+           Remark::warning(fmt::format("the keyed table {} is frozen and has no keys, so all its lookups give zeros; "
+                                       "give its rows and keys to --init",
+                                       quote(table.name))));
+    }
+  }
   if (!weights_) return session.initialize();
   const Clock::time_point start = Clock::now();
   load_weights(session, *weights_);
-  const Model& model = session.compilation().model;
   FtrlStart ftrl;
   ftrl.add(model, *weights_);
   if (ftrl.is_waiting() && options_.rates.size() == model.rates.size())

@@ -17,6 +17,10 @@ void read_column(const Batch& batch, const TableIds& column, Range samples, int6
     for (int64_t i = 0; column.weights && i < width; ++i) {
       if (is_padding(0, static_cast<float>(batch.get(*column.weights, sample, i)))) to[i] = -1;
     }
+    for (int64_t i = 0, seen = 0; column.length > column.most && i < width; ++i) {
+      seen = (i % column.length == 0 ? 0 : seen) + (to[i] == -1 ? 0 : 1);
+      if (seen > column.most) to[i] = -1;
+    }
   }
 }
 

@@ -183,8 +183,12 @@ void IndexedTable::write_back() {
   if (cache_) send_out(cache_->take_changed(!open_.empty()));
 }
 
+void IndexedTable::empty_cache() {
+  if (!cache_->is_empty()) cache_.emplace(table_.cache_rows, std::ssize(process_of_part_));
+}
+
 std::byte* IndexedTable::record(int64_t id, Access access, MemoryGuard& guard) {
-  if (access == Access::Write && !cache_->is_empty()) cache_.emplace(table_.cache_rows, std::ssize(process_of_part_));
+  if (access == Access::Write) empty_cache();
   if (!is_here(id)) return nullptr;
   if (const int64_t place = rows->find(id); place != KeyMap::kAbsent) return rows->records()[place];
   if (access == Access::Read) {

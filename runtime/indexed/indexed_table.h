@@ -38,6 +38,8 @@ class IndexedTable {
   void undo();
   /// Adds the moves that bring the host's rows up to date.
   void write_back();
+  /// After a `write_back`, for the host's rows to be changed.
+  void empty_cache();
   /// Gives a keyed table's rows the initial values of their keys, by way of the `moves` if they are on the devices.
   void start_rows(const Sizes& rows);
 

@@ -44,6 +44,30 @@ def test_training_judging_and_predicting_give_the_bits_of_a_table_on_the_devices
     assert report["cache"]["items"]["misses"] > report["cache"]["items"]["hits"] > 0
 
 
+@pytest.mark.parametrize("flags", ["", "--weights-only"])
+def test_a_table_that_grows_twice_gets_each_models_initial_values_wherever_it_is(flags):
+    results = []
+    ftrl = {"type": "ftrl", "learning_rate": 0.1, "l1": 0.01}
+    for place, pin in (("devices", ROWS_PIN), ("host", ROWS_PIN | LEAST_CACHE)):
+        for day in range(3):
+            table = {
+                "rows": 500 + 100 * day,
+                "dim": 6,
+                "sharding": pin,
+                "initializer": {"type": "normal", "stddev": 1 + day},
+            }
+            write_visits({"tables.items": table, "seed": day, "optimizer": ftrl | {"initial_accumulator": 1 + day}})
+            start = f"--init {place} {flags}" if day > 0 else ""
+            succeed(f"train {ON} cpu:3 --steps 2 --save {place} {start}")
+        results.append(train(f"model.json --cluster cpu:3 --init {place} --steps 0")[1])
+    assert_identical(*results)
+    assert succeed("checkpoint inspect host")["tensors"]["items"]["rows_by_key"] <= 2 * BATCH * 3
+    write_visits({"tables.items": table | {"rows": 800, "sharding": "row"}, "optimizer": ftrl})
+    assert_identical(
+        *(train(f"model.json --cluster cpu:2 --init {place} --steps 0")[1] for place in ("devices", "host"))
+    )
+
+
 def test_every_id_is_a_hit_or_a_miss_and_a_whole_cache_misses_each_row_once():
     ids = write_visits({"tables.items.sharding.cache_rows": 500})["ids"]
     counts = succeed(f"train {ON} cpu:2 --epochs 2")["cache"]["items"]

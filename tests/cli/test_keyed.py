@@ -139,3 +139,27 @@ def test_any_text_is_a_key():
 def test_a_keyed_table_that_cannot_work_says_why(changes, parts):
     write_visits(changes)
     fail("compile model.json --cluster cpu:2 -o out", *parts, place="users")
+
+
+def test_keys_that_a_sequence_cuts_off_are_not_admitted():
+    nodes = [
+        node("rows", "embedding", "user", table="users", max_length=2),
+        node("who", "reduce_sum", "rows", axes=[1]),
+    ]
+    changes = {**ALL_KEYS, "inputs.user.shape.1": 4, "nodes": [*nodes, VISITS["nodes"][0], *VISITS["nodes"][2:]]}
+    data = write_visits(changes, steps=1) | {"user": np.array([[-1, 5, 6, 7], [8, -1, -1, -1]] * 4)}
+    write_arrays("data.safetensors", data)
+    assert train(f"{ON} cpu:2")[1]["users/keys"].tolist() == [5, 6, 8]
+    succeed("verify model.json --cluster cpu:2")
+
+
+@pytest.mark.parametrize("ids", [[], ["item"]])
+def test_recall_tells_apart_keys_that_a_double_would_not(ids):
+    nodes = [
+        *VISITS["nodes"][:2],
+        node("item", "reshape", "user", shape=["batch"]),
+        node("loss", "in_batch_softmax", "what", "who", *ids),
+    ]
+    data = write_visits({**SHOW_ROWS, "tables.items.dim": 4, "inputs.label": REMOVE, "nodes": nodes})
+    write_arrays("data.safetensors", {"ids": data["ids"], "user": np.arange(96)[:, None] % 40 + 18 * 10**17})
+    assert succeed(f"train {ON} cpu:2 --steps 0 --eval data.safetensors")["metrics"]["candidates"] == 40
