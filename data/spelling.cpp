@@ -93,21 +93,27 @@ void append_time(int seconds, std::string_view fraction, std::string& to) {
                  fraction.empty() ? "" : ".", fraction);
 }
 
-/// In UTC where it has a zone. Midnight is the date alone, as pandas writes a column that has no other times.
-bool spell_date(std::string_view text, std::string& room) {
+/// In UTC where it has a zone.
+std::optional<std::chrono::sys_seconds> parse_moment(std::string_view text, std::string_view& fraction) {
   using namespace std::chrono;
   TimeScanner in{text};
   int y = 0, m = 0, d = 0, time = 0;
-  std::string_view fraction;
   if (!in.number(4, 10000, y) || !in.skip("-/") || !in.number(2, 13, m) || !in.skip(text.substr(4, 1)) ||
       !in.number(2, 32, d))
-    return false;
-  if (!in.rest.empty() && !(in.skip(" T") && in.time_of_day(time, fraction) && in.zone(time))) return false;
+    return std::nullopt;
+  if (!in.rest.empty() && !(in.skip(" T") && in.time_of_day(time, fraction) && in.zone(time))) return std::nullopt;
   const year_month_day given = year(y) / m / d;
-  if (!given.ok()) return false;
-  const sys_seconds moment = sys_days(given) + seconds(time);
-  const year_month_day date(floor<days>(moment));
-  time = static_cast<int>((moment - sys_days(date)).count());
+  return given.ok() ? std::optional(sys_days(given) + seconds(time)) : std::nullopt;
+}
+
+/// Midnight is the date alone, as pandas writes a column that has no other times.
+bool spell_date(std::string_view text, std::string& room) {
+  using namespace std::chrono;
+  std::string_view fraction;
+  const std::optional<sys_seconds> moment = parse_moment(text, fraction);
+  if (!moment) return false;
+  const year_month_day date(floor<days>(*moment));
+  const auto time = static_cast<int>((*moment - sys_days(date)).count());
   room = fmt::format("{:04}-{:02}-{:02}", int(date.year()), unsigned(date.month()), unsigned(date.day()));
   if (time > 0 || !fraction.empty()) append_time(time, fraction, room += ' ');
   return true;
@@ -194,6 +200,32 @@ std::string_view as_text(const Datum& value, char decimal, Spelling spelling, st
   if (by_value && value.type == Datum::Type::Boolean) return value.bits != 0 ? "true" : "false";
   return room = value.kind == Datum::Kind::Signed ? fmt::to_string(static_cast<int64_t>(value.bits))
                                                   : fmt::to_string(value.bits);
+}
+
+std::chrono::sys_seconds as_moment(const Datum& value, char decimal, std::int64_t ticks_of_a_second) {
+  // From 1973 to the year 5138. Neither 20240301 nor a number of milliseconds lies between them.
+  constexpr double kFewestSeconds = 1e8, kMostSeconds = 1e11;
+  if (value.kind == Datum::Kind::Text) {
+    std::string_view fraction;
+    if (const auto moment = parse_moment(value.text, fraction)) return *moment;
+    if (value.type == Datum::Type::Duration || !parse_number(value.text, value.decimal_mark(decimal)))
+      bad_input(
+          "",
+          "{} is no moment that can be read without a guess; write it as 2024-03-01 17:30:00, or as seconds since 1970",
+          quote(value.text));
+  }
+  if (value.kind == Datum::Kind::Real && value.precision < kDoublePrecision) check_exact(value);
+  const double number = as_number(value, decimal);
+  const double seconds = number / static_cast<double>(std::max<std::int64_t>(ticks_of_a_second, 1));
+  if (!(std::abs(seconds) < kMostSeconds) || (ticks_of_a_second == 0 && seconds < kFewestSeconds))
+    bad_input("", R"({:.0f} is no likely count of {} since 1970; give the source its "time_unit": s, ms, us or ns)",
+              number, ticks_of_a_second > 1 ? "that unit" : "seconds");
+  // A double holds neither nanoseconds nor their quotient exactly.
+  const bool is_exact = std::abs(number) < kExactInteger || value.kind == Datum::Kind::Real || number < 0 ||
+                        value.text.find_first_of("eE") != std::string_view::npos;
+  return std::chrono::sys_seconds(std::chrono::seconds(
+      is_exact ? static_cast<std::int64_t>(std::floor(seconds))
+               : static_cast<std::int64_t>(as_whole(value, decimal, false).magnitude / ticks_of_a_second)));
 }
 
 std::string as_read(std::string_view text, char decimal, Spelling spelling, bool per_column) {

@@ -1,6 +1,8 @@
 // The one text that a value has, whichever format it came from and whoever wrote the file.
 #pragma once
 
+#include <chrono>
+
 #include "data/datum.h"
 
 namespace shardwright {
@@ -20,6 +22,10 @@ std::string_view as_text(const Datum& value, char decimal, Spelling spelling, st
 /// A text of the model, such as a vocabulary's value, as `as_text` would give it from cells. It may be a cross, or with
 /// `per_column` start with its column.
 std::string as_read(std::string_view text, char decimal, Spelling spelling, bool per_column = false);
+
+/// Of a date, a date with a time, or a number of ticks since 1970. With 0 ticks in a second, a number must plainly be
+/// one of seconds.
+std::chrono::sys_seconds as_moment(const Datum& value, char decimal, std::int64_t ticks_of_a_second);
 
 /// The number that a narrow float stands for: 0.7, and not 0.699999988. Any other number is itself.
 double as_written(double number, int precision);

@@ -4,7 +4,7 @@ shardwright_part(graph
     analysis/conversions.cpp analysis/host_ids.cpp analysis/input_uses.cpp analysis/prune.cpp
     layers/attention.cpp layers/attribute.cpp layers/blocks.cpp layers/dense.cpp layers/embeddings.cpp
     layers/indexing.cpp layers/integers.cpp layers/interactions.cpp layers/layer.cpp layers/losses.cpp layers/math.cpp
-    layers/normalization.cpp layers/reductions.cpp layers/shapes.cpp layers/sources.cpp layers/windows.cpp
+    layers/normalization.cpp layers/reductions.cpp layers/sequences.cpp layers/shapes.cpp layers/sources.cpp layers/windows.cpp
     loading/declarations.cpp loading/keyed.cpp loading/load.cpp loading/nodes.cpp loading/warnings.cpp
     ops/contractions.cpp ops/elementwise.cpp ops/indexing.cpp ops/leaves.cpp ops/lookups.cpp ops/movement.cpp
     ops/plain_lookup.cpp ops/primitive.cpp ops/rows.cpp

@@ -156,9 +156,10 @@ class SourceReader {
     if (key == "vocabulary") source.other = vocabularies_.find(value);
     if (key == "buckets") read_buckets(value, source);
     if (key == "labels") read_labels(value, source);
-    static const std::map<std::string, Kind> kKinds = {{"hash", Kind::Hash},       {"key", Kind::Hash},
-                                                       {"modulo", Kind::Plain},    {"vocabulary", Kind::Vocabulary},
-                                                       {"buckets", Kind::Buckets}, {"labels", Kind::Labels}};
+    if (key == "time") source.time_part = value.choice(time_parts());
+    static const std::map<std::string, Kind> kKinds = {
+        {"hash", Kind::Hash},       {"key", Kind::Hash},      {"modulo", Kind::Plain}, {"vocabulary", Kind::Vocabulary},
+        {"buckets", Kind::Buckets}, {"labels", Kind::Labels}, {"time", Kind::Time}};
     source.kind = kKinds.at(key);
   }
 
@@ -168,7 +169,7 @@ class SourceReader {
                       "weight_columns", "default",    "truncate", "hash",
                       "vocabulary",     "buckets",    "labels",   "modulo",
                       "hexadecimal",    "per_column", "clamp",    "log",
-                      "standardize",    "key"});
+                      "standardize",    "key",        "time",     "time_unit"});
     const auto origin = at_most_one(field, {"column", "columns", "cross", "weights_of", "fields_of", "length_of"});
     if (origin && origin->ends_with("_of")) return read_follower(field, *origin);
 
@@ -189,8 +190,13 @@ class SourceReader {
             .refuse(fmt::format(R"(give one for each of the {}, or "" for weights of 1)",
                                 counted(std::ssize(source.columns), "column")));
     }
-    if (const auto key = at_most_one(field, {"hash", "key", "vocabulary", "buckets", "labels", "modulo"}))
+    if (const auto key = at_most_one(field, {"hash", "key", "vocabulary", "buckets", "labels", "modulo", "time"}))
       read_conversion(field, *key, source);
+    if (const auto unit = field.optional("time_unit")) {
+      if (source.kind != Kind::Time) unit->refuse(R"(it is for a source with "time"; leave it out)");
+      source.ticks_of_a_second =
+          unit->choice(Choices<int64_t>{{"s", 1}, {"ms", 1'000}, {"us", 1'000'000}, {"ns", 1'000'000'000}});
+    }
     if (const auto hexadecimal = field.optional("hexadecimal")) source.hexadecimal = hexadecimal->boolean();
     if (const auto per_column = field.optional("per_column")) source.per_column = per_column->boolean();
     read_number_steps(field, source);
@@ -199,7 +205,7 @@ class SourceReader {
   }
 
   static void check_type(const Field& field, const Source& source, bool is_float) {
-    if (is_float && (source.makes_ids() || source.modulo > 0 || source.hexadecimal))
+    if (is_float && (source.makes_ids() || source.kind == Kind::Time || source.modulo > 0 || source.hexadecimal))
       field.refuse("that gives ids, so declare the input int32 or int64");
     if (std::holds_alternative<std::string>(source.fallback) && !source.hexadecimal &&
         (source.kind == Kind::Plain || source.kind == Kind::Buckets))
@@ -297,7 +303,12 @@ class SourceReader {
     if (source.makes_keys() && type_of(input).dtype != DType::Int64)
       field.refuse("keys have 64 bits, so declare the input int64");
 
+    const bool gives_seconds = source.kind == Kind::Time && source.time_part == Source::TimePart::Seconds;
+    if (gives_seconds && type_of(input).dtype != DType::Int64)
+      field.refuse("int32 cannot hold the seconds from 2038 on, so declare the input int64");
+
     int64_t count = source.modulo;
+    if (source.kind == Kind::Time && !gives_seconds) count = source.time_part == Source::TimePart::Hour ? 24 : 7;
     if (source.kind == Kind::Vocabulary) count = sources_.vocabularies[source.other].size;
     if (source.kind == Kind::Buckets) count = source.buckets() * (source.per_column ? std::ssize(source.columns) : 1);
     if (source.kind == Kind::FieldsOf) count = std::ssize(sources_.inputs[source.other].columns);
@@ -341,6 +352,12 @@ void read_text_format(const Field& field, TextFormat& format) {
     for (const Field& set : sets->items()) format.may_lack.push_back(read_columns(set));
   }
   if (const auto marks = field.optional("inner_marks")) format.inner_marks = marks->text();
+}
+
+const Choices<Source::TimePart>& time_parts() {
+  using enum Source::TimePart;
+  static const Choices<Source::TimePart> kParts = {{"hour", Hour}, {"weekday", Weekday}, {"seconds", Seconds}};
+  return kParts;
 }
 
 Sources read_sources(const Field& root, const Namespace& values, const Model& model) {

@@ -40,8 +40,10 @@ struct Moments {
 
 struct Source {
   /// What a value becomes. The last three follow the entries of another input.
-  enum class Kind { Plain, Labels, Hash, Vocabulary, Buckets, WeightsOf, FieldsOf, LengthOf };
+  enum class Kind { Plain, Labels, Hash, Vocabulary, Buckets, Time, WeightsOf, FieldsOf, LengthOf };
   enum class Truncate { Refuse, KeepFirst, KeepLast };
+
+  enum class TimePart { Hour, Weekday, Seconds };
 
   Kind kind = Kind::Plain;
   Names columns;
@@ -58,6 +60,9 @@ struct Source {
   size_t other = 0;                      ///< The number of its vocabulary, or of the input that it follows.
   std::map<std::string, double> labels;  ///< By their text in lower case.
 
+  TimePart time_part = TimePart::Seconds;
+  int64_t ticks_of_a_second = 0;  ///< In times that are numbers; 0 if the model does not say.
+
   Interval clamp;
   std::optional<double> log_offset;
   bool standardizes = false;
@@ -73,6 +78,8 @@ struct Source {
   bool changes_numbers() const { return clamp != Interval{} || log_offset || standardizes; }
   int64_t buckets() const { return quantiles > 0 ? quantiles : std::ssize(boundaries) + 1; }
 };
+
+const Choices<Source::TimePart>& time_parts();
 
 struct Sources {
   TextFormat text;

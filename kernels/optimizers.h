@@ -21,6 +21,7 @@ class StepSettings {
     const auto is_set = [&](Setting setting) { return (*this)[setting] != neutral_value(setting); };
     adjusts_gradient = is_set(LeastGradient) || is_set(MostGradient) || is_set(WeightDecay);
     clips_weight = is_set(LeastWeight) || is_set(MostWeight);
+    shrinkage = rate * (*this)[DecoupledDecay];
     if (kind == OptimizerKind::Adam) {
       const float t = std::max(static_cast<float>(steps_done) - (*this)[FirstStep], 0.0F) + 1;
       rate *= std::sqrt(-std::expm1(t * (*this)[LogBeta2])) / -std::expm1(t * (*this)[LogBeta1]);
@@ -34,6 +35,7 @@ class StepSettings {
 
   bool adjusts_gradient;
   bool clips_weight;
+  float shrinkage;  ///< The share of each weight that decoupled decay takes.
 
  private:
   std::array<float, kSettings> numbers_{};
@@ -162,6 +164,7 @@ SHARDWRIGHT_IN_KERNEL void update(OptimizerKind kind, const RowState& row, std::
                       h);
       break;
     case OptimizerKind::Adam:
+      for (int64_t i = 0; i < width && h.shrinkage != 0; ++i) w[i] -= h.shrinkage * w[i];
       adam(w, first, second, g, width, h);
       break;
     case OptimizerKind::AdagradMomentum:

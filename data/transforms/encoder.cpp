@@ -243,6 +243,7 @@ void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Bat
   if (source.kind == Kind::Hash)
     return each([&](const Entry& entry) { return hash_text(entries.text(entry)) % modulo; });
   if (source.kind == Kind::Labels) return each([&](const Entry& entry) { return label_of(entries, entry, source); });
+  if (source.kind == Kind::Time) return each([&](const Entry& entry) { return entries.time(entry); });
   if (source.kind == Kind::Buckets) {
     const auto* learned = source.quantiles > 0 ? &learned_.inputs.at(model_.inputs[input].name).boundaries : nullptr;
     return each([&](const Entry& entry) {

@@ -61,14 +61,15 @@ Entries::Entries(const Dataset& data, int64_t input, const Source& source, Chunk
       decimal_(data.wanted().text.decimal),
       spelling_(spelling),
       marks_(data.wanted().text.missing, decimal_),
-      is_numeric_(source.kind == Kind::Buckets ||
+      is_numeric_(source.kind == Kind::Buckets || source.kind == Kind::Time ||
                   (source.kind == Kind::Plain && &source == &data.model().sources->inputs[input])),
       closes_gaps_(spelling == Spelling::AsStored || data.use(input).is_only_pooled),
       length_(kInt64Max),
       at_(source.columns.empty() ? source.crossed[0].columns.data() : source.columns.data()) {
   const Model& model = data.model();
   const bool is_integer = model.input_type(input).dtype != DType::Float32;
-  is_ids_ = is_integer && (model.sources->inputs[input].makes_ids() || source.modulo > 0 || data.use(input).limit);
+  is_ids_ = is_integer && (model.sources->inputs[input].makes_ids() || source.modulo > 0 || source.kind == Kind::Time ||
+                           data.use(input).limit);
   is_bag_ = is_ids_ || data.use(input).is_weight;
   if (const auto* number = std::get_if<double>(&source.fallback))
     fallback_ = {.kind = Datum::Kind::Real, .real = *number};
@@ -108,6 +109,15 @@ int64_t Entries::bucket(const Entry& entry, const std::vector<double>& boundarie
   const bool is_near = (next != boundaries.end() && static_cast<float>(*next) == x) ||
                        (next != boundaries.begin() && static_cast<float>(next[-1]) == x);
   return (is_near && by_value() ? above(as_written(x, entry.value.precision)) : next) - boundaries.begin();
+}
+
+int64_t Entries::time(const Entry& entry) {
+  using namespace std::chrono;
+  const sys_seconds moment = as_moment(blame(entry), decimal_, source_.ticks_of_a_second);
+  const sys_days day = floor<days>(moment);
+  if (source_.time_part == Source::TimePart::Hour) return floor<hours>(moment - day).count();
+  return source_.time_part == Source::TimePart::Weekday ? weekday(day).iso_encoding() - 1
+                                                        : moment.time_since_epoch().count();
 }
 
 std::string_view Entries::text(const Entry& entry, Spelling spelling) {

@@ -48,6 +48,8 @@ class Entries {
   /// How many boundaries lie at or below that number.
   int64_t bucket(const Entry& entry, const std::vector<double>& boundaries);
   Whole whole(const Entry& entry) { return as_whole(blame(entry), decimal_, source_.hexadecimal); }
+  /// The part of a moment that the source asks for.
+  int64_t time(const Entry& entry);
   /// What is hashed or looked up. It lasts until the next call.
   std::string_view text(const Entry& entry) { return text(entry, spelling_); }
   std::string_view text(const Entry& entry, Spelling spelling);

@@ -37,6 +37,7 @@ Json way_of(const Source& source, const Sources& all) {
     way["clamp"] = Json::array({end(source.clamp.low), end(source.clamp.high)});
   }
   if (source.kind == Kind::Labels) way["labels"] = source.labels;
+  if (source.kind == Kind::Time) way["time"] = word_for(time_parts(), source.time_part);
   if (source.hexadecimal) way["hexadecimal"] = true;
   if (source.per_column) way["per_column"] = true;
   if (source.log_offset) way["log"] = *source.log_offset;

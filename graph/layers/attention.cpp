@@ -6,31 +6,6 @@
 namespace shardwright {
 namespace {
 
-void expect_sequence(Expr x, std::string_view role) {
-  const Dims dims = x.dims();
-  if (dims.size() != 3 || dims[1].is_batch() || dims[2].is_batch() || x.type().elements() == 0)
-    bad_input("", "the {} have the shape {}; give them the shape [batch, T, D]", role, to_string(dims));
-}
-
-/// [B, T] of booleans, from a mask or from lengths.
-Expr real_positions(Expr given, Expr keys) {
-  const Dims wanted = {keys.dims()[0], keys.dims()[1]};
-  const bool integers = is_integer(given.dtype());
-  if (integers && without_unit_column(given).dims() == Dims{wanted[0]})
-    return sequence_mask(without_unit_column(given), wanted[1]);
-  if (given.dims() != wanted) {
-    bad_input("", "the keys have the shape {} and the mask {}; give a mask of {}, or integer lengths of {}",
-              to_string(keys.dims()), to_string(given.dims()), to_string(wanted), to_string({wanted[0]}));
-  }
-  if (integers) {
-    bad_input(
-        "",
-        "the mask is {}, and could be ids or flags; make it boolean, with greater_equal on the ids and 0, or with cast",
-        to_string(given.dtype()));
-  }
-  return cast(given, DType::Bool);
-}
-
 Expr din_attention(const LayerContext& context) {
   const Expr query = to_float(context.inputs[0]);
   expect_sequence(context.inputs[1], "keys");
@@ -81,10 +56,7 @@ Expr attention(const LayerContext& context) {
               to_string(in[0].dims()), to_string(in[1].dims()), to_string(in[2].dims()));
   }
   const int64_t width = features(in[0]);
-  const int64_t heads = context["num_heads"].integer(1, kLargestWidth);
-  if (width % heads != 0)
-    context["num_heads"].refuse(
-        fmt::format("the queries have the shape {}, so choose a divisor of {}", to_string(in[0].dims()), width));
+  const int64_t heads = read_heads(context);
   const bool bias = context["bias"].boolean();
 
   enum Label : int64_t { Sample, Head, Query, Key, Column };

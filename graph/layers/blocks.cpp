@@ -112,6 +112,56 @@ Expr sequence_mask(Expr lengths, Dim length) {
   return expand(lengths, lengths.rank()) > positions;
 }
 
+void expect_sequence(Expr x, std::string_view role) {
+  const Dims dims = x.dims();
+  if (dims.size() != 3 || dims[1].is_batch() || dims[2].is_batch() || x.type().elements() == 0)
+    bad_input("", "the {} have the shape {}; give them the shape [batch, T, D]", role, to_string(dims));
+}
+
+Expr real_positions(Expr given, Expr keys) {
+  const Dims wanted = {keys.dims()[0], keys.dims()[1]};
+  const bool integers = is_integer(given.dtype());
+  if (integers && without_unit_column(given).dims() == Dims{wanted[0]})
+    return sequence_mask(without_unit_column(given), wanted[1]);
+  if (given.dims() != wanted) {
+    bad_input("", "the keys have the shape {} and the mask {}; give a mask of {}, or integer lengths of {}",
+              to_string(keys.dims()), to_string(given.dims()), to_string(wanted), to_string({wanted[0]}));
+  }
+  if (integers) {
+    bad_input(
+        "",
+        "the mask is {}, and could be ids or flags; make it boolean, with greater_equal on the ids and 0, or with cast",
+        to_string(given.dtype()));
+  }
+  return cast(given, DType::Bool);
+}
+
+int64_t read_heads(const LayerContext& context) {
+  const int64_t width = features(context.inputs[0]), heads = context["num_heads"].integer(1, kLargestWidth);
+  if (width % heads != 0) {
+    context["num_heads"].refuse(fmt::format("the queries have the shape {}, so choose a divisor of {}",
+                                            to_string(context.inputs[0].dims()), width));
+  }
+  return heads;
+}
+
+Expr normalized(Expr x, double eps) {
+  features(x);
+  const Sizes last = {x.rank() - 1};
+  const Expr centered = x - unreduce(reduce_mean(x, last), x.dims(), last);
+  const Expr deviation = sqrt(reduce_mean(centered * centered, last) + eps);
+  return centered / unreduce(deviation, x.dims(), last);
+}
+
+Expr dropped_out(const LayerContext& context, Expr x, double chance) {
+  // Rounded as on a device, so that the reference evaluator drops the same elements.
+  const auto rate = static_cast<float>(chance);
+  if (rate == 0) return x;
+  const Expr noise = context.noise(x.dims());
+  const Expr scaled = x * (rate < 1 ? 1 / (1.0 - rate) : 0);
+  return context.by_mode(where(noise > filled(noise, rate), scaled), x);
+}
+
 Expr without_unit_column(Expr x) {
   const Dims dims = x.dims();
   return dims.size() == 2 && dims[1] == Dim{} ? reshape(x, {dims[0]}) : x;

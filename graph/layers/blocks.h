@@ -41,6 +41,17 @@ Expr masked_softmax(Expr x, Expr mask);
 /// Whether each of `length` positions, along a new last axis, lies below `lengths`.
 Expr sequence_mask(Expr lengths, Dim length);
 
+/// Refuses any shape but [batch, T, D].
+void expect_sequence(Expr x, std::string_view role);
+/// [B, T] of booleans, from a mask or from lengths.
+Expr real_positions(Expr given, Expr keys);
+/// The attribute `num_heads`, which divides the first input's features.
+int64_t read_heads(const LayerContext& context);
+
+/// With a mean of 0 and a variance of 1 along the last axis.
+Expr normalized(Expr x, double eps);
+Expr dropped_out(const LayerContext& context, Expr x, double chance);
+
 /// [batch, 1] as [batch]. Any other shape stays.
 Expr without_unit_column(Expr x);
 

@@ -37,13 +37,7 @@ std::vector<Expr> mmoe(const LayerContext& context) {
 }
 
 Expr dropout(const LayerContext& context) {
-  // Rounded as on a device, so that the reference evaluator drops the same elements.
-  const auto rate = static_cast<float>(context["p"].number(0, 1));
-  const Expr x = to_float(context.inputs[0]);
-  if (rate == 0) return x;
-  const Expr noise = context.noise(x.dims());
-  const Expr scaled = x * (rate < 1 ? 1 / (1.0 - rate) : 0);
-  return context.by_mode(where(noise > filled(noise, rate), scaled), x);
+  return dropped_out(context, to_float(context.inputs[0]), context["p"].number(0, 1));
 }
 
 }  // namespace

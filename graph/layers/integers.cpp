@@ -94,7 +94,41 @@ std::optional<double> misfit(Expr x, DType dtype) {
   return found == values.end() ? std::nullopt : std::optional(*found);
 }
 
+/// A division that rounds towards zero.
+struct Division {
+  Division(Expr a, Expr b) {
+    for (Expr* operand : {&a, &b}) {
+      if (operand->dtype() == DType::Float32 && wholeness(*operand) == Wholeness::Fractions)
+        bad_input("", "it is for integers, and an input is float32; cast that, or use div and floor");
+      *operand = as_integers(to_number(*operand));
+    }
+    if (contains(fixed_values(b), 0.0)) bad_input("", "it divides by 0; give another divisor");
+    const Expr like = a + b;
+    const Expr dividend = broadcast_to(cast(a, like.dtype()), like.dims());
+    divisor = broadcast_to(cast(b, like.dtype()), like.dims());
+    const Expr zero = filled(like, 0), one = filled(like, 1);
+    const Expr divides = cast(divisor, DType::Bool);
+    const Expr divided = where(divides, dividend);
+    quotient = make_node(Op::Div, {divided, select(divides, divisor, one)});
+    remainder = divided - quotient * divisor;
+    const Expr if_positive = zero > remainder, if_negative = remainder > zero;
+    rounded_up = select(divisor > zero, if_positive, if_negative);
+  }
+
+  Expr divisor, quotient, remainder, rounded_up;
+};
+
 }  // namespace
+
+Expr floor_quotient(Expr a, Expr b) {
+  const Division division(a, b);
+  return division.quotient - division.rounded_up;
+}
+
+Expr floor_remainder(Expr a, Expr b) {
+  const Division division(a, b);
+  return division.remainder + where(division.rounded_up, division.divisor);
+}
 
 Expr exact_binary(Op op, Expr a, Expr b) {
   const Expr plain = binary(op, a, b);

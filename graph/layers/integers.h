@@ -14,4 +14,8 @@ Expr exact_binary(Op op, Expr a, Expr b);
 Expr exact_floor(Expr x);
 Expr exact_cast(Expr x, DType dtype);
 
+/// As Python's // and % on integers. Both are 0 where the divisor is.
+Expr floor_quotient(Expr a, Expr b);
+Expr floor_remainder(Expr a, Expr b);
+
 }  // namespace shardwright

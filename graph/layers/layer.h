@@ -90,6 +90,7 @@ LayerFamily embedding_layers();
 LayerFamily dense_layers();
 LayerFamily interaction_layers();
 LayerFamily attention_layers();
+LayerFamily sequence_layers();
 LayerFamily normalization_layers();
 LayerFamily window_layers();
 LayerFamily loss_layers();

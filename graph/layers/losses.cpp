@@ -69,6 +69,18 @@ Expr softmax_cross_entropy(const LayerContext& context) {
   return weighted_mean(context, -reduce(Op::ReduceSum, terms, {last}), "examples");
 }
 
+Expr bpr(const LayerContext& context) {
+  const Expr better = to_float(context.inputs[0]), worse = to_float(context.inputs[1]);
+  const Dims own = without_unit_column(better).dims(), others = worse.dims();
+  if (others.size() != own.size() + 1 || !std::equal(own.begin(), own.end(), others.begin())) {
+    const Expr margin = shaped_like(worse, "negatives", better, "positives") - better;
+    return weighted_mean(context, unary(Op::Softplus, margin), "positives");
+  }
+  const int64_t last = worse.rank() - 1;
+  const Expr margins = worse - expand(reshape(better, own), last);
+  return weighted_mean(context, reduce_mean(unary(Op::Softplus, margins), {last}), "positives");
+}
+
 /// Whether the elements of a vector are equal, for each pair of them.
 Expr equal_pairs(Expr x) {
   const Dims square = {x.dims()[0], x.dims()[0]};
@@ -164,6 +176,14 @@ LayerFamily loss_layers() {
         .expand = softmax_cross_entropy,
         .is_loss = true,
         .takes_labels = true},
+       {.name = "bpr",
+        .inputs = {"positives", "negatives", "[weights]"},
+        .meaning =
+            "Bayesian personalized ranking: -log sigmoid(positive - negative), on scores. The negatives may have "
+            "one more axis at the end, over which the loss is averaged.",
+        .examples = {R"({"inputs": ["x", "y"]})", R"({"inputs": ["weights", "sequence", "weights"]})"},
+        .expand = bpr,
+        .is_loss = true},
        {.name = "in_batch_softmax",
         .inputs = {"queries", "items", "[probabilities]", "[item ids]"},
         .meaning =

@@ -18,12 +18,7 @@ Expr scale_and_shift(const LayerContext& context, Expr x) {
 }
 
 Expr layer_norm(const LayerContext& context) {
-  const Expr x = to_float(context.inputs[0]);
-  features(x);
-  const Sizes last = {x.rank() - 1};
-  const Expr centered = x - unreduce(reduce_mean(x, last), x.dims(), last);
-  const Expr deviation = sqrt(reduce_mean(centered * centered, last) + context["eps"].number(0));
-  const Expr normal = centered / unreduce(deviation, x.dims(), last);
+  const Expr normal = normalized(to_float(context.inputs[0]), context["eps"].number(0));
   return context["elementwise_affine"].boolean() ? scale_and_shift(context, normal) : normal;
 }
 

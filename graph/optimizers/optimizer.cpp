@@ -21,7 +21,8 @@ Names optimizer_keys(OptimizerKind kind) {
   if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Adam) add({"initial_accumulator"});
   if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Ftrl) add({"epsilon"});
   if (kind == OptimizerKind::AdagradMomentum) add({"momentum", "nesterov", "exponent", "beta2"});
-  if (kind == OptimizerKind::Adam) add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt"});
+  if (kind == OptimizerKind::Adam)
+    add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt", "decoupled_weight_decay"});
   if (kind == OptimizerKind::Ftrl) add({"learning_rate_power", "l1", "l2", "beta"});
   return keys;
 }
@@ -99,6 +100,11 @@ Optimizer read_optimizer(const Field& field, int64_t batch) {
   read_own_keys(field, batch, optimizer);
   optimizer.clip_gradient = read_interval(field.optional("clip_gradient"));
   if (const auto decay = field.optional("weight_decay")) optimizer.weight_decay = decay->number(0);
+  if (const auto decoupled = field.optional("decoupled_weight_decay")) {
+    optimizer.decouples_decay = decoupled->boolean() && optimizer.weight_decay > 0;
+    if (decoupled->boolean() && !field.optional("weight_decay"))
+      decoupled->refuse(R"(it says how "weight_decay" is applied; give that too, as in PyTorch's AdamW with 0.01)");
+  }
   optimizer.clip_weight = read_interval(field.optional("clip_weight"));
   optimizer.lazy = field.or_default("lazy", true).boolean() || !moves_without_gradient(optimizer);
   return optimizer;

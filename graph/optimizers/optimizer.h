@@ -43,6 +43,7 @@ struct Optimizer {
   double beta = 0;
   Interval clip_gradient;
   double weight_decay = 0;
+  bool decouples_decay = false;  ///< It shrinks the weight, and does not enter the gradient.
   Interval clip_weight;
   /// The finished updates when Adam's slots were new. It comes with stored weights, and has no key in a model file.
   int64_t first_step = 0;

@@ -45,6 +45,7 @@ State adam(const State& state, Expr g, const Settings& h, Expr steps_done, Updat
   }
   if (includes(UpdatePart::Move)) {
     Expr rate = h.at(Setting::Rate);
+    if (h.contains(Setting::DecoupledDecay)) weight = weight - rate * h.at(Setting::DecoupledDecay) * weight;
     if (h.contains(Setting::LogBeta1)) rate = rate * bias_correction(h, steps_done);
     const Expr denominator = sqrt(v + h.at(Setting::EpsilonInside)) + h.at(Setting::Epsilon);
     weight = weight - rate * ratio(m, denominator);
@@ -110,7 +111,7 @@ std::map<Setting, double> settings_of(const Optimizer& o) {
   std::map<Setting, double> all = {{Setting::Rate, o.learning_rate.constant},
                                    {Setting::LeastGradient, o.clip_gradient.low},
                                    {Setting::MostGradient, o.clip_gradient.high},
-                                   {Setting::WeightDecay, o.weight_decay},
+                                   {o.decouples_decay ? Setting::DecoupledDecay : Setting::WeightDecay, o.weight_decay},
                                    {Setting::LeastWeight, o.clip_weight.low},
                                    {Setting::MostWeight, o.clip_weight.high},
                                    {Setting::FirstStep, static_cast<double>(o.first_step)}};

@@ -32,8 +32,9 @@ enum class Setting {
   WeightDecay,
   LeastWeight,
   MostWeight,
+  DecoupledDecay,
 };
-inline constexpr size_t kSettings = 21;
+inline constexpr size_t kSettings = 22;
 
 /// Those of clipping, decay and the first step are absent where they would change nothing. A rate that varies stands as
 /// 0.

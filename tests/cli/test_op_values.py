@@ -54,6 +54,10 @@ DATA = {
     ),
     "pairs": np.float32(integers(3, 4, low=0, high=2) * [[1], [0], [1]]),
 }
+DATA |= {
+    "times": 1_700_000_000 + np.cumsum(2 ** integers(4, low=0, high=12) - 1, 1, np.int64) + [0, 0, 0, 2**33],
+    "scores": floats(4, low=0, high=1),
+}
 CONSTANTS = {
     "vector": np.float32(RANDOM.uniform(-1, 1, 6)),
     "matrix": np.float32(RANDOM.uniform(-1, 1, (6, 3))),
@@ -127,6 +131,11 @@ MATH = [
     case("mul", ["i", 0.5], np.multiply),
     case("div", ["i", 2], np.divide),
     case("div", [1, "positive"], np.divide),
+    *(
+        case(op, inputs, np.errstate(divide="ignore")(getattr(np, op)))
+        for op in ["mod", "floor_divide"]
+        for inputs in ["i j", ["i", -2], ["long", 86400]]
+    ),
     case("pow", "positive x", np.power),
     case("pow", ["x", 2], np.power),
     *(case(op, inputs, getattr(np, op)) for op in ["maximum", "minimum"] for inputs in ["x column", "i j"]),
@@ -393,6 +402,54 @@ ATTENTION = [
 ]
 
 
+def gru(parameters, x, mask=None, scores=1, *, units):
+    of_input, of_state = parameters("weight_ih", x.shape[2], 3 * units), parameters("weight_hh", units, 3 * units)
+    input_bias, state_bias = parameters("bias_ih", 3 * units), parameters("bias_hh", 3 * units)
+    real = np.ones(x.shape[:2], bool) if mask is None else real_keys(mask, x.shape[1])
+    state, states = np.zeros((len(x), units)), []
+    for t in range(x.shape[1]):
+        own, earlier = np.split(x[:, t] @ of_input + input_bias, 3, 1), np.split(state @ of_state + state_bias, 3, 1)
+        reset, kept = sigmoid(own[0] + earlier[0]), sigmoid(own[1] + earlier[1])
+        taken = (1 - kept) * (real * scores)[:, t, None]
+        state = (1 - taken) * state + taken * np.tanh(own[2] + reset * earlier[2])
+        states.append(state * real[:, t, None])
+    return [np.stack(states, 1), state]
+
+
+def hstu(parameters, x, mask, times=None, *, num_heads, time_buckets=32):
+    def norm(y):
+        return (y - y.mean(-1, keepdims=True)) / np.sqrt(y.var(-1, keepdims=True) + 1e-6)
+
+    def silu(y):
+        return y * sigmoid(y)
+
+    samples, length, width = x.shape
+    u, v, q, k = np.split(silu(norm(x) @ parameters("uvqk.weight", width, 4 * width)), 4, -1)
+    real, attended = real_keys(mask, length), np.zeros(x.shape)
+    by_position = parameters("position_bias", length)
+    by_time = None if times is None else parameters("time_bias", time_buckets)
+    for b, i, j in np.ndindex(samples, length, length):
+        for head in np.split(np.arange(width), num_heads) if j <= i and real[b, j] else []:
+            score = q[b, i, head] @ k[b, j, head] + by_position[i - j]
+            if times is not None:
+                score += by_time[min(int(times[b, i] - times[b, j]).bit_length(), time_buckets - 1)]
+            attended[b, i, head] += silu(score) / length * v[b, j, head]
+    return (x + parameters.linear("output.", norm(attended) * u, width)) * real[..., None]
+
+
+SEQUENCES = [
+    layer("gru", "short", gru, units=2),
+    layer("gru", "sequence lengths", gru, units=3),
+    layer("gru", "sequence mask scores", gru, units=3),
+    layer("hstu", "sequence lengths", hstu, num_heads=1),
+    layer("hstu", "sequence mask times", hstu, num_heads=2, time_buckets=40),
+    layer("hstu", "sequence mask times", hstu, num_heads=3, time_buckets=6),
+    case("bpr", "x y", lambda x, y: np.mean(np.logaddexp(0, y - x))),
+    case("bpr", "column x chances", lambda own, x, w: np.mean(np.logaddexp(0, x - own).mean(1) * w)),
+    case("bpr", "scores sequence", lambda own, x: np.mean(np.logaddexp(0, x - own[..., None]))),
+]
+
+
 def windows(image, filler, kernel_size, stride, padding="valid", dilation=1):
     """[B, rows, columns, channels, height, width]."""
     kernel, stride, dilation = (np.broadcast_to(pair, 2) for pair in (kernel_size, stride, dilation))
@@ -438,6 +495,7 @@ FAMILIES = {
     "reductions": REDUCTIONS,
     "dense": DENSE,
     "attention": ATTENTION,
+    "sequences": SEQUENCES,
     "windows": WINDOWS,
 }
 

@@ -24,6 +24,7 @@ DEFAULTS = {
 }
 SLOTS = {"sgd": "", "adagrad": "a", "rowwise_adagrad": "a", "adagrad_momentum": "am", "adam": "mv", "ftrl": "az"}
 CLIPPED = {"clip_gradient": [-0.5, 0.3], "weight_decay": 0.2, "clip_weight": [-0.6, 0.7]}
+ADAMW = {"type": "adam", "weight_decay": 0.5, "decoupled_weight_decay": True}
 WARM_UP = {"schedule": [[0, 0.01], [2, 0.3], [10, 0.02]]}
 
 GROUPS = {
@@ -43,6 +44,8 @@ GROUPS = {
         {"type": "sgd", "clip_gradient": [0.2, None]},
         {"type": "sgd", "clip_weight": [0, None]},
         {"type": "sgd", "weight_decay": 0.5},
+        ADAMW,
+        ADAMW | CLIPPED | {"learning_rate": WARM_UP},
     ],
     "every_row": [
         *({"type": kind, "lazy": False} | CLIPPED for kind in DEFAULTS if kind != "rowwise_adagrad"),
@@ -50,6 +53,7 @@ GROUPS = {
         {"type": "adagrad_momentum", "lazy": False, "momentum": 0.9, "beta2": 0.9},
         {"type": "adam", "lazy": False, "clip_gradient": [-0.5, 0.3], "clip_weight": [-0.6, 0.7]},
         {"type": "ftrl", "lazy": False, "l1": 0.1},
+        ADAMW | {"lazy": False},
     ],
     "rates": [
         *({"type": kind, "learning_rate": WARM_UP} for kind in ["sgd", "adam", "ftrl"]),
@@ -72,7 +76,11 @@ def updated(optimizer, state, g, t):
     """The weight "w" and the slots after step t, in which every element takes part."""
     o = DEFAULTS[optimizer["type"]] | optimizer
     w, lr, eps = state["w"], rate_at(o["learning_rate"], t - 1), o.get("epsilon")
-    g = np.clip(g, *o.get("clip_gradient", [-np.inf, np.inf])) + o.get("weight_decay", 0) * w
+    g = np.clip(g, *o.get("clip_gradient", [-np.inf, np.inf]))
+    if o.get("decoupled_weight_decay"):
+        w = w * (1 - lr * o["weight_decay"])
+    else:
+        g = g + o.get("weight_decay", 0) * w
     match o["type"]:
         case "sgd":
             new = {"w": w - lr * g}

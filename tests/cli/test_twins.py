@@ -14,7 +14,7 @@ from models import edited, example
 pytestmark = pytest.mark.full
 
 JAX_PYTHON = ROOT / ".deps/benchmark/bin/python"
-MODELS = ["dlrm", "dcn_v2", "deepfm", "wide_and_deep", "two_tower", "din", "mmoe", "transformer"]
+MODELS = ["dlrm", "dcn_v2", "deepfm", "wide_and_deep", "two_tower", "din", "dien", "mmoe", "transformer"]
 LARGEST_BATCH = 1024  # Only Wide&Deep's is larger, at 128,000.
 TOLERANCE = 1e-5
 # Three steps move some tensors by less than TOLERANCE, so each must also agree within this share of its largest change.
@@ -28,6 +28,7 @@ ACCUMULATORS = {
     "wide_and_deep": {"tables.wide.optimizer": 1, "optimizer": 0.1},
     "two_tower": {"optimizer": 1e-5},
     "din": {"optimizer": 1e-5},
+    "dien": {"optimizer": 1e-5},
     "mmoe": {"optimizer": 1e-5, "parameter_groups.0.optimizer": 1e-5},
 }
 

@@ -35,6 +35,8 @@ std::string SparseCoreRules::refusal(const Table& table, const TableLimits& limi
     return "rowwise_adagrad keeps a number for each row, and its slots are as wide as rows";
   if (!table.optimizer.lazy)
     return "an optimizer that is not lazy moves all rows, and it updates only those that were read";
+  if (table.optimizer.decouples_decay)
+    return "it takes one rate, and decoupled decay needs Adam's without its correction";
   if (table.bfloat16) return "it holds tables in float32 only";
   if (table.quantization) return "it would round quantized rows in its own way";
   if (limits.takes_max) return "it pools by sums, and cannot take a max";
