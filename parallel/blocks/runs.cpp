@@ -47,13 +47,13 @@ Value scan_in_blocks(Value keys, Value values, Reduction reduction, int64_t bloc
 /// Each pass takes in the entries at a few multiples of a distance, which then grows.
 Value scan_by_distance(Value keys, Value values, Reduction reduction, int64_t longest) {
   const int64_t n = keys.size(0);
+  const Value run_start = scan_in_blocks(keys, keys.builder->iota({n, 1}, 0), Reduction::Min, kFirstBlock);
   for (int64_t distance = 1; distance < longest; distance *= kFirstBlock) {
     const int64_t terms = std::min(kFirstBlock, ceil_div(longest, distance));
     const Value back = keys.builder->iota({1, terms}, 1) * distance;
     const Value places = keys.builder->iota({n, 1}, 0) - back;
-    const Value exists = places >= 0;
-    const Value others = gather(keys, places);
-    const Value counts = equal(others, as_column(keys)) & exists;
+    // Unless it has to wait for the values, XLA makes this for all passes at once.
+    const Value counts = places >= run_start + convert(false_after(values), DType::Int32);
     values = reduce_terms(gather(values, places), counts, reduction);
   }
   return values;
@@ -71,7 +71,7 @@ Value scan_runs(Value keys, Value values, Reduction reduction, std::optional<int
 int64_t gathers_of_scan(int64_t longest) {
   int64_t terms = 0;
   for (int64_t left = longest; left > 1; left = ceil_div(left, kFirstBlock)) terms += std::min(kFirstBlock, left);
-  return 2 * terms;
+  return terms;
 }
 
 Value ends_of_runs(Value keys, std::optional<Value> following) {

@@ -11,7 +11,7 @@ namespace {
 constexpr double kBytesOfAnOp = 128;
 /// For what is not modelled, such as layouts and the rewrites of algebra.
 constexpr double kUnmodelledOnCpu = 0.07;
-constexpr double kUnmodelledOnGpu = 0.08;
+constexpr double kUnmodelledOnGpu = 0.16;
 /// A small block has few buffers, so one copy more or less is a larger share of it.
 constexpr double kUnmodelledIfSmall = 0.18;
 constexpr double kMostBytesIfSmall = 24 << 20;
