@@ -1,4 +1,4 @@
-"""Trains configs/models/retail_keyed.json day after day, beside a hash and a vocabulary of the same size.
+"""Trains retail_keyed.json day after day, beside a hash and a vocabulary of the same size.
 
 The rows of the files are in the order of time, and are cut into equal parts that each stand for a day. Each day's
 training starts from the weights of the day before, and is judged on the day after.
@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-MODEL = Path(__file__).resolve().parents[1] / "configs/models/retail_keyed.json"
+MODEL = Path(__file__).with_name("retail_keyed.json")
 WAYS = ["keyed", "hash", "vocabulary"]
 
 

@@ -111,7 +111,8 @@ Expr hstu(const LayerContext& context) {
   const int64_t width = dims[2].size, heads = read_heads(context);
   const double eps = context["eps"].number(0);
   const Expr real = real_positions(context.inputs[1], context.inputs[0]);
-  const Expr x = where(expand(real, 2), to_float(context.inputs[0]));
+  const Expr given = to_float(context.inputs[0]);
+  const Expr x = where(expand(real, 2), given);
 
   const Expr projected = silu(times_weight(context, normalized(x, eps), "uvqk.weight", 4 * width));
   const auto part = [&](int64_t number) { return slice(projected, 2, number * width, (number + 1) * width); };

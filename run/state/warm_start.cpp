@@ -93,7 +93,7 @@ InitialRows initial_z(const InitialRows& weights, const InitialRows& totals, con
   InitialRows z = weights;
   z.inverse = inverse_at(ftrl, rate, static_cast<float>(totals.initializer.center));
   z.end = std::min(weights.end, totals.end);
-  const auto rest = [&](const InitialRows& own) -> const InitialRows& { return own.end == z.end ? *own.beyond : own; };
+  const auto rest = [&](const InitialRows& own) { return own.end == z.end ? *own.beyond : own; };
   if (z.end < kInt64Max)
     z.beyond = std::make_shared<const InitialRows>(initial_z(rest(weights), rest(totals), ftrl, rate));
   return z;

@@ -267,7 +267,7 @@ def test_both_accept_an_ops_examples(op):
 
 @pytest.mark.parametrize("op", [op for op in OPS if "share" in OBJECTS[f"op.{op}"][2]])
 def test_both_let_a_node_that_shares_leave_out_its_sizes(op):
-    assert verdicts(with_twin(op, **({"num_heads": 2} if op == "attention" else {}))) == (True, True)
+    assert verdicts(with_twin(op, **({"num_heads": 2} if op in ("attention", "hstu") else {}))) == (True, True)
 
 
 @pytest.mark.parametrize("op", OPS)
