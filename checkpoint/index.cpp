@@ -2,6 +2,7 @@
 
 #include <tbb/parallel_for.h>
 
+#include <cmath>
 #include "support/json.h"
 #include "support/json_field.h"
 
@@ -87,6 +88,24 @@ void read_tensors(const Field& root, Index& index) {
   }
 }
 
+Json best_json(const BestSoFar& best) {
+  Json metrics = Json::object();
+  for (const auto& [name, value] : best.metrics) metrics[name] = std::isfinite(value) ? Json(value) : Json();
+  return {{"goal", best.goal},
+          {"step", best.step},
+          {"metrics", metrics},
+          {"misses", best.misses},
+          {"last_step", best.last_step}};
+}
+
+BestSoFar read_best(const Field& field) {
+  const auto count = [&](const char* key) { return field.required(key).integer(0, kInt32Max); };
+  BestSoFar best{field.required("goal").text(), count("step"), {}, count("misses"), count("last_step")};
+  for (const auto& [name, value] : field.required("metrics").json().items())
+    best.metrics.emplace_back(name, value.is_number() ? value.get<double>() : NAN);
+  return best;
+}
+
 }  // namespace
 
 void check_complete(const std::vector<ShardFile>& parts, const std::string& place) {
@@ -122,6 +141,7 @@ std::string write_index(const Path& folder, const Index& index) {
     json["run"] = {{"first_step", index.run->first_step}, {"epoch", index.run->epoch},
                    {"sample", index.run->sample},         {"order", index.run->order.text()},
                    {"files", index.run->files},           {"digest", fmt::format("{:016x}", index.run->digest)}};
+  if (index.run && index.run->best) json["run"]["best"] = best_json(*index.run->best);
   Json files = Json::object(), tensors = Json::object();
   for (const ShardFile& part : index.parts)
     append_member(files, part.file, {{"bytes", part.bytes}, {"xxh3", part.checksum}});
@@ -161,6 +181,7 @@ Index read_index_alone(const Path& folder) {
     const size_t comma = order.find(", ");
     index.run->order = {order.substr(0, comma), comma == std::string::npos ? "" : order.substr(comma + 2)};
     if (const auto files = run->optional("files")) index.run->files = files->text();
+    if (const auto best = run->optional("best")) index.run->best = read_best(*best);
     if (const auto digest = run->optional("digest"))
       index.run->digest = std::strtoull(digest->text().c_str(), nullptr, 16);
   }

@@ -18,6 +18,15 @@ struct DataOrder {
   bool operator==(const DataOrder&) const = default;
 };
 
+/// What a run that stops early knows of its evaluations. Steps count all finished updates.
+struct BestSoFar {
+  std::string goal;  ///< The metric and the held-out data, in words. It is only compared and shown.
+  int64_t step = 0;
+  std::vector<std::pair<std::string, double>> metrics = {};
+  int64_t misses = 0;     ///< The evaluations since, of which
+  int64_t last_step = 0;  ///< the last was after this step.
+};
+
 /// How far a run has come, whatever its batch and devices.
 struct RunPosition {
   int64_t first_step = 0;  ///< The finished updates when it began.
@@ -26,6 +35,7 @@ struct RunPosition {
   DataOrder order = {};
   std::string files = {};    ///< A fingerprint of the data's content. Older checkpoints have none.
   std::uint64_t digest = 0;  ///< Of the samples that the first epoch has had.
+  std::optional<BestSoFar> best = {};
 };
 
 /// The checkpoint that a delta lies over. Its folder is beside the delta's.

@@ -43,6 +43,22 @@ std::optional<Path> newest_checkpoint(const Path& folder) {
   return all.empty() ? std::nullopt : std::optional(all.rbegin()->second);
 }
 
+std::optional<Path> chosen_checkpoint(const Path& folder) {
+  const auto all = list_checkpoints(folder);
+  if (all.empty()) return std::nullopt;
+  const auto& [key, newest] = *all.rbegin();
+  if (std::error_code ignored; !fs::exists(newest / kIndexName, ignored)) return newest;
+  const std::optional<RunPosition> run = read_index_alone(newest).run;
+  if (!run || !run->best) return newest;
+  const auto best = all.find({key.first, run->best->step});
+  if (best == all.end()) {
+    fail(ErrorKind::NotFound, folder.string(),
+         "its run was best after step {}, and that checkpoint is missing; put it back, or name another, such as {}",
+         run->best->step, newest.string());
+  }
+  return best->second;
+}
+
 RunFolder::RunFolder(const Path& folder, bool resumes)
     : folder_(folder), lock_(run_lock_file(folder), FileLock::Kind::ExclusiveOrFail) {
   remove_leftovers(folder);
@@ -65,14 +81,17 @@ void RunFolder::keep_last(int64_t keep) const {
   auto own = list_checkpoints(folder_);
   std::erase_if(own, [&](const auto& entry) { return entry.first.first != run_; });
   // The newest go first, so that no crash leaves a delta without its parent.
-  std::set<std::string> parents;
+  std::set<std::string> needed;
   for (const Path& path : own | std::views::values | std::views::reverse) {
-    if (keep-- <= 0 && !parents.contains(path.filename())) {
+    if (keep-- <= 0 && !needed.contains(path.filename())) {
       discard_folder(path);
       continue;
     }
     try {
-      if (const std::optional<Parent> parent = read_index_alone(path).parent) parents.insert(parent->name);
+      const Index index = read_index_alone(path);
+      if (index.parent) needed.insert(index.parent->name);
+      if (index.run && index.run->best && path == own.rbegin()->second)
+        needed.insert(path_of(index.run->best->step).filename());
     } catch (const Error&) {
       return;  // It may need any of the others.
     }

@@ -10,6 +10,9 @@ namespace shardwright {
 /// The last of the last run.
 std::optional<Path> newest_checkpoint(const Path& folder);
 
+/// That, unless its run stops early: then the run's best.
+std::optional<Path> chosen_checkpoint(const Path& folder);
+
 /// Only one may exist for a folder, in any process.
 class RunFolder {
  public:
@@ -23,7 +26,7 @@ class RunFolder {
   std::optional<Path> last() const;
   /// Of this run's checkpoint after that step.
   Path path_of(int64_t step) const;
-  /// Removes this run's earlier checkpoints, except those that the last few lie over.
+  /// Removes this run's earlier checkpoints, except its best, and those that the others lie over.
   void keep_last(int64_t keep) const;
 
  private:

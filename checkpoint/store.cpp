@@ -134,7 +134,7 @@ Store::Store(const Path& path) : place(path.string()) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
     const std::optional<Path> folder =
-        std::filesystem::exists(path / kIndexName, ignored) ? path : newest_checkpoint(path);
+        std::filesystem::exists(path / kIndexName, ignored) ? path : chosen_checkpoint(path);
     if (!folder)
       fail(ErrorKind::NotFound, place,
            "it has no {}, and no checkpoint that train --save wrote; check the path, or if it is a damaged checkpoint, "

@@ -171,15 +171,22 @@ void add_training(CLI::App& train, TrainOptions& options) {
              "Samples to keep in memory; the rest wait in TMPDIR (default: 262144, within 64 MiB)")
       ->needs(shuffle);
   add_rates(train, options);
-  CLI::Option* eval =
-      add_files(train, "--eval", options.eval, "Held-out data, for AUC, log loss, calibration or recall");
+  add_files(train, "--eval", options.eval, "Held-out data, for metrics such as AUC, log loss, recall and NDCG");
+  train.add_option("--holdout", options.holdout, "The share of --data to hold out instead, such as 0.2")
+      ->type_name("SHARE");
   add_number(train, "--eval-every", options.eval_every,
-             "Steps between evaluations (default: each of --epochs, and at the end)")
-      ->needs(eval);
-  add_list(train, "--recall-at", options.recall_at, "The k of recall@k (default: 1,10,100)")
+             "Steps between evaluations (default: each of --epochs, and at the end)");
+  add_list(train, "--recall-at", options.recall_at, "The k of recall@k and ndcg@k (default: 1,10,100)")
       ->allow_extra_args(false)
-      ->type_name("K,K")
-      ->needs(eval);
+      ->type_name("K,K");
+  add_path(train, "--group-by", options.group_by, "A column for whose values grouped_auc is averaged")
+      ->type_name("COLUMN");
+  add_files(train, "--catalog", options.catalog, "The items that an in_batch_softmax is ranked among (default: all)");
+  CLI::Option* early_stop = add_path(train, "--early-stop", options.early_stop,
+                                     "Stop once this metric gains no more, and save the best weights")
+                                ->type_name("METRIC");
+  add_number(train, "--patience", options.patience, "Evaluations without a gain before that (default: 3)")
+      ->needs(early_stop);
   add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
   add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
   add_number(train, "--save-every", options.save_every, "Steps between checkpoints (default: only at the end)");
@@ -341,6 +348,12 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->required();
   add_list(predict, "--keep", arguments.predict.keep, "Columns of the data to write beside the outputs");
   add_outputs(predict, arguments.predict.outputs);
+  CLI::Option* catalog = add_files(predict, "--catalog", arguments.predict.catalog,
+                                   "Items for an in_batch_softmax's towers; each sample gets its best");
+  add_number(predict, "--top", arguments.predict.top, "How many of them (default: 10)")->needs(catalog);
+  add_path(predict, "--item", arguments.predict.item, "The column that names them (default: that of their ids)")
+      ->type_name("COLUMN")
+      ->needs(catalog);
 
   add_stats(app, arguments);
   add_calibrate(app, arguments);

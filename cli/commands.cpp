@@ -150,6 +150,9 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
   text += text_of(result.data, "the data") + text_of(result.eval_data, "the held-out data") +
           out_of_range_note(result.out_of_range);
   if (result.stopped) text += fmt::format("Stopped by a signal, after step {}.\n", result.step);
+  if (result.stopped_early)
+    text += fmt::format("Stopped early, after step {}: {} brought no better {}.\n", result.step,
+                        plural(options.patience, "evaluation"), *options.early_stop);
   if (result.saved)
     text += fmt::format("{} {}.\n", result.save_seconds > 0 ? "Saved" : "Nothing was left to do after",
                         result.saved->string());
@@ -182,6 +185,13 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
     outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
     outcome.members["eval_data"] = json_of(result.eval_data);
     for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
+  }
+  if (result.best) {
+    outcome.text += fmt::format("The best{} was after step {}: {}\n", result.saved ? ", which --init takes," : "",
+                                result.best->step, text_of(result.best->metrics));
+    outcome.members["stopped_early"] = result.stopped_early;
+    outcome.members["best"]["step"] = result.best->step;
+    for (const auto& [name, value] : result.best->metrics) outcome.members["best"]["metrics"][name] = value;
   }
   if (result.profiled) add_profile(*result.profiled, source, outcome);
   return outcome;

@@ -1,6 +1,7 @@
 #include "codegen/manifest.h"
 
 #include "codegen/decisions.h"
+#include "graph/analysis/live_rows.h"
 #include "parallel/ir/composite.h"
 #include "support/json.h"
 
@@ -20,6 +21,10 @@ Json ports_json(const Compilation& compilation, const std::vector<Port>& ports) 
                                {"sharding", sharding_json(port.sharding, compilation.plan().mesh)}});
     if (port.role == Role::State) entry["buffer"] = port.index;
     if (port.role == Role::Rate) entry["rates"] = compilation.model.rates;
+    if (port.role == Role::LiveRows) {
+      for (const auto& [table, least_rows] : tables_of_items(compilation.model))
+        entry["tables"].push_back(compilation.model.tables[table].name);
+    }
     if (port.row_tile > 0) entry["layout"] = port.layout();
     if (port.staging && port.index == 0) entry["stack"] = port.staging->describe(compilation.model);
     for (int64_t start = 0; const TableIds& ids : port.ids) {

@@ -150,7 +150,7 @@ std::string attributes_of(const Program& program, const Instruction& instruction
     case Opcode::Reduce:
       return "dimensions = " + array(instruction.get<details::Reduce>().axes);
     case Opcode::Sort:
-      return fmt::format("dimension = 0 : i64, is_stable = {}", instruction.get<details::Sort>().stable);
+      return fmt::format("dimension = {} : i64, is_stable = {}", rank - 1, instruction.get<details::Sort>().stable);
     case Opcode::Gather:
       return gather_attributes(program, instruction);
     case Opcode::Composite:

@@ -43,10 +43,15 @@ std::function<Result()> or_failure(Work work) {
 }  // namespace
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
-                 Names kept)
+                 Names kept, std::string label_column)
     : Dataset(model, inputs) {
   if (paths.empty()) bad_input("--data", "no file was given; name at least one");
   wanted_.kept = std::move(kept);
+  label_column_ = std::move(label_column);
+  if (!label_column_.empty()) {
+    want({.columns = {label_column_}}, std::nullopt);
+    wanted_.text.may_lack = columns_to_spare(model, wanted_.columns);
+  }
   wanted_.text = with_options(wanted_.text, text);
   wanted_.inner_marks[0] = wanted_.text.decimal;
   files_ = find_files(paths, wanted_, unused_);

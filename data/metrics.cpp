@@ -1,43 +1,70 @@
 #include "data/metrics.h"
 
-#include <tbb/parallel_for.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <map>
 #include <span>
 
+#include "data/ranking.h"
+
 namespace shardwright {
 namespace {
-
-using Operands = std::vector<std::vector<double>>;
-
-/// Each query is ranked among the distinct items of this many samples.
-constexpr size_t kRecallWindow = 10'000;
 
 /// That of example i of `count`. A weight may stand for several examples in a row.
 double weight_of(const Operands& operands, size_t i, size_t count) {
   return operands.size() > 2 ? operands[2][i / (count / operands[2].size())] : 1;
 }
 
-int64_t sample_of(const Judged& batch, size_t i, size_t count) {
-  return static_cast<int64_t>(i / (count / batch.samples));
-}
+/// The mean of each group's own AUC, weighted by its samples. A group with one class has none, and is left out.
+class GroupedAuc {
+ public:
+  void add(std::uint64_t group, float score, double positive, double negative) {
+    samples_.push_back({group, score, static_cast<float>(positive), static_cast<float>(negative)});
+  }
 
-bool are_finite(std::span<const double> values) {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
-}
+  double value() {
+    std::ranges::sort(samples_, {}, &Sample::group);
+    double total = 0, weights = 0;
+    for (auto next = samples_.begin(); next != samples_.end();) {
+      Auc auc;
+      double weight = 0;
+      for (const std::uint64_t group = next->group; next != samples_.end() && next->group == group; ++next) {
+        auc.add(next->score, next->positive, next->negative);
+        weight += next->positive + next->negative;
+      }
+      const double own = auc.value();
+      if (std::isnan(own)) continue;
+      total += weight * own;
+      weights += weight;
+    }
+    return total / weights;
+  }
+
+ private:
+  struct Sample {
+    std::uint64_t group;
+    float score, positive, negative;
+  };
+
+  std::vector<Sample> samples_;
+};
 
 class BinaryJudge : public Judge {
  public:
+  explicit BinaryJudge(bool has_groups)
+      : by_group_(has_groups ? std::optional<GroupedAuc>(std::in_place) : std::nullopt) {}
+
   std::optional<int64_t> add(const Judged& batch) override {
     const Operands& operands = batch.operands;
     for (size_t i = 0; i < operands[0].size(); ++i) {
       const double logit = operands[0][i], label = operands[1][i], weight = weight_of(operands, i, operands[0].size());
       if (weight == 0) continue;
-      if (!std::isfinite(logit + label + weight)) return sample_of(batch, i, operands[0].size());
+      if (!std::isfinite(logit + label + weight)) return batch.sample_of(i, operands[0].size());
       auc_.add(static_cast<float>(logit), weight * label, weight * (1 - label));
+      if (by_group_)
+        by_group_->add(batch.groups[batch.sample_of(i, operands[0].size())], static_cast<float>(logit), weight * label,
+                       weight * (1 - label));
       loss_ += weight * (std::max(logit, 0.0) - logit * label + std::log1p(std::exp(-std::abs(logit))));
       predicted_ += weight / (1 + std::exp(-logit));
       positive_ += weight * label;
@@ -46,11 +73,14 @@ class BinaryJudge : public Judge {
     return std::nullopt;
   }
   Metrics finish() override {
-    return {{"auc", auc_.value()}, {"log_loss", loss_ / weight_}, {"calibration", predicted_ / positive_}};
+    Metrics metrics = {{"auc", auc_.value()}, {"log_loss", loss_ / weight_}, {"calibration", predicted_ / positive_}};
+    if (by_group_) metrics.emplace_back("grouped_auc", by_group_->value());
+    return metrics;
   }
 
  private:
   Auc auc_;
+  std::optional<GroupedAuc> by_group_;
   double loss_ = 0, predicted_ = 0, positive_ = 0, weight_ = 0;
 };
 
@@ -61,7 +91,7 @@ class ErrorJudge : public Judge {
     for (size_t i = 0; i < operands[0].size(); ++i) {
       const double error = operands[0][i] - operands[1][i], weight = weight_of(operands, i, operands[0].size());
       if (weight == 0) continue;
-      if (!std::isfinite(error + weight)) return sample_of(batch, i, operands[0].size());
+      if (!std::isfinite(error + weight)) return batch.sample_of(i, operands[0].size());
       squares_ += weight * error * error;
       magnitudes_ += weight * std::abs(error);
       weight_ += weight;
@@ -93,7 +123,7 @@ class ClassJudge : public Judge {
         const double weight = share == 0 ? 0 : share * weight_of(operands, i, count);
         if (weight == 0) continue;
         // A logit of minus infinity only rules its class out.
-        if (!std::isfinite(total + weight)) return sample_of(batch, i, count);
+        if (!std::isfinite(total + weight)) return batch.sample_of(i, count);
         loss_ += weight * (best + std::log(total) - logits[c]);
         right_ += logits[c] == best ? weight / tied : 0;
         weight_ += weight;
@@ -108,92 +138,31 @@ class ClassJudge : public Judge {
   double loss_ = 0, right_ = 0, weight_ = 0;
 };
 
-/// Items are told apart by their ids, of which -1 is padding, or without those by their marks and vectors.
-class RecallJudge : public Judge {
+/// Of the pairs of a positive and a negative.
+class PairJudge : public Judge {
  public:
-  RecallJudge(size_t width, bool has_ids, Sizes cuts)
-      : width_(width), has_ids_(has_ids), cuts_(std::move(cuts)), hits_(cuts_.size()) {}
-
   std::optional<int64_t> add(const Judged& batch) override {
     const Operands& operands = batch.operands;
-    const size_t count = operands[0].size() / width_;
+    const size_t count = operands[1].size(), negatives = count / operands[0].size();
     for (size_t i = 0; i < count; ++i) {
-      if (has_ids_ && batch.ids[i] == -1) continue;
-      const std::span query(&operands[0][i * width_], width_), item(&operands[1][i * width_], width_);
-      if (!are_finite(query) || !are_finite(item)) return sample_of(batch, i, count);
-      const auto [found, is_new] =
-          numbers_.emplace(has_ids_ ? Key{static_cast<std::uint64_t>(batch.ids[i]), {}}
-                                    : Key{batch.marks.empty() ? 0 : batch.marks[i], rounded(item)},
-                           numbers_.size());
-      if (is_new) items_.insert(items_.end(), item.begin(), item.end());
-      queries_.insert(queries_.end(), query.begin(), query.end());
-      own_.push_back(found->second);
-      if (own_.size() == kRecallWindow) rank_window();
+      const double margin = operands[0][i / negatives] - operands[1][i], weight = weight_of(operands, i, count);
+      if (weight == 0) continue;
+      if (!std::isfinite(margin + weight)) return batch.sample_of(i, count);
+      right_ += margin > 0 ? weight : 0;
+      weight_ += weight;
     }
     return std::nullopt;
   }
-
-  Metrics finish() override {
-    rank_window();
-    Metrics metrics;
-    for (size_t k = 0; k < cuts_.size(); ++k)
-      metrics.emplace_back(fmt::format("recall@{}", cuts_[k]), hits_[k] / count_);
-    metrics.emplace_back("candidates", candidates_ / count_);
-    return metrics;
-  }
+  Metrics finish() override { return {{"pair_accuracy", right_ / weight_}}; }
 
  private:
-  using Key = std::pair<std::uint64_t, std::vector<double>>;
-
-  static std::vector<double> rounded(std::span<const double> item) {
-    return collect(item, [](double value) -> double {
-      return std::bit_cast<float>(std::bit_cast<std::uint32_t>(static_cast<float>(value)) & ~0xfffU);
-    });
-  }
-
-  void rank_window() {
-    // Items that nothing tells apart have collapsed, and each sample's is then taken for another.
-    const size_t copies = !has_ids_ && numbers_.size() == 1 ? own_.size() : 1;
-    std::vector<double> ahead(own_.size()), tied(own_.size());
-    tbb::parallel_for(size_t{0}, own_.size(), [&](size_t q) {
-      const auto score = [&](size_t item) {
-        return std::transform_reduce(&items_[item * width_], &items_[item * width_] + width_, &queries_[q * width_],
-                                     0.0F);
-      };
-      const float own = score(own_[q]);
-      size_t better = 0, equal = copies;
-      for (size_t item = 0; item < numbers_.size(); ++item) {
-        const float other = score(item);
-        if (item != own_[q] && !(other < own)) ++(other == own ? equal : better);
-      }
-      ahead[q] = static_cast<double>(better);
-      tied[q] = static_cast<double>(equal);
-    });
-    for (size_t k = 0; k < cuts_.size(); ++k) {
-      for (size_t q = 0; q < own_.size(); ++q)
-        hits_[k] += std::clamp((static_cast<double>(cuts_[k]) - ahead[q]) / tied[q], 0.0, 1.0);
-    }
-    count_ += static_cast<double>(own_.size());
-    candidates_ += static_cast<double>(own_.size() * numbers_.size() * copies);
-    numbers_.clear();
-    own_.clear();
-    items_.clear();
-    queries_.clear();
-  }
-
-  size_t width_;
-  bool has_ids_;
-  Sizes cuts_;
-  std::vector<double> hits_;
-  double count_ = 0, candidates_ = 0;
-  std::map<Key, size_t> numbers_;
-  std::vector<size_t> own_;
-  std::vector<float> items_, queries_;
+  double right_ = 0, weight_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, const Sizes& recall_at) {
+std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, const Sizes& recall_at, bool has_groups) {
+  if (loss.rank) return judge_of_ranks(recall_at);
   bool has_ids = false;
   for (size_t i = 0; i < loss.operands.size(); ++i) {
     const TensorType& type = model.graph[loss.operands[i].node].type;
@@ -202,10 +171,11 @@ std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, cons
   }
   if (loss.operands.size() < 2) return nullptr;
   const int64_t width = model.graph[loss.operands[0].node].type.dims.back().size;
-  if (loss.op == "bce_with_logits") return std::make_unique<BinaryJudge>();
+  if (loss.op == "bce_with_logits") return std::make_unique<BinaryJudge>(has_groups);
+  if (loss.op == "bpr") return std::make_unique<PairJudge>();
   if (loss.op == "mse") return std::make_unique<ErrorJudge>();
   if (loss.op == "softmax_cross_entropy") return std::make_unique<ClassJudge>(width);
-  return loss.op == "in_batch_softmax" ? std::make_unique<RecallJudge>(width, has_ids, recall_at) : nullptr;
+  return loss.op == "in_batch_softmax" ? judge_among_held_out(width, has_ids, recall_at) : nullptr;
 }
 
 void Auc::add(float score, double positive, double negative) {

@@ -8,17 +8,23 @@
 
 namespace shardwright {
 
+using Operands = std::vector<std::vector<double>>;
+
 /// What a loss node takes, for the real samples of one batch.
 struct Judged {
   int64_t samples = 0;
-  std::vector<std::vector<double>> operands;
+  Operands operands;
   /// The ids of `in_batch_softmax`, which a double may not hold.
   Sizes ids = {};
   /// For `in_batch_softmax` without ids: for each item, a hash of the inputs that it is made from.
   std::vector<std::uint64_t> marks = {};
+  std::vector<std::uint64_t> groups = {};  ///< For each sample, a hash of the value that it is grouped by.
+
+  /// Of example i of `count`.
+  int64_t sample_of(size_t i, size_t count) const { return static_cast<int64_t>(i / (count / samples)); }
 };
 
-/// The metrics of one loss node. Ties count as if chance decided them.
+/// The metrics of one loss node.
 class Judge {
  public:
   virtual ~Judge() = default;
@@ -28,7 +34,8 @@ class Judge {
 };
 
 /// Null where the node's operands are not a row for each sample.
-std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, const Sizes& recall_at);
+std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, const Sizes& recall_at,
+                                  bool has_groups = false);
 
 /// The area under the ROC curve, with ties counting half. It is exact for up to `capacity` distinct scores, and past
 /// that their last bits are dropped.

@@ -20,6 +20,7 @@ enum class Op {
   Literal,
   Iota,
   Random,
+  RandomBelow,
   StepCount,
   SampleCount,
   // Element by element, on operands of one shape.
@@ -66,6 +67,13 @@ enum class Op {
   LookupGradient,
   LookupWeightGradient,
   MergeRows,
+  RowSquares,
+  // Tables, read whole.
+  LiveRows,
+  TopRows,
+  CountRows,
+  LogSumRows,
+  LogSumGradient,
   // Sparse gradients in the open, where one device has the whole table.
   RowIds,
   RowValues,
@@ -124,6 +132,7 @@ struct Random {
 struct Indexed {
   int64_t axis;
   int64_t size;
+  bool takes_filler = false;  ///< A Put then adds the rows of the batch that follow its real samples too.
 };
 /// Dimension i of the operand becomes dimension `axes[i]` of the result.
 struct Broadcast {
@@ -158,13 +167,22 @@ struct Lookup {
   double max_norm = 0;  ///< 0 for none.
   bool weighted = false;
   std::optional<Quantization> quantization = {};
+  /// Its ids serve the whole batch, and are only dealt out over it. So they count in the filler samples too.
+  bool takes_filler = false;
+};
+/// Of the ops that read a table whole. graph/ops/scans.cpp has their operands.
+struct Scan {
+  int64_t table = 0;
+  std::optional<Quantization> quantization = {};
+  int64_t rows = 0;  ///< The k of `TopRows`. For `LiveRows`, the fewest that the table may be cut down to.
 };
 
 }  // namespace attributes
 
-using Attributes = std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Literal,
-                                attributes::Random, attributes::Indexed, attributes::Broadcast, attributes::Axes,
-                                attributes::Slice, attributes::Pick, attributes::Einsum, attributes::Lookup>;
+using Attributes =
+    std::variant<std::monostate, attributes::Typed, attributes::Constant, attributes::Literal, attributes::Random,
+                 attributes::Indexed, attributes::Broadcast, attributes::Axes, attributes::Slice, attributes::Pick,
+                 attributes::Einsum, attributes::Lookup, attributes::Scan>;
 
 struct Node {
   Op op;

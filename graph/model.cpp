@@ -2,6 +2,12 @@
 
 namespace shardwright {
 
+std::string_view Table::why_whole_rows() const {
+  if (is_scanned) return "top_k and catalog_softmax need a whole row on one device, so columns cannot be split";
+  if (!has_row_state(optimizer) || optimizer.weight_decay == 0) return "";
+  return "rowwise_adagrad with weight_decay needs a whole row on one device, so columns cannot be split";
+}
+
 std::vector<StateTensor> state_tensors(const Parameter& parameter) {
   std::vector<StateTensor> tensors = {{parameter.name, parameter.shape, parameter.initializer}};
   for (const Slot& slot : slots_of(parameter.optimizer)) {

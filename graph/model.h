@@ -38,6 +38,9 @@ struct LossNode {
   Output result;
   std::string op;
   std::vector<Output> operands;  ///< Up to the first that is a number.
+  /// Of a `catalog_softmax`, for each sample: the place of its last target in the table's ranking, from 1. It is 0
+  /// without a target, and -1 for one that cannot be recommended.
+  std::optional<NodeId> rank = {};
 };
 
 struct Sources;
@@ -89,6 +92,8 @@ struct Table : Parameter {
   std::optional<Keyed> keyed = {};
   /// Unless it is 0, the table is in host memory, and the devices have a cache of that many rows. The plan decides it.
   int64_t cache_rows = 0;
+  bool is_scanned = false;  ///< Some node scores all its rows, be it only for metrics.
+  bool is_swept = false;    ///< Training gives all its live rows a gradient.
 
   bool is_on_host() const { return cache_rows > 0; }
   /// Whether the host turns its ids into numbers of rows on the devices.
@@ -98,8 +103,9 @@ struct Table : Parameter {
   int64_t device_rows() const { return is_on_host() ? cache_rows : all_rows(); }
   Sizes device_shape() const { return {device_rows(), width()}; }
 
-  /// Row-wise state takes in the decay of the whole row, so its columns cannot be split.
-  bool needs_whole_rows() const { return has_row_state(optimizer) && optimizer.weight_decay > 0; }
+  /// Why its columns cannot be split, if they cannot.
+  std::string_view why_whole_rows() const;
+  bool needs_whole_rows() const { return !why_whole_rows().empty(); }
 };
 
 /// A parameter or one of its slots, as weight files hold it.
@@ -143,6 +149,7 @@ struct Model {
   Precision matmuls = Precision::Float32;
   bool bfloat16_activations = false;  ///< The results of matmuls that have a batch are rounded.
   bool bfloat16_exchanges = false;
+  double clip_norm = 0;  ///< Of all gradients together; 0 for none.
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Table> tables;

@@ -114,8 +114,8 @@ Source read_crossed(const Field& field) {
 
 class SourceReader {
  public:
-  SourceReader(const Field& root, const Namespace& values, const Model& model)
-      : values_(values), model_(model), uses_(find_input_uses(model)) {
+  SourceReader(const Field& root, const Namespace& values, const Namespace& tables, const Model& model)
+      : values_(values), tables_(tables), model_(model), uses_(find_input_uses(model)) {
     if (const auto format = root.optional("data")) read_text_format(*format, sources_.text);
     if (const auto all = root.optional("vocabularies")) {
       for (const auto& [name, field] : all->members())
@@ -252,7 +252,13 @@ class SourceReader {
 
   void read_vocabularies() {
     std::vector<std::optional<int64_t>> rows(vocabularies_.all().size());
-    std::map<int64_t, size_t> by_table;
+    std::map<int64_t, size_t>& by_table = sources_.of_tables;
+    for (int64_t t = 0; t < std::ssize(model_.tables); ++t) {
+      const std::optional<Field> name = tables_.all()[t].field.optional("vocabulary");
+      if (!name) continue;
+      std::optional<int64_t>& most = rows[by_table[t] = vocabularies_.find(*name)];
+      most = std::min(most.value_or(kLargestVocabulary), model_.tables[t].rows());
+    }
     for (size_t i = 0; i < model_.inputs.size(); ++i) {
       if (sources_.inputs[i].kind != Kind::Vocabulary) continue;
       const size_t number = sources_.inputs[i].other;
@@ -322,6 +328,7 @@ class SourceReader {
   }
 
   const Namespace& values_;
+  const Namespace& tables_;
   const Model& model_;
   std::vector<InputUse> uses_;
   Namespace vocabularies_{"vocabulary"};
@@ -360,8 +367,8 @@ const Choices<Source::TimePart>& time_parts() {
   return kParts;
 }
 
-Sources read_sources(const Field& root, const Namespace& values, const Model& model) {
-  return SourceReader(root, values, model).read();
+Sources read_sources(const Field& root, const Namespace& values, const Namespace& tables, const Model& model) {
+  return SourceReader(root, values, tables, model).read();
 }
 
 }  // namespace shardwright

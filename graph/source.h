@@ -84,11 +84,12 @@ const Choices<Source::TimePart>& time_parts();
 struct Sources {
   TextFormat text;
   std::vector<Vocabulary> vocabularies;
-  std::vector<Source> inputs;  ///< In the model's order.
+  std::vector<Source> inputs;           ///< In the model's order.
+  std::map<int64_t, size_t> of_tables;  ///< The vocabulary that numbers a table's rows, where one does.
 };
 
 /// `values` starts with the inputs of `model`, whose graph is complete.
-Sources read_sources(const Field& root, const Namespace& values, const Model& model);
+Sources read_sources(const Field& root, const Namespace& values, const Namespace& tables, const Model& model);
 
 /// The members of `field` replace those of `format`.
 void read_text_format(const Field& field, TextFormat& format);

@@ -24,7 +24,7 @@ class UpdateWriter {
     }
   }
 
-  DenseUpdate add(const Parameter& parameter, std::optional<NodeId> gradient) {
+  DenseUpdate add(const Parameter& parameter, std::optional<NodeId> gradient, std::optional<NodeId> scale) {
     graph_.set_scope(parameter.name);
     std::vector<Expr> state = {{&graph_, parameter.node}};
     while (state.size() <= slots_of(parameter.optimizer).size()) state.push_back(argument(graph_, state[0].type()));
@@ -32,8 +32,9 @@ class UpdateWriter {
     if (!gradient) return {ids_of(state), ids_of(state), gradient};
     const Rate& rate = parameter.optimizer.learning_rate;
     const Expr now = rate.varies() ? rates_.at(rate) : scalar(graph_, rate.constant);
-    return {ids_of(state), ids_of(apply_optimizer(parameter.optimizer, state, {&graph_, *gradient}, steps_done_, now)),
-            gradient};
+    Expr scaled{&graph_, *gradient};
+    if (scale && parameter.learns()) scaled = scaled * Expr{&graph_, *scale};
+    return {ids_of(state), ids_of(apply_optimizer(parameter.optimizer, state, scaled, steps_done_, now)), gradient};
   }
 
  private:
@@ -54,6 +55,26 @@ class UpdateWriter {
   Expr steps_done_;
   std::map<Rate, Expr> rates_;
 };
+
+/// As PyTorch's `clip_grad_norm_`.
+NodeId clipping_scale(Graph& graph, const std::vector<std::optional<NodeId>>& gradients, double limit) {
+  graph.set_scope("clip_norm");
+  Expr squares = scalar(graph, 0);
+  std::vector<Expr> sparse;
+  for (const std::optional<NodeId>& id : gradients) {
+    if (!id) continue;
+    const Expr gradient{&graph, *id};
+    if (gradient.type().sparse) {
+      sparse.push_back(gradient);
+    } else {
+      squares = squares + reduce(Op::ReduceSum, gradient * gradient, first_integers(gradient.rank()));
+    }
+  }
+  if (!sparse.empty()) squares = squares + make_node(Op::RowSquares, sparse);
+  const Expr norm = sqrt(squares) + 1e-6;
+  const Expr share = scalar(graph, limit) / norm;
+  return minimum(share, filled(share, 1)).id;
+}
 
 }  // namespace
 
@@ -81,10 +102,14 @@ Step make_step(const Model& model) {
   for (const std::optional<NodeId>& gradient : step.table_gradients) {
     if (gradient) step.training_results.push_back(*gradient);
   }
+  if (model.loss && model.clip_norm > 0)
+    step.training_results.push_back(
+        step.gradient_scale.emplace(clipping_scale(step.graph, gradients, model.clip_norm)));
   std::vector<Tie> updates;
   for (size_t i = 0; i < model.dense.size(); ++i) {
     const size_t first = step.graph.size();
-    const DenseUpdate& update = step.dense.emplace_back(writer.add(model.dense[i], gradients[model.tables.size() + i]));
+    const DenseUpdate& update =
+        step.dense.emplace_back(writer.add(model.dense[i], gradients[model.tables.size() + i], step.gradient_scale));
     if (model.loss) step.training_results.insert(step.training_results.end(), update.after.begin(), update.after.end());
     if (update.gradient) updates.push_back(tie_update(step.graph, update.after[0], first));
   }

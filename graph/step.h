@@ -24,6 +24,8 @@ struct Step {
   std::vector<DenseUpdate> dense;
   /// Sparse, for each table. The table's owners apply it, so that update is no part of this graph.
   std::vector<std::optional<NodeId>> table_gradients;
+  /// With `clip_norm`: the scalar by which all gradients are multiplied. Those above do not include it.
+  std::optional<NodeId> gradient_scale;
   /// All that a training step must compute, the loss first. Empty where the model only predicts.
   std::vector<NodeId> training_results;
   /// What the program that runs step after step returns beside its state: the loss, or else the outputs.

@@ -1,7 +1,7 @@
 shardwright_part(kernels
   SOURCES
     buckets.cpp collectives.cpp columns.cpp initial_rows.cpp kept_rows.cpp lookup_rules.cpp matmul.cpp moving_rows.cpp pooling_rows.cpp
-    sorting.cpp updating_rows.cpp workers.cpp
+    scanning.cpp sorting.cpp updating_rows.cpp workers.cpp
   USES parallel)
 # Without fused multiply-adds, every instruction set gives the same bits. The other flags let loops be vectorized, and
 # precompiled headers do not go with them.

@@ -61,6 +61,12 @@ void multiply_matrices(const KernelCall& call);
 void sum_columns(const KernelCall& call);
 void pick_columns(const KernelCall& call);
 
+void keep_best(const KernelCall& call);
+void merge_best(const KernelCall& call);
+void count_above(const KernelCall& call);
+void sum_exponentials(const KernelCall& call);
+void softmax_gradient(const KernelCall& call);
+
 void exchange_parts(const KernelCall& call);
 void reduce_parts(const KernelCall& call);
 

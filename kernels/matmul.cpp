@@ -56,7 +56,19 @@ void multiply_block(InstructionSet set, const Arguments&... arguments) {
   }
 }
 
+tiles::Room* room_of_this_thread() {
+  thread_local const std::unique_ptr<tiles::Room> kRoom = std::make_unique_for_overwrite<tiles::Room>();
+  return kRoom.get();
+}
+
 }  // namespace
+
+void tiles::multiply(InstructionSet set, const Problem& problem) {
+  for (int64_t column = 0; column < problem.columns; column += kBlockColumns) {
+    multiply_block(set, problem, room_of_this_thread(), int64_t{0}, problem.rows, column,
+                   std::min(column + kBlockColumns, problem.columns));
+  }
+}
 
 void multiply_matrices(const KernelCall& call) {
   using namespace tiles;
@@ -70,10 +82,9 @@ void multiply_matrices(const KernelCall& call) {
   const int64_t products = std::min(band, first.rows) * std::min(kBlockColumns, first.columns) * first.depth;
   call.workers.for_runs(
       pairs * across * down, ceil_div(kLeastProductsOfATask, products), [&](int64_t begin, int64_t end) {
-        thread_local const std::unique_ptr<Room> kRoom = std::make_unique_for_overwrite<Room>();
         for (int64_t block = begin; block < end; ++block) {
           const int64_t row = block % down * band, column = block / down % across * kBlockColumns;
-          multiply_block(call.instructions, problem_of(first, block / down / across), kRoom.get(), row,
+          multiply_block(call.instructions, problem_of(first, block / down / across), room_of_this_thread(), row,
                          std::min(row + band, first.rows), column, std::min(column + kBlockColumns, first.columns));
         }
       });

@@ -50,6 +50,9 @@ struct Room {
   alignas(64) std::array<float, kDepth * kBlockRows / kRows * kCopiedRows> left;
 };
 
+/// A whole product, on this thread. Its `addend` may be its result if it is no deeper than `kDepth`.
+void multiply(InstructionSet set, const Problem& problem);
+
 template <int64_t Lanes>
 struct VectorOf {
   // GCC drops the attributes of an alias whose size depends on a template's argument.

@@ -5,7 +5,7 @@ shardwright_part(parallel
     analysis/buffers/assignment.cpp analysis/buffers/dataflow.cpp analysis/buffers/fused.cpp
     analysis/buffers/liveness.cpp analysis/buffers/packing.cpp
     blocks/columns.cpp blocks/kernel_calls.cpp blocks/pooling.cpp blocks/random.cpp blocks/runs.cpp
-    blocks/sorting.cpp
+    blocks/scanning.cpp blocks/sorting.cpp
     dense/choices.cpp dense/dense_cost.cpp dense/primitives.cpp dense/reshard.cpp dense/tensors.cpp dense/unsharded.cpp
     dense/micro_batches.cpp dense/recomputation.cpp dense/tensor_savings.cpp
     ir/builder.cpp ir/decompositions.cpp ir/fusion.cpp ir/network.cpp ir/opcode.cpp ir/program.cpp ir/sharding.cpp
@@ -17,6 +17,7 @@ shardwright_part(parallel
     tables/at_owners.cpp tables/cache_model.cpp tables/demand.cpp tables/device_loads.cpp tables/group_cost.cpp tables/group_load.cpp
     tables/in_shared_memory.cpp tables/rounding.cpp
     tables/stack.cpp tables/stacked_lowering.cpp tables/table_cost.cpp tables/table_lowering.cpp tables/tiny_lookups.cpp tables/update.cpp
+    tables/scans/cost.cpp tables/scans/lowering.cpp
     tables/exchanges/list.cpp
     tables/exchanges/fetch/lowering.cpp tables/exchanges/fetch/route.cpp tables/exchanges/fetch/rules.cpp
     tables/exchanges/pool/lowering.cpp tables/exchanges/pool/owner_pooling.cpp tables/exchanges/pool/pool_layout.cpp

@@ -4,7 +4,9 @@ shardwright_part(run
     session.cpp stats.cpp step_queue.cpp verify.cpp
     state/checkpoint_writer.cpp state/frozen_rows.cpp state/save.cpp state/snapshot.cpp state/state_access.cpp
     state/warm_start.cpp
-    training/evaluation.cpp training/metrics_log.cpp training/periodic_saves.cpp training/place.cpp
+    retrieval/catalog.cpp retrieval/towers.cpp
+    training/early_stop.cpp training/evaluation.cpp training/metrics_log.cpp training/options.cpp
+    training/periodic_saves.cpp training/place.cpp
     training/profile.cpp training/saving.cpp training/train.cpp
   USES checkpoint data driver runtime
   PRIVATE TBB::tbb)

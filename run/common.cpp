@@ -58,6 +58,14 @@ std::vector<Path> paths_of(const Dataset& data) {
   return paths;
 }
 
+void share_outputs(Runtime& runtime, Prediction& prediction) {
+  if (runtime.processes() == 1) return;
+  for (std::vector<char>& output : prediction.outputs) {
+    for (const std::string& theirs : runtime.share({output.begin(), output.end()}))
+      std::ranges::transform(output, theirs, output.begin(), std::bit_or<char>());
+  }
+}
+
 std::string describe_span(const Dataset& data, const Samples& samples) {
   const auto [first, last] =
       std::ranges::minmax(samples.origins, {}, [](Origin origin) { return std::pair(origin.file, origin.line); });

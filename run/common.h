@@ -53,6 +53,9 @@ void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, 
 [[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
                                       int64_t count);
 
+/// Gives each process the rows of all. They are zero where they are another's, so any that is not zero is right.
+void share_outputs(Runtime& runtime, Prediction& prediction);
+
 /// "from a.csv: line 2 to a.csv: line 513"
 std::string describe_span(const Dataset& data, const Samples& samples);
 

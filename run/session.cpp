@@ -101,6 +101,7 @@ class Session::State {
     if (weights != nullptr && !options.learn_from.empty())
       check_may_learn(*weights, model, learned, options.on_message);
     if (!options.learn_from.empty()) learn(model, options.learn_from, {}, options.on_message, learned);
+    devices.filled_rows = learned.filled_rows(model);
     if (weights == nullptr) {
       devices.initialize();
       return;

@@ -4,6 +4,8 @@
 #include "codegen/stablehlo.h"
 #include "driver/compile.h"
 #include "graph/loading/load.h"
+#include "graph/ops/primitive.h"
+#include "graph/ops/scans.h"
 #include "run/common.h"
 #include "runtime/random_data.h"
 #include "runtime/verifier.h"
@@ -42,7 +44,8 @@ std::optional<int64_t> cut_rows(const Compilation& compilation) {
   return rows < most ? std::optional(rows) : std::nullopt;
 }
 
-std::optional<int64_t> cut_batch(const Compilation& compilation) {
+/// `rows` are the most that a table is left with.
+std::optional<int64_t> cut_batch(const Compilation& compilation, int64_t rows) {
   const Graph& graph = compilation.step.graph;
   double elements = 0;
   double multiplications = 0;
@@ -52,6 +55,12 @@ std::optional<int64_t> cut_batch(const Compilation& compilation) {
     if (!node.type.has_batch()) continue;
     elements += static_cast<double>(node.type.elements());
     if (node.op == Op::Lookup) elements += 2 * size(1) * static_cast<double>(node.type.dims.back().size);
+    if (family_of(node.op) == OpFamily::Scan) {
+      // The reference goes through the rows for each query, several times, and is slower at that than in a matmul.
+      constexpr double kWeight = 16;
+      multiplications += kWeight * size(ScanQueries) *
+                         static_cast<double>(std::min(rows, graph[node.inputs[ScanTable]].type.dims[0].size));
+    }
     if (node.op == Op::Einsum) multiplications += 1.5 * size(0) * static_cast<double>(node.type.dims.back().size);
   }
   const double excess = std::max(elements / kMostBatchElements, multiplications / kMostMultiplications);
@@ -70,7 +79,7 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
               dense / 1e6, kMostDenseElements / 1e6);
   }
   result.rows_cut_to = cut_rows(compilation);
-  result.batch_cut_to = cut_batch(compilation);
+  result.batch_cut_to = cut_batch(compilation, result.rows_cut_to.value_or(kInt64Max));
   if (!result.rows_cut_to && !result.batch_cut_to && !compilation.model.bfloat16_exchanges) return std::nullopt;
   LoadOptions smaller{.batch = result.batch_cut_to, .mode = compilation.model.mode()};
   Sizes ids = most_ids_of_a_batch(compilation.model);
@@ -78,6 +87,10 @@ std::optional<Compilation> cut_down(const Compilation& compilation, VerifyResult
     const Table& table = compilation.model.tables[t];
     ids[t] = ids[t] / compilation.model.batch * result.batch_cut_to.value_or(compilation.model.batch);
     if (result.rows_cut_to) smaller.most_rows[table.name] = std::max(*result.rows_cut_to, table.keyed ? ids[t] : 0);
+  }
+  for (const auto& [table, least_rows] : tables_of_items(compilation.model)) {
+    const auto cut = smaller.most_rows.find(compilation.model.tables[table].name);
+    if (cut != smaller.most_rows.end()) cut->second = std::max(cut->second, least_rows);
   }
   std::vector<Placement> placements = compilation.plan().tables;
   for (const Group& group : compilation.layout().groups) {

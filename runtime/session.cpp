@@ -97,7 +97,15 @@ Handles DeviceSession::argument(const Port& port) const {
   if (port.role == Role::Step && unfinished_ > 0) return next_step_;
   const auto step = static_cast<std::int32_t>(std::min(steps_done, kInt32Max));
   const std::int32_t allows = allow_out_of_range ? 1 : 0;
+  std::vector<std::int32_t> live;
+  if (port.role == Role::LiveRows) {
+    for (const auto& [table, least_rows] : tables_of_items(compilation_->model)) {
+      const auto [first, stop] = live_rows(compilation_->model, table, filled_rows);
+      live.insert(live.end(), {static_cast<std::int32_t>(first), static_cast<std::int32_t>(stop)});
+    }
+  }
   return upload(port.type, [&](int64_t /*device*/) -> const void* {
+    if (port.role == Role::LiveRows) return live.data();
     if (port.role == Role::Step) return &step;
     if (port.role == Role::AllowOutOfRange) return &allows;
     if (port.role == Role::Seed) return &compilation_->model.seed;  // Little-endian, so the low half is first.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "codegen/compilation.h"
+#include "graph/analysis/live_rows.h"
 #include "runtime/client.h"
 #include "runtime/indexed/indexed_tables.h"
 #include "runtime/stages/host_stage.h"
@@ -151,6 +152,7 @@ class DeviceSession {
   bool copies_state = false;        ///< Treats CPU devices' memory as an accelerator's.
   bool allow_out_of_range = false;  ///< Otherwise a step that has such ids is not applied.
   int64_t steps_done = 0;
+  FilledRows filled_rows;
   /// It hears of every table but those that are `why_hidden_from_host`. All processes must have one, or none.
   ChangeHandler on_change;
 

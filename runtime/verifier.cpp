@@ -17,6 +17,8 @@ constexpr double kOwnGradientRounding = 1e-5;
 constexpr double kAnyGradientRounding = 1e-6;
 /// A last bit of float32 can tip the rounding of a matmul's operand, and the reference has no tensorfloat32.
 constexpr double kCoarseGradientRounding = 0x1p-7;
+/// Rows of a `top_k` may swap if their scores differ by this share of the largest.
+constexpr double kScoreRounding = 1e-5;
 constexpr double kKink = 1e-6;
 /// Within this factor of a gradient's limit, a step may be held back or not.
 constexpr double kNearLimit = 2;
@@ -139,6 +141,7 @@ ReferenceBatch Verifier::reference_batch(const Batch& batch) const {
       result.inputs[input][i] = batch.get(input, i / width, i % width);
   }
   keyed_.find_rows(batch, result);
+  result.filled = session_.filled_rows;
   return result;
 }
 
@@ -257,21 +260,28 @@ StepComparison Verifier::check_step(const Batch& batch) {
 }
 
 Difference Verifier::check_predict(const Batch& batch) {
-  const std::vector<Array> expected = reference_outputs(model_, state_, reference_batch(batch));
   const Prediction prediction = session_.predict(batch);
+  std::vector<Array> found(model_.outputs.size());
+  for (size_t output = 0; output < found.size(); ++output) {
+    const TensorType& type = model_.graph[model_.outputs[output].node].type;
+    const std::vector<bool> real = real_elements(type, batch.rows(), batch.samples);
+    for (size_t i = 0; i < real.size(); ++i) {
+      if (real[i]) found[output].values.push_back(element_at(prediction.outputs[output].data(), type.dtype, i));
+    }
+  }
+  const double rounding =
+      has_coarse_matmuls(model_, session_.target().platform) ? kCoarseGradientRounding : kScoreRounding;
+  const std::vector<Array> expected = reference_outputs(model_, state_, reference_batch(batch), found, rounding);
   Difference worst;
   for (size_t output = 0; output < expected.size(); ++output) {
-    const TensorType& type = model_.graph[model_.outputs[output].node].type;
-    const std::vector<bool> real_expected = real_elements(type, model_.batch, batch.samples);
-    const std::vector<bool> real_actual = real_elements(type, batch.rows(), batch.samples);
-    std::vector<double> wanted, got;
-    for (size_t i = 0; i < real_expected.size(); ++i) {
-      if (real_expected[i]) wanted.push_back(expected[output].values[i]);
+    const NodeId node = model_.outputs[output].node;
+    const std::vector<bool> real = real_elements(model_.graph[node].type, model_.batch, batch.samples);
+    const std::vector<double>& got = found[output].values;
+    std::vector<double> wanted;
+    for (size_t i = 0; i < real.size(); ++i) {
+      if (real[i]) wanted.push_back(expected[output].values[i]);
     }
-    for (size_t i = 0; i < real_actual.size(); ++i) {
-      if (real_actual[i]) got.push_back(element_at(prediction.outputs[output].data(), type.dtype, i));
-    }
-    const double scale = std::max(1.0, largest_magnitude(wanted));
+    const double scale = ranking_behind(model_, node) ? 0 : std::max(1.0, largest_magnitude(wanted));
     const std::string what = "the output " + quote(model_.outputs[output].name);
     for (size_t i = 0; i < wanted.size(); ++i) compare(got[i], wanted[i], scale, what, i, worst);
   }

@@ -126,7 +126,7 @@ std::vector<Illegal> TableAlternatives::illegal(int64_t t) const {
     found.push_back(
         {"more than " + counted(table.width(), "column part"), "it has " + counted(table.width(), "column")});
   }
-  if (table.needs_whole_rows()) found.push_back({"split columns", std::string(kNeedsWholeRows)});
+  if (table.needs_whole_rows()) found.push_back({"split columns", std::string(table.why_whole_rows())});
   const auto refuse = [&](std::string what, std::string reason) {
     if (!reason.empty()) found.push_back({std::move(what), std::move(reason)});
   };

@@ -18,7 +18,7 @@ void check_bounds(const Table& table, const Pin& pin, const Cluster& cluster, co
   }
   if (table.needs_whole_rows() && table.width() > 1 &&
       (pin.column_parts > 1 || (pin.kind == PinKind::Column && cluster.devices() > 1)))
-    bad_input(place, "{}; split its rows instead", kNeedsWholeRows);
+    bad_input(place, "{}; split its rows instead", table.why_whole_rows());
   if (pin.column_parts > table.width()) {
     bad_input(place, "column_parts is {}, and the table has {}; choose at most that many", *pin.column_parts,
               counted(table.width(), "column"));

@@ -10,9 +10,6 @@
 
 namespace shardwright {
 
-inline constexpr std::string_view kNeedsWholeRows =
-    "rowwise_adagrad with weight_decay needs a whole row on one device, so columns cannot be split";
-
 /// The placements that the search may still give one table. An absent value, or an empty list of devices, is open.
 struct Candidates {
   std::vector<Placement> even_forms;  ///< Those that it may take under the exchanges that have one form.

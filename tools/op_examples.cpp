@@ -21,7 +21,8 @@ void add_input(Json& model, const std::string& name, const char* dtype, const Si
 
 void add_tensor(Json& model, const std::string& name) {
   using Shapes = std::map<std::string, Sizes>;
-  const Shapes signed_floats = {{"x", {4}}, {"y", {4}}, {"sequence", {2, 4}}, {"image", {4, 4, 2}}};
+  const Shapes signed_floats = {{"x", {4}},           {"y", {4}},       {"sequence", {2, 4}},
+                                {"image", {4, 4, 2}}, {"queries", {6}}, {"states", {2, 6}}};
   const Shapes positive_floats = {{"positive", {4}}, {"weights", {2}}, {"chances", {}}};
   const Shapes integers = {{"ids", {2}}, {"fields", {2}}, {"lengths", {}}};
   const Shapes parameters = {{"vector", {4}}, {"matrix", {4, 2}}, {"matrices", {4, 2, 6}}};

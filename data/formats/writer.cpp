@@ -154,6 +154,18 @@ class TableWriter : public PredictionWriter {
     return dtype == DType::Bool ? check_(arrow::compute::Cast(*array, arrow::boolean())) : array;
   }
 
+  /// The same for an output, whose ids may have names.
+  ArrayPointer gather(const OutputColumn& column, const std::vector<char>& bytes, int64_t first, int64_t count,
+                      int64_t step) {
+    const ArrayPointer numbers = gather(column.dtype, bytes, first, count, step);
+    if (column.values == nullptr) return numbers;
+    arrow::StringBuilder builder(pool());
+    for (const std::optional<std::int32_t> id : static_cast<const arrow::Int32Array&>(*numbers))
+      check_(*id < 0 ? builder.AppendNull() : builder.Append(column.values->at(*id - column.first_id)));
+    const ArrayPointer texts = check_(builder.Finish());
+    return separator_ ? as_cells(texts, column.name) : texts;
+  }
+
   ArrayPointer as_cells(const ArrayPointer& array, const std::string& name) {
     if (arrow::is_nested(array->type_id()))
       bad_input("--keep", "{} holds lists, which CSV cannot; write Parquet", quote(name));
@@ -185,13 +197,13 @@ class TableWriter : public PredictionWriter {
     for (size_t c = 0; c < columns_.size(); ++c) {
       const int64_t width = width_of(columns_[c]);
       if (!separator_ && width != 1) {
-        const ArrayPointer values = gather(columns_[c].dtype, outputs[c], first * width, count * width, 1);
+        const ArrayPointer values = gather(columns_[c], outputs[c], first * width, count * width, 1);
         arrays.push_back(std::make_shared<arrow::FixedSizeListArray>(
             arrow::fixed_size_list(values->type(), static_cast<int>(width)), count, values));
         continue;
       }
       for (int64_t i = 0; i < width; ++i)
-        arrays.push_back(gather(columns_[c].dtype, outputs[c], first * width + i, count, width));
+        arrays.push_back(gather(columns_[c], outputs[c], first * width + i, count, width));
     }
     if (!schema_) start(arrays);
     const auto rows = arrow::RecordBatch::Make(schema_, count, arrays);

@@ -10,6 +10,9 @@ struct OutputColumn {
   DType dtype;
   Sizes shape;              ///< Of one row.
   int64_t rows_per_sample;  ///< In safetensors. The other formats put them side by side.
+  /// If its numbers are ids, those formats write these in their place: the first for `first_id`, and nothing for -1.
+  const Names* values = nullptr;
+  int64_t first_id = 0;
 };
 
 /// The file appears under its name only at `commit`.

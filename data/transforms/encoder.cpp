@@ -47,6 +47,14 @@ int64_t remainder_of(Whole whole, std::uint64_t modulo) {
 
 }  // namespace
 
+void Samples::append(const Samples& from, int64_t first, int64_t count) {
+  batch.copy_rows(from.batch, first, count, batch.samples);
+  batch.samples += count;
+  origins.insert(origins.end(), from.origins.begin() + first, from.origins.begin() + first + count);
+  if (!from.labels.empty())
+    labels.insert(labels.end(), from.labels.begin() + first, from.labels.begin() + first + count);
+}
+
 Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape, Purpose purpose,
                  bool allow_out_of_range)
     : data_(data),
@@ -121,11 +129,31 @@ void Encoder::find_partners() {
   }
 }
 
+Names Encoder::labels_of(const Chunk& chunk) const {
+  const Column& column = data_.column(chunk, data_.label_column());
+  if (column.cells != 1 || !column.starts.empty()) {
+    bad_input(data_.files()[chunk.file].place(chunk.lines[0], data_.label_column()),
+              "it holds several values for a row, so it names no one thing; choose another column");
+  }
+  Names labels;
+  std::string room;
+  for (int64_t row = 0; row < chunk.rows(); ++row) {
+    Datum value = column[row];
+    value.text = trimmed(value.text);
+    at_place(data_.files()[chunk.file].path.string(), [&] {
+      labels.emplace_back(value.is_missing() ? ""
+                                             : as_text(value, data_.wanted().text.decimal, Spelling::ByValue, room));
+    });
+  }
+  return labels;
+}
+
 Samples Encoder::encode(Chunk& chunk) const {
   Samples samples = room(chunk.rows());
   samples.batch.samples = chunk.rows();
   for (const int64_t line : chunk.lines) samples.origins.push_back({chunk.file, line});
   if (chunk.columns.empty()) return samples;
+  if (!data_.label_column().empty() && chunk.rows() > 0) samples.labels = labels_of(chunk);
   Lengths lengths;
   for (const Partners& pair : partners_) lengths[pair.ids] = lengths[pair.other] = {};
   for (const int64_t input : order_) encode_input(input, chunk, samples.batch, lengths);

@@ -14,6 +14,10 @@ namespace shardwright {
 struct Samples {
   Batch batch;
   std::vector<Origin> origins = {};
+  Names labels = {};  ///< The text of each in the dataset's `label_column`, if it has one.
+
+  /// The batch must have room for them.
+  void append(const Samples& from, int64_t first, int64_t count);
 };
 
 /// Its arguments must outlive it. Threads may share it.
@@ -56,6 +60,7 @@ class Encoder {
   void index_vocabulary(const Source& source);
   /// Where a column has no values but 0 and 1, those stand for false and true.
   static void add_booleans(const Names& values, bool per_column, Words& words);
+  Names labels_of(const Chunk& chunk) const;
   void find_partners();
   void check_partners(const Partners& pair, const Lengths& lengths, const Chunk& chunk, const Batch& batch) const;
   /// Copies a full array that nothing changes, if it is one. That is many times as fast as going entry by entry.

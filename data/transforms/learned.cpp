@@ -83,6 +83,21 @@ void Learned::spell_by_value(const Model& model) {
   }
 }
 
+const Names* Learned::values_of(const Model& model, int64_t table) const {
+  const Vocabulary* vocabulary = vocabulary_of(model, table);
+  if (vocabulary == nullptr) return nullptr;
+  if (vocabulary->values) return &*vocabulary->values;
+  return vocabularies.contains(vocabulary->name) ? &vocabularies.at(vocabulary->name) : nullptr;
+}
+
+FilledRows Learned::filled_rows(const Model& model) const {
+  FilledRows filled;
+  for (const auto& [table, vocabulary] : model.sources->of_tables) {
+    if (const Names* values = values_of(model, table)) filled[table] = std::ssize(*values);
+  }
+  return filled;
+}
+
 bool Learned::has_grown(const Model& model, int64_t input) const {
   const Source& source = model.sources->inputs[input];
   if (source.kind != Source::Kind::Vocabulary) return false;

@@ -105,6 +105,7 @@ class GraphWriter {
       }
       add_moves(id, shardings_[id].made, shardings_[id].result, step);
       if (node.op == Op::Lookup) entry["table"] = node.get<attributes::Lookup>().table;
+      if (node.op == Op::LiveRows) entry["table"] = node.get<attributes::Scan>().table;
       step.update(tensor_json(id));
       if (inside.size() < kMostPrimitives && node.op != Op::Constant) inside.push_back(std::move(step));
     }

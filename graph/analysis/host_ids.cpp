@@ -64,6 +64,11 @@ Names why_hidden_from_host(const Model& model) {
     if (!host_ids(model, node))
       reasons[node.get<attributes::Lookup>().table] = "the model computes the ids of " + quote(node.scope);
   }
+  for (size_t i = 0; i < model.graph.size(); ++i) {
+    const Node& node = model.graph[static_cast<NodeId>(i)];
+    if (node.op == Op::LiveRows)
+      reasons[node.get<attributes::Scan>().table] = quote(node.scope) + " ranks or samples all its rows";
+  }
   return reasons;
 }
 

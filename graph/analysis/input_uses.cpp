@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/ops/primitive.h"
+#include "graph/ops/scans.h"
 #include "graph/source.h"
 
 namespace shardwright {
@@ -58,7 +59,12 @@ std::vector<InputUse> find_input_uses(const Model& model) {
       uses[node.inputs[1]].tables.push_back(lookup.table);
       if (lookup.weighted) uses[node.inputs[2]].is_weight = true;
       if (lookup.pooling == Pooling::Fields) bound(node.inputs[3], lookup.places, false);
-    } else if (use.limit) {
+    } else if (family_of(node.op) == OpFamily::Scan) {
+      if (node.inputs.size() <= ScanIds) continue;
+      const int64_t table = node.get<attributes::Scan>().table;
+      bound(node.inputs[ScanIds], model.tables[table].rows(), true);
+      uses[node.inputs[ScanIds]].tables.push_back(table);
+    } else if (use.limit && node.part != kOnlyChoosesIds) {
       // Ids that are computed: each term of a sum gets half of the range, and only moved ids may be padding.
       const bool moves = family_of(node.op) == OpFamily::Movement || node.op == Op::Take || node.op == Op::Select ||
                          node.op == Op::StopGradient || node.op == Op::ByMode || node.op == Op::Cast;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "graph/analysis/live_rows.h"
 #include "graph/source.h"
 #include "support/json.h"
 #include "support/json_field.h"
@@ -100,6 +101,26 @@ void describe_lost_inputs(const Model& model, const Entries& values, Json& data)
   if (!marks.empty()) data["inner_marks"] = marks;
 }
 
+/// A table that is ranked keeps its vocabulary, even if it loses the inputs that tie the two together.
+void name_vocabularies(const Model& model, Json& file) {
+  const auto pattern_of = [&](const char* section, const std::string& name) {
+    for (const auto& [pattern, entry] : file[section].items()) {
+      for (int64_t i = 0; i < Entries::count_of(entry); ++i) {
+        if (with_index(pattern, i) == name) return pattern;
+      }
+    }
+    return name;
+  };
+  for (const auto& [table, least_rows] : tables_of_items(model)) {
+    const Vocabulary* vocabulary = vocabulary_of(model, table);
+    if (vocabulary == nullptr) continue;
+    const std::string& name = model.tables[table].name;
+    const std::string own = pattern_of("tables", name);
+    const std::string numbering = own == name ? vocabulary->name : pattern_of("vocabularies", vocabulary->name);
+    file["tables"][own]["vocabulary"] = numbering;
+  }
+}
+
 }  // namespace
 
 std::vector<Names> columns_to_spare(const Model& model, const Names& read) {
@@ -117,7 +138,8 @@ std::vector<Names> columns_to_spare(const Model& model, const Names& read) {
 }
 
 std::string prune_model(const Model& model) {
-  const Json file = Json::parse(model.text);
+  Json file = Json::parse(model.text);
+  name_vocabularies(model, file);
   const Json all_vocabularies = file.value("vocabularies", Json::object()),
              all_stats = file.value("stats", Json::object());
   Entries values, tables, vocabularies;
@@ -142,10 +164,14 @@ std::string prune_model(const Model& model) {
     waiting.pop_back();
     if (entry == nullptr) continue;
     const Json source = member(*entry, "source");
-    for (const Json& uses : {member(*entry, "inputs"), member(*entry, "share"), member(source, "weights_of"),
-                             member(source, "fields_of"), member(source, "length_of")})
+    for (const Json& uses : {member(*entry, "inputs"), member(*entry, "share"), member(*entry, "exclude"),
+                             member(source, "weights_of"), member(source, "fields_of"), member(source, "length_of")})
       std::ranges::copy(names_in(*entry, uses), std::back_inserter(waiting));
-    for (const std::string& name : names_in(*entry, member(*entry, "table"))) tables.need(name);
+    for (const std::string& name : names_in(*entry, member(*entry, "table"))) {
+      const Json* table = tables.need(name);
+      for (const std::string& own : table == nullptr ? Names{} : names_in(*table, member(*table, "vocabulary")))
+        vocabularies.need(own);
+    }
     for (const std::string& name : names_in(*entry, member(source, "vocabulary"))) vocabularies.need(name);
     // An input's source may depend on those that follow it.
     if (!source.is_null()) std::ranges::copy(followers[entry], std::back_inserter(waiting));
@@ -159,7 +185,7 @@ std::string prune_model(const Model& model) {
     return kept;
   };
   Json pruned = file;
-  for (const char* key : {"loss", "optimizer", "parameter_groups"}) pruned.erase(key);
+  for (const char* key : {"loss", "optimizer", "parameter_groups", "clip_norm"}) pruned.erase(key);
   pruned.update({{"inputs", needed(file["inputs"], values)},
                  {"tables", needed(file["tables"], tables)},
                  {"nodes", Json::array()},

@@ -153,6 +153,12 @@ Expr normalized(Expr x, double eps) {
   return centered / unreduce(deviation, x.dims(), last);
 }
 
+Expr last_that_holds(Expr mask) {
+  const Expr position = broadcast_to(iota(*mask.graph, mask.dims()[1]), mask.dims());
+  const Expr latest = reduce(Op::ReduceMax, select(mask, position, filled(position, -1)), {1});
+  return equal(position, expand(latest, 1));
+}
+
 Expr dropped_out(const LayerContext& context, Expr x, double chance) {
   // Rounded as on a device, so that the reference evaluator drops the same elements.
   const auto rate = static_cast<float>(chance);
@@ -160,6 +166,18 @@ Expr dropped_out(const LayerContext& context, Expr x, double chance) {
   const Expr noise = context.noise(x.dims());
   const Expr scaled = x * (rate < 1 ? 1 / (1.0 - rate) : 0);
   return context.by_mode(where(noise > filled(noise, rate), scaled), x);
+}
+
+Expr shaped_like(Expr x, std::string_view role, Expr like, std::string_view like_role) {
+  const auto squeezed = [](Dims dims) {
+    if (dims.size() == 2 && dims[1] == Dim{}) dims.pop_back();
+    return dims;
+  };
+  if (squeezed(x.dims()) != squeezed(like.dims())) {
+    bad_input("", "the {} have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]",
+              like_role, to_string(like.dims()), role, to_string(x.dims()));
+  }
+  return reshape(x, like.dims());
 }
 
 Expr without_unit_column(Expr x) {

@@ -45,6 +45,8 @@ Expr sequence_mask(Expr lengths, Dim length);
 void expect_sequence(Expr x, std::string_view role);
 /// [B, T] of booleans, from a mask or from lengths.
 Expr real_positions(Expr given, Expr keys);
+/// Of a mask [B, T], only the last position of each row that it holds for.
+Expr last_that_holds(Expr mask);
 /// The attribute `num_heads`, which divides the first input's features.
 int64_t read_heads(const LayerContext& context);
 
@@ -52,6 +54,8 @@ int64_t read_heads(const LayerContext& context);
 Expr normalized(Expr x, double eps);
 Expr dropped_out(const LayerContext& context, Expr x, double chance);
 
+/// `x` in the shape of `like`. Broadcasting [B] against [B, 1] would silently compare every pair of samples.
+Expr shaped_like(Expr x, std::string_view role, Expr like, std::string_view like_role);
 /// [batch, 1] as [batch]. Any other shape stays.
 Expr without_unit_column(Expr x);
 

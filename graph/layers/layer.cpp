@@ -63,9 +63,9 @@ Results Layer::apply(const LayerContext& context) const {
 
 const std::vector<LayerFamily>& layer_families() {
   static const std::vector<LayerFamily> kFamilies = {
-      embedding_layers(),     dense_layers(),  interaction_layers(), attention_layers(), sequence_layers(),
-      normalization_layers(), window_layers(), loss_layers(),        source_layers(),    math_layers(),
-      reduction_layers(),     shape_layers(),  indexing_layers()};
+      embedding_layers(),     dense_layers(),     interaction_layers(), attention_layers(), sequence_layers(),
+      normalization_layers(), window_layers(),    loss_layers(),        retrieval_layers(), source_layers(),
+      math_layers(),          reduction_layers(), shape_layers(),       indexing_layers()};
   return kFamilies;
 }
 

@@ -35,6 +35,12 @@ struct LayerContext {
   /// The node's `uniform_noise` in this step.
   std::function<Expr(const Dims&)> noise = {};
 
+  // Only a model has these two.
+  /// The input that an attribute names.
+  std::function<Expr(const Field& name)> input = {};
+  /// Takes the `LossNode::rank`.
+  std::function<void(Expr rank)> rank_by = {};
+
   /// An attribute that is required, or has a default.
   Field operator[](const std::string& attribute) const { return node.required(attribute); }
 };
@@ -94,6 +100,7 @@ LayerFamily sequence_layers();
 LayerFamily normalization_layers();
 LayerFamily window_layers();
 LayerFamily loss_layers();
+LayerFamily retrieval_layers();
 LayerFamily source_layers();
 LayerFamily math_layers();
 LayerFamily reduction_layers();

@@ -6,19 +6,6 @@
 namespace shardwright {
 namespace {
 
-/// `x` in the shape of `like`. Broadcasting [B] against [B, 1] would silently compare every pair of samples.
-Expr shaped_like(Expr x, std::string_view role, Expr like, std::string_view like_role) {
-  const auto squeezed = [](Dims dims) {
-    if (dims.size() == 2 && dims[1] == Dim{}) dims.pop_back();
-    return dims;
-  };
-  if (squeezed(x.dims()) != squeezed(like.dims())) {
-    bad_input("", "the {} have the shape {} and the {} {}; give them equal shapes, or [batch] with [batch, 1]",
-              like_role, to_string(like.dims()), role, to_string(x.dims()));
-  }
-  return reshape(x, like.dims());
-}
-
 Expr weighted_mean(const LayerContext& context, Expr losses, std::string_view role) {
   if (context.inputs.size() == 3) losses = losses * shaped_like(context.inputs[2], "weights", losses, role);
   return reduce_mean(losses, first_integers(losses.rank()));

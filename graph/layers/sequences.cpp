@@ -137,6 +137,12 @@ Expr hstu(const LayerContext& context) {
   return where(expand(real, 2), result);
 }
 
+Expr take_last(const LayerContext& context) {
+  expect_sequence(context.inputs[0], "vectors");
+  const Expr is_last = last_that_holds(real_positions(context.inputs[1], context.inputs[0]));
+  return reduce(Op::ReduceSum, where(expand(is_last, 2), to_float(context.inputs[0])), {1});
+}
+
 }  // namespace
 
 LayerFamily sequence_layers() {
@@ -168,7 +174,12 @@ LayerFamily sequence_layers() {
                        {"eps", schemas::number(0), "Added to the norms' variance.", "1e-6"}},
         .parameters = "`N.uvqk.weight`, `N.output.weight`, `N.output.bias`, `N.position_bias` (0), `N.time_bias` (0)",
         .examples = {R"({"inputs": ["sequence", "mask", "ids"], "num_heads": 2, "time_buckets": 3, "eps": 0.01})"},
-        .expand = hstu}}};
+        .expand = hstu},
+       {.name = "take_last",
+        .inputs = {"vectors", "mask"},
+        .meaning = "The vector at the last real position, `[B, D]`, or zeros if there is none.",
+        .examples = {R"({"inputs": ["sequence", "mask"]})"},
+        .expand = take_last}}};
 }
 
 }  // namespace shardwright

@@ -1,6 +1,7 @@
 #include "graph/loading/keyed.h"
 
 #include "graph/analysis/host_ids.h"
+#include "graph/analysis/live_rows.h"
 #include "support/text.h"
 
 namespace shardwright {
@@ -32,6 +33,9 @@ void finish_keyed_tables(Model& model) {
   for (size_t t = 0; t < model.tables.size(); ++t) {
     Table& table = model.tables[t];
     if (!table.keyed) continue;
+    if (tables_of_items(model).contains(static_cast<int64_t>(t)))
+      bad_input(table.place, R"(it cannot be keyed, since {}; give it "rows", and number them by a vocabulary)",
+                reasons[t]);
     if (!reasons[t].empty()) {
       bad_input(table.place, "it cannot be keyed, since {}; {}, or give it \"rows\"", reasons[t],
                 table.optimizer.lazy ? "look up an input as it is" : R"(set "lazy": true)");

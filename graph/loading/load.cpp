@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/analysis/live_rows.h"
 #include "graph/loading/keyed.h"
 #include "graph/loading/nodes.h"
 #include "graph/source.h"
@@ -52,6 +53,7 @@ class Loader {
     at_place(output_list.place(), [&] { set_outputs(output_list, outputs); });
     if (!loss.empty()) set_loss(loss);
     check_parameters();
+    mark_scanned_tables(model_);
     finish_keyed_tables(model_);
     number_rates();
     read_data_keys();
@@ -75,6 +77,7 @@ class Loader {
     read_matmul_precision();
     model_.bfloat16_exchanges = is_bfloat16(root_.or_default("exchange_precision", "float32"));
     is_bfloat16(root_.or_default("table_precision", "float32"));
+    if (const auto norm = root_.optional("clip_norm")) model_.clip_norm = static_cast<float>(norm->positive_number());
     if (options_.mode == Mode::Train && !root_.optional("loss")) {
       bad_input(root_.place(), "the model has no \"loss\", so it cannot train; name a scalar node as the loss");
     }
@@ -151,7 +154,7 @@ class Loader {
   void add_table(const Declaration& declaration) {
     const auto& [name, field] = declaration;
     field.allow_keys({"rows", "keyed", "dim", "sharding", "optimizer", "initializer", "frozen", "quantization",
-                      "precision", "count"});
+                      "precision", "vocabulary", "count"});
     std::optional<Keyed> keyed = read_keyed(field);
     int64_t rows = keyed ? keyed->capacity : field.required("rows").integer(1, kMostElements);
     if (const auto cut = options_.most_rows.find(name); cut != options_.most_rows.end()) {
@@ -222,9 +225,10 @@ class Loader {
     if (!options_.most_rows.empty()) {
       // Tables that are cut down no longer suit the data.
       for (size_t i = 0; i < input_count_; ++i) values_.all()[i].field.json().erase("source");
+      for (const Declaration& table : tables_.all()) table.field.json().erase("vocabulary");
       root_.json().erase("vocabularies");
     }
-    model_.sources = std::make_shared<const Sources>(read_sources(root_, values_, model_));
+    model_.sources = std::make_shared<const Sources>(read_sources(root_, values_, tables_, model_));
 
     const std::optional<Field> stats = options_.stats ? options_.stats : root_.optional("stats");
     if (!stats) return;
@@ -296,6 +300,7 @@ const Names& model_keys() {
                               "loss",
                               "optimizer",
                               "parameter_groups",
+                              "clip_norm",
                               "data",
                               "vocabularies",
                               "stats"};

@@ -131,6 +131,12 @@ LayerContext NodeBuilder::context_for(size_t index, size_t owner, const Field& n
           [&](const Dims& dims) {
             return uniform_noise({&graph, graph.add(Op::StepCount, {})}, dims, model_.seed, name);
           },
+      .input =
+          [this](const Field& own) {
+            const size_t number = values_.find(own);
+            if (number >= model_.inputs.size()) own.refuse("that is a node; name an input");
+            return built_[number].all[0];
+          },
   };
 }
 
@@ -149,7 +155,10 @@ void NodeBuilder::add_node(size_t index) {
 
   model_.graph.set_scope(name);
   model_.ops[name] = layer.name;
-  built_[index] = layer.apply(context_for(index, owner, node));
+  LayerContext context = context_for(index, owner, node);
+  std::optional<NodeId> rank;
+  context.rank_by = [&](Expr own) { rank = own.id; };
+  built_[index] = layer.apply(context);
   const Results& results = built_[index];
   for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {
     if (const std::string own_name = fmt::format("{}:{}", name, r); values_.has(own_name))
@@ -160,7 +169,7 @@ void NodeBuilder::add_node(size_t index) {
       layer.takes_labels && operands_[index].size() > 1 ? operands_[index][1].declaration : std::nullopt;
   if (labels && *labels < model_.inputs.size()) model_.inputs[*labels].is_label = true;
   if (!layer.is_loss) return;
-  LossNode& loss = model_.loss_nodes.emplace_back(LossNode{{name, results.all[0].id}, layer.name});
+  LossNode& loss = model_.loss_nodes.emplace_back(LossNode{{name, results.all[0].id}, layer.name, {}, rank});
   for (size_t k = 0; k < operands_[index].size() && operands_[index][k].declaration; ++k)
     resolve(operands_[index][k], loss.operands);
 }

@@ -30,6 +30,7 @@ void warn_of_unread(const Model& model, const NodeMap<bool>& read, Names& warnin
     if (source.follows()) leads[source.other] = true;
     if (source.kind == Source::Kind::Vocabulary) numbers[source.other] = true;
   }
+  for (const auto& [table, vocabulary] : sources.of_tables) numbers[vocabulary] = true;
   for (size_t i = 0; i < leads.size(); ++i) {
     if (!read[model.inputs[i].node] && !leads[i]) inputs.push_back(model.inputs[i].name);
   }

@@ -23,7 +23,7 @@ Labels labels_of(int64_t axis, int64_t index_rank, int64_t taken_rank) {
 /// Calls `visit(offset in the taken tensor, offset in the indexed one)` wherever the index is in range.
 template <typename Visit>
 void for_each_pair(const Evaluation& evaluation, const Node& node, const Sizes& indexed, Visit visit) {
-  const auto [axis, size] = node.get<attributes::Indexed>();
+  const auto [axis, size, takes_filler] = node.get<attributes::Indexed>();
   const std::vector<double>& indices = evaluation[node.inputs[1]].values;
   const int64_t outer = product({indexed.begin(), indexed.begin() + axis});
   const int64_t inner = product({indexed.begin() + axis + 1, indexed.end()});
@@ -79,7 +79,7 @@ Primitive put_primitive() {
       .name = "put",
       .infer =
           [](const Graph& graph, const Node& node) {
-            const auto [axis, size] = node.get<attributes::Indexed>();
+            const auto [axis, size, takes_filler] = node.get<attributes::Indexed>();
             TensorType type = graph[node.inputs[0]].type;
             const auto first = type.dims.begin() + axis;
             type.dims.insert(type.dims.erase(first, first + graph[node.inputs[1]].type.rank()), {.size = size});
@@ -96,8 +96,9 @@ Primitive put_primitive() {
           },
       .evaluate =
           [](const Evaluation& evaluation, const Node& node) {
-            const std::vector<double> source =
-                real_samples(evaluation, node.inputs[0], put_labels(evaluation.graph(), node).indices, 0);
+            const Sizes masked =
+                node.get<attributes::Indexed>().takes_filler ? Sizes{} : put_labels(evaluation.graph(), node).indices;
+            const std::vector<double> source = real_samples(evaluation, node.inputs[0], masked, 0);
             Array result{std::vector<double>(node.type.elements())};
             for_each_pair(evaluation, node, node.type.shape(),
                           [&](int64_t taken, int64_t indexed) { result.values[indexed] += source[taken]; });

@@ -1,4 +1,4 @@
-// Primitives that read no tensor.
+// Primitives that make their values from their attributes, or are given them.
 
 #include "graph/ops/primitive.h"
 #include "support/fail.h"
@@ -32,6 +32,21 @@ Array evaluate_random(const Evaluation& evaluation, const Node& node) {
   return result;
 }
 
+/// Two words are the binary digits of a fraction, and the result is the whole part of that times the limit.
+Array evaluate_random_below(const Evaluation& evaluation, const Node& node) {
+  const auto& random = node.get<attributes::Random>();
+  const auto step = static_cast<std::uint64_t>(evaluation[node.inputs[0]].values[0]);
+  const int64_t width = random.dims.empty() ? 1 : random.dims.back().size;
+  Array result;
+  for (int64_t i = 0; i < node.type.elements(); ++i) {
+    const RandomRow row(random.seed, random.name_hash, i / width + (step << 32));
+    const auto limit = static_cast<std::uint64_t>(std::max(evaluation[node.inputs[1]].values[i], 0.0));
+    const std::uint64_t carried = row.word(i % width * 2 + 1) * limit >> 32;
+    result.values.push_back(static_cast<double>((row.word(i % width * 2) * limit + carried) >> 32));
+  }
+  return result;
+}
+
 }  // namespace
 
 std::vector<Primitive> leaf_primitives() {
@@ -55,6 +70,17 @@ std::vector<Primitive> leaf_primitives() {
        .infer = random_type,
        .factors = [](const Graph&, const Node& node) { return Factors{{Sizes{}}, first_integers(node.type.rank())}; },
        .evaluate = evaluate_random},
+      // Of a step and of int32 limits: for each, a whole number from 0 to below it, or 0 if there is none.
+      {.op = Op::RandomBelow,
+       .name = "random_below",
+       .infer = [](const Graph& graph,
+                   const Node& node) { return TensorType{DType::Int32, random_type(graph, node).dims}; },
+       .factors =
+           [](const Graph&, const Node& node) {
+             const Sizes labels = first_integers(node.type.rank());
+             return Factors{{Sizes{}, labels}, labels};
+           },
+       .evaluate = evaluate_random_below},
       {.op = Op::StepCount,
        .name = "step_count",
        .infer = [](const Graph&, const Node&) { return TensorType{DType::Int32, {}}; },

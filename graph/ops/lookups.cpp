@@ -43,18 +43,6 @@ TensorType lookup_type(const Graph& graph, const Node& node) {
   return {DType::Float32, dims};
 }
 
-/// Only the samples can be split. How the table is spread over devices is its placement, not a factor.
-Factors sample_factors(const Graph& graph, const Node& node) {
-  const auto labels = [](const TensorType& type) {
-    Sizes result(type.rank(), Factors::kWhole);
-    if (type.has_batch_first()) result[0] = 0;
-    return result;
-  };
-  Factors factors{{}, labels(node.type)};
-  for (const NodeId input : node.inputs) factors.operands.push_back(labels(graph[input].type));
-  return factors;
-}
-
 Cotangents lookup_gradient(Expr y, Expr g) {
   Cotangents result((*y.graph)[y.id].inputs.size());
   result[0] = make_node(Op::LookupGradient, {y, g});
@@ -78,6 +66,19 @@ Array evaluate_merge(const Evaluation& evaluation, const Node& node) {
     result.values.insert(result.values.end(), part.values.begin(), part.values.end());
   }
   return result;
+}
+
+Array evaluate_squares(const Evaluation& evaluation, const Node& node) {
+  double squares = 0;
+  for (const NodeId input : node.inputs) {
+    const Array& gradient = evaluation[input];
+    const int64_t width = evaluation.graph()[input].type.dims[1].size;
+    std::map<int64_t, double> sums;  // By their place in the table.
+    for (int64_t i = 0; i < std::ssize(gradient.values); ++i)
+      sums[gradient.ids[i / width] * width + i % width] += gradient.values[i];
+    for (const auto& [place, sum] : sums) squares += sum * sum;
+  }
+  return {{squares}};
 }
 
 }  // namespace
@@ -113,6 +114,12 @@ std::vector<Primitive> lookup_primitives() {
        .infer = [](const Graph& graph, const Node& node) { return graph[node.inputs[0]].type; },
        .factors = sample_factors,
        .evaluate = evaluate_merge},
+      // The squared norm of the gradients of all tables, once those of equal rows are summed.
+      {.op = Op::RowSquares,
+       .name = "row_squares",
+       .infer = [](const Graph&, const Node&) { return TensorType{}; },
+       .factors = whole_factors,
+       .evaluate = evaluate_squares},
   };
 }
 

@@ -21,7 +21,8 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
 
   const std::vector<double>& rows = evaluation.ids_of(lookup).values;
   int64_t seen = 0;
-  const int64_t real = ids.has_batch() ? evaluation.samples() * ids.sample_elements() : entries_;
+  const int64_t real =
+      ids.has_batch() && !lookup_.takes_filler ? evaluation.samples() * ids.sample_elements() : entries_;
   for (int64_t position = 0; position < real; ++position) {
     if (position % length == 0) seen = 0;
     const double id = rows[position];
@@ -45,10 +46,13 @@ PlainLookup::PlainLookup(const Evaluation& evaluation, const Node& lookup)
 }
 
 double PlainLookup::stored(const Entry& entry, int64_t column) const {
-  const double value = table_[entry.id * width_ + column];
-  if (!lookup_.quantization || std::isnan(value)) return value;
+  return quantized(table_[entry.id * width_ + column], lookup_.quantization);
+}
+
+double quantized(double value, const std::optional<Quantization>& quantization) {
+  if (!quantization || std::isnan(value)) return value;
   // The level is found in float32, as on a device, or a value near the middle of two could go the other way.
-  const Quantization& levels = *lookup_.quantization;
+  const Quantization& levels = *quantization;
   const float above = std::clamp(static_cast<float>(value), levels.lower, levels.upper) - levels.lower;
   return std::floor(static_cast<double>(above * levels.levels_per_unit()) + 0.5) * levels.spacing() + levels.lower;
 }

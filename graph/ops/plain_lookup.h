@@ -12,6 +12,9 @@ struct LookupGradients {
   Array weights;
 };
 
+/// A table's element, as it is read.
+double quantized(double value, const std::optional<Quantization>& quantization);
+
 class PlainLookup {
  public:
   PlainLookup(const Evaluation& evaluation, const Node& lookup);

@@ -16,6 +16,7 @@ std::vector<Primitive> make_table() {
                                      {Indexing, indexing_primitives},
                                      {Contraction, contraction_primitives},
                                      {Lookup, lookup_primitives},
+                                     {Scan, scan_primitives},
                                      {Rows, row_primitives}}) {
     for (Primitive& entry : list()) table.emplace_back(std::move(entry)).family = family;
   }
@@ -49,6 +50,17 @@ std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, c
 Factors whole_factors(const Graph& graph, const Node& node) {
   Factors factors{{}, Sizes(node.type.rank(), Factors::kWhole)};
   for (const NodeId input : node.inputs) factors.operands.emplace_back(graph[input].type.rank(), Factors::kWhole);
+  return factors;
+}
+
+Factors sample_factors(const Graph& graph, const Node& node) {
+  const auto labels = [](const TensorType& type) {
+    Sizes result(type.rank(), Factors::kWhole);
+    if (type.has_batch_first()) result[0] = 0;
+    return result;
+  };
+  Factors factors{{}, labels(node.type)};
+  for (const NodeId input : node.inputs) factors.operands.push_back(labels(graph[input].type));
   return factors;
 }
 

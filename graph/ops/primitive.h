@@ -22,8 +22,8 @@ struct Factors {
   Sizes result;
 };
 
-/// The file of graph/ops/ that has a primitive.
-enum class OpFamily { Leaf, Elementwise, Movement, Indexing, Contraction, Lookup, Rows };
+/// The file of graph/ops/ that has a primitive. Those that work on tables come last.
+enum class OpFamily { Leaf, Elementwise, Movement, Indexing, Contraction, Lookup, Scan, Rows };
 
 struct Primitive {
   Op op;
@@ -51,7 +51,7 @@ const Primitive& primitive(Op op);
 inline Factors factors_of(const Graph& graph, const Node& node) { return primitive(node.op).factors(graph, node); }
 inline OpFamily family_of(Op op) { return primitive(op).family; }
 /// Whether it reads a table, or works on a table's sparse gradient.
-inline bool is_table_op(Op op) { return family_of(op) == OpFamily::Lookup || family_of(op) == OpFamily::Rows; }
+inline bool is_table_op(Op op) { return family_of(op) >= OpFamily::Lookup; }
 
 // The families.
 std::vector<Primitive> leaf_primitives();
@@ -60,6 +60,7 @@ std::vector<Primitive> movement_primitives();
 std::vector<Primitive> indexing_primitives();
 std::vector<Primitive> contraction_primitives();
 std::vector<Primitive> lookup_primitives();
+std::vector<Primitive> scan_primitives();
 std::vector<Primitive> row_primitives();
 
 // Rules that several families share.
@@ -70,6 +71,8 @@ TensorType declared_type(const Graph& graph, const Node& node);
 std::vector<double> real_samples(const Evaluation& evaluation, NodeId operand, const Sizes& axes, double fill);
 /// Nothing can be split.
 Factors whole_factors(const Graph& graph, const Node& node);
+/// Only the samples can be split. How the table is spread over devices is its placement, not a factor.
+Factors sample_factors(const Graph& graph, const Node& node);
 /// Dimension i of every operand goes with dimension i of the result.
 Factors aligned_factors(const Graph& graph, const Node& node);
 

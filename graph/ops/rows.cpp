@@ -8,10 +8,11 @@
 namespace shardwright {
 namespace {
 
-/// A sparse gradient has a row for each id of each of its lookups.
+/// A sparse gradient has a row for each id of each of its lookups, and all rows for a softmax over the table.
 int64_t count_rows(const Graph& graph, NodeId sparse) {
   const Node& node = graph[sparse];
   if (node.op == Op::LookupGradient) return graph[graph[node.inputs[0]].inputs[1]].type.elements();
+  if (node.op == Op::LogSumGradient) return node.type.dims[0].size;
   int64_t count = 0;
   for (const NodeId part : node.inputs) count += count_rows(graph, part);
   return count;

@@ -5,6 +5,7 @@
 
 #include "graph/ops/plain_lookup.h"
 #include "graph/ops/primitive.h"
+#include "graph/ops/scans.h"
 #include "graph/optimizers/gradient_limit.h"
 #include "graph/optimizers/update.h"
 
@@ -21,6 +22,12 @@ Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& s
   for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
   for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});
   for (const auto& [lookup, rows] : batch.rows) evaluation.bind_rows(graph[lookup], {rows});
+  for (size_t i = 0; i < model.graph.size(); ++i) {
+    const auto id = static_cast<NodeId>(i);
+    if (graph[id].op != Op::LiveRows) continue;
+    const auto [first, stop] = live_rows(model, graph[id].get<attributes::Scan>().table, batch.filled);
+    evaluation.bind(id, {{static_cast<double>(first), static_cast<double>(stop)}});
+  }
   return evaluation;
 }
 
@@ -70,10 +77,24 @@ ReferenceState initial_state(const Model& model) {
   return state;
 }
 
-std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch) {
+std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch,
+                                     const std::vector<Array>& found, double rounding) {
   Evaluation evaluation = bound(model, model.graph, state, batch, Mode::Predict);
   evaluation.compute(model.output_nodes());
-  return collect(model.outputs, [&](const Output& output) { return evaluation[output.node]; });
+  std::vector<Array> outputs = collect(model.outputs, [&](const Output& output) { return evaluation[output.node]; });
+  for (size_t i = 0; i < found.size(); ++i) {
+    const std::optional<NodeId> ranking = ranking_behind(model, model.outputs[i].node);
+    if (!ranking) continue;
+    const PlainScan scan(evaluation, model.graph[*ranking]);
+    const int64_t k = model.graph[*ranking].get<attributes::Scan>().rows;
+    for (int64_t query = 0; query < std::ssize(found[i].values) / k; ++query) {
+      const auto theirs = std::span(found[i].values).subspan(query * k, k);
+      const auto own = std::span(outputs[i].values).subspan(query * k, k);
+      if (!std::ranges::equal(own, theirs) && scan.are_as_good(query, theirs, rounding))
+        std::ranges::copy(theirs, own.begin());
+    }
+  }
+  return outputs;
 }
 
 ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state,
@@ -84,8 +105,10 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
   for (const std::optional<NodeId>& gradient : gradients) {
     if (gradient) wanted.push_back(*gradient);
   }
+  if (step.gradient_scale) wanted.push_back(*step.gradient_scale);
   Evaluation evaluation = bound(model, step.graph, state, batch, Mode::Train);
   evaluation.compute(wanted);
+  const double scale = step.gradient_scale ? evaluation[*step.gradient_scale].values[0] : 1;
 
   ReferenceGradients result{.loss = evaluation[*model.loss].values[0]};
   const std::vector<const Parameter*> parameters = model.parameters();
@@ -96,14 +119,18 @@ ReferenceGradients reference_gradients(const Model& model, const Step& step, con
     } else if (gradients[i]) {
       gradient.ids = first_integers(parameters[i]->rows());
     }
+    for (double& value : gradient.values) value *= parameters[i]->learns() ? scale : 1;
     if (parameters[i]->learns())
       result.largest_term = std::max(result.largest_term, largest_magnitude(gradient.values));
-    result.largest_parts.push_back(i >= model.tables.size() && gradients[i] ? largest_part(evaluation, *gradients[i])
-                                                                            : 0);
+    result.largest_parts.push_back(
+        i >= model.tables.size() && gradients[i] ? scale * largest_part(evaluation, *gradients[i]) : 0);
     result.rows.push_back(std::move(gradient));
   }
   for (const NodeId id : step.graph.needed_for(wanted)) {
     const Node& node = step.graph[id];
+    if (node.op == Op::LogSumGradient)
+      result.table_magnitude +=
+          PlainScan(evaluation, step.graph[node.inputs[0]]).gradient_magnitude(evaluation[node.inputs[1]]);
     if (node.op != Op::LookupGradient) continue;
     const Node& lookup = step.graph[node.inputs[0]];
     result.table_magnitude += PlainLookup(evaluation, lookup).gradient_magnitude(evaluation[node.inputs[1]]);

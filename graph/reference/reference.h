@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/analysis/live_rows.h"
 #include "graph/model.h"
 #include "graph/reference/evaluate.h"
 #include "graph/step.h"
@@ -19,6 +20,7 @@ struct ReferenceBatch {
   std::vector<std::vector<double>> inputs;  ///< In the model's order, each for a full batch.
   int64_t steps_done = 0;
   std::map<NodeId, std::vector<double>> rows = {};  ///< For each lookup in a keyed table, in the place of its keys.
+  FilledRows filled = {};
 };
 
 struct ReferenceGradients {
@@ -39,8 +41,11 @@ struct ReferenceGradients {
 
 ReferenceState initial_state(const Model& model);
 
-/// The model's outputs, for a full batch.
-std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch);
+/// The model's outputs, for a full batch. `found` may have others' values of them, for the real samples. Where those
+/// are a sample's ids from a `top_k`, and are right if scores are off by `rounding` of the largest, they are taken
+/// over.
+std::vector<Array> reference_outputs(const Model& model, const ReferenceState& state, const ReferenceBatch& batch,
+                                     const std::vector<Array>& found = {}, double rounding = 0);
 
 ReferenceGradients reference_gradients(const Model& model, const Step& step, const ReferenceState& state,
                                        const ReferenceBatch& batch);

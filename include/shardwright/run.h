@@ -20,7 +20,8 @@ namespace shardwright {
 
 /// Where starting values come from.
 struct WeightOptions {
-  /// A safetensors file of whole tensors, a checkpoint, or the folder of a run, for its newest checkpoint.
+  /// A safetensors file of whole tensors, a checkpoint, or the folder of a run, for its newest checkpoint, or with
+  /// `early_stop` its best.
   std::filesystem::path file;
   bool weights_only = false;    ///< Skip the optimizer's slots and the step.
   bool torch_layout = false;    ///< Dense weights are [out, in].
@@ -137,6 +138,23 @@ struct TrainOptions {
   bool callbacks_only_watch = false;
   /// With `save_every`: after each whole checkpoint, so many have only what has changed since the one before.
   std::optional<std::int64_t> deltas;
+  /// Instead of `eval`: this share of the rows of `data` is held out, by a hash of the model's seed and the row's
+  /// number.
+  std::optional<double> holdout;
+  /// A metric. The run ends once `patience` evaluations in a row have not bettered it, and `save` gets the best
+  /// weights. Unless they are given, there are then up to 100 epochs, with an evaluation after each.
+  std::optional<std::string> early_stop;
+  std::int64_t patience = 3;
+  /// A column of the held-out data, for the metric "grouped_auc".
+  std::optional<std::string> group_by;
+  /// For an `in_batch_softmax`: files with a row for each item to rank among, instead of all that the run knows of.
+  std::vector<std::filesystem::path> catalog;
+};
+
+/// The evaluation at which `early_stop`'s metric was best.
+struct BestEvaluation {
+  std::int64_t step = 0;
+  Metrics metrics;
 };
 
 struct TrainResult {
@@ -164,10 +182,12 @@ struct TrainResult {
   /// which they held it up.
   double background_save_seconds = 0;
   double save_wait_seconds = 0;
+  std::optional<BestEvaluation> best;
+  bool stopped_early = false;  ///< Its `patience` ran out.
 };
 
 /// With `save`, the finished steps are saved before any exception comes out of it, a callback's too.
-TrainResult train(const Compiled& compiled, const TrainOptions& options = {});
+TrainResult train(const Compiled& compiled, const TrainOptions& given = {});
 
 struct PredictOptions {
   std::vector<std::filesystem::path> data;
@@ -182,6 +202,11 @@ struct PredictOptions {
   std::string backend;
   bool allow_out_of_range = false;
   MessageHandler on_message;
+  /// For a model with an `in_batch_softmax`: files with a row for each item. The outputs are then each sample's `top`
+  /// items: their scores "best:0", and as "best:1" their values in the column `item`, by default that of their ids.
+  std::vector<std::filesystem::path> catalog;
+  std::int64_t top = 10;
+  std::optional<std::string> item;
 };
 
 struct PredictResult {

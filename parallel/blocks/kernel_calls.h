@@ -25,6 +25,11 @@ inline constexpr std::string_view kReduce = "shardwright_reduce";
 inline constexpr std::string_view kPoolKept = "shardwright_pool_kept_rows";
 inline constexpr std::string_view kKeptGradients = "shardwright_kept_row_gradients";
 inline constexpr std::string_view kMagnitude = "shardwright_gradient_magnitude";
+inline constexpr std::string_view kKeepBest = "shardwright_keep_best";
+inline constexpr std::string_view kMergeBest = "shardwright_merge_best";
+inline constexpr std::string_view kCountAbove = "shardwright_count_above";
+inline constexpr std::string_view kSumExponentials = "shardwright_sum_exponentials";
+inline constexpr std::string_view kSoftmaxGradient = "shardwright_softmax_gradient";
 }  // namespace kernel_names
 
 /// Rows that lie in the lines of `buffer` as a `Packing` has them, in float32 or bfloat16. A plain matrix is the case

@@ -59,9 +59,11 @@ Halves halves_of(Builder& builder, std::uint64_t bits) {
   return {word(bits), word(bits >> 32)};
 }
 
-Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializer& distribution,
-                    const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step) {
-  Builder& builder = *step.builder;
+namespace {
+
+/// The row and the column of each element, where the last axis gives the columns.
+std::pair<Value, Value> places_in(Builder& builder, const Sizes& whole_shape,
+                                  const std::function<Value(int64_t axis)>& positions) {
   Value row = builder.scalar(DType::UInt32, 0);
   Value column = row;
   for (int64_t axis = 0; axis < std::ssize(whole_shape); ++axis) {
@@ -73,6 +75,24 @@ Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializ
       row = row + own;
     }
   }
+  return {row, column};
+}
+
+}  // namespace
+
+Value random_integers(const Halves& seed, const Halves& name_hash, Value limits, const Sizes& whole_shape,
+                      const std::function<Value(int64_t axis)>& positions, Value step) {
+  const auto [row, column] = places_in(*step.builder, whole_shape, positions);
+  const Value limit = convert(maximum(limits, 0), DType::UInt32), none = step.builder->scalar(DType::UInt32, 0);
+  const Value carried = multiply_add(random_bits(seed, name_hash, {row, step}, column * 2 + 1), limit, none).high;
+  return convert(multiply_add(random_bits(seed, name_hash, {row, step}, column * 2), limit, carried).high,
+                 DType::Int32);
+}
+
+Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializer& distribution,
+                    const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step) {
+  Builder& builder = *step.builder;
+  const auto [row, column] = places_in(builder, whole_shape, positions);
   const Value bits = random_bits(seed, name_hash, {row, step}, column);
   const Values numbers = {builder.scalar(DType::Float32, distribution.center),
                           builder.scalar(DType::Float32, distribution.scale),

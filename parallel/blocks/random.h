@@ -26,5 +26,8 @@ Halves halves_of(Builder& builder, std::uint64_t bits);
 /// A part of a dense tensor of `whole_shape`. `positions` gives each element's along an axis, and `step` is unsigned.
 Value random_tensor(const Halves& seed, const Halves& name_hash, const Initializer& distribution,
                     const Sizes& whole_shape, const std::function<Value(int64_t axis)>& positions, Value step);
+/// Likewise, a whole number below each of the int32 `limits`.
+Value random_integers(const Halves& seed, const Halves& name_hash, Value limits, const Sizes& whole_shape,
+                      const std::function<Value(int64_t axis)>& positions, Value step);
 
 }  // namespace shardwright

@@ -24,6 +24,14 @@ Values sort_by_first(const Values& arrays, bool stable) {
   return builder.with_shortcut(portable, [&] { return call_sort_entries(arrays); });
 }
 
+Values sort_rows(Value first, Value second) {
+  Builder& builder = *first.builder;
+  if (!builder.refuses().sorts) return sort({first, second}, {2, false});
+  // What stands in for a sort takes only vectors.
+  const Values sorted = sort({flatten(builder.iota(first.shape(), 0)), flatten(first), flatten(second)}, {3, false});
+  return {reshape(sorted[1], first.shape()), reshape(sorted[2], first.shape())};
+}
+
 SortedEntries in_order(Values keys, Value order) {
   for (Value& key : keys) key = gather(key, order);
   return {keys, order, rank_of_sorted(keys)};

@@ -21,6 +21,9 @@ Value sorting_order(Value keys);
 /// All `arrays` in the order of the first, which is int32.
 Values sort_by_first(const Values& arrays, bool stable);
 
+/// Each row of two matrices, by the first and among equals by the second.
+Values sort_rows(Value first, Value second);
+
 SortedEntries in_order(Values keys, Value order);
 SortedEntries sort_keys(const Values& keys, bool stable);
 Value rank_of_sorted(const Values& keys);

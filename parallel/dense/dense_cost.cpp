@@ -33,7 +33,8 @@ void DenseCost::find_uses() {
   for (const NodeId id : step_.nodes) {
     const Node& node = graph[id];
     // The gradients of a lookup name it, but read only its cotangent.
-    const bool of_lookup = node.op == Op::LookupGradient || node.op == Op::LookupWeightGradient;
+    const bool of_lookup =
+        node.op == Op::LookupGradient || node.op == Op::LogSumGradient || node.op == Op::LookupWeightGradient;
     const int64_t read = node.op == Op::ByMode ? 1 : std::ssize(node.inputs);
     for (int64_t i = of_lookup ? 1 : 0; i < read; ++i) {
       const Node& input = graph[node.inputs[i]];

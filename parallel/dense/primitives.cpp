@@ -124,12 +124,15 @@ Value lower_primitive(const Site& site, const Node& node, const Values& operands
       return lower_literal(builder, node.get<attributes::Literal>());
     case Op::Iota:
       return site.positions(0);
-    case Op::Random: {
+    case Op::Random:
+    case Op::RandomBelow: {
       const auto& random = node.get<attributes::Random>();
       const Value step = convert(in[0], DType::UInt32);
       const Halves seed = halves_of(builder, random.seed);
-      return random_tensor(seed, halves_of(builder, random.name_hash), random.distribution, node.type.shape(),
-                           site.positions, step);
+      const Halves name = halves_of(builder, random.name_hash);
+      if (node.op == Op::RandomBelow)
+        return random_integers(seed, name, in[1], node.type.shape(), site.positions, step);
+      return random_tensor(seed, name, random.distribution, node.type.shape(), site.positions, step);
     }
     case Op::Erfc:
       return lower_erfc(in[0]);

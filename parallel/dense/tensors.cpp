@@ -19,7 +19,8 @@ std::optional<int64_t> columns_per_position(const TensorType& type, int64_t axis
 
 /// The batch axes of an operand that the node reduces over.
 Sizes reduced_batch_axes(const Graph& graph, const Node& node, size_t operand) {
-  if (family_of(node.op) != OpFamily::Contraction && node.op != Op::Put) return {};
+  const bool puts_samples = node.op == Op::Put && !node.get<attributes::Indexed>().takes_filler;
+  if (family_of(node.op) != OpFamily::Contraction && !puts_samples) return {};
   const Factors factors = factors_of(graph, node);
   const TensorType& type = graph[node.inputs[operand]].type;
   Sizes axes = first_integers(type.rank());

@@ -2,7 +2,10 @@
 
 #include <map>
 
+#include "graph/ops/primitive.h"
+#include "graph/ops/scans.h"
 #include "parallel/blocks/pooling.h"
+#include "parallel/blocks/scanning.h"
 #include "parallel/blocks/sorting.h"
 #include "parallel/dense/primitives.h"
 
@@ -99,7 +102,38 @@ class WholeLowering {
     return collect(ids, [&](NodeId id) { return values_[id]; });
   }
 
-  SparseRows lower_sparse(const Node& node) const {
+  Value lower_scan(NodeId id) {
+    const Node& node = graph_[id];
+    const Values in = values_of(node.inputs);
+    const int64_t rows = in[ScanTable].size(0);
+    if (node.op == Op::LiveRows) return builder_.integers({0, rows});
+    const Value zero = builder_.scalar(DType::Int32, 0),
+                stop = builder_.scalar(DType::Int32, static_cast<double>(rows));
+    const auto read = [table = in[ScanTable], levels = node.get<attributes::Scan>().quantization](Value numbers) {
+      return quantize(gather(table, numbers), levels);
+    };
+    const Value real = builder_.full({DType::Bool, {in[ScanQueries].type().elements() / in[ScanTable].size(1)}}, 1);
+    const std::vector<ScannedCell> cells = {{zero, stop, rows, zero, 1, zero, read}};
+    const Scan& scan = scans_.try_emplace(id, node, in, real, cells, Sizes{}, Precision::Float32).first->second;
+    return reshape(scan.result(), node.type.shape());
+  }
+
+  SparseRows lower_scan_gradient(const Node& node) {
+    Scan& scan = scans_.at(node.inputs[0]);
+    scan.take_cotangent(values_[node.inputs[1]]);
+    const ScannedCell& cell = scan.cells()[0];
+    const int64_t size = rows_of_a_block(builder_.dialect(), cell.most_rows), width = node.type.dims[1].size;
+    const auto on_block = [&](RowBlock block, const Values& now) {
+      block.rows = cell.read(block.numbers);
+      return Values{dynamic_update(now[0], block.start, scan.add_gradient(builder_.zeros({size, width}), block))};
+    };
+    const Value rows =
+        cell.for_each_block(size, {builder_.zeros({round_up(cell.most_rows, size), width})}, on_block)[0];
+    return {builder_.iota({cell.most_rows}, 0), slice(rows, 0, 0, cell.most_rows)};
+  }
+
+  SparseRows lower_sparse(const Node& node) {
+    if (node.op == Op::LogSumGradient) return lower_scan_gradient(node);
     if (node.op == Op::LookupGradient) return lookups_.at(node.inputs[0]).table_gradient(values_[node.inputs[1]]);
     Values ids, rows;
     for (const NodeId part : node.inputs) {
@@ -112,6 +146,7 @@ class WholeLowering {
 
   Value lower_dense(NodeId id) {
     const Node& node = graph_[id];
+    if (family_of(node.op) == OpFamily::Scan) return lower_scan(id);
     if (node.op == Op::RowIds) return sparse_.at(node.inputs[0]).ids;
     if (node.op == Op::RowValues) return sparse_.at(node.inputs[0]).rows;
     if (node.op == Op::LookupWeightGradient)
@@ -131,6 +166,7 @@ class WholeLowering {
   NodeMap<Value> values_;
   std::map<NodeId, SparseRows> sparse_;
   std::map<NodeId, WholeLookup> lookups_;
+  std::map<NodeId, Scan> scans_;
   std::optional<Value> out_of_range_;
 };
 

@@ -31,6 +31,7 @@ std::string to_string(Role role) {
                                        {"step", Role::Step},
                                        {"seed", Role::Seed},
                                        {"rate", Role::Rate},
+                                       {"live_rows", Role::LiveRows},
                                        {"sample_count", Role::SampleCount},
                                        {"input", Role::Input},
                                        {"loss", Role::Loss},

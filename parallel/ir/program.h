@@ -63,7 +63,7 @@ struct Dot {
   Precision precision = Precision::Float32;
   bool rounds_result = false;  ///< To bfloat16, in which an accelerator then stores it.
 };
-/// Ascending, by the first `keys` operands in turn.
+/// Along the last axis and ascending, by the first `keys` operands in turn.
 struct Sort {
   int64_t keys;
   bool stable;
@@ -131,6 +131,7 @@ enum class Role {
   Step,         ///< The number of finished updates.
   Seed,         ///< Its low and high 32 bits.
   Rate,         ///< `Model::rates`.
+  LiveRows,     ///< For each of `tables_of_items`, its first live row and the one after its last.
   SampleCount,  ///< The real samples in the global batch.
   Input,        ///< The model's inputs of one dtype, side by side: [samples, columns].
   Loss,

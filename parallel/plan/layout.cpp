@@ -161,7 +161,9 @@ GroupKey group_key(const Table& table, const Placement& placement, int64_t ids_p
           row_cells > 1 ? table.width() : width,
           row_cells,
           &format_of(table),
-          table.is_indexed()};
+          table.is_indexed(),
+          table.is_scanned ? std::optional(table.node) : std::nullopt,
+          table.is_swept};
 }
 
 bool Layout::addressable() const {

@@ -55,6 +55,9 @@ struct GroupKey {
   int64_t row_cells;
   const RowFormat* format;
   bool indexed = false;  ///< The host puts their rows in place, so they share no arena with other tables.
+  /// A table that is scanned has a group of its own, and this is its node.
+  std::optional<NodeId> scanned = {};
+  bool swept = false;
   int64_t instance = 0;  ///< Where one group would pass `most_result_bytes`. The search does not tell them apart.
 
   const ExchangeTraits& traits() const { return traits_of(exchange); }

@@ -5,12 +5,15 @@
 #include <map>
 #include <set>
 
-#include "graph/optimizers/gradient_limit.h"
+#include "graph/analysis/live_rows.h"
+#include "graph/ops/primitive.h"
+#include "graph/ops/scans.h"
 #include "parallel/dense/choices.h"
 #include "parallel/dense/dense_cost.h"
 #include "parallel/dense/tensors.h"
 #include "parallel/step/micro_batch_loop.h"
 #include "parallel/step/programs.h"
+#include "parallel/step/verdict.h"
 #include "parallel/tables/at_owners.h"
 #include "parallel/tables/table_lowering.h"
 
@@ -35,61 +38,6 @@ std::vector<NodeId> nodes_on_devices(const LoweringContext& context, const std::
   std::erase_if(order, [&](NodeId id) { return !used[id]; });
   return order;
 }
-
-/// Whether a step may change the state. Each device judges what it has, and one all-reduce makes them agree.
-///
-/// graph/optimizers/gradient_limit.h has the limits. Whatever is NaN is past them.
-class Verdict {
- public:
-  /// `rates` are scalars, for `Model::rates`. They must be ones that the optimizers can take.
-  Verdict(Builder& builder, const Model& model, Values rates)
-      : builder_(builder), model_(model), rates_(std::move(rates)), excess_(builder.scalar(DType::Float32, 0)) {
-    std::set<std::string> divisors;
-    for (const Parameter* parameter : model.parameters()) {
-      if (parameter->optimizer.kind == OptimizerKind::Ftrl) divisors.insert(parameter->optimizer.learning_rate.input);
-    }
-    for (size_t i = 0; i < rates_.size(); ++i)
-      require(divisors.contains(model.rates[i]) ? rates_[i] > 0 : rates_[i] >= 0);
-  }
-
-  /// A scalar.
-  void require(Value holds) { excess_ = select(holds, excess_, INFINITY); }
-
-  /// Any part of a dense parameter's gradient.
-  void limit_dense(const Parameter& parameter, Value gradient) {
-    const Value limit = limit_for(gradient_limit(parameter.optimizer), parameter.optimizer.learning_rate);
-    const Value none = builder_.scalar(DType::Float32, 0);
-    const Value faults = select(abs(gradient) < limit, none, 1);
-    excess_ = excess_ + sum(faults, first_integers(faults.rank()));
-  }
-
-  /// This device's share of the sum that the tables' limit is on.
-  void limit_tables(Value magnitude) {
-    std::map<std::string, double> limits;  // By the rate that is given at run time, if any.
-    for (const Table& table : model_.tables) {
-      if (!table.learns()) continue;
-      double& limit = limits.try_emplace(table.optimizer.learning_rate.input, kLargestChange).first->second;
-      limit = std::min(limit, gradient_limit(table.optimizer));
-    }
-    Value least = builder_.scalar(DType::Float32, kLargestChange);
-    for (const auto& [input, limit] : limits) least = minimum(least, limit_for(limit, {.input = input}));
-    excess_ = excess_ + magnitude / least;
-  }
-
-  /// The same on all devices.
-  Value applies() const { return all_reduce(excess_, Reduction::Sum, builder_.mesh().all_axes()) < 1; }
-
- private:
-  Value limit_for(double limit, const Rate& rate) const {
-    if (rate.input.empty()) return builder_.scalar(DType::Float32, limit);
-    return minimum(limit, kLargestChange / maximum(rates_[model_.rate_number(rate)], 1));
-  }
-
-  Builder& builder_;
-  const Model& model_;
-  Values rates_;
-  Value excess_;  ///< A fault adds at least 1.
-};
 
 class StepLowering {
  public:
@@ -120,17 +68,10 @@ class StepLowering {
     for (Recomputation& each :
          find_recomputations(context_.model, context_.step, order_, strategies_, context_.plan.savings, phases_))
       recomputations_[each.needed_by] = std::move(each);
-    lower_nodes(scalars.steps_done);
+    lower_nodes(scalars);
 
-    NodeMap<NodeId> cotangents(graph_);
-    for (const NodeId id : order_) {
-      if (graph_[id].op == Op::LookupGradient) cotangents[graph_[id].inputs[0]] = graph_[id].inputs[1];
-    }
-    const auto cotangent_of = [&](std::vector<NodeId> lookups) {
-      for (NodeId& id : lookups) id = cotangents[id];
-      return tensors_.side_by_side(lookups);
-    };
-    const Value magnitude = tables_.take_cotangents(cotangent_of);
+    const Value magnitude = take_cotangents();
+    if (context_.step.gradient_scale) scalars.scale = tensors_.value(*context_.step.gradient_scale, {});
     builder_.set_cause(loss_cause());
     const Value loss = tensors_.value(*context_.model.loss, {});
     scalars.applies = judge_step(scalars, allows_out_of_range > 0, loss, magnitude);
@@ -148,7 +89,7 @@ class StepLowering {
   }
 
   Program predict() && {
-    lower_nodes(builder_.scalar(DType::Int32, 0));  // Only what training alone computes reads the step.
+    lower_nodes({builder_.scalar(DType::Int32, 0)});  // Only what training alone computes reads the step.
     return_outputs();
     report_counters();
     return std::move(builder_).finish();
@@ -156,7 +97,7 @@ class StepLowering {
 
   Program lookups_and_update() && {
     StepScalars scalars = take_step_scalars();
-    lower_nodes(scalars.steps_done);
+    lower_nodes(scalars);
     return_outputs();
     NodeMap<Value> gradients(graph_);
     for (int64_t i = 0; i < std::ssize(context_.model.outputs); ++i) {
@@ -186,11 +127,31 @@ class StepLowering {
   /// The cause of the verdict, too.
   Cause loss_cause() const { return cause_of(context_.step, *context_.model.loss); }
 
+  /// Hands the tables their cotangents, once. Returns the magnitude of their gradients.
+  Value take_cotangents() {
+    if (magnitude_) return *magnitude_;
+    NodeMap<NodeId> cotangents(graph_);
+    for (const NodeId id : order_) {
+      if (graph_[id].op == Op::LookupGradient) cotangents[graph_[id].inputs[0]] = graph_[id].inputs[1];
+    }
+    magnitude_ = tables_.take_cotangents([&](std::vector<NodeId> lookups) {
+      for (NodeId& id : lookups) id = cotangents[id];
+      return tensors_.side_by_side(lookups);
+    });
+    for (const NodeId id : order_) {
+      if (graph_[id].op != Op::LogSumGradient) continue;
+      const Value cotangent = tensors_.columns(graph_[id].inputs[1]).materialize();
+      magnitude_ = *magnitude_ + tables_.take_scan_cotangent(graph_[id].inputs[0], cotangent);
+    }
+    return *magnitude_;
+  }
+
   /// `magnitude` is that of the tables' gradients.
   Value judge_step(const StepScalars& scalars, Value allows_out_of_range, Value loss, Value magnitude) {
     Verdict verdict(builder_, context_.model, scalars.rates);
     verdict.require(scalars.steps_done >= 0);
     verdict.require(abs(loss) < INFINITY);
+    if (scalars.scale) verdict.require(*scalars.scale > 0);
     verdict.require(allows_out_of_range | equal(tables_.out_of_range(), 0));
     verdict.limit_tables(magnitude);
     for (size_t i = 0; i < context_.step.dense.size(); ++i) {
@@ -295,12 +256,43 @@ class StepLowering {
     return rows;
   }
 
+  /// They are known only at run time where a vocabulary is learned.
+  Value live_rows_of(int64_t table) {
+    const Model& model = context_.model;
+    const Vocabulary* vocabulary = vocabulary_of(model, table);
+    const auto [first, stop] = live_rows(model, table);
+    if (vocabulary == nullptr || vocabulary->values) return builder_.integers({first, stop});
+    const std::map<int64_t, int64_t> all = tables_of_items(model);
+    if (!live_rows_)
+      live_rows_ = builder_.argument(
+          {Role::LiveRows, to_string(Role::LiveRows), {DType::Int32, {std::ssize(all), 2}}, Sharding::replicated(2)});
+    const int64_t number = std::distance(all.begin(), all.find(table));
+    return flatten(slice(*live_rows_, 0, number, number + 1));
+  }
+
+  Value lower_scan(NodeId id) {
+    const Node& node = graph_[id];
+    builder_.set_cause({node.scope});
+    if (node.op == Op::LiveRows) return live_rows_of(node.get<attributes::Scan>().table);
+    const NodeSharding shardings = tensors_.shard(id);
+    Values operands(node.inputs.size());
+    for (size_t i = ScanLiveRows; i < operands.size(); ++i)
+      operands[i] = tensors_.value(node.inputs[i], shardings.operands[i]);
+    return reshape(tables_.scan(id, operands), tensors_.shape_of(node.type, shardings.made));
+  }
+
   void lower_dense(TensorLowering& tensors, NodeId id) {
     const Node& node = graph_[id];
     if (const auto again = recomputations_.find(id); again != recomputations_.end()) tensors.lower_again(again->second);
     if (node.op == Op::LookupWeightGradient) {
       const Value cotangent = tensors_.columns(node.inputs[1]).materialize();
       tensors_.bind(id, Columns(tables_.weight_gradient(node.inputs[0], cotangent)));
+    } else if (family_of(node.op) == OpFamily::Scan) {
+      tensors_.bind(id, lower_scan(id));
+    } else if (node.op == Op::RowSquares) {
+      take_cotangents();
+      builder_.set_cause({node.scope});
+      tensors_.bind(id, tables_.squared_norm(scalars_));
     } else if (strategies_[id].at_owners) {
       builder_.set_cause({node.scope});
       if (!at_owners_) at_owners_.emplace(context_, device_, *first_layer_, tables_.at_owners(), tensors_, samples_);
@@ -339,7 +331,8 @@ class StepLowering {
     return loop;
   }
 
-  void lower_nodes(Value steps_done) {
+  void lower_nodes(const StepScalars& scalars) {
+    scalars_ = scalars;
     take_inputs();
     const std::map<TableIds, Columns> device_rows = take_device_rows();
     const auto operand_of = [&](NodeId lookup, size_t operand) {
@@ -361,7 +354,7 @@ class StepLowering {
     for (const NodeId id : order_) {
       const Node& node = graph_[id];
       if (std::ssize(stages) <= fusions_.stages[id]) stages.resize(fusions_.stages[id] + 1);
-      if (node.op == Op::StepCount) tensors_.bind(id, steps_done);
+      if (node.op == Op::StepCount) tensors_.bind(id, scalars.steps_done);
       if (node.op == Op::Table || node.type.sparse || tensors_.has(id)) continue;
       if (phases_[id] == Phase::AfterLoop) after_loop.push_back(id);
       if (phases_[id] != Phase::BeforeLoop) continue;
@@ -406,6 +399,9 @@ class StepLowering {
   TensorLowering tensors_;
   TableLowering tables_;
   std::optional<LayerAtOwners> at_owners_;
+  StepScalars scalars_;  ///< Before the verdict.
+  std::optional<Value> magnitude_;
+  std::optional<Value> live_rows_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "graph/ops/scans.h"
 #include "parallel/tables/tiny_lookups.h"
 
 namespace shardwright {
@@ -22,6 +23,29 @@ Skew skew_of(double draws, int64_t rows, double zipf) {
   Skew skew{.hottest = bands[0].share};
   for (const auto& [ids, share] : bands) skew.distinct -= ids * std::expm1(draws * std::log1p(-share));
   return skew;
+}
+
+/// The node that the ids are, but for their shape.
+NodeId source_of_ids(const Graph& graph, NodeId ids) {
+  while (graph[ids].op == Op::Reshape) ids = graph[ids].inputs[0];
+  return ids;
+}
+
+/// The share of them that is expected not to be padding.
+double real_share(const Graph& graph, const NodeMap<IdStats>& stats, NodeId ids) {
+  const NodeId source = source_of_ids(graph, ids);
+  const TensorType& type = graph[source].type;
+  const auto length = static_cast<double>(type.rank() > 1 ? type.dims.back().size : 1);
+  return stats[source].mean_length.value_or(length) / length;
+}
+
+ScanDemand demand_of_scan(const Graph& graph, const NodeMap<IdStats>& stats, const Node& node) {
+  const TensorType& type = graph[node.inputs[ScanQueries]].type;
+  const auto queries = static_cast<double>(type.sample_elements()) / static_cast<double>(type.dims.back().size);
+  if (node.op == Op::LogSumRows) return {queries, queries * real_share(graph, stats, node.inputs[ScanIds]), 0, 0};
+  const int64_t left_out = node.inputs.size() > ScanIds ? graph[node.inputs[ScanIds]].type.dims.back().size : 0;
+  return {queries, queries, static_cast<double>(left_out),
+          static_cast<double>(std::max<int64_t>(node.get<attributes::Scan>().rows, 1))};
 }
 
 }  // namespace
@@ -124,12 +148,13 @@ std::vector<TableDemand> find_demand(const Model& model, const Step& step, const
       demand.tiny.others_ragged += entries;
     }
 
-    NodeId source = node.inputs[1];
-    while (graph[source].op == Op::Reshape) source = graph[source].inputs[0];
-    const TensorType& ids = graph[source].type;
-    const auto length = static_cast<double>(ids.rank() > 1 ? ids.dims.back().size : 1);
-    demand.expected += entries * stats[source].mean_length.value_or(length) / length;
-    least_zipf[lookup.table] = std::min(least_zipf[lookup.table], stats[source].zipf);
+    demand.expected += entries * real_share(graph, stats, node.inputs[1]);
+    least_zipf[lookup.table] = std::min(least_zipf[lookup.table], stats[source_of_ids(graph, node.inputs[1])].zipf);
+  }
+  for (const NodeId id : step.nodes) {
+    const Node& node = graph[id];
+    if (node.op == Op::TopRows || node.op == Op::CountRows || node.op == Op::LogSumRows)
+      result[node.get<attributes::Scan>().table].scans.push_back(demand_of_scan(graph, stats, node));
   }
   std::map<std::tuple<double, int64_t, double>, Skew> known;
   for (size_t t = 0; t < result.size(); ++t) {
@@ -156,6 +181,7 @@ std::vector<TableLimits> find_table_limits(const Model& model) {
     if (node.op != Op::Lookup) continue;
     const auto& lookup = node.get<attributes::Lookup>();
     limits[lookup.table].takes_max |= lookup.combiner == Combiner::Max;
+    limits[lookup.table].is_measured = model.loss && model.clip_norm > 0 && model.tables[lookup.table].learns();
     limits[lookup.table].clips |= lookup.max_norm > 0;
     for (size_t i = 1; i < node.inputs.size(); ++i)
       limits[lookup.table].computes_ids |= !host_input(model, node.inputs[i]);

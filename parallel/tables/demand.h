@@ -63,6 +63,16 @@ struct TinyDemand {
   auto operator<=>(const TinyDemand&) const = default;
 };
 
+/// One node that reads the table whole. All but `k` are of one sample.
+struct ScanDemand {
+  double queries;
+  double expected;  ///< The queries that are no padding.
+  double left_out;  ///< For each query.
+  double k;         ///< 0 for a softmax.
+
+  auto operator<=>(const ScanDemand&) const = default;
+};
+
 struct TableDemand {
   std::vector<FusedDemand> fusions;
   // Of one sample.
@@ -76,6 +86,7 @@ struct TableDemand {
   double hottest = 0;       ///< The share of the commonest id.
   double zipf = 0;
   TinyDemand tiny;
+  std::vector<ScanDemand> scans;
 
   auto operator<=>(const TableDemand&) const = default;
 };
@@ -99,6 +110,7 @@ double expected_distinct(double draws, int64_t rows, double zipf);
 struct TableLimits {
   bool takes_max = false;
   bool clips = false;
+  bool is_measured = false;   ///< For `clip_norm`.
   bool computes_ids = false;  ///< Or weights or fields: one of them is no `host_input`.
 
   auto operator<=>(const TableLimits&) const = default;

@@ -66,6 +66,7 @@ class ExchangeLowering {
   /// `after`, which is not negative, is known: that orders it after all lookups, so XLA need not copy the state.
   virtual Values update(const Values& state, const StepScalars& scalars, Value after) = 0;
 
+  const GroupContext& context() const { return context_; }
   /// Whatever uses it comes after all the group's reads.
   Value lookup_rounds() const { return lookup_rounds_; }
   Value update_rounds() const { return update_rounds_; }

@@ -5,9 +5,9 @@
 namespace shardwright {
 
 void EvenLoad::add(const EvenLoad& more, double sign) {
-  for (double EvenLoad::* part :
-       {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques, &EvenLoad::rows,
-        &EvenLoad::weights, &EvenLoad::most, &EvenLoad::ids, &EvenLoad::distinct, &EvenLoad::whole_ids}) {
+  for (double EvenLoad::* part : {&EvenLoad::pieces, &EvenLoad::ragged, &EvenLoad::results, &EvenLoad::uniques,
+                                  &EvenLoad::rows, &EvenLoad::weights, &EvenLoad::most, &EvenLoad::ids,
+                                  &EvenLoad::distinct, &EvenLoad::whole_ids, &EvenLoad::scanned}) {
     this->*part += sign * more.*part;
   }
 }

@@ -24,6 +24,7 @@ struct EvenLoad {
   double ids = 0;
   double distinct = 0;
   double whole_ids = 0;  ///< In shared memory: `ids`, counted once whatever their column parts.
+  double scanned = 0;    ///< The `rows_to_scan` of a table that is scanned.
 
   void add(const EvenLoad& more, double sign);
 };

@@ -64,6 +64,9 @@ class SharedMemoryLowering final : public StackedLowering {
 std::string_view why_exchanged(const Model& model, const GroupKey& group, bool at_owners) {
   if (group.traits().staged_on_host) return "its ids never reach the program";
   if (!group.kind.lazy) return "its optimizer is not lazy";
+  if (group.swept) return "its rows wait for the gradient of the softmax";
+  if (model.loss && model.clip_norm > 0 && !group.kind.is_frozen())
+    return "clip_norm needs each row's whole gradient first";
   if (model.bfloat16_exchanges) return "the model's exchanges round to bfloat16";
   return at_owners ? "the first layer is applied at the owners" : "";
 }

@@ -48,9 +48,12 @@ Value with_whole_rows(Value pieces, int64_t parts) {
 
 Sizes stacking_key(const LoweringContext& context, const Node& lookup) {
   const auto& settings = lookup.get<attributes::Lookup>();
-  Sizes key = {context.model.tables[settings.table].width(), context.plan.tables[settings.table].column_parts,
-               static_cast<int64_t>(settings.pooling), static_cast<int64_t>(settings.combiner),
-               settings.max_norm > 0 ? 1 : 0};
+  Sizes key = {context.model.tables[settings.table].width(),
+               context.plan.tables[settings.table].column_parts,
+               static_cast<int64_t>(settings.pooling),
+               static_cast<int64_t>(settings.combiner),
+               settings.max_norm > 0 ? 1 : 0,
+               settings.takes_filler ? 1 : 0};
   for (const NodeId operand : lookup.inputs)
     key.push_back(static_cast<int64_t>(context.step.graph[operand].type.dtype));
   if (settings.pooling == Pooling::Sequence) key.push_back(-context.step.graph[lookup.inputs[1]].type.dims.back().size);
@@ -75,7 +78,8 @@ LookupStack::LookupStack(const LoweringContext& context, std::vector<NodeId> loo
   const auto places = [&](size_t member) { return settings(member).places; };
 
   const Value ids = ids_ = operand(1, columns_of);
-  Value given = real & not_equal(ids, -1);
+  Value given = not_equal(ids, -1);
+  if (!settings(0).takes_filler) given = real & given;
   Value usable =
       given & within(ids, [&](size_t member) { return context_.model.tables[settings(member).table].device_rows(); });
   std::optional<Value> weights;

@@ -2,6 +2,7 @@
 
 #include "graph/optimizers/update.h"
 #include "parallel/tables/in_shared_memory.h"
+#include "parallel/tables/scans/cost.h"
 
 namespace shardwright {
 namespace {
@@ -69,6 +70,8 @@ Share TableCost::share(int64_t table, const Placement& placement) const {
   Share share = rules_of(settled).share(context_, context_.model.tables[table], demand_[table], placement);
   if (context_.chip.shared_memory && shares_memory(key(table, placement)))
     add_shared_memory_load(context_, demand_[table], placement, share.even);
+  if (!demand_[table].scans.empty())
+    share.even.scanned = rows_to_scan(context_.model.tables[table], placement, devices());
   return share;
 }
 
@@ -77,6 +80,21 @@ bool TableCost::shares_memory(const GroupKey& key) const {
 }
 
 Usage TableCost::usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const {
+  Usage usage = lookup_usage(group, load, rows, rounds);
+  if (group.learns && context_.model.clip_norm > 0 && !group.key.swept) {
+    // The gradients travel twice, the first time only to be measured.
+    GroupShape forward = group;
+    forward.learns = false;
+    const Usage of_lookups = lookup_usage(forward, load, rows, rounds);
+    for (size_t i = 0; i < kResources; ++i) usage.amounts[i] += usage.amounts[i] - of_lookups.amounts[i];
+  }
+  if (!group.key.scanned) return usage;
+  const std::vector<Table>& tables = context_.model.tables;
+  const TableDemand& demand = demand_[std::ranges::find(tables, *group.key.scanned, &Table::node) - tables.begin()];
+  return usage += scan_usage(context_, group, demand.scans, load.even.scanned, std::min(rounds, 1.0));
+}
+
+Usage TableCost::lookup_usage(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const {
   // Most placements take as long in shared memory. This much of their exchange decides among them, since the same
   // programs may also be run by several processes.
   constexpr double kTieBreak = 0.01;

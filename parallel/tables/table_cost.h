@@ -39,6 +39,7 @@ class TableCost {
 
  private:
   Usage usage_for(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
+  Usage lookup_usage(const GroupShape& group, const GroupLoad& load, double rows, double rounds) const;
   bool shares_memory(const GroupKey& key) const;
 
   CostContext context_;

@@ -77,16 +77,57 @@ Value TableLowering::weight_gradient(NodeId lookup, Value cotangent) {
 Value TableLowering::take_cotangents(const CotangentOf& cotangent_of) {
   Value magnitude = builder_.scalar(DType::Float32, 0);
   for (int64_t g = 0; g < std::ssize(groups_); ++g) {
-    if (is_read_[g] && !context_.layout.groups[g].kind.is_frozen())
-      magnitude = enter(g).take_cotangents(cotangent_of, magnitude);
+    if (has_gradient(g)) magnitude = enter(g).take_cotangents(cotangent_of, magnitude);
   }
   return magnitude;
 }
 
+ScanLowering& TableLowering::enter_scans(NodeId scan) {
+  const int64_t group = context_.layout.tables[context_.step.graph[scan].get<attributes::Scan>().table].group;
+  return scans_.try_emplace(group, enter(group).context()).first->second;
+}
+
+Value TableLowering::scan(NodeId id, const Values& operands) { return enter_scans(id).lower(id, operands); }
+
+Value TableLowering::take_scan_cotangent(NodeId scan, Value cotangent) {
+  return enter_scans(scan).take_cotangent(scan, cotangent);
+}
+
+Value TableLowering::lookups_done() const {
+  Value rounds = builder_.scalar(DType::Int32, 0);
+  for (const auto& group : groups_) rounds = rounds + group->lookup_rounds();
+  return rounds;
+}
+
+Values TableLowering::deliver(int64_t group, const Values& state, const StepScalars& scalars, Value after) {
+  ExchangeLowering& exchange = enter(group);
+  if (!context_.layout.groups[group].swept) return exchange.update(state, scalars, after);
+  const ScanLowering& scans = scans_.at(group);
+  if (!listed_.contains(group)) {
+    StepScalars listing = scalars;
+    listing.delivery = Delivery::List;
+    listed_[group] = exchange.update(scans.empty_list(), listing, after);
+  }
+  return scans.sweep(state, listed_[group], scalars);
+}
+
+Value TableLowering::squared_norm(StepScalars scalars) {
+  scalars.delivery = Delivery::Measure;
+  const Cause cause = builder_.cause();
+  const Value after = lookups_done(), zero = builder_.scalar(DType::Float32, 0);
+  Value squares = zero;
+  for (int64_t g = 0; g < std::ssize(groups_); ++g) {
+    if (!has_gradient(g)) continue;
+    const Value own = deliver(g, {zero}, scalars, after)[0];
+    squares = squares + own / (context_.layout.groups[g].traits().replicates ? context_.devices() : 1);
+  }
+  builder_.set_cause(cause);
+  return all_reduce(squares, Reduction::Sum, builder_.mesh().all_axes());
+}
+
 Values TableLowering::update(const StepScalars& scalars) {
   const Layout& layout = context_.layout;
-  Value lookups_done = builder_.scalar(DType::Int32, 0);
-  for (const auto& group : groups_) lookups_done = lookups_done + group->lookup_rounds();
+  const Value after = lookups_done();
 
   for (int64_t a = 0; a < std::ssize(layout.arenas); ++a) {
     const Optimizer& optimizer = layout.arenas[a].optimizer;
@@ -95,7 +136,7 @@ Values TableLowering::update(const StepScalars& scalars) {
     Values state(first, first + layout.arenas[a].tensors());
     const auto update_groups = [&](Values now) {
       for (int64_t g = 0; g < std::ssize(layout.groups); ++g) {
-        if (layout.groups[g].arena == a && is_read_[g]) now = enter(g).update(now, scalars, lookups_done);
+        if (layout.groups[g].arena == a && is_read_[g]) now = deliver(g, now, scalars, after);
       }
       return now;
     };

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "parallel/tables/exchange_lowering.h"
+#include "parallel/tables/scans/lowering.h"
 
 namespace shardwright {
 
@@ -18,6 +18,12 @@ class TableLowering {
   std::vector<OwnedResults*> at_owners();
   Value weight_gradient(NodeId lookup, Value cotangent);
   Value take_cotangents(const CotangentOf& cotangent_of);
+  // As a `ScanLowering`'s.
+  Value scan(NodeId id, const Values& operands);
+  Value take_scan_cotangent(NodeId scan, Value cotangent);
+
+  /// Of all the tables' gradients. It is the same on all devices.
+  Value squared_norm(StepScalars scalars);
   /// Returns all the state.
   Values update(const StepScalars& scalars);
 
@@ -30,6 +36,11 @@ class TableLowering {
   int64_t group_of(NodeId lookup) const;
   /// Its exchange. The instructions from now on are for it.
   ExchangeLowering& enter(int64_t group);
+  ScanLowering& enter_scans(NodeId scan);
+  bool has_gradient(int64_t group) const { return is_read_[group] && !context_.layout.groups[group].kind.is_frozen(); }
+  Value lookups_done() const;
+  /// As `ExchangeLowering::update`, with the gradient of any softmax over the group's table.
+  Values deliver(int64_t group, const Values& state, const StepScalars& scalars, Value after);
 
   const LoweringContext& context_;
   Builder& builder_;
@@ -37,6 +48,8 @@ class TableLowering {
   Value out_of_range_;
   std::vector<std::unique_ptr<ExchangeLowering>> groups_;
   std::vector<bool> is_read_;
+  std::map<int64_t, ScanLowering> scans_;  ///< By group,
+  std::map<int64_t, Values> listed_;       ///< and so are the lookups' gradients that wait for a sweep.
 };
 
 }  // namespace shardwright

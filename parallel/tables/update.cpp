@@ -174,6 +174,7 @@ GroupUpdate::GroupUpdate(const GroupContext& context, const StepScalars& scalars
 
 Values GroupUpdate::apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const {
   const Optimizer& optimizer = group_.kind;
+  if (scalars_.scale) gradients = gradients * *scalars_.scale;
   if (needs_dense_gradient(optimizer)) return {before[0] + gradients};
   const Value own = slice(gradients, 1, 0, group_.width);
   std::optional<Value> whole;
@@ -192,12 +193,12 @@ Values GroupUpdate::call_kernel(const Values& state, const RowGradients& entries
   Builder& builder = context_.builder;
   Values operands = state;
   for (const RowStore& store : stores_) operands.push_back(store.first_line);
-  operands.insert(
-      operands.end(),
-      {given_or_absent(builder, entries.owners), entries.rows, entries.index, given_or_absent(builder, entries.gains),
-       given_or_absent(builder, entries.settings), entries.gradients, settings_.matrix(builder),
-       settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
-       group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
+  operands.insert(operands.end(),
+                  {given_or_absent(builder, entries.owners), entries.rows, entries.index,
+                   given_or_absent(builder, entries.gains), given_or_absent(builder, entries.settings),
+                   scalars_.scale ? entries.gradients * *scalars_.scale : entries.gradients, settings_.matrix(builder),
+                   settings_.rates(scalars_), scalars_.steps_done, convert(scalars_.applies, DType::Int32),
+                   group_.format->rounds ? shards_for_rounding(context_) : builder.scalar(DType::Int32, 0), after});
   if (!context_.ids.empty())
     operands.insert(operands.end(),
                     {context_.ids[0], context_.ids[1], context_.device.store(context_.number, true).first_line});
@@ -254,8 +255,21 @@ Values GroupUpdate::sum_and_update(const Values& state, Value rows, Value gradie
   return update_distinct(state, rows, gradients, settings);
 }
 
+Values GroupUpdate::set_aside(const Values& state, Value rows, Value gradients) const {
+  const Value counts = rows < kNoRow, own = slice(gradients, 1, 0, group_.width);
+  if (scalars_.delivery == Delivery::Measure) {
+    const Value squares = own * own;
+    return {state[0] + sum(select(as_column(counts), squares, 0), {0, 1})};
+  }
+  const Value ends = cumulative_sum(convert(counts, DType::Int32)) + state[2];
+  const Value places = select(counts, ends - 1, kNoRow);
+  const details::Scatter how{.reduction = Reduction::Replace, .unique = true};
+  return {scatter(state[0], places, rows, how), scatter(state[1], places, own, how), element(ends, rows.size(0) - 1)};
+}
+
 Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradients,
                                     std::optional<Value> settings) const {
+  if (scalars_.delivery != Delivery::Update) return set_aside(state, rows, gradients);
   rows = select(scalars_.applies, rows, kNoRow);
   Values before;
   for (size_t i = 0; i < state.size(); ++i) before.push_back(stores_[i].read(state[i], rows));
@@ -270,6 +284,10 @@ Values GroupUpdate::update_distinct(const Values& state, Value rows, Value gradi
 Values GroupUpdate::update_all(const Values& state, Value gradient, Value touched) const {
   Builder& builder = *gradient.builder;
   const int64_t rows = gradient.size(0);
+  if (scalars_.delivery != Delivery::Update) {
+    const Value all = builder.iota({rows}, 0);
+    return set_aside(state, select(flatten(touched), all, kNoRow), gradient);
+  }
   touched = touched & scalars_.applies;
   std::optional<Value> settings;
   if (settings_.differ()) {

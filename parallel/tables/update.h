@@ -11,11 +11,20 @@ namespace shardwright {
 
 struct GroupContext;
 
+/// What an owner does with its rows' summed gradients, and what it has as `state` for that.
+enum class Delivery {
+  Update,   ///< The weights and slots.
+  Measure,  ///< The sum of their squares, a scalar.
+  List,     ///< The rows so far and then `kNoRow`, their gradients, and their number.
+};
+
 /// What updates read that changes from step to step.
 struct StepScalars {
-  Value steps_done;    ///< An integer.
-  Values rates = {};   ///< Scalars, for `Model::rates`.
-  Value applies = {};  ///< The step's `Verdict`. Where it does not hold, no update writes anything.
+  Value steps_done;                 ///< An integer.
+  Values rates = {};                ///< Scalars, for `Model::rates`.
+  Value applies = {};               ///< The step's `Verdict`. Where it does not hold, no update writes anything.
+  std::optional<Value> scale = {};  ///< Of all gradients, in an update.
+  Delivery delivery = Delivery::Update;
 };
 
 /// Where the settings of an arena's tables differ, each row needs the number of its table's.
@@ -78,12 +87,14 @@ class GroupUpdate {
   /// Updates the rows that are `touched`, [all rows, 1], from a dense gradient.
   Values update_all(const Values& state, Value gradient, Value touched) const;
 
-  bool has_kernel() const { return group_.kind.lazy; }
+  bool has_kernel() const { return group_.kind.lazy && scalars_.delivery == Delivery::Update; }
   /// As `update_rows`, for a shortcut, once the integer `after` is known. The number of entries that have a row follows
   /// the state.
   Values call_kernel(const Values& state, const RowGradients& entries, Value after) const;
 
  private:
+  /// For the deliveries that are no update.
+  Values set_aside(const Values& state, Value rows, Value gradients) const;
   Values sum_and_update(const Values& state, Value rows, Value gradients, std::optional<Value> settings) const;
   /// `before` is the state of `rows`, as it is stored, and so is the result.
   Values apply(Value rows, const Values& before, Value gradients, std::optional<Value> settings) const;

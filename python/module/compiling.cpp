@@ -33,6 +33,7 @@ TrainOptions train_options(const nb::dict& given) {
   read_data(given, options);
   SHARDWRIGHT_READ(given, options, shuffle, shuffle_buffer, eval, eval_every, recall_at, metrics, steps, epochs, rates,
                    save, save_every, keep, resume, backend, allow_out_of_range, on_eval, profile, deltas);
+  SHARDWRIGHT_READ(given, options, holdout, early_stop, patience, group_by, catalog);
   if (!given["init"].is_none()) options.init = weight_options(nb::cast<nb::dict>(given["init"]));
   std::function<void(std::int64_t, double)> on_step;
   read(given, "on_step", on_step);
@@ -63,19 +64,24 @@ nb::object run_training(const Compiled& compiled, const nb::dict& given) {
                                          if (!has_begun) check();
                                        });
   if (interruption) std::rethrow_exception(interruption);
+  nb::object best = nb::none();
+  if (result.best)
+    best = record("step"_a = result.best->step,
+                  "metrics"_a = std::map(result.best->metrics.begin(), result.best->metrics.end()));
   const nb::dict tables = counts_record(result.tables);
-  return record(
-      "cache"_a = tables["cache"], "keys"_a = tables["keys"], "losses"_a = result.losses, "samples"_a = result.samples,
-      "step"_a = result.step, "out_of_range"_a = result.out_of_range, "step_seconds"_a = result.step_seconds,
-      "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()), "data"_a = data_record(result.data),
-      "eval_data"_a = data_record(result.eval_data), "saved"_a = result.saved, "stopped"_a = result.stopped,
-      "ran_on"_a = result.ran_on, "profiled"_a = result.profiled);
+  return record("cache"_a = tables["cache"], "keys"_a = tables["keys"], "losses"_a = result.losses,
+                "samples"_a = result.samples, "step"_a = result.step, "out_of_range"_a = result.out_of_range,
+                "step_seconds"_a = result.step_seconds,
+                "metrics"_a = std::map(result.metrics.begin(), result.metrics.end()),
+                "data"_a = data_record(result.data), "eval_data"_a = data_record(result.eval_data),
+                "saved"_a = result.saved, "stopped"_a = result.stopped, "ran_on"_a = result.ran_on,
+                "profiled"_a = result.profiled, "best"_a = best, "stopped_early"_a = result.stopped_early);
 }
 
 nb::object run_prediction(const Compiled& compiled, const nb::dict& given) {
   PredictOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
   read_data(given, options);
-  SHARDWRIGHT_READ(given, options, output, keep, outputs, backend, allow_out_of_range);
+  SHARDWRIGHT_READ(given, options, output, keep, outputs, backend, allow_out_of_range, catalog, top, item);
   const PredictResult result = long_call([&] { return predict(compiled, options); });
   return record("outputs"_a = result.outputs, "samples"_a = result.samples, "out_of_range"_a = result.out_of_range,
                 "data"_a = data_record(result.data), "ran_on"_a = result.ran_on,

@@ -21,6 +21,7 @@ from shardwright.errors import (
 )
 from shardwright.importing import Imported, from_torchrec_plan, from_torchrec_tables, import_json
 from shardwright.runs import (
+    BestEvaluation,
     CheckResult,
     PredictResult,
     TrainResult,
@@ -39,6 +40,7 @@ from shardwright.session import PendingLoss, Session
 __all__ = [
     "BackendError",
     "BadInputError",
+    "BestEvaluation",
     "CheckResult",
     "Compiled",
     "DivergedError",

@@ -23,6 +23,12 @@ class TextOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
+class BestEvaluation:
+    step: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class TrainResult:
     losses: list[float] = field(repr=False)
     """One for each step, before its update."""
@@ -44,6 +50,9 @@ class TrainResult:
     """For each keyed table, the keys that are `live`, and those that were `admitted`, `expired` and `evicted`."""
     profiled: Compiled | None = field(repr=False)
     """With `profile`: the same plan, whose report and page have the measured times beside the predicted ones."""
+    best: BestEvaluation | None
+    """With `early_stop`: the evaluation at which that metric was best."""
+    stopped_early: bool
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,11 @@ def train(
     eval: Files | None = None,
     eval_every: int | None = None,
     recall_at: Sequence[int] | None = None,
+    holdout: float | None = None,
+    early_stop: str | None = None,
+    patience: int | None = None,
+    group_by: str | None = None,
+    catalog: Files | None = None,
     metrics: StrPath | None = None,
     init: StrPath | Weights | None = None,
     save: StrPath | None = None,
@@ -128,19 +142,21 @@ def train(
     options = _data_options(data, text) | device_options(backend)
     options |= {"steps": steps, "epochs": epochs, "shuffle": shuffle, "shuffle_buffer": shuffle_buffer}
     options |= {"eval": file_list(eval), "eval_every": eval_every, "recall_at": recall_at, "metrics": metrics}
+    options |= {"holdout": holdout, "early_stop": early_stop, "patience": patience, "group_by": group_by}
     options |= {"save": save, "save_every": save_every, "keep": keep, "resume": resume, "profile": profile}
     options |= {
         "rates": {name: on_host(rate) for name, rate in (rates or {}).items()},
         "init": None if init is None else weight_options(init),
         "allow_out_of_range": allow_out_of_range,
         "deltas": deltas,
+        "catalog": file_list(catalog),
         "on_step": on_step,
         "on_eval": on_eval and (lambda step, found: on_eval(step, dict(found))),
     }
     with deferred_ctrl_c() as deliver, deferred_termination(save is not None) as terminate:
         result = _core.train(core_of(compiled), options | {"deliver_ctrl_c": lambda: (terminate(), deliver())[1]})
-    profiled = result.pop("profiled")
-    return TrainResult(**result, profiled=profiled and Compiled(profiled))
+    profiled, best = result.pop("profiled"), result.pop("best")
+    return TrainResult(**result, profiled=profiled and Compiled(profiled), best=best and BestEvaluation(**best))
 
 
 def predict(
@@ -151,6 +167,9 @@ def predict(
     init: StrPath | Weights,
     keep: Sequence[str] = (),
     outputs: Sequence[str] = (),
+    catalog: Files | None = None,
+    top: int | None = None,
+    item: str | None = None,
     backend: str | None = None,
     allow_out_of_range: bool = False,
     **text: Unpack[TextOptions],
@@ -160,6 +179,9 @@ def predict(
         "init": weight_options(init),
         "keep": keep,
         "outputs": outputs,
+        "catalog": file_list(catalog),
+        "top": top,
+        "item": item,
     }
     return PredictResult(
         **_core.predict(core_of(compiled), options | {"backend": backend, "allow_out_of_range": allow_out_of_range})

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/metrics.h"
+#include "data/ranking.h"
 #include "driver/compile.h"
 #include "graph/loading/load.h"
 #include "runtime/processes.h"
@@ -14,19 +14,31 @@ namespace {
 /// A run that is asked to stop still finishes an evaluation that is shorter.
 constexpr double kPatienceSeconds = 1;
 
-/// Those that the model's loss needs, and that have metrics.
+/// A catalogue that nobody asked for is no larger, since each held-out sample is scored against all of it.
+constexpr int64_t kMostUnaskedItems = 1 << 22;
+
+/// Those that have metrics, if the model's loss needs them or they rank a table.
 std::vector<const LossNode*> judged_losses(const Model& model) {
   const std::vector<NodeId> needed = model.forward_nodes();
   std::vector<const LossNode*> losses;
   for (const LossNode& loss : model.loss_nodes) {
-    if (std::ranges::binary_search(needed, loss.result.node) && make_judge(model, loss, {})) losses.push_back(&loss);
+    if ((loss.rank || std::ranges::binary_search(needed, loss.result.node)) && make_judge(model, loss, {}))
+      losses.push_back(&loss);
   }
   return losses;
 }
 
+std::vector<Output> judged_operands(const LossNode& loss) {
+  return loss.rank ? std::vector<Output>{{loss.result.name + ":rank", *loss.rank}} : loss.operands;
+}
+
+const char* bytes_of(const Model& model, const Prediction& prediction, const Output& operand) {
+  return prediction.outputs[std::ranges::find(model.outputs, operand.name, &Output::name) - model.outputs.begin()]
+      .data();
+}
+
 void add_operand(const Model& model, const Prediction& prediction, const Output& operand, Judged& judged) {
-  const char* bytes =
-      prediction.outputs[std::ranges::find(model.outputs, operand.name, &Output::name) - model.outputs.begin()].data();
+  const char* bytes = bytes_of(model, prediction, operand);
   const TensorType& type = model.graph[operand.node].type;
   std::vector<double>& values = judged.operands.emplace_back(type.elements() / model.batch * judged.samples);
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = element_at(bytes, type.dtype, i);
@@ -39,103 +51,147 @@ void add_operand(const Model& model, const Prediction& prediction, const Output&
   }
 }
 
-/// The inputs that a loss's items are made from, and its queries are not. They tell items apart whose vectors are
-/// alike.
-Sizes inputs_of_items(const Model& model, const LossNode& loss) {
-  Sizes inputs;
-  if (loss.op != "in_batch_softmax") return inputs;
-  const std::vector<NodeId> queries = model.graph.needed_for({loss.operands[0].node}),
-                            items = model.graph.needed_for({loss.operands[1].node});
-  for (int64_t input = 0; input < std::ssize(model.inputs); ++input) {
-    const NodeId node = model.inputs[input].node;
-    if (std::ranges::binary_search(items, node) && !std::ranges::binary_search(queries, node)) inputs.push_back(input);
-  }
-  return inputs;
-}
-
-/// Where a sample has several items, an input counts if it has a part for each along its first axis.
-std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, const Sizes& inputs, int64_t per_sample) {
+/// For each item of an `in_batch_softmax`, of the inputs that it is made from and its query is not. They tell items
+/// apart whose vectors are alike.
+std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, const LossNode& loss) {
+  if (loss.op != "in_batch_softmax") return {};
+  Sizes inputs = inputs_behind(model, loss.operands[1].node);
+  const Sizes of_queries = inputs_behind(model, loss.operands[0].node);
+  std::erase_if(inputs, [&](int64_t input) { return contains(of_queries, input); });
+  const int64_t parts = model.graph[loss.operands[0].node].type.dims[0].per_sample;
   std::vector<std::uint64_t> marks;
-  Sizes values;
-  for (int64_t item = 0; item < batch.samples * per_sample && !inputs.empty(); ++item) {
-    values.clear();
-    for (const int64_t input : inputs) {
-      const Dims& dims = model.input_type(input).dims;
-      if (!batch.has(input) || (per_sample > 1 && (dims.size() < 2 || dims[1].size != per_sample))) continue;
-      const int64_t width = batch.width(input) / per_sample;
-      for (int64_t i = item % per_sample * width, end = i + width; i < end; ++i) {
-        values.push_back(batch.dtype(input) == DType::Int64
-                             ? batch.integer(input, item / per_sample, i)
-                             : std::bit_cast<int64_t>(batch.get(input, item / per_sample, i)));
-      }
-    }
-    marks.push_back(stable_hash({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)}));
-  }
+  for (int64_t item = 0; item < batch.samples * parts && !inputs.empty(); ++item)
+    marks.push_back(mark_of(model, batch, inputs, item / parts, item % parts, parts));
   return marks;
 }
 
-/// Gives each process the rows of all. They are zero where they are another's, so any that is not zero is right.
-void share_outputs(Runtime& runtime, Prediction& prediction) {
-  if (runtime.processes() == 1) return;
-  for (std::vector<char>& output : prediction.outputs) {
-    for (const std::string& theirs : runtime.share({output.begin(), output.end()}))
-      std::ranges::transform(output, theirs, output.begin(), std::bit_or<char>());
+/// Gives the judge the ranks in the catalogue, in the place of the vectors.
+std::optional<int64_t> judge_by_catalog(const Catalog& catalog, const Batch& batch, const Judged& vectors,
+                                        Judge& judge) {
+  const std::vector<float> queries(vectors.operands[0].begin(), vectors.operands[0].end());
+  std::vector<double> ranks = catalog.ranks(batch, queries.data());
+  for (size_t i = 0; i < queries.size(); ++i) {
+    const int64_t sample = vectors.sample_of(i, queries.size());
+    if (!vectors.ids.empty() && vectors.ids[sample] == -1) ranks[sample] = 0;
+    if (ranks[sample] != 0 && !std::isfinite(queries[i])) return sample;
   }
+  return judge.add({batch.samples, {std::move(ranks)}});
 }
 
 }  // namespace
 
 Compilation compile_for_evaluation(const Compilation& compilation) {
-  Names outputs;
-  for (const LossNode* loss : judged_losses(compilation.model)) {
-    for (const Output& operand : loss->operands) {
-      if (!contains(outputs, operand.name)) outputs.push_back(operand.name);
+  Model model = load_model(compilation.model.text, "model.json");
+  model.outputs.clear();
+  for (const LossNode* loss : judged_losses(model)) {
+    for (const Output& operand : judged_operands(*loss)) {
+      if (std::ranges::count(model.outputs, operand.name, &Output::name) == 0) model.outputs.push_back(operand);
     }
   }
-  if (outputs.empty())
-    bad_input("--eval",
-              "metrics come from bce_with_logits, mse, softmax_cross_entropy or in_batch_softmax, and the loss has "
-              "none of them; use predict instead");
-  return compile_like(compilation, load_model(compilation.model.text, "model.json", {.outputs = outputs}),
-                      compilation.plan().tables);
+  if (model.outputs.empty())
+    bad_input(
+        "--eval",
+        "metrics come from bce_with_logits, mse, softmax_cross_entropy, bpr, in_batch_softmax or catalog_softmax, "
+        "and the loss has none of them; use predict instead");
+  return compile_like(compilation, std::move(model), compilation.plan().tables);
 }
 
-Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options)
+Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options, const std::optional<Holdout>& holdout)
     : model_(compilation.model),
       options_(options),
+      losses_(judged_losses(model_)),
       shape_(model_, compilation.partitioned.program("predict").program),
-      data_(model_, shape_.inputs(), options.eval, options.text) {
-  if (options.eval_every.value_or(1) < 1)
-    bad_input("--eval-every", "it is {}; give a number of steps above 0", *options.eval_every);
-  if (std::ranges::any_of(options.recall_at, [](int64_t k) { return k < 1; }))
-    bad_input("--recall-at", "give numbers above 0");
+      data_(model_, shape_.inputs(), options.eval, options.text, {}, options.group_by.value_or("")),
+      feeding_{.holdout = holdout, .takes_held_out = true} {
+  if (options.group_by && std::ranges::count(losses_, "bce_with_logits", &LossNode::op) == 0)
+    bad_input("--group-by", "it gives an AUC for each group, and the loss has no bce_with_logits; leave it out");
+  for (const LossNode* loss : losses_) {
+    if (std::optional<Towers> towers = find_towers(model_, *loss))
+      catalogs_.try_emplace(loss, model_, std::move(*towers));
+  }
+  if (!options.catalog.empty() && catalogs_.empty()) refuse_catalog();
+  for (const auto& [loss, catalog] : catalogs_) {
+    if (!options.catalog.empty())
+      given_.try_emplace(loss, model_, catalog.towers().item_inputs, options.catalog, options.text);
+  }
+}
+
+std::vector<Path> Evaluator::paths() const {
+  std::vector<Path> all = paths_of(data_);
+  for (const auto& [loss, files] : given_) std::ranges::copy(paths_of(files), std::back_inserter(all));
+  return all;
 }
 
 void Evaluator::prepare(const Learned& learned) {
   check_first_rows(encoder_.emplace(data_, learned, shape_, Purpose::Metrics, options_.allow_out_of_range),
                    model_.graph.needed_for(model_.output_nodes()), options_.allow_out_of_range);
-  if (!Feed(*encoder_, {}).has_next())
+  if (!Feed(*encoder_, feeding_).has_next()) {
+    if (options_.holdout)
+      bad_input("--holdout", "it is {}, which none of the rows fell into; give a larger share", *options_.holdout);
     bad_input(options_.eval[0].string(), "there are no samples; give data that has some");
+  }
+  for (const LossNode* loss : losses_) {
+    if (catalogs_.contains(loss) && !fill_catalog(*loss, learned)) catalogs_.erase(loss);
+  }
 }
 
-void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
-  const std::vector<const LossNode*> losses = judged_losses(model_);
-  std::vector<std::unique_ptr<Judge>> judges;
-  std::vector<Sizes> item_inputs;
-  for (const LossNode* loss : losses) {
-    judges.push_back(make_judge(model_, *loss, options_.recall_at));
-    item_inputs.push_back(inputs_of_items(model_, *loss));
+bool Evaluator::fill_catalog(const LossNode& loss, const Learned& learned) {
+  Catalog& catalog = catalogs_.at(&loss);
+  if (given_.contains(&loss)) {
+    catalog.read_given(given_.at(&loss), learned, options_.allow_out_of_range);
+    return true;
+  }
+  if (!catalog.add_all_rows(learned, kMostUnaskedItems) && !options_.data.empty()) {
+    std::vector<Path> paths = options_.data;
+    if (!options_.holdout) paths.insert(paths.end(), options_.eval.begin(), options_.eval.end());
+    catalog.read(Dataset(model_, catalog.towers().item_inputs, paths, options_.text), learned,
+                 options_.allow_out_of_range, kMostUnaskedItems);
+  }
+  if (catalog.size() > 0 && catalog.size() <= kMostUnaskedItems) return true;
+  tell(options_.on_message,
+       fmt::format("Without training data, or with more than {} items, {} is ranked among the held-out items alone; "
+                   "give --catalog to rank among all.",
+                   format_count(kMostUnaskedItems), quote(loss.result.name)));
+  return false;
+}
+
+std::vector<std::unique_ptr<Judge>> Evaluator::make_judges() const {
+  return collect(losses_, [&](const LossNode* loss) {
+    return catalogs_.contains(loss) ? judge_of_ranks(options_.recall_at)
+                                    : make_judge(model_, *loss, options_.recall_at, options_.group_by.has_value());
+  });
+}
+
+Metrics Evaluator::metrics_of(const std::vector<std::unique_ptr<Judge>>& judges) const {
+  Metrics metrics;
+  for (size_t i = 0; i < losses_.size(); ++i) {
+    Metrics own = judges[i]->finish();
+    if (catalogs_.contains(losses_[i])) own.emplace_back("candidates", catalogs_.at(losses_[i]).size());
+    for (const auto& [name, value] : own)
+      metrics.emplace_back(losses_.size() > 1 ? losses_[i]->result.name + "." + name : name, value);
+  }
+  return metrics;
+}
+
+Names Evaluator::metric_names() const { return collect(metrics_of(make_judges()), &Metrics::value_type::first); }
+
+void Evaluator::evaluate(DeviceSession& session, TrainResult& result, bool may_stop) {
+  const std::vector<std::unique_ptr<Judge>> judges = make_judges();
+  for (const LossNode* loss : losses_) {
+    if (catalogs_.contains(loss)) catalogs_.at(loss).embed(session, shape_);
   }
 
   int64_t out_of_range = 0;
-  Feed feed(*encoder_, {});
+  Feed feed(*encoder_, feeding_);
   for (const Clock::time_point start = Clock::now();;) {
     std::optional<FedBatch> fed;
     const Names wishes = in_all_processes(session.runtime(), [&] {
       allow_interrupt();
       fed = feed.next();
-      return fed && options_.should_stop && seconds_since(start) > kPatienceSeconds && options_.should_stop() ? "stop"
-                                                                                                              : "";
+      return fed && may_stop && options_.should_stop && seconds_since(start) > kPatienceSeconds &&
+                     options_.should_stop()
+                 ? "stop"
+                 : "";
     });
     result.stopped = contains(wishes, "stop");
     if (result.stopped) return;
@@ -145,28 +201,26 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result) const {
     out_of_range += prediction.counters.out_of_range;
     if (out_of_range > 0 && !options_.allow_out_of_range)
       refuse_out_of_range(model_.graph.needed_for(model_.output_nodes()), data_, fed->samples, out_of_range);
-    for (size_t i = 0; i < losses.size(); ++i) {
+    for (size_t i = 0; i < losses_.size(); ++i) {
       const Batch& batch = fed->samples.batch;
-      Judged judged{batch.samples};
-      for (const Output& operand : losses[i]->operands) add_operand(model_, prediction, operand, judged);
-      judged.marks =
-          marks_of(model_, batch, item_inputs[i], model_.graph[losses[i]->operands[0].node].type.dims[0].per_sample);
-      if (const std::optional<int64_t> sample = judges[i]->add(judged)) {
+      Judged judged{.samples = batch.samples, .groups = collect(fed->samples.labels, hash_text)};
+      for (const Output& operand : judged_operands(*losses_[i])) add_operand(model_, prediction, operand, judged);
+      const auto catalog = catalogs_.find(losses_[i]);
+      if (catalog == catalogs_.end()) judged.marks = marks_of(model_, batch, *losses_[i]);
+      if (const std::optional<int64_t> sample = catalog == catalogs_.end()
+                                                    ? judges[i]->add(judged)
+                                                    : judge_by_catalog(catalog->second, batch, judged, *judges[i])) {
         fail(ErrorKind::Diverged, data_.place(fed->samples.origins[*sample]),
              "after step {}, {} gets NaN or an infinite value for this held-out sample, so there are no metrics; look "
              "for very large values in it, or for a division by zero, or lower the learning rate",
-             session.steps_done, quote(losses[i]->result.name));
+             session.steps_done, quote(losses_[i]->result.name));
       }
     }
   }
   Tally tally = feed.tally();
   tally.add(Note::OutOfRange, options_.eval[0].string(), out_of_range);
   result.eval_data = tally.report();
-  result.metrics.clear();
-  for (size_t i = 0; i < losses.size(); ++i) {
-    for (const auto& [name, value] : judges[i]->finish())
-      result.metrics.emplace_back(losses.size() > 1 ? losses[i]->result.name + "." + name : name, value);
-  }
+  result.metrics = metrics_of(judges);
 }
 
 }  // namespace shardwright

@@ -1,7 +1,8 @@
 // Judging a model on held-out files, while it trains.
 #pragma once
 
-#include "run/common.h"
+#include "data/metrics.h"
+#include "run/retrieval/catalog.h"
 
 namespace shardwright {
 
@@ -11,21 +12,34 @@ Compilation compile_for_evaluation(const Compilation& compilation);
 class Evaluator {
  public:
   /// It checks the files now. `compilation` is from `compile_for_evaluation`.
-  Evaluator(const Compilation& compilation, const TrainOptions& options);
+  Evaluator(const Compilation& compilation, const TrainOptions& options, const std::optional<Holdout>& holdout);
 
   const Dataset& data() const { return data_; }
-  /// Reads the first rows of each file, so that most faults show before training.
+  /// Of all the files that it reads.
+  std::vector<Path> paths() const;
+  /// Reads the first rows of each file, so that most faults show before training, and any catalogue.
   void prepare(const Learned& learned);
-  /// Gives the result its `metrics` and `eval_data`. A long one is given up once `should_stop` says so, and the result
-  /// is then `stopped` instead.
-  void evaluate(DeviceSession& session, TrainResult& result) const;
+  /// Once it is prepared.
+  Names metric_names() const;
+  /// Gives the result its `metrics` and `eval_data`. With `may_stop`, a long one is given up once `should_stop` says
+  /// so, and the result is then `stopped` instead.
+  void evaluate(DeviceSession& session, TrainResult& result, bool may_stop);
 
  private:
+  /// Tells whether there is one.
+  bool fill_catalog(const LossNode& loss, const Learned& learned);
+  std::vector<std::unique_ptr<Judge>> make_judges() const;
+  Metrics metrics_of(const std::vector<std::unique_ptr<Judge>>& judges) const;
+
   const Model& model_;
   const TrainOptions& options_;
+  std::vector<const LossNode*> losses_;
   Batch shape_;
   Dataset data_;
+  FeedOptions feeding_;
   std::optional<Encoder> encoder_;
+  std::map<const LossNode*, Catalog> catalogs_;
+  std::map<const LossNode*, Dataset> given_;  ///< Their files.
 };
 
 }  // namespace shardwright

@@ -44,8 +44,11 @@ std::string describe_files(const Dataset& data) {
 
 DataOrder order_of(const Dataset* data, const FeedOptions& feeding) {
   if (data == nullptr) return {"random batches"};
-  return {describe_files(*data),
-          feeding.shuffle_buffer > 0 ? fmt::format("shuffled whole with the seed {}", feeding.seed) : "in order"};
+  std::string way =
+      feeding.shuffle_buffer > 0 ? fmt::format("shuffled whole with the seed {}", feeding.seed) : "in order";
+  if (feeding.holdout)
+    way += fmt::format(", less the share of {} that the seed {} holds out", feeding.holdout->share, feeding.seed);
+  return {describe_files(*data), way};
 }
 
 std::string PlaceKeeper::take_up(const Encoder* encoder, const FeedOptions& feeding) {

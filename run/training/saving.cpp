@@ -94,6 +94,8 @@ std::unique_ptr<PeriodicSaves> RunState::checkpoints(DeviceSession& session, Tra
 void RunState::save(DeviceSession& session, PeriodicSaves* checkpoints, bool goes_on, TrainResult& result) {
   if (checkpoints != nullptr && !goes_on) checkpoints->finish();
   if (!options_.save || saved_step_ == session.steps_done) return;
+  // One file holds the best weights alone.
+  if (checkpoints == nullptr && position.best && position.best->step != session.steps_done) return;
   const Attachments attachments = attachments_of(session.compilation().model, learned);
   if (checkpoints != nullptr) {
     checkpoints->save(attachments, position, goes_on);

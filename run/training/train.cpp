@@ -3,8 +3,10 @@
 
 #include "run/rates.h"
 #include "run/state/save.h"
+#include "run/training/early_stop.h"
 #include "run/training/evaluation.h"
 #include "run/training/metrics_log.h"
+#include "run/training/options.h"
 #include "run/training/place.h"
 #include "run/training/profile.h"
 #include "run/training/saving.h"
@@ -14,27 +16,9 @@
 namespace shardwright {
 namespace {
 
-constexpr int64_t kDefaultRandomSteps = 20;
-/// Random batches repeat, so that there is something to learn.
-constexpr int64_t kRandomBatches = 8;
-constexpr int64_t kShuffledSamples = 1 << 18;
-constexpr int64_t kShuffledBytes = 64 << 20;
 /// Shuffling more than this takes long enough for a remark.
 constexpr int64_t kSlowToShuffleBytes = 256 << 20;
 constexpr int64_t kChunksOfAShare = 4;
-
-/// Nothing where only the data can tell.
-std::optional<int64_t> count_steps(const TrainOptions& options) {
-  if (options.steps && options.epochs) bad_input("--steps", "it cannot be combined with --epochs; give one of them");
-  const int64_t asked = options.steps.value_or(options.epochs.value_or(1));
-  const int64_t steps =
-      options.steps || !options.data.empty() ? asked : product({std::max<int64_t>(asked, 0), kRandomBatches});
-  if (asked < 0 || steps > kInt32Max)
-    bad_input(options.steps ? "--steps" : "--epochs", "it is {}; ask for 0 to {} steps", asked, kInt32Max);
-  if (options.steps || steps == 0) return steps;
-  if (!options.data.empty()) return std::nullopt;
-  return options.epochs ? steps : kDefaultRandomSteps;
-}
 
 class Trainer {
  public:
@@ -44,23 +28,18 @@ class Trainer {
         model_(compilation.model),
         options_(options),
         steps_(count_steps(options)),
-        shape_(model_, compilation.partitioned.program("train").program) {
+        shape_(model_, compilation.partitioned.program("train").program),
+        feeding_(feeding_for(options, model_, shape_)) {
     if (!options.data.empty()) data_.emplace(model_, shape_.inputs(), options.data, options.text);
-    if (!options.eval.empty()) evaluator_.emplace(compilation, options);
-    if (options.shuffle_buffer.value_or(1) < 1)
-      bad_input("--shuffle-buffer", "it is {}; give a number of samples above 0", *options.shuffle_buffer);
+    if (!options.eval.empty()) evaluator_.emplace(compilation, options, feeding_.holdout);
     check_rate_names(model_, options.rates, steps_ != 0);
     std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
-    if (evaluator_) std::ranges::copy(paths_of(evaluator_->data()), std::back_inserter(read));
+    if (evaluator_) std::ranges::copy(evaluator_->paths(), std::back_inserter(read));
     if (options.metrics) check_metrics_file(*options.metrics, read);
     runtime_ = choose_runtime(options.runtime, options.backend, compilation.plan().cluster);
     if (options.runtime) runtime_->open(compilation.devices());
     if (options.profile && runtime_->processes() > 1)
       bad_input("--profile", "it times one process; leave it out, or run all devices in one");
-    feeding_ = {options_.steps ? kInt64Max : options_.epochs.value_or(1), 0, model_.seed};
-    if (options.shuffle)
-      feeding_.shuffle_buffer = options.shuffle_buffer.value_or(
-          std::clamp<int64_t>(kShuffledBytes / shape_.row_bytes(), 2, kShuffledSamples));
     check_same_run();
     step_ = state_.emplace(model_, options, read, *runtime_).steps_before();
   }
@@ -85,12 +64,13 @@ class Trainer {
     const std::unique_ptr<PeriodicSaves> checkpoints = state_->checkpoints(session, result_);
     checkpoints_ = checkpoints.get();
     try {
+      if (early_stop_ && was_evaluation_cut_short(session)) evaluate(session);
       start_ = last_end_ = Clock::now();
       take_steps(session);
       save(session);
       state_->prune();
       feed_.reset();
-      if (evaluator_ && !result_.stopped) evaluate(session);
+      if (evaluator_ && !result_.stopped && judged_step_ != step_) evaluate(session);
     } catch (const Error& error) {
       throw Error(error.kind(), error.place(), error.message() + rescue(session, error.kind()));
     } catch (...) {
@@ -99,6 +79,7 @@ class Trainer {
       throw;
     }
     result_.step = session.steps_done;
+    if (early_stop_) early_stop_->report(result_);
     result_.tables = session.table_counts();
     result_.step_seconds = median(std::move(step_seconds_));
     if (tally_) result_.data = tally_->report();
@@ -115,26 +96,29 @@ class Trainer {
     if (runtime_->processes() == 1) return;
     check_same(
         *runtime_,
-        fmt::format("the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
-                    "every {} with {} deltas, and judging {} every {}",
-                    stable_hash(compilation_.stablehlo.at("train")),
-                    order_of(data_ ? &*data_ : nullptr, feeding_).text(), model_.seed, options_.init ? "given" : "new",
-                    steps_.value_or(0), options_.epochs.value_or(0),
-                    options_.save ? options_.save_every.value_or(0) : -1, options_.deltas.value_or(0),
-                    evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0)));
+        fmt::format(
+            "the program {:x} on {} with the seed {}, from {} weights, for {} steps or {} epochs, saving "
+            "every {} with {} deltas, and judging {} every {}{}",
+            stable_hash(compilation_.stablehlo.at("train")), order_of(data_ ? &*data_ : nullptr, feeding_).text(),
+            model_.seed, options_.init ? "given" : "new", steps_.value_or(0), options_.epochs.value_or(0),
+            options_.save ? options_.save_every.value_or(0) : -1, options_.deltas.value_or(0),
+            evaluator_ ? describe_files(evaluator_->data()) : "nothing", options_.eval_every.value_or(0),
+            options_.early_stop ? fmt::format(" until {} misses {} times", *options_.early_stop, options_.patience)
+                                : ""));
   }
 
   /// Learns what the transforms lack, and finds where in the data the run goes on.
-  void find_place(const DeviceSession& session) {
+  void find_place(DeviceSession& session) {
     if (data_ && runtime_->processes() > 1) {
       feeding_.share = own_rows(session);
       data_->limit_chunks(std::max<int64_t>(feeding_.share->size() / kChunksOfAShare, 16));
     }
     if (data_) {
       Learned& learned = state_->learned;
-      learn(model_, options_.data, options_.text, options_.on_message, learned);
+      learn(model_, options_.data, options_.text, options_.on_message, learned, feeding_.holdout);
       encoder_.emplace(*data_, learned, shape_, Purpose::Loss, options_.allow_out_of_range);
     }
+    session.filled_rows = state_->learned.filled_rows(model_);
     RunPosition& position = state_->position;
     if (options_.save && !is_safetensors_name(*options_.save)) {
       place_.emplace(position, *runtime_, own_rows(session));
@@ -148,9 +132,24 @@ class Trainer {
     done_ = (steps_ ? step_ >= *steps_ : position.epoch >= feeding_.epochs) ? 1 : 0;
   }
 
+  void take_up_best() {
+    std::optional<BestSoFar>& best = state_->position.best;
+    if (options_.early_stop) {
+      const std::string share = options_.holdout ? fmt::format("a share of {} of ", *options_.holdout) : "";
+      early_stop_.emplace(options_, evaluator_->metric_names(), share + describe_files(evaluator_->data()), best);
+      if (early_stop_->is_over()) done_ = 1;
+    } else if (best && done_ < 1) {
+      tell(options_.on_message,
+           fmt::format("This run no longer stops early, so its best so far, after step {}, no longer counts.",
+                       best->step));
+      best.reset();
+    }
+  }
+
   void check_and_start_reading() {
     if (options_.save && done_ < 1 && runtime_->process() == 0) check_room_to_save(model_, *options_.save);
     if (evaluator_) evaluator_->prepare(state_->learned);
+    take_up_best();
     if (!data_ || done_ >= 1) return;
     // Ids that a short run never gets to are no fault of that run.
     check_first_rows(*encoder_, model_.forward_nodes(), options_.allow_out_of_range,
@@ -199,10 +198,17 @@ class Trainer {
   }
 
   bool is_save_due(const Turn& turn) const { return options_.save_every && turn.step % *options_.save_every == 0; }
-  bool is_evaluation_due(const Turn& turn) const {
+  bool is_evaluation_due(int64_t step, bool ends_epoch) const {
     if (!evaluator_) return false;
-    return options_.eval_every ? turn.step % *options_.eval_every == 0
-                               : options_.epochs && turn.fed && turn.fed->ends_epoch();
+    return options_.eval_every ? step % *options_.eval_every == 0 : (options_.epochs || early_stop_) && ends_epoch;
+  }
+  bool is_evaluation_due(const Turn& turn) const {
+    return is_evaluation_due(turn.step, turn.fed && turn.fed->ends_epoch());
+  }
+  /// Of a run that is resumed.
+  bool was_evaluation_cut_short(const DeviceSession& session) const {
+    return step_ > 0 && done_ < 1 && is_evaluation_due(step_, data_ && state_->position.sample == 0) &&
+           !early_stop_->has_judged(session.steps_done);
   }
 
   void read_batch(const DeviceSession& session, Turn& turn) {
@@ -272,7 +278,10 @@ class Trainer {
     }
 
     if (is_saving_) return;  // A save has failed, and this step was already running.
-    if (is_save_due(turn)) {
+    // A run that stops early is judged first, so that its checkpoint says how it fared.
+    const bool is_judged = done_ >= 1 || is_evaluation_due(turn);
+    const bool is_best = early_stop_ && is_judged && evaluate(session);
+    if (is_save_due(turn) || is_best) {
       save(session, done_ < 1);
       last_end_ = Clock::now();
     } else if (checkpoints_ != nullptr) {
@@ -280,12 +289,16 @@ class Trainer {
       checkpoints_->poll();
       is_saving_ = false;
     }
-    if (done_ < 1 && !is_evaluation_due(turn)) return;
+    if (!is_judged) return;
+    share_fault();
+    if (done_ < 1 && !early_stop_) evaluate(session);
+    last_end_ = Clock::now();
+  }
+
+  void share_fault() const {
     in_all_processes(*runtime_, [&] {
       if (unshared_fault_) std::rethrow_exception(unshared_fault_);
     });
-    if (done_ < 1) evaluate(session);
-    last_end_ = Clock::now();
   }
 
   /// Random batches may have any ids, so only data's are refused.
@@ -309,6 +322,8 @@ class Trainer {
   std::string rescue(DeviceSession& session, ErrorKind cause) {
     feed_.reset();
     if (!options_.save || result_.losses.empty()) return "";
+    if (const std::optional<BestSoFar>& best = state_->position.best; best && !place_ && !is_saving_)
+      return fmt::format(". The best weights, of step {}, are saved in {}.", best->step, options_.save->string());
     // Weights that were about to diverge must not push out the sound ones.
     const bool may_be_unsound = cause == ErrorKind::Diverged;
     if (may_be_unsound) state_->spare_earlier_file();
@@ -357,14 +372,18 @@ class Trainer {
     }
   }
 
-  void evaluate(DeviceSession& session) {
-    evaluator_->evaluate(session, result_);
-    if (result_.stopped) return;
+  /// Tells whether the weights are the best so far.
+  bool evaluate(DeviceSession& session) {
+    evaluator_->evaluate(session, result_, /*may_stop=*/!early_stop_ || done_ < 1);
+    if (result_.stopped) return false;
     judged_step_ = step_;
     in_all_processes(*runtime_, [&] {
       if (log_) log_->add(session.steps_done, result_.metrics);
       if (options_.on_eval) options_.on_eval(step_, result_.metrics);
     });
+    const bool is_best = early_stop_ && early_stop_->note(session.steps_done, result_.metrics);
+    if (early_stop_ && early_stop_->is_over()) done_ = 1;
+    return is_best;
   }
 
   void profile(DeviceSession& session, Compilation measured) {
@@ -384,6 +403,7 @@ class Trainer {
   const TrainOptions& options_;
   std::optional<int64_t> steps_;
   Batch shape_;  ///< It also holds the random batches.
+  FeedOptions feeding_;
   std::optional<Batch> timed_;
   std::shared_ptr<Runtime> runtime_;
   std::optional<RunState> state_;
@@ -395,11 +415,11 @@ class Trainer {
   bool is_saving_ = false;  ///< It stays set where that fails.
   /// Of reporting a step. The others hear of it when the processes next talk anyway.
   std::exception_ptr unshared_fault_;
-  FeedOptions feeding_;
   std::optional<PlaceKeeper> place_;  ///< Where checkpoints are written.
   std::optional<Dataset> data_;
   std::optional<Encoder> encoder_;
   std::optional<Evaluator> evaluator_;
+  std::optional<EarlyStop> early_stop_;
   std::optional<Feed> feed_;
   std::shared_ptr<const Tally> tally_;
   std::optional<MetricsLog> log_;
@@ -412,7 +432,8 @@ class Trainer {
 
 }  // namespace
 
-TrainResult train(const Compiled& compiled, const TrainOptions& options) {
+TrainResult train(const Compiled& compiled, const TrainOptions& given) {
+  const TrainOptions options = settled(given);
   const Compilation& compilation = compiled.internals();
   check_trains(compilation.model);
   if (options.eval.empty()) return Trainer(compilation, options).run(compilation);

@@ -83,6 +83,11 @@ std::map<std::string, void*> cpu_kernels() {
           entry(kMatmul, handle<multiply_matrices>),
           entry(kSumColumns, handle<sum_columns>),
           entry(kPickColumns, handle<pick_columns>),
+          entry(kKeepBest, handle<keep_best>),
+          entry(kMergeBest, handle<merge_best>),
+          entry(kCountAbove, handle<count_above>),
+          entry(kSumExponentials, handle<sum_exponentials>),
+          entry(kSoftmaxGradient, handle<softmax_gradient>),
           entry(kExchange, handle<exchange_parts>),
           entry(kReduce, handle<reduce_parts>)};
 }

@@ -90,6 +90,7 @@ void add_forms(const Model& model, const TableCost& cost, int64_t t, const Candi
       least.mean_bytes = whole.mean_bytes;
       form.row_parts = row_parts;
       const LinearCost finest = pricer.price(form);
+      least.even = finest.even;
       least.peak = std::max(finest.peak, least.mean);
       std::ranges::transform(pricer.by_load(form).peak, loads.mean, loads.peak.begin(), std::ranges::max);
       if (std::max(finest.cell_bytes, least.mean_bytes) <= capacity) keep(least, loads);

@@ -17,7 +17,9 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
     return load;
   };
   const auto seconds = [&](const GroupLoad& load) { return cost.prices().seconds(cost.least_usage(shape, load)); };
-  fixed_.even = seconds(load_of(cost.share(table, form).even, 0, 0, 0));
+  EvenLoad even = cost.share(table, form).even;
+  even.scanned = 0;  // It depends on the row parts.
+  fixed_.even = seconds(load_of(even, 0, 0, 0));
   per_asked_ = seconds(load_of({}, 1, 0, 0));
   padding_ = cost.least_padding(shape, table, form);
   fixed_.entries = seconds(load_of({}, 0, 1, 0));
@@ -30,8 +32,11 @@ LinearPricer::LinearPricer(const Model& model, const TableCost& cost, int64_t ta
 LinearCost LinearPricer::price(const Placement& form) const {
   const auto devices = static_cast<double>(cost_.devices());
   const double spread = form.is_even() ? 1 : static_cast<double>(form.cells()) / devices;
-  const LoadDelta asked = cost_.share(index_, form).asked;
+  const auto [demand, even, asked] = cost_.share(index_, form);
   LinearCost result = fixed_;
+  if (even.scanned > 0)
+    result.even +=
+        cost_.prices().seconds(cost_.least_usage(cost_.shape(cost_.key(index_, form)), {{.scanned = even.scanned}}));
   result.cell_bytes = cell_bytes(table_, form, lanes_);
   result.mean_bytes = result.cell_bytes * spread;
   const double each = fixed_.entries + fixed_.results + per_asked_ * asked.each + per_byte_ * result.cell_bytes;

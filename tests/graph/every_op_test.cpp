@@ -198,7 +198,8 @@ INSTANTIATE_TEST_SUITE_P(Table, EveryOp, testing::ValuesIn(all_layers()),
 
 /// The tests above prove only as much as the examples reach.
 TEST(OpExamples, ReachEveryPrimitiveOfAModel) {
-  std::set<Op> seen = {Op::RowIds, Op::RowValues, Op::Ranks, Op::SetRows};  // These serve eager optimizers alone.
+  // These serve eager optimizers, clip_norm and metrics alone.
+  std::set<Op> seen = {Op::RowIds, Op::RowValues, Op::Ranks, Op::SetRows, Op::RowSquares, Op::CountRows};
   for (const Layer* layer : all_layers()) {
     for (const std::string& example : layer->examples) {
       const Model model = trained_example(*layer, example, 2);

@@ -31,6 +31,8 @@ void require_sparsecore(const Cluster& cluster, const std::string& place) {
 
 std::string SparseCoreRules::refusal(const Table& table, const TableLimits& limits, const Placement& form) const {
   if (table.is_indexed()) return "it takes neither keys nor rows from host memory";
+  if (table.is_scanned) return "top_k and catalog_softmax read its rows with the TensorCores";
+  if (limits.is_measured) return "it never shows a row's gradient, and clip_norm needs its norm";
   if (has_row_state(table.optimizer))
     return "rowwise_adagrad keeps a number for each row, and its slots are as wide as rows";
   if (!table.optimizer.lazy)
