@@ -33,7 +33,7 @@ PHASE := scripts/phase
 .PHONY: all demo quick test test-full test-sanitizers lint format docs libtpu cuda hardware-report wheel clean
 .PHONY: build-tools test-tools lint-tools sanitizer-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
-.PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up benchmark-large-tables
+.PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up benchmark-large-tables benchmark-retrieval
 
 all: build-tools
 	@test -f build/build.ninja || $(CONFIGURE)
@@ -121,6 +121,10 @@ benchmark-checkpoints: all
 benchmark-large-tables: all
 	@scripts/setup benchmark torchrec
 	.deps/benchmark/bin/python -m benchmarks.large_tables $(BENCHMARK_FLAGS)
+
+benchmark-retrieval: all
+	@scripts/setup benchmark torchrec
+	.deps/benchmark/bin/python -m benchmarks.retrieval $(BENCHMARK_FLAGS)
 
 benchmark-data: build-tests
 	$(BUILD) --target shardwright_read_benchmark

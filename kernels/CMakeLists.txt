@@ -7,5 +7,6 @@ shardwright_part(kernels
 # precompiled headers do not go with them.
 target_compile_options(shardwright_kernels PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 set_target_properties(shardwright_kernels PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
-# A matmul would be half as fast without them.
-set_source_files_properties(matmul.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast SKIP_UNITY_BUILD_INCLUSION ON)
+# A matmul, or a polynomial, would be half as fast without them.
+set_source_files_properties(matmul.cpp scanning.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=fast SKIP_UNITY_BUILD_INCLUSION ON)

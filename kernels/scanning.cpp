@@ -7,6 +7,7 @@
 #include <bit>
 #include <cmath>
 
+#include <numbers>
 #include "kernels/kernel.h"
 #include "kernels/matmul.h"
 #include "kernels/row_view.h"
@@ -40,12 +41,8 @@ struct ScoredBlock {
 class ScoreTile {
  public:
   ScoreTile(const ScoredBlock& block, int64_t first_query, int64_t end)
-      : first(first_query), count(end - first), stride(round_up(count, kQueriesOfAChunk)), block_(block) {
-    columns_.assign(block.width * stride, 0);
-    scores_.resize(kTileRows * stride);
-    for (int64_t q = 0; q < count; ++q) {
-      for (int64_t d = 0; d < block.width; ++d) columns_[d * stride + q] = block.queries[(first + q) * block.width + d];
-    }
+      : first(first_query), count(end - first), block_(block) {
+    scores_.resize(kTileRows * kTileQueries + kQueriesOfAChunk);
   }
 
   /// The first other operand has rows of the cell for each query, if it is given, and the second the block's first.
@@ -64,26 +61,25 @@ class ScoreTile {
   int64_t score(int64_t top) {
     const int64_t rows = std::min(kTileRows, block_.valid - top), width = block_.width;
     tiles::multiply(block_.call.instructions, {{block_.rows + top * width, width, false},
-                                               {columns_.data(), stride, false},
+                                               {block_.queries + first * width, width, true},
                                                scores_.data(),
                                                rows,
-                                               stride,
+                                               count,
                                                width,
                                                {}});
     for (const auto& [row, q] : left_out_) {
-      if (row >= top && row < top + rows) scores_[(row - top) * stride + q] = -INFINITY;
+      if (row >= top && row < top + rows) scores_[(row - top) * count + q] = -INFINITY;
     }
     return rows;
   }
 
-  float* operator[](int64_t row) { return &scores_[row * stride]; }
+  float* operator[](int64_t row) { return &scores_[row * count]; }
 
   const int64_t first, count;
-  const int64_t stride;  ///< The columns past `count` have queries of zeros.
 
  private:
   const ScoredBlock& block_;
-  static inline thread_local std::vector<float> columns_, scores_;
+  static inline thread_local std::vector<float> scores_;  ///< With room to read a whole chunk at the end.
   std::vector<std::pair<int64_t, int64_t>> left_out_;
 };
 
@@ -99,17 +95,19 @@ void for_tiles_of_queries(const KernelCall& call) {
   });
 }
 
-/// Within 2 units of the last place, for x up to a little above 0. Results that no sum would notice are 0, so none is
-/// subnormal.
+/// Within 2e-7 of e^x, for x up to a little above 0. Results that no sum would notice are 0, so none is subnormal.
 SHARDWRIGHT_IN_KERNEL float small_exponential(float x) {
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest whole number in the last bits.
-  const float shifted = x * 1.44269504F + kRounder, whole = shifted - kRounder;
-  const float r = x - whole * 0.693359375F + whole * 2.12194440e-4F, square = r * r;
-  const float low = 1.0F / 2 + r * (1.0F / 6), middle = 1.0F / 24 + r * (1.0F / 120),
-              high = 1.0F / 720 + r * (1.0F / 5040);
-  const float near_one = 1 + (r + square * (low + square * (middle + square * high)));
-  return x < -60 ? 0 : near_one * std::bit_cast<float>((std::bit_cast<std::uint32_t>(shifted) + 127) << 23);
+  constexpr float kRounder =
+      0x1.8p23F + 127;  // Adding it leaves the exponent of the nearest power of 2 in the last bits.
+  const float shifted = x * std::numbers::log2e_v<float> + kRounder;
+  const float r = x - (shifted - kRounder) * std::numbers::ln2_v<float>;
+  const float near_one =
+      1 + r * (1 + r * (1.0F / 2 + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720))))));
+  return x < -60 ? 0 : near_one * std::bit_cast<float>(std::bit_cast<std::uint32_t>(shifted) << 23);
 }
+
+/// By value, since a choice between references becomes a masked store, which is slow.
+SHARDWRIGHT_IN_KERNEL float larger(float so_far, float other) { return other > so_far ? other : so_far; }
 
 struct Contender {
   float score;
@@ -183,7 +181,7 @@ SHARDWRIGHT_IN_KERNEL void keep_best_of_tile(const ScoredBlock& block, int64_t f
     for (int64_t row = 0, rows = tile.score(top); row < rows; ++row) {
       const float* scores = tile[row];
       const auto id = static_cast<std::int32_t>(first_id + (top + row) * step);
-      for (int64_t chunk = 0; chunk < tile.stride; chunk += kQueriesOfAChunk) {
+      for (int64_t chunk = 0; chunk < tile.count; chunk += kQueriesOfAChunk) {
         for (unsigned hits = not_below(scores + chunk, &worst[chunk]); hits != 0; hits &= hits - 1) {
           const int64_t q = chunk + std::countr_zero(hits);
           lists[q].offer({scores[q], id});
@@ -210,48 +208,48 @@ SHARDWRIGHT_IN_KERNEL void count_in_tile(const ScoredBlock& block, int64_t first
 
 SHARDWRIGHT_IN_KERNEL void sum_over_tile(const ScoredBlock& block, int64_t first, int64_t end) {
   ScoreTile tile(block, first, end);
-  const int64_t width = block.width, stride = tile.stride;
+  const int64_t width = block.width, count = tile.count;
   const auto state = [&](size_t which, int64_t each) { return &block.call.results[which].all<float>()[first * each]; };
   std::array<float, kTileQueries> highest{}, base{}, kept{}, totals{}, of_tile{};
   std::copy_n(state(0, 1), tile.count, highest.begin());
   std::copy_n(state(1, 1), tile.count, totals.begin());
   float* const all_sums = state(2, width);
-  std::vector<float> sums(width * stride);  // Transposed, as the scores are.
+  std::vector<float> sums(width * count);  // Transposed, as the scores are.
   for (int64_t q = 0; q < tile.count; ++q) {
-    for (int64_t d = 0; d < width; ++d) sums[d * stride + q] = all_sums[q * width + d];
+    for (int64_t d = 0; d < width; ++d) sums[d * count + q] = all_sums[q * width + d];
   }
   for (int64_t top = 0; top < block.valid; top += kTileRows) {
     const int64_t rows = tile.score(top);
     kept = highest;
     for (int64_t row = 0; row < rows; ++row) {
       const float* scores = tile[row];
-      for (int64_t q = 0; q < stride; ++q) highest[q] = scores[q] > highest[q] ? scores[q] : highest[q];
+      for (int64_t q = 0; q < count; ++q) highest[q] = larger(highest[q], scores[q]);
     }
-    for (int64_t q = 0; q < stride; ++q) {
+    for (int64_t q = 0; q < count; ++q) {
       base[q] = highest[q] > -INFINITY ? highest[q] : 0;
       kept[q] = small_exponential(kept[q] - base[q]);
     }
     of_tile.fill(0);
     for (int64_t row = 0; row < rows; ++row) {
       float* scores = tile[row];
-      for (int64_t q = 0; q < stride; ++q) of_tile[q] += scores[q] = small_exponential(scores[q] - base[q]);
+      for (int64_t q = 0; q < count; ++q) of_tile[q] += scores[q] = small_exponential(scores[q] - base[q]);
     }
-    for (int64_t q = 0; q < stride; ++q) totals[q] = totals[q] * kept[q] + of_tile[q];
+    for (int64_t q = 0; q < count; ++q) totals[q] = totals[q] * kept[q] + of_tile[q];
     for (int64_t d = 0; d < width; ++d) {
-      for (int64_t q = 0; q < stride; ++q) sums[d * stride + q] *= kept[q];
+      for (int64_t q = 0; q < count; ++q) sums[d * count + q] *= kept[q];
     }
     tiles::multiply(block.call.instructions, {{block.rows + top * width, width, true},
-                                              {tile[0], stride, false},
+                                              {tile[0], count, false},
                                               sums.data(),
                                               width,
-                                              stride,
+                                              count,
                                               rows,
                                               {.addend = sums.data()}});
   }
   std::copy_n(highest.begin(), tile.count, state(0, 1));
   std::copy_n(totals.begin(), tile.count, state(1, 1));
   for (int64_t q = 0; q < tile.count; ++q) {
-    for (int64_t d = 0; d < width; ++d) all_sums[q * width + d] = sums[d * stride + q];
+    for (int64_t d = 0; d < width; ++d) all_sums[q * width + d] = sums[d * count + q];
   }
 }
 
@@ -270,7 +268,7 @@ SHARDWRIGHT_IN_KERNEL void add_gradient_of_tiles(const ScoredBlock& block, int64
         for (int64_t q = 0; q < count; ++q) scores[q] = small_exponential(scores[q] - logs[q]) * gains[q];
       }
       float* total = &block.call.results[0].all<float>()[top * width];
-      tiles::multiply(block.call.instructions, {{tile[0], tile.stride, false},
+      tiles::multiply(block.call.instructions, {{tile[0], tile.count, false},
                                                 {block.queries + first * width, width, false},
                                                 total,
                                                 rows,
