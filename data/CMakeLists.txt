@@ -16,7 +16,7 @@ endforeach()
 
 shardwright_part(data
   SOURCES
-    dataset.cpp datum.cpp feed.cpp id_stats.cpp metrics.cpp ranking.cpp shuffle.cpp spelling.cpp tally.cpp
+    dataset.cpp datum.cpp feed.cpp holdout.cpp id_stats.cpp metrics.cpp ranking.cpp shuffle.cpp spelling.cpp tally.cpp
     formats/arrays.cpp formats/files.cpp formats/quotes.cpp formats/tables.cpp formats/text.cpp
     formats/text_header.cpp formats/writer.cpp
     transforms/bag.cpp transforms/encoder.cpp transforms/entries.cpp transforms/learned.cpp transforms/learning.cpp

@@ -151,7 +151,7 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
       const auto bytes = static_cast<double>(files_[file].bytes);
       if (std::optional<Piece> piece = reader()) {
         if (!piece->rows) rows_before.reset();
-        if (is_needed && rows_before &&
+        if (is_needed && !holdout && rows_before &&
             !is_needed(std::exchange(*rows_before, *rows_before + *piece->rows), *piece->rows))
           piece->parse = [rows = *piece->rows] { return Chunk{.lines = Sizes(rows)}; };
         return
@@ -195,11 +195,30 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
     for (int64_t i = first; i < number; ++i) nothing.tally.add(Note::UnusedFiles, files_[i].path.string(), 1);
     return work(std::move(nothing))();
   };
-  const auto convert = [&](const Parse& parse) {
-    return or_failure<bool>([&] {
+  struct Parsed {
+    Chunk chunk = {};
+    std::exception_ptr fault = {};
+    int64_t first_row = 0;
+  };
+  const auto parse_piece = [](const Parse& parse) {
+    try {
       allow_interrupt();
-      Chunk chunk = parse();
+      return Parsed{parse()};
+    } catch (...) {
+      return Parsed{.fault = std::current_exception()};
+    }
+  };
+  int64_t rows_parsed = 0;
+  const auto count_rows = [&](Parsed parsed) {
+    parsed.first_row = std::exchange(rows_parsed, rows_parsed + parsed.chunk.rows());
+    return parsed;
+  };
+  const auto convert = [&](Parsed parsed) {
+    return or_failure<bool>([&] {
+      if (parsed.fault) std::rethrow_exception(parsed.fault);
+      Chunk& chunk = parsed.chunk;
       const int64_t number = chunk.file, rows = chunk.rows();
+      if (holdout) holdout->filter(chunk, parsed.first_row);
       return Finish(
           [&, number, rows, rest = work(std::move(chunk))] { return (rows == 0 || pass_to(number)) && rest(); });
     });
@@ -218,9 +237,15 @@ void Dataset::scan(const std::function<Finish(Chunk)>& work, const RowFilter& is
   do {
     tbb::task_group ahead;
     ahead.run([&] {
-      tbb::parallel_pipeline(at_once, tbb::make_filter<void, Parse>(tbb::filter_mode::serial_in_order, read) &
-                                          tbb::make_filter<Parse, Finish>(tbb::filter_mode::parallel, convert) &
-                                          tbb::make_filter<Finish, void>(tbb::filter_mode::serial_in_order, keep));
+      const auto in_order = tbb::filter_mode::serial_in_order, parallel = tbb::filter_mode::parallel;
+      // Only a holdout needs the rows' numbers. Without one, a chunk stays in the cache of the core that parsed it.
+      const auto middle = holdout ? tbb::make_filter<Parse, Parsed>(parallel, parse_piece) &
+                                        tbb::make_filter<Parsed, Parsed>(in_order, count_rows) &
+                                        tbb::make_filter<Parsed, Finish>(parallel, convert)
+                                  : tbb::make_filter<Parse, Finish>(
+                                        parallel, [&](const Parse& parse) { return convert(parse_piece(parse)); });
+      tbb::parallel_pipeline(at_once, tbb::make_filter<void, Parse>(in_order, read) & middle &
+                                          tbb::make_filter<Finish, void>(in_order, keep));
     });
     std::ranges::for_each(ready, finish);
     ahead.wait();

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "data/formats/reader.h"
+#include "data/holdout.h"
 #include "graph/analysis/input_uses.h"
 
 namespace shardwright {
@@ -56,6 +57,8 @@ class Dataset {
   void limit_chunks(int64_t rows) { wanted_.chunk_rows = std::min(wanted_.chunk_rows, rows); }
 
   std::function<Reader(const DataFile&, const Wanted&)> in_memory;
+  /// `scan` gives only the rows of its side, and then reads all chunks.
+  std::optional<Holdout> holdout;
 
  private:
   void want(const Source& source, const std::optional<Expected>& expected);

@@ -45,7 +45,7 @@ class Batcher {
 
   /// Whether any of these rows of the epoch is in this process's share of a batch.
   bool is_needed(int64_t first, int64_t count) const {
-    if (!options_.share || options_.shuffle_buffer > 0 || options_.holdout) return true;
+    if (!options_.share || options_.shuffle_buffer > 0) return true;
     const int64_t batch = encoder_.data().model().batch;
     const int64_t start = (epoch_ == options_.first_epoch ? options_.first_sample : 0) + options_.share->start;
     const int64_t past_start = ((first - start) % batch + batch) % batch;
@@ -70,26 +70,18 @@ class Batcher {
   }
 
   void read_files() {
-    rows_in_ = rows_read_ = 0;
+    rows_in_ = 0;
     encoder_.data().scan(
         [this](Chunk chunk) {
           Samples samples = encoder_.encode(chunk);
           chunk.columns.clear();
           chunk.storage = nullptr;
           return [this, samples = std::move(samples), chunk = std::move(chunk)] {
-            options_.holdout ? take(on_own_side(samples), chunk) : take(samples, chunk);
+            take(samples, chunk);
             return is_wanted();
           };
         },
         [this](int64_t first, int64_t count) { return is_needed(first, count); });
-  }
-
-  Samples on_own_side(const Samples& all) {
-    Samples own = encoder_.room(all.batch.samples);
-    for (int64_t row = 0; row < all.batch.samples; ++row) {
-      if (options_.holdout->has(rows_read_++) == options_.takes_held_out) own.append(all, row, 1);
-    }
-    return own;
   }
 
   void take(const Samples& samples, const Chunk& chunk) {
@@ -98,7 +90,6 @@ class Batcher {
     if (epoch_ == options_.first_epoch) {
       const auto tally = std::make_shared<Tally>(*tally_);
       tally->merge(chunk.tally);
-      tally->rows = rows_in_;
       tally_ = tally;
       if (rows > 0) epoch_rows_ = static_cast<double>(rows_in_) / std::max(chunk.done, 1e-9);
     }
@@ -140,7 +131,7 @@ class Batcher {
   FedBatch batch_;
   std::optional<Shuffle> shuffle_;
   std::shared_ptr<const Tally> tally_;
-  int64_t epoch_, rows_read_ = 0, rows_in_ = 0, rows_out_ = 0, sent_ = 0;
+  int64_t epoch_, rows_in_ = 0, rows_out_ = 0, sent_ = 0;
   double epoch_rows_ = 1;
   bool wanted_ = true;
 };

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <thread>
 
-#include "data/holdout.h"
 #include "data/transforms/encoder.h"
 #include "parallel/plan/placement.h"
 
@@ -25,9 +24,6 @@ struct FeedOptions {
   std::optional<Range> share = {};
   /// It ends after so many, if the epochs have not ended before.
   std::optional<int64_t> batches = {};
-  /// Its rows are left out, or with `takes_held_out` all others are.
-  std::optional<Holdout> holdout = {};
-  bool takes_held_out = false;
 };
 
 struct FedBatch {

@@ -106,8 +106,18 @@ SHARDWRIGHT_IN_KERNEL float small_exponential(float x) {
   return x < -60 ? 0 : near_one * std::bit_cast<float>(std::bit_cast<std::uint32_t>(shifted) << 23);
 }
 
-/// By value, since a choice between references becomes a masked store, which is slow.
-SHARDWRIGHT_IN_KERNEL float larger(float so_far, float other) { return other > so_far ? other : so_far; }
+/// For a chunk of columns, whose maxima stay in registers. A NaN is passed over.
+SHARDWRIGHT_IN_KERNEL void raise_to_maxima(float* maxima, const float* scores, int64_t rows, int64_t stride) {
+  Octet low = *reinterpret_cast<const Octet*>(maxima), high = *reinterpret_cast<const Octet*>(maxima + 8);
+  for (int64_t row = 0; row < rows; ++row) {
+    const Octet first = *reinterpret_cast<const Octet*>(scores + row * stride);
+    const Octet second = *reinterpret_cast<const Octet*>(scores + row * stride + 8);
+    low = first > low ? first : low;
+    high = second > high ? second : high;
+  }
+  *reinterpret_cast<Octet*>(maxima) = low;
+  *reinterpret_cast<Octet*>(maxima + 8) = high;
+}
 
 struct Contender {
   float score;
@@ -221,10 +231,7 @@ SHARDWRIGHT_IN_KERNEL void sum_over_tile(const ScoredBlock& block, int64_t first
   for (int64_t top = 0; top < block.valid; top += kTileRows) {
     const int64_t rows = tile.score(top);
     kept = highest;
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* scores = tile[row];
-      for (int64_t q = 0; q < count; ++q) highest[q] = larger(highest[q], scores[q]);
-    }
+    for (int64_t q = 0; q < count; q += kQueriesOfAChunk) raise_to_maxima(&highest[q], tile[0] + q, rows, count);
     for (int64_t q = 0; q < count; ++q) {
       base[q] = highest[q] > -INFINITY ? highest[q] : 0;
       kept[q] = small_exponential(kept[q] - base[q]);

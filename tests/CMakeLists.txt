@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-set(kernel_tests kernels/dense_kernels_test.cpp kernels/kernels_test.cpp kernels/meeting_test.cpp)
+set(kernel_tests kernels/dense_kernels_test.cpp kernels/kernels_test.cpp kernels/meeting_test.cpp kernels/scanning_test.cpp)
 add_executable(shardwright_tests
   api/library_test.cpp
   checkpoint/checkpoint_test.cpp checkpoint/some_rows_test.cpp data/stream_test.cpp
@@ -14,7 +14,7 @@ add_executable(shardwright_tests
   runtime/exchange_test.cpp runtime/harness.cpp runtime/held_back_test.cpp runtime/memory_test.cpp
   runtime/indexed_test.cpp runtime/npu_test.cpp runtime/ordering_test.cpp
   runtime/random_model.cpp runtime/random_plan.cpp runtime/random_plan_test.cpp runtime/sparsecore_test.cpp
-  runtime/session_test.cpp runtime/shortcut_test.cpp runtime/zero_weight_test.cpp
+  runtime/scan_test.cpp runtime/session_test.cpp runtime/shortcut_test.cpp runtime/zero_weight_test.cpp
   strategies/brute_force_test.cpp strategies/consistency_test.cpp strategies/group_bound_test.cpp
   strategies/random_recommender.cpp strategies/search_test.cpp strategies/stored_plan_test.cpp
   support/files_test.cpp support/json_test.cpp)

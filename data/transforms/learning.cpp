@@ -57,8 +57,7 @@ class NumberSummary {
 
 class Learner {
  public:
-  Learner(const Dataset& data, Learned& learned, const std::optional<Holdout>& holdout)
-      : data_(data), sources_(*data.model().sources), learned_(learned), holdout_(holdout) {
+  Learner(const Dataset& data, Learned& learned) : data_(data), sources_(*data.model().sources), learned_(learned) {
     for (const int64_t input : data.leaders()) {
       const Source& source = sources_.inputs[input];
       if (source.kind == Source::Kind::Vocabulary) {
@@ -119,7 +118,6 @@ class Learner {
   struct Seen {
     Names texts;
     std::vector<std::pair<int64_t, double>> numbers;
-    Sizes rows;  ///< Of each, in the chunk. They are noted only for a holdout.
   };
 
   Seen look(int64_t input, Chunk& chunk) const {
@@ -127,7 +125,7 @@ class Learner {
     const auto* known = source.kind == Source::Kind::Vocabulary ? &known_.at(source.other) : nullptr;
     Seen seen;
     Entries entries(data_, input, chunk, learned_.spelling);
-    entries.for_each([&](int64_t row, int64_t bag, std::span<const Entry> all) {
+    entries.for_each([&](int64_t /*row*/, int64_t bag, std::span<const Entry> all) {
       for (int64_t i = 0; i < std::ssize(all); ++i) {
         if (all[i].value.is_missing()) continue;
         if (known != nullptr) {
@@ -139,26 +137,24 @@ class Learner {
               source.quantiles == 0 ? entries.number(all[i]) : entries.number_as_written(all[i]));
         }
       }
-      if (holdout_) seen.rows.resize(seen.texts.size() + seen.numbers.size(), row);
     });
     return seen;
   }
 
   int64_t pass(const Sizes& inputs) {
-    int64_t rows = 0, held_out = 0;
+    int64_t rows = 0;
     data_.scan([&](Chunk chunk) {
       std::vector<Seen> all;
       for (const int64_t input : inputs) all.push_back(look(input, chunk));
       return [&, all = std::move(all), count = chunk.rows()] {
-        tbb::parallel_for_each(groups(inputs), [&](const std::vector<size_t>& group) {
-          for (const size_t i : group) take(inputs[i], all[i], rows);
-        });
-        for (int64_t row = rows; row < rows + count && holdout_; ++row) held_out += holdout_->has(row) ? 1 : 0;
         rows += count;
+        tbb::parallel_for_each(groups(inputs), [&](const std::vector<size_t>& group) {
+          for (const size_t i : group) take(inputs[i], all[i]);
+        });
         return true;
       };
     });
-    return rows - held_out;
+    return rows;
   }
 
   /// The positions of the inputs that feed one summary or vocabulary.
@@ -172,21 +168,15 @@ class Learner {
     return collect(by_target, [](const auto& group) { return group.second; });
   }
 
-  void take(int64_t input, const Seen& seen, int64_t first_row) {
+  void take(int64_t input, const Seen& seen) {
     const Source& source = sources_.inputs[input];
-    const auto teaches = [&](size_t i) { return !holdout_ || !holdout_->has(first_row + seen.rows[i]); };
-    for (size_t i = 0; i < seen.texts.size(); ++i) {
-      if (teaches(i)) texts_.at(source.other).add(seen.texts[i], 1);
-    }
-    for (size_t i = 0; i < seen.numbers.size(); ++i) {
-      if (teaches(i)) numbers_.at(input)[seen.numbers[i].first].add(seen.numbers[i].second, source.quantiles > 0);
-    }
+    for (const std::string& text : seen.texts) texts_.at(source.other).add(text, 1);
+    for (const auto& [summary, number] : seen.numbers) numbers_.at(input)[summary].add(number, source.quantiles > 0);
   }
 
   const Dataset& data_;
   const Sources& sources_;
   Learned& learned_;
-  std::optional<Holdout> holdout_;
   std::map<size_t, std::unordered_set<std::string_view>> known_;  ///< The values that have their rows already.
   std::map<size_t, Frequent<std::string>> texts_;
   std::map<int64_t, std::vector<NumberSummary>> numbers_;
@@ -200,8 +190,9 @@ void learn(const Model& model, const std::vector<Path>& paths, const TextOptions
   std::erase_if(inputs,
                 [&](int64_t input) { return !learned.lacks(model, input) && !learned.has_grown(model, input); });
   if (inputs.empty()) return;
-  const Dataset data(model, inputs, paths, text);
-  Learner(data, learned, holdout).learn(tell ? tell : [](const std::string& /*message*/) {});
+  Dataset data(model, inputs, paths, text);
+  data.holdout = holdout;
+  Learner(data, learned).learn(tell ? tell : [](const std::string& /*message*/) {});
 }
 
 }  // namespace shardwright

@@ -208,7 +208,8 @@ LayerFamily retrieval_layers() {
         .inputs = {"positives"},
         .meaning =
             "For each id, others of the table, along a new last axis. They are drawn uniformly in each step, and "
-            "are -1 for padding. Look them up, and give their scores to `bpr`.",
+            "are -1 for padding. A prediction draws as the first step does. Look them up, and give their scores to "
+            "`bpr`.",
         .attributes = {table, {"samples", schemas::integer(1), "The negatives for each positive.", "1"}},
         .examples = {R"({"inputs": ["lengths"], "table": "items", "samples": 2})"},
         .expand = sample_negatives}}};

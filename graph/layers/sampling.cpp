@@ -28,10 +28,11 @@ Sampler zipf_sampler(const LayerContext& context, const ItemTable& items) {
   const Expr starts = listed(context.graph, DType::Int32, powers);
   const Expr first = items.first();
   const Expr count = items.stop() - first;
-  const auto run_of = [=](Expr ranks) {
-    return reduce(Op::ReduceSum, to_number(expand(ranks, ranks.rank()) >= starts), {ranks.rank()}) - 1;
+  const Expr first_ids = starts + (first - 1);
+  const auto run_of = [=](Expr ids) {
+    return reduce(Op::ReduceSum, to_number(expand(ids, ids.rank()) >= first_ids), {ids.rank()}) - 1;
   };
-  const Expr runs = run_of(count + 1);
+  const Expr runs = run_of(items.stop());
   const auto size_of = [=](Expr run) {
     const Expr start = take(starts, run, 0);
     const Expr rest = count - start + 1;
@@ -40,10 +41,10 @@ Sampler zipf_sampler(const LayerContext& context, const ItemTable& items) {
   const auto draw = [=, &context](const Dims& dims) {
     const Expr run = random_below(context, broadcast_to(runs, dims), 0);
     const Expr within = random_below(context, size_of(run), 1);
-    return take(starts, run, 0) + within + first - 1;
+    return take(first_ids, run, 0) + within;
   };
   const auto log_chance = [=](Expr ids) {
-    const Expr run = run_of(ids - first + 1);
+    const Expr run = run_of(ids);
     const Expr size = cast(size_of(minimum(run, runs - 1)), DType::Float32);
     return -log(maximum(size, filled(size, 1)));
   };

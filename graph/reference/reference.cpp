@@ -17,7 +17,8 @@ constexpr int64_t kElementsAtOnce = 1 << 14;
 
 Evaluation bound(const Model& model, const Graph& graph, const ReferenceState& state, const ReferenceBatch& batch,
                  Mode mode) {
-  Evaluation evaluation(graph, {batch.samples, batch.steps_done, mode == Mode::Train,
+  // A prediction draws what the first step does.
+  Evaluation evaluation(graph, {batch.samples, mode == Mode::Train ? batch.steps_done : 0, mode == Mode::Train,
                                 model.matmuls == Precision::Bfloat16, model.bfloat16_activations});
   for (size_t i = 0; i < model.inputs.size(); ++i) evaluation.bind(model.inputs[i].node, {batch.inputs[i]});
   for (const Parameter* parameter : model.parameters()) evaluation.bind(parameter->node, {state.at(parameter->name)});

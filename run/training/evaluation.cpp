@@ -96,13 +96,13 @@ Compilation compile_for_evaluation(const Compilation& compilation) {
   return compile_like(compilation, std::move(model), compilation.plan().tables);
 }
 
-Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options, const std::optional<Holdout>& holdout)
+Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options)
     : model_(compilation.model),
       options_(options),
       losses_(judged_losses(model_)),
       shape_(model_, compilation.partitioned.program("predict").program),
-      data_(model_, shape_.inputs(), options.eval, options.text, {}, options.group_by.value_or("")),
-      feeding_{.holdout = holdout, .takes_held_out = true} {
+      data_(model_, shape_.inputs(), options.eval, options.text, {}, options.group_by.value_or("")) {
+  if (options.holdout) data_.holdout = {*options.holdout, model_.seed, true};
   if (options.group_by && std::ranges::count(losses_, "bce_with_logits", &LossNode::op) == 0)
     bad_input("--group-by", "it gives an AUC for each group, and the loss has no bce_with_logits; leave it out");
   for (const LossNode* loss : losses_) {
@@ -125,7 +125,7 @@ std::vector<Path> Evaluator::paths() const {
 void Evaluator::prepare(const Learned& learned) {
   check_first_rows(encoder_.emplace(data_, learned, shape_, Purpose::Metrics, options_.allow_out_of_range),
                    model_.graph.needed_for(model_.output_nodes()), options_.allow_out_of_range);
-  if (!Feed(*encoder_, feeding_).has_next()) {
+  if (!Feed(*encoder_, {}).has_next()) {
     if (options_.holdout)
       bad_input("--holdout", "it is {}, which none of the rows fell into; give a larger share", *options_.holdout);
     bad_input(options_.eval[0].string(), "there are no samples; give data that has some");
@@ -182,7 +182,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result, bool may_s
   }
 
   int64_t out_of_range = 0;
-  Feed feed(*encoder_, feeding_);
+  Feed feed(*encoder_, {});
   for (const Clock::time_point start = Clock::now();;) {
     std::optional<FedBatch> fed;
     const Names wishes = in_all_processes(session.runtime(), [&] {

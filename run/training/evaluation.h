@@ -12,7 +12,7 @@ Compilation compile_for_evaluation(const Compilation& compilation);
 class Evaluator {
  public:
   /// It checks the files now. `compilation` is from `compile_for_evaluation`.
-  Evaluator(const Compilation& compilation, const TrainOptions& options, const std::optional<Holdout>& holdout);
+  Evaluator(const Compilation& compilation, const TrainOptions& options);
 
   const Dataset& data() const { return data_; }
   /// Of all the files that it reads.
@@ -36,7 +36,6 @@ class Evaluator {
   std::vector<const LossNode*> losses_;
   Batch shape_;
   Dataset data_;
-  FeedOptions feeding_;
   std::optional<Encoder> encoder_;
   std::map<const LossNode*, Catalog> catalogs_;
   std::map<const LossNode*, Dataset> given_;  ///< Their files.

@@ -55,7 +55,6 @@ FeedOptions feeding_for(const TrainOptions& options, const Model& model, const B
     feeding.shuffle_buffer =
         options.shuffle_buffer.value_or(std::clamp<int64_t>(kShuffledBytes / shape.row_bytes(), 2, kShuffledSamples));
   }
-  if (options.holdout) feeding.holdout = {*options.holdout, model.seed};
   return feeding;
 }
 

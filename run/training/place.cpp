@@ -46,8 +46,8 @@ DataOrder order_of(const Dataset* data, const FeedOptions& feeding) {
   if (data == nullptr) return {"random batches"};
   std::string way =
       feeding.shuffle_buffer > 0 ? fmt::format("shuffled whole with the seed {}", feeding.seed) : "in order";
-  if (feeding.holdout)
-    way += fmt::format(", less the share of {} that the seed {} holds out", feeding.holdout->share, feeding.seed);
+  if (data->holdout)
+    way += fmt::format(", less the share of {} that the seed {} holds out", data->holdout->share, feeding.seed);
   return {describe_files(*data), way};
 }
 

@@ -31,7 +31,8 @@ class Trainer {
         shape_(model_, compilation.partitioned.program("train").program),
         feeding_(feeding_for(options, model_, shape_)) {
     if (!options.data.empty()) data_.emplace(model_, shape_.inputs(), options.data, options.text);
-    if (!options.eval.empty()) evaluator_.emplace(compilation, options, feeding_.holdout);
+    if (options.holdout) data_->holdout = {*options.holdout, model_.seed};
+    if (!options.eval.empty()) evaluator_.emplace(compilation, options);
     check_rate_names(model_, options.rates, steps_ != 0);
     std::vector<Path> read = data_ ? paths_of(*data_) : std::vector<Path>{};
     if (evaluator_) std::ranges::copy(evaluator_->paths(), std::back_inserter(read));
@@ -115,7 +116,7 @@ class Trainer {
     }
     if (data_) {
       Learned& learned = state_->learned;
-      learn(model_, options_.data, options_.text, options_.on_message, learned, feeding_.holdout);
+      learn(model_, options_.data, options_.text, options_.on_message, learned, data_->holdout);
       encoder_.emplace(*data_, learned, shape_, Purpose::Loss, options_.allow_out_of_range);
     }
     session.filled_rows = state_->learned.filled_rows(model_);

@@ -91,6 +91,7 @@ def test_exchanges_run_beside_other_work_but_never_beside_each_other():
         ("wide_and_deep", "--cluster h100:8"),
         ("mmoe", "--cluster h100:8 --batch 65536"),
         ("two_tower", "--cluster a100:16 --batch 8192"),
+        ("sasrec", "--cluster h100:8 --batch 4096"),
     ],
 )
 def test_the_compiler_needs_no_more_than_was_predicted_and_copies_no_arena(name, flags):

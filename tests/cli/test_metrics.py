@@ -103,11 +103,13 @@ def test_evaluation_predicts_and_leaves_training_alone():
 
 
 @pytest.mark.parametrize(("count", "ids"), [(500, []), (10_700, ["item"])], ids=["by_vector", "by_id_in_two_windows"])
-def test_recall(count, ids):
+def test_recall_where_a_query_depends_on_its_item(count, ids):
     random = np.random.default_rng(0)
     arrays = {"x": np.float32(random.normal(size=(count, 4))), "item": np.int32(random.zipf(1.3, count) % 300)}
     nodes = [
-        node("query", "linear", "x", units=4),
+        node("plain", "linear", "x", units=4),
+        node("hint", "embedding", "item", table="items"),
+        node("query", "add", "plain", "hint"),
         node("vector", "embedding", "item", table="items"),
         node("loss", "in_batch_softmax", "query", "vector", *ids),
     ]
@@ -120,8 +122,8 @@ def test_recall(count, ids):
         scores = outputs["query"][window] @ outputs["vector"][window][first].T
         ranks += list((scores > scores[np.arange(len(own)), own, None]).sum(axis=1))
         candidates += [len(first)] * len(own)
-    expected = {f"recall@{k}": np.mean(np.array(ranks) < k) for k in (1, 7, 50)} | {"candidates": np.mean(candidates)}
-    assert found == pytest.approx(expected, abs=1e-4)
+    expected = {f"held_out_recall@{k}": np.mean(np.array(ranks) < k) for k in (1, 7, 50)}
+    assert found == pytest.approx(expected | {"candidates": np.mean(candidates)}, abs=1e-4)
 
 
 def test_auc_of_more_scores_than_are_kept():
@@ -161,17 +163,17 @@ def towers(*ids):
 
 
 @pytest.mark.parametrize("ids", [[], ["item"]], ids=["by_input", "by_id"])
-def test_items_that_are_alike_are_recalled_by_chance(ids):
+def test_items_that_are_alike_count_against_the_target(ids):
     arrays = {"user": np.arange(20, dtype=np.int32) % 10, "item": np.arange(20, dtype=np.int32) % 10}
     # Two groups of five items, and each user knows its item's group.
-    found = succeed(judge_rows(towers(*ids), np.repeat(np.eye(2), 5, axis=0), arrays, "--recall-at 1,3,7"))["metrics"]
-    assert found == pytest.approx({"recall@1": 1 / 5, "recall@3": 3 / 5, "recall@7": 1, "candidates": 10})
+    found = succeed(judge_rows(towers(*ids), np.repeat(np.eye(2), 5, axis=0), arrays, "--recall-at 4,5"))["metrics"]
+    assert [found[name] for name in ("recall@4", "recall@5", "mrr", "candidates")] == pytest.approx([0, 1, 1 / 5, 10])
 
 
 def test_padding_is_neither_a_query_nor_a_candidate():
     arrays = {"user": np.int32([0, 1, 2, -1, 0]), "item": np.int32([0, 1, 0, -1, -1])}
     found = succeed(judge_rows(towers("item"), [[1, 0], [0, 1], [-2, -1]], arrays, "--recall-at 1"))["metrics"]
-    assert found == pytest.approx({"recall@1": 2 / 3, "candidates": 2})
+    assert found == pytest.approx({"recall@1": 2 / 3, "ndcg@1": 2 / 3, "mrr": (1 + 1 + 1 / 3) / 3, "candidates": 3})
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ from command import succeed
 from files import EXAMPLES
 from models import RECOMMENDERS
 
+SLOW = ["wide_and_deep", "dien", "sasrec", "gru4rec", "hstu"]
+
 
 @pytest.mark.parametrize("devices", [3, *(pytest.param(count, marks=pytest.mark.full) for count in (1, 8))])
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.full] if name == "wide_and_deep" else []) for name in RECOMMENDERS]
+    "name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in sorted({*RECOMMENDERS, *SLOW})]
 )
 def test_verifies(name, devices):
     report = succeed(f"verify '{EXAMPLES / name}.json' --cluster cpu:{devices}")

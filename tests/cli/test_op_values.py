@@ -438,6 +438,7 @@ def hstu(parameters, x, mask, times=None, *, num_heads, time_buckets=32):
 
 
 SEQUENCES = [
+    case("take_last", "sequence mask", lambda x, mask: x[range(SAMPLES), [0, 3, 3, 0, 3, 1, 3]] * mask.any(1)[:, None]),
     layer("gru", "short", gru, units=2),
     layer("gru", "sequence lengths", gru, units=3),
     layer("gru", "sequence mask scores", gru, units=3),
@@ -540,4 +541,6 @@ def test_values(family, devices):
 def test_every_op_has_a_case():
     ops = read_json(ROOT / "configs/model.schema.json")["$defs"]["node"]["properties"]["op"]["enum"]
     in_the_reference_cases = {"embedding", "embedding_bag", "multi_field_embedding"}
-    assert {entry.op for family in FAMILIES.values() for entry in family} == set(ops) - in_the_reference_cases
+    in_test_retrieval = {"top_k", "catalog_softmax", "sample_negatives"}
+    here = {entry.op for family in FAMILIES.values() for entry in family}
+    assert here == set(ops) - in_the_reference_cases - in_test_retrieval

@@ -55,6 +55,7 @@ def assert_shown(command, printed, shown):
     [
         ("docs/tutorial.md", "build/tutorial"),
         *((page, ".") for page in ["README.md", "docs/planning.md", "docs/large-tables.md"]),
+        pytest.param("docs/retrieval.md", ".", marks=pytest.mark.full),
     ],
 )
 def test_the_commands_print_what_the_page_shows(page, folder, monkeypatch):

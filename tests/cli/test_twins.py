@@ -15,6 +15,10 @@ pytestmark = pytest.mark.full
 
 JAX_PYTHON = ROOT / ".deps/benchmark/bin/python"
 MODELS = ["dlrm", "dcn_v2", "deepfm", "wide_and_deep", "two_tower", "din", "dien", "mmoe", "transformer"]
+# Their twins hold all scores at once, so they get fewer items and samples. Ids are ranked within rounding, and so scores
+# are compared. Adam's usual ε would let rounding decide the step of a weight whose gradient is near 0.
+NEXT_ITEM = ["sasrec", "gru4rec", "hstu"]
+FOR_NEXT_ITEM = {"tables.items.rows": 2_000, "batch": 32, "outputs": ["best:0"], "optimizer.epsilon": 1e-4}
 LARGEST_BATCH = 1024  # Only Wide&Deep's is larger, at 128,000.
 TOLERANCE = 1e-5
 # Three steps move some tensors by less than TOLERANCE, so each must also agree within this share of its largest change.
@@ -49,7 +53,7 @@ def random_input(random, name, shape, model):
     if name in ("dense", "minutes"):
         return random.normal(0.5, 1, shape)
     ids = random_ids(random, shape, min(table["rows"] for table in model["tables"].values()))
-    if name == "history":  # From empty to full.
+    if name in ("history", "next"):  # From empty to full.
         ids[np.arange(shape[1]) >= random.integers(shape[1] + 1, size=(shape[0], 1))] = -1
     return ids
 
@@ -88,7 +92,9 @@ def run_twin(name, folder):
         pytest.skip("JAX is not installed; run scripts/setup benchmark")
     random = np.random.default_rng(0)
     starts = {f"{place}.initial_accumulator": value for place, value in ACCUMULATORS.get(name, {}).items()}
-    model = edited(example(name), starts)
+    model = edited(example(name), starts | (FOR_NEXT_ITEM if name in NEXT_ITEM else {}))
+    for declared in model["inputs"].values() if model.pop("vocabularies", None) else ():
+        declared.pop("source", None)
     batch = model["batch"] = min(model["batch"], LARGEST_BATCH)
     write_json(folder / "model.json", model)
     _, start = train(f"{folder}/model.json --cluster cpu:1 --steps 0", save=folder / "start.safetensors")
@@ -142,7 +148,7 @@ def twin(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("devices", [1, 3, 8])
-@pytest.mark.parametrize("twin", MODELS, indirect=True)
+@pytest.mark.parametrize("twin", MODELS + NEXT_ITEM, indirect=True)
 def test_three_steps_match_the_twin(twin, devices):
     assert_same(run_ours(twin.model, twin.folder, devices), twin)
 

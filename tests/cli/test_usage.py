@@ -79,7 +79,7 @@ WRONG_USAGE = [
     ("train out --data data.safetensors --save data.safetensors", "data.safetensors", "would be lost"),
     ("train out --shuffle", "", "--shuffle", "--data"),
     (f"train out {GIVEN} --shuffle --shuffle-buffer 0", "--shuffle-buffer", "0"),
-    (f"train out {GIVEN} --eval-every 2", "", "--eval-every", "--eval"),
+    (f"train out {GIVEN} --eval-every 2", "--eval-every", "--holdout", "--eval"),
     (f"train out {GIVEN} --eval data.safetensors --eval-every 0", "--eval-every", "0"),
     (f"train out {GIVEN} --eval data.safetensors --recall-at 1,0", "--recall-at", "0"),
     (f"train out {GIVEN} --metrics model.json", "model.json", ".jsonl"),

@@ -26,6 +26,7 @@ class Harness {
   /// Both first put NaN and wild ids in the batch's filler samples, and expect the reference's results.
   StepResult step(Batch batch);
   void predict(Batch batch);
+  void set_filled_rows(FilledRows filled) { session_.filled_rows = std::move(filled); }
   /// In the last step, whose update was therefore not compared.
   bool has_overflowed() const { return has_overflowed_; }
 

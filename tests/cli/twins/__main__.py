@@ -50,7 +50,10 @@ def train(twin, weights, data, batch_size):
         used.append(batch)
         (loss, statistics), gradients = jax.device_get(loss_and_gradients(weights, batch, step=step))
         losses.append(loss)
-        touched = twin.touched(batch)
+        if limit := getattr(twin, "CLIP_NORM", None):
+            scale = min(1, limit / np.sqrt(sum(np.sum(each**2) for each in gradients.values())))
+            gradients = {name: each * scale for name, each in gradients.items()}
+        touched = twin.touched(batch | {"step": step})
         for name in weights.keys() - statistics.keys():
             optimizer = twin.optimizer(name)
             old = weights[name], slots.get(name) or optimizer.slots(weights[name])

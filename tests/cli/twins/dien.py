@@ -4,28 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .layers import binary_cross_entropy, lookup, mlp
+from .layers import binary_cross_entropy, gru, lookup, mlp
 from .optimizers import Adagrad
 
 
 def touched(batch):
     return {"users": batch["user"], "items": np.append(batch["history"], batch["item"])}
-
-
-def gru(w, name, x, shares):
-    """The last state, and all of them."""
-
-    def step(state, given):
-        own, share = given
-        ours = jnp.split(own @ w[f"{name}.weight_ih"] + w[f"{name}.bias_ih"], 3, 1)
-        theirs = jnp.split(state @ w[f"{name}.weight_hh"] + w[f"{name}.bias_hh"], 3, 1)
-        reset, kept = jax.nn.sigmoid(ours[0] + theirs[0]), jax.nn.sigmoid(ours[1] + theirs[1])
-        taken = share[:, None] * (1 - kept)
-        state = (1 - taken) * state + taken * jnp.tanh(ours[2] + reset * theirs[2])
-        return state, state
-
-    last, states = jax.lax.scan(step, jnp.zeros((len(x), 16)), (x.swapaxes(0, 1), shares.T))
-    return last, states.swapaxes(0, 1)
 
 
 def forward(w, batch):

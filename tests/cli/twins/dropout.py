@@ -24,15 +24,19 @@ def mix(x):
     return x ^ (x >> 16)
 
 
-def uniform(shape, seed, name, step):
-    """On (0, 1). The last axis has the columns, and the others number the rows."""
+def random_words(shape, seed, name, step):
+    """The last axis has the columns, and the others number the rows."""
     (seed_low, seed_high), (name_low, name_high) = halves(seed), halves(fnv1a(f"{name}/noise"))
     key0 = mix(name_low ^ mix(seed_low))
     key1 = mix(name_high ^ mix(seed_high + key0))
     row0 = mix(np.arange(math.prod(shape[:-1]), dtype=np.uint32)[:, None] ^ key0)
     row1 = mix((np.uint32(step) ^ key1) + row0)
-    bits = mix(mix(row0 + np.arange(shape[-1], dtype=np.uint32) * np.uint32(0x9E3779B9)) ^ row1)
-    return (((bits >> 9) + 0.5) / 2**23).reshape(shape)
+    return mix(mix(row0 + np.arange(shape[-1], dtype=np.uint32) * np.uint32(0x9E3779B9)) ^ row1).reshape(shape)
+
+
+def uniform(shape, seed, name, step):
+    """On (0, 1)."""
+    return ((random_words(shape, seed, name, step) >> 9) + 0.5) / 2**23
 
 
 def dropout(x, p, name, step, seed=0):

@@ -36,3 +36,24 @@ def standardize(w, name, x, training, eps):
 def binary_cross_entropy(logits, labels):
     logits = logits.reshape(labels.shape)
     return -jnp.mean(labels * jax.nn.log_sigmoid(logits) + (1 - labels) * jax.nn.log_sigmoid(-logits))
+
+
+def layer_norm(w, name, x):
+    standard = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    return standard * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+
+def gru(w, name, x, shares):
+    """The last state, and all of them."""
+
+    def step(state, given):
+        own, share = given
+        ours = jnp.split(own @ w[f"{name}.weight_ih"] + w[f"{name}.bias_ih"], 3, 1)
+        theirs = jnp.split(state @ w[f"{name}.weight_hh"] + w[f"{name}.bias_hh"], 3, 1)
+        reset, kept = jax.nn.sigmoid(ours[0] + theirs[0]), jax.nn.sigmoid(ours[1] + theirs[1])
+        taken = share[:, None] * (1 - kept)
+        state = (1 - taken) * state + taken * jnp.tanh(ours[2] + reset * theirs[2])
+        return state, state
+
+    last, states = jax.lax.scan(step, jnp.zeros((len(x), len(w[f"{name}.weight_hh"]))), (x.swapaxes(0, 1), shares.T))
+    return last, states.swapaxes(0, 1)

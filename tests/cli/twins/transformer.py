@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .dropout import dropout
-from .layers import binary_cross_entropy, lookup, mlp
+from .layers import binary_cross_entropy, layer_norm, lookup, mlp
 from .optimizers import Adam, schedule
 
 HEADS = 4
@@ -15,11 +15,6 @@ HEADS = 4
 
 def touched(batch):
     return {"items": np.append(batch["history"], batch["item"])}
-
-
-def layer_norm(w, name, x):
-    standard = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5)
-    return standard * w[f"{name}.weight"] + w[f"{name}.bias"]
 
 
 def self_attention(w, name, x, real):
