@@ -123,8 +123,11 @@ std::string attributes_of(const Program& program, const Instruction& instruction
   const ArrayType& result = program.types[instruction.results[0]];
   const int64_t rank = std::ssize(result.shape);
   const auto axes = [&] { return instruction.get<details::Axes>().axes; };
-  const auto direction = [](std::string_view name) {
-    return fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", name);
+  const auto direction = [&](std::string_view name) {
+    // Without its type, a comparison of two constant integers is folded as if they were unsigned.
+    const bool is_signed = is_integer(program.types[instruction.operands[0]].dtype);
+    return fmt::format("{}comparison_direction = #stablehlo<comparison_direction {}>",
+                       is_signed ? "compare_type = #stablehlo<comparison_type SIGNED>, " : "", name);
   };
   switch (instruction.opcode) {
     case Opcode::Equal:

@@ -46,7 +46,6 @@ Builder::Builder(std::string name, Mesh mesh, Dialect dialect)
 
 Value Builder::new_value(const ArrayType& type) {
   program_.types.push_back({held_as(type.dtype), type.shape});
-  foldable_.push_back(false);
   return {this, static_cast<ValueId>(program_.types.size() - 1)};
 }
 
@@ -71,19 +70,7 @@ Program Builder::finish() && {
 Values Builder::emit(Opcode opcode, const Values& operands, const std::vector<ArrayType>& results, Details details) {
   Values values;
   values.reserve(results.size());
-  const bool foldable =
-      opcode != Opcode::Iota && opcode != Opcode::While && opcode != Opcode::Kernel &&
-      std::all_of(operands.begin(), operands.end(), [&](Value operand) { return foldable_[operand.id]; });
-  // The CPU plugin, as it reads StableHLO, folds a comparison of two constant arrays to a wrong result.
-  // It does not fold what depends on an iota.
-  if (foldable && is_comparison(opcode) && !results[0].shape.empty()) {
-    const Value unfolded = select(iota(results[0].shape, 0) < 0, operands[1], operands[0]);
-    return emit(opcode, {unfolded, operands[1]}, results, std::move(details));
-  }
-  for (const ArrayType& type : results) {
-    values.push_back(new_value(type));
-    foldable_.back() = foldable;
-  }
+  for (const ArrayType& type : results) values.push_back(new_value(type));
   region_->instructions.push_back({opcode, ids_of(operands), ids_of(values), std::move(details), {}, cause_});
   return values;
 }

@@ -31,7 +31,7 @@ class Builder {
   /// What the dialect refuses is built from other ops, except for loops, whose bounds only the caller knows.
   Builder(std::string name, Mesh mesh, Dialect dialect = {});
   /// Goes on after the instructions that it has.
-  explicit Builder(Program program) : program_(std::move(program)), foldable_(program_.types.size()) {}
+  explicit Builder(Program program) : program_(std::move(program)) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -89,7 +89,6 @@ class Builder {
   Program program_;
   Region* region_ = &program_.body;
   Cause cause_;
-  std::vector<bool> foldable_;  ///< By `ValueId`: whether it is made from literals alone.
   std::map<std::pair<DType, int64_t>, Value> scalars_;
   std::map<std::pair<ValueId, Sizes>, Value> broadcasts_;
 };

@@ -81,3 +81,25 @@ def test_the_command_warns_of_a_rounded_factor_and_of_what_is_not_read():
     assert result.status == 0
     assert 'warning: no node reads the input "time"' in result.stderr
     assert 'warning: an integer constant is rounded to float32 for the node "y"' in result.stderr
+
+
+def test_constants_are_compared_rightly_in_every_shape():
+    """XLA folds such comparisons as it reads a program, and by default takes the integers for unsigned ones."""
+    nodes, expected = [], {}
+    for shape in ([], [1], [1, 1], [1, 3], [3, 1], [3]):
+        for dtype, low, high in (("int32", -2, 0), ("int32", 1, 5), ("int64", -7, 3), ("float32", -1.5, 0.5)):
+            name = f"c{len(nodes)}"
+            for end, value in (("low", low), ("high", high)):
+                nodes.append(node(f"{name}.{end}", "constant", value=np.full(shape, value).tolist(), dtype=dtype))
+            for op, holds in (("greater", False), ("less_equal", True), ("equal", False)):
+                nodes.append(node(f"{name}.{op}", op, f"{name}.low", f"{name}.high"))
+                nodes.append(node(f"{name}.{op}.rows", "broadcast", f"{name}.{op}", shape=["batch", *shape]))
+                expected[f"{name}.{op}.rows"] = np.full([2, *shape], holds)
+    data = {"i": np.int32([[1, -1, 2], [3, -3, 0]])}
+    nodes.append(node("rest", "mod", "i", -2))
+    expected["rest"] = data["i"] % -2
+    model = {"format": 1, "batch": 2, "inputs": inputs_for(data), "nodes": nodes, "outputs": list(expected)}
+    write_json("model.json", model)
+    write_arrays("data.safetensors", data)
+    write_arrays("weights.safetensors", {})
+    np.testing.assert_equal(predict(FLAGS), expected)

@@ -40,6 +40,8 @@ INPUTS = {
     "lengths": tensor("int32"),
     "chances": tensor("float32"),
     "sequence": tensor("float32", 2, 4),
+    "queries": tensor("float32", 4),
+    "states": tensor("float32", 2, 4),
     "image": tensor("float32", 4, 4, 2),
 }
 PARAMETERS = {"vector": [4], "matrix": [4, 2], "matrices": [4, 2, 6]}
