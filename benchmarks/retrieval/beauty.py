@@ -31,7 +31,9 @@ def epoch(bench: Bench) -> str:
         peer = report_of(TORCHREC_PYTHON, "-m", "benchmarks.peers.in_torch.sasrec", data, environment=PEER_ENVIRONMENT)
         theirs.append(peer["seconds"])
         for devices, seconds in ours.items():
-            seconds.append(bench.run("train", MODEL, "--cluster", f"cpu:{devices}", "--data", data, "--shuffle")["seconds"])
+            seconds.append(
+                bench.run("train", MODEL, "--cluster", f"cpu:{devices}", "--data", data, "--shuffle")["seconds"]
+            )
     torch = statistics.median(theirs)
     lines = [f"An epoch of SASRec on Beauty (run). PyTorch: {torch:.1f} s."]
     for devices, seconds in ours.items():

@@ -53,7 +53,9 @@ def scores():
 
 
 def metrics_among(scores, items):
-    ranks = np.where(np.isin(HELD, items), (scores[:, items] >= scores[np.arange(len(HELD)), HELD, None]).sum(1), np.inf)
+    ranks = np.where(
+        np.isin(HELD, items), (scores[:, items] >= scores[np.arange(len(HELD)), HELD, None]).sum(1), np.inf
+    )
     found = {"recall@5": np.mean(ranks <= 5), "ndcg@5": np.mean((ranks <= 5) / np.log2(ranks + 1))}
     return found | {"mrr": np.mean(1 / ranks), "candidates": len(items)}
 

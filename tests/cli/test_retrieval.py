@@ -106,7 +106,9 @@ def test_many_samples_give_the_whole_softmax(frequencies, chances):
 
 def test_negatives_are_uniform_among_the_other_items():
     data = {"item": np.int32([0, 2, 4, -1])}
-    write_model([node("others", "sample_negatives", "item", table="items", samples=4000)], TABLE[:5], data, outputs=["others"])
+    write_model(
+        [node("others", "sample_negatives", "item", table="items", samples=4000)], TABLE[:5], data, outputs=["others"]
+    )
     found = predict(f"model.json --cluster cpu:3 {FILES}")["others"]
     counts = [np.bincount(row, minlength=5) for row in found[:3]]
     np.testing.assert_allclose(counts, 1000 * (1 - np.eye(5)[[0, 2, 4]]), rtol=0.1)
@@ -192,7 +194,9 @@ def test_what_cannot_be_exact_is_refused(changes, parts):
 
 def test_a_target_out_of_range_is_named():
     write_softmax()
-    write_arrays("data.safetensors", DATA | {"next": np.where(np.arange(11)[:, None] == 6, ROWS, DATA["next"]).astype("i4")})
+    write_arrays(
+        "data.safetensors", DATA | {"next": np.where(np.arange(11)[:, None] == 6, ROWS, DATA["next"]).astype("i4")}
+    )
     fail(f"train model.json --cluster cpu:2 {FILES}", "id 50 is out of range", '"items"', place="sample 6")
 
 
