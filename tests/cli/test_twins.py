@@ -15,7 +15,7 @@ pytestmark = pytest.mark.full
 
 JAX_PYTHON = ROOT / ".deps/benchmark/bin/python"
 MODELS = ["dlrm", "dcn_v2", "deepfm", "wide_and_deep", "two_tower", "din", "dien", "mmoe", "transformer"]
-# Their twins hold all scores at once, so they get fewer items and samples. Ids are ranked within rounding, and so scores
+# Their twins hold all scores at once, so they get fewer items and samples. Ids may swap within rounding, so scores
 # are compared. Adam's usual ε would let rounding decide the step of a weight whose gradient is near 0.
 NEXT_ITEM = ["sasrec", "gru4rec", "hstu"]
 FOR_NEXT_ITEM = {"tables.items.rows": 2_000, "batch": 32, "outputs": ["best:0"], "optimizer.epsilon": 1e-4}
