@@ -37,13 +37,17 @@ struct ScoredBlock {
   int64_t width, valid, count;
 };
 
+/// A tile, and enough more to read a whole chunk at its end.
+float* room_for_scores() {
+  thread_local std::vector<float> room(kTileRows * kTileQueries + kQueriesOfAChunk);
+  return room.data();
+}
+
 /// Some queries, and their scores for one tile of rows after another.
 class ScoreTile {
  public:
   ScoreTile(const ScoredBlock& block, int64_t first_query, int64_t end)
-      : first(first_query), count(end - first), block_(block) {
-    scores_.resize(kTileRows * kTileQueries + kQueriesOfAChunk);
-  }
+      : first(first_query), count(end - first), block_(block) {}
 
   /// The first other operand has rows of the cell for each query, if it is given, and the second the block's first.
   void leave_out_listed() {
@@ -62,7 +66,7 @@ class ScoreTile {
     const int64_t rows = std::min(kTileRows, block_.valid - top), width = block_.width;
     tiles::multiply(block_.call.instructions, {{block_.rows + top * width, width, false},
                                                {block_.queries + first * width, width, true},
-                                               scores_.data(),
+                                               scores_,
                                                rows,
                                                count,
                                                width,
@@ -79,7 +83,7 @@ class ScoreTile {
 
  private:
   const ScoredBlock& block_;
-  static inline thread_local std::vector<float> scores_;  ///< With room to read a whole chunk at the end.
+  float* scores_ = room_for_scores();
   std::vector<std::pair<int64_t, int64_t>> left_out_;
 };
 

@@ -157,7 +157,7 @@ class TableWriter : public PredictionWriter {
   /// The same for an output, whose ids may have names.
   ArrayPointer gather(const OutputColumn& column, const std::vector<char>& bytes, int64_t first, int64_t count,
                       int64_t step) {
-    const ArrayPointer numbers = gather(column.dtype, bytes, first, count, step);
+    ArrayPointer numbers = gather(column.dtype, bytes, first, count, step);
     if (column.values == nullptr) return numbers;
     arrow::StringBuilder builder(pool());
     for (const std::optional<std::int32_t> id : static_cast<const arrow::Int32Array&>(*numbers))

@@ -69,7 +69,8 @@ Sampler listed_sampler(const LayerContext& context, const Field& list, int64_t r
     const int64_t row = rare.back(), donor = common.back();
     rare.pop_back();
     aliases[row] = static_cast<double>(donor);
-    if ((shares[donor] -= 1 - shares[row]) >= 1) continue;
+    shares[donor] -= 1 - shares[row];
+    if (shares[donor] >= 1) continue;
     common.pop_back();
     rare.push_back(donor);
   }

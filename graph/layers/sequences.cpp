@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kMostSteps = 1024;
 
 /// Each position of axis 1, without that axis. It is cut in halves, since a slice's gradient is as large as the whole.
-void unstack(Expr x, std::vector<Expr>& to) {
+void add_positions(Expr x, std::vector<Expr>& to) {
   Dims dims = x.dims();
   const int64_t length = dims[1].size;
   if (length == 1) {
@@ -18,13 +18,13 @@ void unstack(Expr x, std::vector<Expr>& to) {
     to.push_back(reshape(x, dims));
     return;
   }
-  unstack(slice(x, 1, 0, length / 2), to);
-  unstack(slice(x, 1, length / 2, length), to);
+  add_positions(slice(x, 1, 0, length / 2), to);
+  add_positions(slice(x, 1, length / 2, length), to);
 }
 
 std::vector<Expr> positions_of(Expr x) {
   std::vector<Expr> all;
-  unstack(x, all);
+  add_positions(x, all);
   return all;
 }
 
@@ -140,7 +140,8 @@ Expr hstu(const LayerContext& context) {
 Expr take_last(const LayerContext& context) {
   expect_sequence(context.inputs[0], "vectors");
   const Expr is_last = last_that_holds(real_positions(context.inputs[1], context.inputs[0]));
-  return reduce(Op::ReduceSum, where(expand(is_last, 2), to_float(context.inputs[0])), {1});
+  const Expr vectors = to_float(context.inputs[0]);
+  return reduce(Op::ReduceSum, where(expand(is_last, 2), vectors), {1});
 }
 
 }  // namespace

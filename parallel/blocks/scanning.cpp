@@ -70,7 +70,8 @@ Values contenders(Value scores, int64_t k) {
   const Value by_run = reshape(pad(scores, 1, runs * run, -INFINITY), {queries, runs, run});
   const Value maxima = reduce(by_run, Reduction::Max, {2});
   const Value chosen = sorted_best(maxima, builder.iota(maxima.shape(), 1), k)[1];
-  const Value taken = gather(reshape(by_run, {-1, run}), flatten(builder.iota(chosen.shape(), 0) * runs + chosen));
+  const Value places = flatten(builder.iota(chosen.shape(), 0) * runs + chosen);
+  const Value taken = gather(reshape(by_run, {-1, run}), places);
   const Value starts = as_column(chosen * run);
   return {reshape(taken, {queries, -1}), reshape(starts + builder.iota({1, run}, 1), {queries, -1})};
 }
@@ -145,7 +146,7 @@ Values Scan::for_each_query(const RowBlock& block, const Values& state, bool by_
     const Cut cut = [&](Value x) { return dynamic_slice(x, 0, start, at_once_); };
     const Value products = dot(cut(queries_), block.rows, {{}, {}, {1}, {1}, precision_});
     const Value scores = select(builder_.iota({1, block.rows.size(0)}, 1) < block.valid, products, -INFINITY);
-    Values next = visit(scores, cut, by_query ? collect(now, cut) : now);
+    Values next = visit(scores, cut, by_query ? collect(now, std::cref(cut)) : now);
     for (size_t i = 0; i < next.size() && by_query; ++i) next[i] = dynamic_update(now[i], start, next[i]);
     return next;
   });
