@@ -43,13 +43,13 @@ std::function<Result()> or_failure(Work work) {
 }  // namespace
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
-                 Names kept, std::string label_column)
+                 Names kept, Names label_columns)
     : Dataset(model, inputs) {
   if (paths.empty()) bad_input("--data", "no file was given; name at least one");
   wanted_.kept = std::move(kept);
-  label_column_ = std::move(label_column);
-  if (!label_column_.empty()) {
-    want({.columns = {label_column_}}, std::nullopt);
+  label_columns_ = std::move(label_columns);
+  if (!label_columns_.empty()) {
+    want({.columns = label_columns_}, std::nullopt);
     wanted_.text.may_lack = columns_to_spare(model, wanted_.columns);
   }
   wanted_.text = with_options(wanted_.text, text);

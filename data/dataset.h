@@ -18,10 +18,10 @@ struct Origin {
 /// The model must outlive it.
 class Dataset {
  public:
-  /// Checks that every file has the columns of `inputs`, the `kept` ones, and any `label_column`, whose texts
+  /// Checks that every file has the columns of `inputs`, the `kept` ones, and any `label_columns`, whose texts
   /// then come with the samples.
   Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
-          Names kept = {}, std::string label_column = "");
+          Names kept = {}, Names label_columns = {});
   /// Without files. Each `scan` reads what `in_memory` opens.
   Dataset(const Model& model, const Sizes& inputs);
   Dataset(const Dataset&) = delete;
@@ -31,7 +31,7 @@ class Dataset {
   const std::vector<DataFile>& files() const { return files_; }
   int64_t bytes() const;
   const Wanted& wanted() const { return wanted_; }
-  const std::string& label_column() const { return label_column_; }
+  const Names& label_columns() const { return label_columns_; }
   const InputUse& use(int64_t input) const { return uses_[input]; }
   /// Those of `inputs` that read columns, and those that the others follow.
   const Sizes& leaders() const { return leaders_; }
@@ -68,7 +68,7 @@ class Dataset {
   std::vector<InputUse> uses_;
   Sizes leaders_;
   Wanted wanted_;
-  std::string label_column_;
+  Names label_columns_;
   std::unordered_map<std::string, size_t> numbers_;
   Tally unused_;
   std::vector<DataFile> files_;

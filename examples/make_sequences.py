@@ -8,6 +8,7 @@ the same three with clicks_ before their names, in which each item is paired wit
 import argparse
 import csv
 import random
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,7 +19,7 @@ Events = list[tuple[float, str]]  # Seconds and items.
 
 
 def seconds_of(text: str) -> float:
-    if text.replace(".", "", 1).isdigit():
+    if text.replace(".", "", 1).isdigit() and not re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text):  # Not 20240301.
         if float(text) > 1e11:
             raise ValueError(f"the time {text} is too large for seconds since 1970; divide it down to those")
         return float(text)
@@ -78,6 +79,8 @@ def main() -> None:
     parser.add_argument("log", type=Path, help="a CSV or TSV file; times are seconds since 1970, or ISO dates")
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
+    if not arguments.log.is_file():
+        parser.error(f"{arguments.log} is no file")
     users, folder = read_log(arguments.log), arguments.folder
     catalog = sorted({item for events in users.values() for _, item in events})
     folder.mkdir(parents=True, exist_ok=True)
@@ -87,7 +90,7 @@ def main() -> None:
         write(folder / f"{name}.csv", "user,history,next,times", rows)
         write(folder / f"clicks_{name}.csv", "user,history,item,clicked", clicks(seen, catalog, name != "train"))
     write(folder / "users.csv", "user,history,times", ((user, items(own), minutes(own)) for user, own in users.items()))
-    print(f"Wrote {len(users):,} users and {len(catalog):,} items to {folder}.")
+    print(f"Wrote {folder}. Users: {len(users):,}. Items: {len(catalog):,}.")
 
 
 if __name__ == "__main__":

@@ -44,9 +44,9 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
   if (towers) {
     catalog.emplace(model, *towers);
     const Dataset items(model, towers->item_inputs, options.catalog, options.text, {},
-                        options.item.value_or("").empty() ? catalog->usual_name_column() : *options.item);
+                        {options.item.value_or("").empty() ? catalog->usual_name_column() : *options.item});
     std::ranges::copy(paths_of(items), std::back_inserter(read));
-    catalog->read_given(items, learned, options.allow_out_of_range);
+    catalog->read_given(items, learned, options.allow_out_of_range, options.on_message);
   }
   columns = catalog ? columns_of_best(*catalog, options.top) : with_names(columns, model, learned);
   check_output_file(options.output, read);

@@ -51,8 +51,8 @@ void Samples::append(const Samples& from, int64_t first, int64_t count) {
   batch.copy_rows(from.batch, first, count, batch.samples);
   batch.samples += count;
   origins.insert(origins.end(), from.origins.begin() + first, from.origins.begin() + first + count);
-  if (!from.labels.empty())
-    labels.insert(labels.end(), from.labels.begin() + first, from.labels.begin() + first + count);
+  for (const auto& [name, texts] : from.labels)
+    labels[name].insert(labels[name].end(), texts.begin() + first, texts.begin() + first + count);
 }
 
 Encoder::Encoder(const Dataset& data, const Learned& learned, const Batch& shape, Purpose purpose,
@@ -129,16 +129,17 @@ void Encoder::find_partners() {
   }
 }
 
-Names Encoder::labels_of(const Chunk& chunk) const {
-  const Column& column = data_.column(chunk, data_.label_column());
-  if (column.cells != 1 || !column.starts.empty()) {
-    bad_input(data_.files()[chunk.file].place(chunk.lines[0], data_.label_column()),
-              "it holds several values for a row, so it names no one thing; choose another column");
-  }
+Names Encoder::labels_of(const Chunk& chunk, const std::string& name) const {
+  const Column& column = data_.column(chunk, name);
+  const auto start_of = [&](int64_t row) { return column.starts.empty() ? row : column.starts[row]; };
   Names labels;
   std::string room;
   for (int64_t row = 0; row < chunk.rows(); ++row) {
-    Datum value = column[row];
+    if (column.cells != 1 || start_of(row + 1) > start_of(row) + 1) {
+      bad_input(data_.files()[chunk.file].place(chunk.lines[row], name),
+                "it holds several values for a row, so it names no one thing; choose another column");
+    }
+    Datum value = start_of(row + 1) > start_of(row) ? column[start_of(row)] : Datum{};
     value.text = trimmed(value.text);
     at_place(data_.files()[chunk.file].path.string(), [&] {
       labels.emplace_back(value.is_missing() ? ""
@@ -153,7 +154,7 @@ Samples Encoder::encode(Chunk& chunk) const {
   samples.batch.samples = chunk.rows();
   for (const int64_t line : chunk.lines) samples.origins.push_back({chunk.file, line});
   if (chunk.columns.empty()) return samples;
-  if (!data_.label_column().empty() && chunk.rows() > 0) samples.labels = labels_of(chunk);
+  for (const std::string& name : data_.label_columns()) samples.labels[name] = labels_of(chunk, name);
   Lengths lengths;
   for (const Partners& pair : partners_) lengths[pair.ids] = lengths[pair.other] = {};
   for (const int64_t input : order_) encode_input(input, chunk, samples.batch, lengths);

@@ -14,7 +14,7 @@ namespace shardwright {
 struct Samples {
   Batch batch;
   std::vector<Origin> origins = {};
-  Names labels = {};  ///< The text of each in the dataset's `label_column`, if it has one.
+  std::map<std::string, Names> labels = {};  ///< The text of each, in each of the dataset's `label_columns`.
 
   /// The batch must have room for them.
   void append(const Samples& from, int64_t first, int64_t count);
@@ -60,7 +60,7 @@ class Encoder {
   void index_vocabulary(const Source& source);
   /// Where a column has no values but 0 and 1, those stand for false and true.
   static void add_booleans(const Names& values, bool per_column, Words& words);
-  Names labels_of(const Chunk& chunk) const;
+  Names labels_of(const Chunk& chunk, const std::string& name) const;
   void find_partners();
   void check_partners(const Partners& pair, const Lengths& lengths, const Chunk& chunk, const Batch& batch) const;
   /// Copies a full array that nothing changes, if it is one. That is many times as fast as going entry by entry.

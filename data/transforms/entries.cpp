@@ -350,11 +350,11 @@ void Entries::fill_up() {
     defaults_ += length_ - count;
     entries_.resize(length_, {fallback_});
   } else if (must_be_full_ || !from_arrays() || std::ssize(cells_) > bags_) {
+    std::string_view remedy = source_.split.empty() ? R"(a "split" or a "default")" : R"(a "default" to fill it up)";
+    if (std::ssize(cells_) > bags_) remedy = "columns whose lists are all full";
     bad_input("", R"(there {} {}, and the input {} needs {}; correct its shape, or give its source {})",
               count == 1 ? "is" : "are", counted(count, "value"), quote(name_), length_,
-              must_be_full_
-                  ? "a column for each bag"
-                  : (std::ssize(cells_) > bags_ ? "columns whose lists are all full" : R"(a "split" or a "default")"));
+              must_be_full_ ? "a column for each bag" : remedy);
   }
 }
 

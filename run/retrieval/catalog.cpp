@@ -47,10 +47,9 @@ void scan_on_host(void (*kernel)(const KernelCall&), const std::vector<float>& v
 }  // namespace
 
 void refuse_catalog() {
-  bad_input(
-      "--catalog",
-      "it is for a model with an in_batch_softmax whose queries and items come from different inputs, one of each "
-      "for a sample; leave it out, since top_k and catalog_softmax rank their whole table");
+  bad_input("--catalog",
+            "it is for a model with an in_batch_softmax whose queries and items come from different inputs, one of "
+            "each for a sample; leave it out, or for an exported folder, which has no loss, give the model itself");
 }
 
 Catalog::Catalog(const Model& model, Towers towers)
@@ -70,12 +69,14 @@ bool Catalog::is_padding(const Batch& batch, int64_t sample) const {
   return towers_.ids && batch.integer(*towers_.ids, sample, 0) == -1;
 }
 
-std::optional<std::uint64_t> Catalog::key_of(const Batch& batch, int64_t sample) const {
+std::optional<std::uint64_t> Catalog::key_of(const Samples& samples, int64_t sample) const {
+  const Batch& batch = samples.batch;
   if (is_padding(batch, sample)) return std::nullopt;
   const int64_t first = towers_.ids.value_or(towers_.item_inputs[0]);
   const bool is_unknown = model_.sources->inputs[first].kind == Source::Kind::Vocabulary && batch.width(first) == 1 &&
                           batch.integer(first, sample, 0) == 0;
   if (is_unknown && towers_.item_inputs.size() == 1) return std::nullopt;
+  if (!name_column_.empty()) return hash_text(samples.labels.at(name_column_)[sample]);
   return mark_of(model_, batch, towers_.ids && !is_unknown ? Sizes{first} : towers_.item_inputs, sample);
 }
 
@@ -96,14 +97,16 @@ bool Catalog::add_all_rows(const Learned& learned, int64_t most) {
   for (int64_t id = first; id < std::min(stop, *use.limit) && stop - first <= most; ++id) {
     make_room();
     items_.batch.set(input, size(), 0, static_cast<double>(id));
-    if (const std::optional<std::uint64_t> key = key_of(items_.batch, size())) numbers_[*key] = items_.batch.samples++;
+    if (const std::optional<std::uint64_t> key = key_of(items_, size())) numbers_[*key] = items_.batch.samples++;
   }
   return true;
 }
 
-void Catalog::read(const Dataset& data, const Learned& learned, bool allow_out_of_range, int64_t most) {
+int64_t Catalog::read(const Dataset& data, const Learned& learned, bool allow_out_of_range, int64_t most) {
   const Encoder encoder(data, learned, Batch(model_, towers_.item_inputs), Purpose::Counting, allow_out_of_range);
   const std::vector<NodeId> nodes = model_.graph.needed_for({towers_.items.node});
+  if (!data.label_columns().empty()) name_column_ = data.label_columns()[0];
+  int64_t unknown = 0;
   data.scan([&](Chunk chunk) {
     Samples samples = encoder.encode(chunk);
     if (!allow_out_of_range)
@@ -111,8 +114,8 @@ void Catalog::read(const Dataset& data, const Learned& learned, bool allow_out_o
                      "correct the data, or pass --allow-out-of-range to treat such entries as padding");
     return [&, all = std::move(samples)] {
       for (int64_t row = 0; row < all.batch.samples; ++row) {
-        std::optional<std::uint64_t> key = key_of(all.batch, row);
-        if (key && !all.labels.empty()) key = hash_text(all.labels[row]);
+        const std::optional<std::uint64_t> key = key_of(all, row);
+        unknown += key ? 0 : 1;
         if (!key || !numbers_.emplace(*key, size()).second) continue;
         make_room();
         items_.append(all, row, 1);
@@ -120,17 +123,28 @@ void Catalog::read(const Dataset& data, const Learned& learned, bool allow_out_o
       return size() <= most;
     };
   });
+  return unknown;
 }
 
-void Catalog::read_given(const Dataset& data, const Learned& learned, bool allow_out_of_range) {
+void Catalog::read_given(const Dataset& data, const Learned& learned, bool allow_out_of_range,
+                         const MessageHandler& on_message) {
   const int64_t most = kMostCatalogBytes / (items_.batch.row_bytes() + 4 * width_ + kBytesBesideAnItem);
-  read(data, learned, allow_out_of_range, most);
+  const int64_t unknown = read(data, learned, allow_out_of_range, most);
   if (size() == 0) bad_input("--catalog", "it has no item that the model knows; give files with a row for each item");
   if (size() > most) {
     bad_input("--catalog",
               "it has more than the limit of {} of this model, which take {}; write their vectors with predict, and "
               "give those to a table for top_k",
               counted(most, "item"), format_bytes(kMostCatalogBytes));
+  }
+  if (!name_column_.empty() && contains(names(), "")) {
+    bad_input(data.place(items_.origins[position_in(names(), "")]),
+              "the item has no name in the column {}; give it one", quote(name_column_));
+  }
+  if (unknown > 0) {
+    tell(on_message, Remark::warning(fmt::format(
+                         "the catalogue has {} without an id that the model knows, which cannot be recommended",
+                         counted(unknown, "row"))));
   }
 }
 
@@ -161,18 +175,19 @@ void Catalog::embed(DeviceSession& session, const Batch& shape) {
   if (bad == vectors_.end()) return;
   const int64_t item = (bad - vectors_.begin()) / width_;
   fail(ErrorKind::Diverged,
-       names().empty() ? fmt::format("item {} of the catalogue", item + 1) : "the item " + quote(names()[item]),
+       name_column_.empty() ? fmt::format("item {} of the catalogue", item + 1) : "the item " + quote(names()[item]),
        "after step {}, its vector {} has NaN or an infinite value; look for very large values in it, or for a division "
        "by zero, or lower the learning rate",
        session.steps_done, quote(towers_.items.name));
 }
 
-std::vector<double> Catalog::ranks(const Batch& batch, const float* queries) const {
+std::vector<double> Catalog::ranks(const Samples& samples, const float* queries) const {
+  const Batch& batch = samples.batch;
   const int64_t count = batch.samples;
   std::vector<std::int32_t> own(count, -1), ahead(count);
   std::vector<float> thresholds(count);
   for (int64_t sample = 0; sample < count; ++sample) {
-    const std::optional<std::uint64_t> key = key_of(batch, sample);
+    const std::optional<std::uint64_t> key = key_of(samples, sample);
     if (!key || !numbers_.contains(*key)) continue;
     own[sample] = static_cast<std::int32_t>(numbers_.at(*key));
     double threshold = 0;

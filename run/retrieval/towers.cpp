@@ -31,6 +31,11 @@ std::optional<Towers> find_towers(const Model& model, const LossNode& loss) {
     if (source.follows()) towers.item_inputs.push_back(static_cast<int64_t>(source.other));
   }
   sort_distinct(towers.item_inputs);
+  const int64_t first = towers.ids.value_or(towers.item_inputs[0]);
+  const Source& source = model.sources->inputs[first];
+  if ((towers.ids || towers.item_inputs.size() == 1) && source.columns.size() == 1 && model.input_width(first) == 1 &&
+      source.split.empty())
+    towers.name_column = source.columns;
   return towers;
 }
 

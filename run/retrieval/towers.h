@@ -12,6 +12,9 @@ struct Towers {
   Sizes query_inputs;
   Sizes item_inputs;           ///< With any of `ids`, and with those that they follow.
   std::optional<int64_t> ids;  ///< The input by which the loss tells items apart.
+  /// The column behind that input, or behind an item's only one, if there is just one. It tells items apart even where
+  /// their ids are hashed alike, or are unknown.
+  Names name_column = {};
 };
 
 /// Absent unless each sample has one query and one item, which come from different inputs.

@@ -30,6 +30,7 @@ EarlyStop::EarlyStop(const TrainOptions& options, const Names& names, const std:
        fmt::format("This run was judged by {}, and is now by {}. So its best so far, after step {}, no longer counts.",
                    best_->goal, goal_, best_->step));
   best_.reset();
+  has_forgotten_ = true;
 }
 
 double EarlyStop::merit(const Metrics& metrics) const {

@@ -16,6 +16,7 @@ class EarlyStop {
   /// Takes the evaluation after that step, unless it has had it. Tells whether it is the best so far.
   bool note(int64_t step, const Metrics& metrics);
   bool has_judged(int64_t step) const { return best_ && best_->last_step == step; }
+  bool has_forgotten() const { return has_forgotten_; }
   bool is_over() const { return best_ && best_->misses >= options_.patience; }
   void report(TrainResult& result) const;
 
@@ -28,6 +29,7 @@ class EarlyStop {
   std::string name_;
   std::string goal_;
   double sign_ = 1;
+  bool has_forgotten_ = false;
 };
 
 }  // namespace shardwright

@@ -65,17 +65,30 @@ std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, cons
   return marks;
 }
 
-/// Gives the judge the ranks in the catalogue, in the place of the vectors.
-std::optional<int64_t> judge_by_catalog(const Catalog& catalog, const Batch& batch, const Judged& vectors,
-                                        Judge& judge) {
+/// The columns whose texts evaluation needs.
+Names label_columns(const Model& model, const TrainOptions& options) {
+  Names columns;
+  if (options.group_by) columns.push_back(*options.group_by);
+  for (const LossNode* loss : judged_losses(model)) {
+    if (const std::optional<Towers> towers = find_towers(model, *loss))
+      columns.insert(columns.end(), towers->name_column.begin(), towers->name_column.end());
+  }
+  return columns;
+}
+
+/// Gives the judge the ranks in the catalogue, in the place of the vectors, and counts the items that are `absent`
+/// there.
+std::optional<int64_t> judge_by_catalog(const Catalog& catalog, const Samples& samples, const Judged& vectors,
+                                        Judge& judge, int64_t& absent) {
   const std::vector<float> queries(vectors.operands[0].begin(), vectors.operands[0].end());
-  std::vector<double> ranks = catalog.ranks(batch, queries.data());
+  std::vector<double> ranks = catalog.ranks(samples, queries.data());
   for (size_t i = 0; i < queries.size(); ++i) {
     const int64_t sample = vectors.sample_of(i, queries.size());
     if (!vectors.ids.empty() && vectors.ids[sample] == -1) ranks[sample] = 0;
     if (ranks[sample] != 0 && !std::isfinite(queries[i])) return sample;
   }
-  return judge.add({batch.samples, {std::move(ranks)}});
+  absent += std::ranges::count(ranks, -1);
+  return judge.add({vectors.samples, {std::move(ranks)}});
 }
 
 }  // namespace
@@ -101,7 +114,7 @@ Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options
       options_(options),
       losses_(judged_losses(model_)),
       shape_(model_, compilation.partitioned.program("predict").program),
-      data_(model_, shape_.inputs(), options.eval, options.text, {}, options.group_by.value_or("")) {
+      data_(model_, shape_.inputs(), options.eval, options.text, {}, label_columns(model_, options)) {
   if (options.holdout) data_.holdout = {*options.holdout, model_.seed, true};
   if (options.group_by && std::ranges::count(losses_, "bce_with_logits", &LossNode::op) == 0)
     bad_input("--group-by", "it gives an AUC for each group, and the loss has no bce_with_logits; leave it out");
@@ -112,7 +125,8 @@ Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options
   if (!options.catalog.empty() && catalogs_.empty()) refuse_catalog();
   for (const auto& [loss, catalog] : catalogs_) {
     if (!options.catalog.empty())
-      given_.try_emplace(loss, model_, catalog.towers().item_inputs, options.catalog, options.text);
+      given_.try_emplace(loss, model_, catalog.towers().item_inputs, options.catalog, options.text, Names{},
+                         catalog.towers().name_column);
   }
 }
 
@@ -138,14 +152,14 @@ void Evaluator::prepare(const Learned& learned) {
 bool Evaluator::fill_catalog(const LossNode& loss, const Learned& learned) {
   Catalog& catalog = catalogs_.at(&loss);
   if (given_.contains(&loss)) {
-    catalog.read_given(given_.at(&loss), learned, options_.allow_out_of_range);
+    catalog.read_given(given_.at(&loss), learned, options_.allow_out_of_range, options_.on_message);
     return true;
   }
   if (!catalog.add_all_rows(learned, kMostUnaskedItems) && !options_.data.empty()) {
     std::vector<Path> paths = options_.data;
     if (!options_.holdout) paths.insert(paths.end(), options_.eval.begin(), options_.eval.end());
-    catalog.read(Dataset(model_, catalog.towers().item_inputs, paths, options_.text), learned,
-                 options_.allow_out_of_range, kMostUnaskedItems);
+    catalog.read(Dataset(model_, catalog.towers().item_inputs, paths, options_.text, {}, catalog.towers().name_column),
+                 learned, options_.allow_out_of_range, kMostUnaskedItems);
   }
   if (catalog.size() > 0 && catalog.size() <= kMostUnaskedItems) return true;
   tell(options_.on_message,
@@ -181,7 +195,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result, bool may_s
     if (catalogs_.contains(loss)) catalogs_.at(loss).embed(session, shape_);
   }
 
-  int64_t out_of_range = 0;
+  int64_t out_of_range = 0, absent = 0;
   Feed feed(*encoder_, {});
   for (const Clock::time_point start = Clock::now();;) {
     std::optional<FedBatch> fed;
@@ -203,19 +217,26 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result, bool may_s
       refuse_out_of_range(model_.graph.needed_for(model_.output_nodes()), data_, fed->samples, out_of_range);
     for (size_t i = 0; i < losses_.size(); ++i) {
       const Batch& batch = fed->samples.batch;
-      Judged judged{.samples = batch.samples, .groups = collect(fed->samples.labels, hash_text)};
+      Judged judged{batch.samples};
+      if (options_.group_by) judged.groups = collect(fed->samples.labels.at(*options_.group_by), hash_text);
       for (const Output& operand : judged_operands(*losses_[i])) add_operand(model_, prediction, operand, judged);
       const auto catalog = catalogs_.find(losses_[i]);
       if (catalog == catalogs_.end()) judged.marks = marks_of(model_, batch, *losses_[i]);
-      if (const std::optional<int64_t> sample = catalog == catalogs_.end()
-                                                    ? judges[i]->add(judged)
-                                                    : judge_by_catalog(catalog->second, batch, judged, *judges[i])) {
+      if (const std::optional<int64_t> sample =
+              catalog == catalogs_.end()
+                  ? judges[i]->add(judged)
+                  : judge_by_catalog(catalog->second, fed->samples, judged, *judges[i], absent)) {
         fail(ErrorKind::Diverged, data_.place(fed->samples.origins[*sample]),
              "after step {}, {} gets NaN or an infinite value for this held-out sample, so there are no metrics; look "
              "for very large values in it, or for a division by zero, or lower the learning rate",
              session.steps_done, quote(losses_[i]->result.name));
       }
     }
+  }
+  if (absent > 0 && !std::exchange(has_told_of_absent_, true)) {
+    tell(options_.on_message,
+         Remark::warning(fmt::format("the catalogue lacks the item of {}, and each counts as a miss",
+                                     counted(absent, "held-out sample"))));
   }
   Tally tally = feed.tally();
   tally.add(Note::OutOfRange, options_.eval[0].string(), out_of_range);

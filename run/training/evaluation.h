@@ -39,6 +39,7 @@ class Evaluator {
   std::optional<Encoder> encoder_;
   std::map<const LossNode*, Catalog> catalogs_;
   std::map<const LossNode*, Dataset> given_;  ///< Their files.
+  bool has_told_of_absent_ = false;
 };
 
 }  // namespace shardwright

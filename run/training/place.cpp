@@ -73,8 +73,10 @@ std::string PlaceKeeper::take_up(const Encoder* encoder, const FeedOptions& feed
   if (old_files.empty() || (!has_read && before.order == position_.order)) return "";
   if (data == nullptr) return fmt::format("This run read {}, and now reads random batches.", before.order.text());
   if (has_same_files) {
-    return fmt::format("This run read {}, and now reads them {}. So it goes on from the start of its epoch {}.",
-                       before.order.text(), way, before.epoch + 1);
+    return fmt::format(
+        "This run read {}, and now reads them {}. So it goes on from the start of its epoch {}.{}", before.order.text(),
+        way, before.epoch + 1,
+        data->holdout ? " Rows that it has trained on may now be held out, which flatters the metrics." : "");
   }
   return fmt::format(
       "This run read {}, and now reads other data: {}. It starts that from its beginning, and counts the epochs anew.",

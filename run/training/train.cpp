@@ -65,7 +65,7 @@ class Trainer {
     const std::unique_ptr<PeriodicSaves> checkpoints = state_->checkpoints(session, result_);
     checkpoints_ = checkpoints.get();
     try {
-      if (early_stop_ && was_evaluation_cut_short(session)) evaluate(session);
+      if (must_judge_start(session) && evaluate(session)) save(session, done_ < 1);
       start_ = last_end_ = Clock::now();
       take_steps(session);
       save(session);
@@ -206,10 +206,11 @@ class Trainer {
   bool is_evaluation_due(const Turn& turn) const {
     return is_evaluation_due(turn.step, turn.fed && turn.fed->ends_epoch());
   }
-  /// Of a run that is resumed.
-  bool was_evaluation_cut_short(const DeviceSession& session) const {
-    return step_ > 0 && done_ < 1 && is_evaluation_due(step_, data_ && state_->position.sample == 0) &&
-           !early_stop_->has_judged(session.steps_done);
+  /// Weights that a run is given compete for the best, and so do those whose evaluation a signal cut short.
+  bool must_judge_start(const DeviceSession& session) const {
+    if (!early_stop_ || done_ >= 1 || early_stop_->has_judged(session.steps_done)) return false;
+    if (step_ == 0 ? options_.init.has_value() : early_stop_->has_forgotten()) return true;
+    return step_ > 0 && is_evaluation_due(step_, data_ && state_->position.sample == 0);
   }
 
   void read_batch(const DeviceSession& session, Turn& turn) {

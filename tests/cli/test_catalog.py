@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow.parquet
 import pytest
-from command import fail, predict, succeed
+from command import fail, predict, run, succeed
 from echo import write_csv
 from files import assert_all_close, assert_close, write_json
 from models import CLICKS, SGD, edited, node, tensor
@@ -82,6 +82,8 @@ def test_predict_gives_each_sample_the_best_items_by_name(scores):
     assert pyarrow.parquet.read_table("best.parquet")["best:1"].to_pylist() == (order + 100).astype(str).tolist()
     fail(f"{line} --top 31", "30 items", place="--top")
     fail(f"{line} --item sku", '"sku"', place="items.csv")
+    write_csv("items.csv", {"item": list(NAMES[:2]), "price": [1, 2], "code": ["a", ""]})
+    fail(f"{line} --top 1 --item code", "no name", place="items.csv: line 3")
 
 
 def test_items_that_are_rows_are_all_ranked():
@@ -94,6 +96,16 @@ def test_items_that_are_rows_are_all_ranked():
     found = predict(f"{MODEL} --init run --data all.csv")
     scores = np.float64(found["query"][np.arange(len(HELD)) % 9]) @ found["vector"].T
     assert_all_close(report["metrics"], metrics_among(scores, np.arange(64)))
+
+
+def test_items_are_told_apart_by_name_whatever_their_ids_and_features():
+    write_json("model.json", edited(TOWERS, {"inputs.item.source": {"hash": 4}, "vocabularies": {}}))
+    write_samples("held.csv", HELD)
+    write_csv("items.csv", {"item": list(NAMES[16:]), "price": list(PRICES[16:] + 1)})
+    line = f"train {MODEL} --steps 0 --eval held.csv --catalog items.csv"
+    found = succeed(line)["metrics"]
+    assert (found["candidates"], found["recall@100"]) == (14, pytest.approx(np.mean(HELD >= 16)))
+    assert f"lacks the item of {np.sum(HELD < 16)} held-out sample" in run(line).stderr
 
 
 def test_a_model_without_towers_has_no_catalogue():

@@ -111,6 +111,16 @@ def test_the_best_is_kept_through_a_resume(deltas):
     assert succeed(f"{line.replace('--patience 2', '--patience 3')}")["steps"] == each
 
 
+@pytest.mark.parametrize("save", ["saved.safetensors", "run"])
+def test_a_run_that_only_does_harm_keeps_the_weights_that_it_was_given(save):
+    first, expected = train(STOPS)
+    write_json("model.json", edited(MODEL, {"optimizer.learning_rate": 0.1}))
+    assert succeed(f"train {STOPS} --init saved.safetensors --save {save}")["best"] == first["best"]
+    np.testing.assert_equal(
+        train(f"model.json --cluster cpu:1 --init {save} --steps 0", "kept.safetensors")[1], expected
+    )
+
+
 def test_grouped_auc_weighs_each_group_by_its_samples():
     groups = RANDOM.zipf(1.5, ROWS) % 40
     write_arrays("data.safetensors", DATA | {"shop": groups})
