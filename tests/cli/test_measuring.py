@@ -30,7 +30,7 @@ def test_a_calibrated_profile_prices_plans():
     assert profile == read_json("mine.json")
     assert profile["shared_host"] is True
     assert "2 CPU devices on" in profile["source"]
-    assert profile["estimates"] == ["memory_gib"]
+    assert profile["estimates"] == ["memory_gib", "host_memory_gib", "host_link_bandwidth"]
     write_json("model.json", SHOP)
     write_json("apart.json", profile | {"shared_memory": False})
     work = []

@@ -131,7 +131,7 @@ def test_what_has_no_form_is_refused_with_a_way_out(changes, message):
 def test_calibrate_needs_no_run_time_loop():
     write_json("mine.json", {"format": 1, "base": "cpu", "refuses": ["run_time_loops"]})
     profile = succeed("calibrate --cluster mine.json:2")["profile"]
-    assert profile["estimates"] == ["memory_gib"]
+    assert profile["estimates"] == ["memory_gib", "host_memory_gib", "host_link_bandwidth"]
     assert profile["refuses"] == ["run_time_loops"]
 
 
