@@ -76,7 +76,10 @@ void LayerAtOwners::lower(NodeId id) {
     tensors_.bind(id, matmul(features_, 1, gather(whole(node.inputs[1]), columns_), 0));
   } else if (context_.step.cotangents[layer_.features] == id) {
     const Value cotangent = whole(node.inputs[0]);
-    tensors_.bind(id, hand_back(matmul(cotangent, 1, gather(whole(node.inputs[1]), columns_), 1)));
+    Value weights = gather(whole(node.inputs[1]), columns_);
+    // Nothing else reads the gradient of a column that is padding, but the norm would count it.
+    if (context_.model.clip_norm > 0) weights = select(as_column(columns_ < kNoRow), weights, 0);
+    tensors_.bind(id, hand_back(matmul(cotangent, 1, weights, 1)));
   } else {
     const Value rows = matmul(features_, 0, select(real_, whole(node.inputs[1]), 0), 0);
     tensors_.bind(id, scatter_add(rows.builder->zeros(node.type.shape()), columns_, rows));

@@ -138,6 +138,8 @@ TEST_P(RandomClipping, MatchesTheReference) {
   train_and_predict(harness, GetParam());
 }
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomClipping, testing::Range(0, case_count(8)));
+// These plans run the first layer at the owners of a table whose last column part is padded.
+INSTANTIATE_TEST_SUITE_P(PaddedColumnsAtOwners, RandomClipping, testing::Values(70, 97));
 
 }  // namespace
 }  // namespace shardwright
