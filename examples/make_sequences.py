@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 LONGEST = 200  # Of a history that is written.
+SPREADSHEET_DAYS = (25569, 73051)  # The years 1970 to 2099.
 Events = list[tuple[float, str]]  # Seconds and items.
 
 
@@ -46,6 +47,14 @@ def read_log(path: Path) -> dict[str, Events]:
                     users[user].append((seconds_of(time), item))
             except ValueError as error:
                 raise SystemExit(f"error: {path}: line {rows.line_num + 1}: {error}") from None
+    if not users:
+        raise SystemExit(f"error: {path}: it has no events below its first line")
+    times = [seconds for events in users.values() for seconds, _ in events]
+    if SPREADSHEET_DAYS[0] <= min(times) and max(times) < SPREADSHEET_DAYS[1]:
+        raise SystemExit(
+            f"error: {path}: its times, from {min(times):g} to {max(times):g}, look like a spreadsheet's day numbers; "
+            "save them as ISO dates, such as 2024-03-01"
+        )
     return {user: sorted(events, key=lambda event: event[0]) for user, events in users.items()}
 
 

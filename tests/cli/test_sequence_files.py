@@ -18,6 +18,16 @@ def make(log, folder="out"):
     return subprocess.run(line, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.parametrize(
+    ("rows", "cause"), [("ann,a,45292\nann,b,45323.5\n", "spreadsheet's day numbers"), ("", "no events")]
+)
+def test_a_log_without_usable_times_is_refused(rows, cause):
+    result = make("user,item,time\n" + rows)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert not Path("out").exists()
+
+
 def test_the_last_two_items_are_held_back():
     make(LOG)
     rows = {
