@@ -1,14 +1,13 @@
 """configs/models/sasrec.json on Amazon's Beauty reviews: its speed beside PyTorch, and its quality."""
 
 import gzip
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from benchmarks.contenders import PEER_ENVIRONMENT, REPOSITORY, TORCHREC_PYTHON, report_of
-from benchmarks.retrieval.scans import Bench
+from benchmarks.retrieval.scans import Bench, beside_a_peer
 
 MODEL = REPOSITORY / "configs/models/sasrec.json"
 MOST_EPOCHS = 40
@@ -34,12 +33,7 @@ def epoch(bench: Bench) -> str:
             seconds.append(
                 bench.run("train", MODEL, "--cluster", f"cpu:{devices}", "--data", data, "--shuffle")["seconds"]
             )
-    torch = statistics.median(theirs)
-    lines = [f"An epoch of SASRec on Beauty (run). PyTorch: {torch:.1f} s."]
-    for devices, seconds in ours.items():
-        own = statistics.median(seconds)
-        lines.append(f"  cpu:{devices}: {own:.1f} s, {torch / own:.2f}x as fast")
-    return "\n".join(lines)
+    return beside_a_peer("An epoch of SASRec on Beauty (run). PyTorch", theirs, ours, decimals=1)
 
 
 def quality(bench: Bench) -> str:

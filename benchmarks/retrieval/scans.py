@@ -46,6 +46,16 @@ class Bench:
         return path
 
 
+def beside_a_peer(title: str, theirs: list[float], ours: dict[int, list[float]], decimals: int) -> str:
+    """The peer's median seconds, and then ours for each number of devices."""
+    peer = statistics.median(theirs)
+    lines = [f"{title}: {peer:.{decimals}f} s."]
+    for devices, seconds in ours.items():
+        own = statistics.median(seconds)
+        lines.append(f"  cpu:{devices}: {own:.{decimals}f} s, {peer / own:.2f}x as fast")
+    return "\n".join(lines)
+
+
 def top_k(bench: Bench) -> str:
     random = np.random.default_rng(0)
     rows, queries = (random.standard_normal((count, DIM), np.float32) for count in (ROWS, QUERIES))
@@ -65,12 +75,8 @@ def top_k(bench: Bench) -> str:
         for devices, seconds in ours.items():
             seconds.append(bench.run(*line, "--cluster", f"cpu:{devices}")["batch_seconds"])
             np.testing.assert_allclose(load_file(output)["best:0"][:QUERIES], scores, rtol=1e-5)
-    flat = statistics.median(theirs)
-    lines = [f"The top {K} of {ROWS:,} rows for {QUERIES:,} queries (run). FAISS's flat index: {flat:.3f} s."]
-    for devices, seconds in ours.items():
-        own = statistics.median(seconds)
-        lines.append(f"  cpu:{devices}: {own:.3f} s, {flat / own:.2f}x as fast")
-    return "\n".join(lines)
+    title = f"The top {K} of {ROWS:,} rows for {QUERIES:,} queries (run). FAISS's flat index"
+    return beside_a_peer(title, theirs, ours, decimals=3)
 
 
 def memory(bench: Bench) -> str:
