@@ -25,7 +25,7 @@ const Layer& layer_named(std::string_view name) {
 
 void check_keys(const Layer& layer, const Field& node) {
   Names keys = layer.keys();
-  for (const char* key : {"name", "op", "inputs", "count", "share", "table"}) std::erase(keys, key);
+  for (const char* key : {"name", "op", "inputs", "count", "share", "parameter_names", "table"}) std::erase(keys, key);
   if (layer.has_attribute("table")) keys.push_back("quantization");
   node.allow_keys(keys);
 }

@@ -42,7 +42,7 @@ std::vector<std::optional<NodeId>> differentiate(Graph& graph, const std::vector
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const std::vector<NodeId> inputs = graph[*id].inputs;
     graph.set_scope(graph[*id].scope);
-    // A row that is looked up counts as touched, even if no gradient reaches it.
+    // A row that is looked up counts as touched, even if no gradient reaches it, unless its lookup says otherwise.
     if (terms[*id].empty() && graph[*id].op == Op::Lookup && graph[inputs[0]].op == Op::Table && varies[inputs[0]])
       terms[*id].push_back(filled({&graph, *id}, 0));
     if (!varies[*id] || terms[*id].empty()) continue;

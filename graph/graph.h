@@ -41,6 +41,8 @@ enum class Op {
   Relu,
   Sigmoid,
   Tanh,
+  Sin,
+  Cos,
   Softplus,
   Equal,
   Greater,
@@ -169,6 +171,8 @@ struct Lookup {
   std::optional<Quantization> quantization = {};
   /// Its ids serve the whole batch, and are only dealt out over it. So they count in the filler samples too.
   bool takes_filler = false;
+  /// Otherwise its rows are only read, and no update counts them as looked up. It must then get no gradient.
+  bool touches = true;
 };
 /// Of the ops that read a table whole. graph/ops/scans.cpp has their operands.
 struct Scan {

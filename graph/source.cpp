@@ -112,6 +112,17 @@ Source read_crossed(const Field& field) {
   return source;
 }
 
+std::optional<BagBounds> read_bounds(const Field& field) {
+  using enum BagBounds::Form;
+  const std::optional<std::string> key = at_most_one(field, {"offsets", "lengths"});
+  const std::optional<Field> has_end = field.optional("include_last_offset");
+  if (has_end && key != "offsets") has_end->refuse(R"(it is for a source with "offsets"; leave it out)");
+  if (!key) return std::nullopt;
+  const Field name = field.required(*key);
+  if (name.text().empty()) name.refuse("give the name of an array of the batch");
+  return BagBounds{name.text(), key == "lengths" ? Lengths : (has_end && has_end->boolean() ? OffsetsAndEnd : Offsets)};
+}
+
 class SourceReader {
  public:
   SourceReader(const Field& root, const Namespace& values, const Namespace& tables, const Model& model)
@@ -129,6 +140,7 @@ class SourceReader {
                                             : Source{.columns = {model_.inputs[i].name}});
     for (size_t i = 0; i < model_.inputs.size(); ++i) {
       if (sources_.inputs[i].follows()) check_follower(i);
+      if (field_of(i)) note_bounds(*field_of(i), sources_.inputs[i]);
     }
     read_vocabularies();
     for (size_t i = 0; i < model_.inputs.size(); ++i) {
@@ -164,12 +176,33 @@ class SourceReader {
   }
 
   Source read_source(const Field& field, size_t input) const {
-    field.allow_keys({"column",         "columns",    "cross",    "weights_of",
-                      "fields_of",      "length_of",  "split",    "weight_separator",
-                      "weight_columns", "default",    "truncate", "hash",
-                      "vocabulary",     "buckets",    "labels",   "modulo",
-                      "hexadecimal",    "per_column", "clamp",    "log",
-                      "standardize",    "key",        "time",     "time_unit"});
+    field.allow_keys({"column",
+                      "columns",
+                      "cross",
+                      "weights_of",
+                      "fields_of",
+                      "length_of",
+                      "split",
+                      "weight_separator",
+                      "weight_columns",
+                      "default",
+                      "truncate",
+                      "hash",
+                      "vocabulary",
+                      "buckets",
+                      "labels",
+                      "modulo",
+                      "hexadecimal",
+                      "per_column",
+                      "clamp",
+                      "log",
+                      "standardize",
+                      "key",
+                      "time",
+                      "time_unit",
+                      "offsets",
+                      "lengths",
+                      "include_last_offset"});
     const auto origin = at_most_one(field, {"column", "columns", "cross", "weights_of", "fields_of", "length_of"});
     if (origin && origin->ends_with("_of")) return read_follower(field, *origin);
 
@@ -202,6 +235,18 @@ class SourceReader {
     read_number_steps(field, source);
     check_type(field, source, type_of(input).dtype == DType::Float32);
     return source;
+  }
+
+  void note_bounds(const Field& field, const Source& source) {
+    const std::optional<BagBounds> bounds = read_bounds(field);
+    if (!bounds) return;
+    for (const Names* names : {&source.columns, &source.weight_columns}) {
+      for (const std::string& name : *names) {
+        if (name == bounds->column) field.refuse(quote(name) + " cannot cut itself into bags; name another array");
+        if (!name.empty() && sources_.bounds.emplace(name, *bounds).first->second != *bounds)
+          field.refuse(fmt::format("another input cuts the column {} in another way; make the two agree", quote(name)));
+      }
+    }
   }
 
   static void check_type(const Field& field, const Source& source, bool is_float) {

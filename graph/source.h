@@ -38,6 +38,16 @@ struct Moments {
   double stddev = 1;
 };
 
+/// The column of a batch in memory that cuts flat columns into bags, as `torch.nn.EmbeddingBag`'s offsets do.
+struct BagBounds {
+  enum class Form { Lengths, Offsets, OffsetsAndEnd };
+
+  std::string column;
+  Form form;
+
+  bool operator==(const BagBounds&) const = default;
+};
+
 struct Source {
   /// What a value becomes. The last three follow the entries of another input.
   enum class Kind { Plain, Labels, Hash, Vocabulary, Buckets, Time, WeightsOf, FieldsOf, LengthOf };
@@ -84,8 +94,9 @@ const Choices<Source::TimePart>& time_parts();
 struct Sources {
   TextFormat text;
   std::vector<Vocabulary> vocabularies;
-  std::vector<Source> inputs;           ///< In the model's order.
-  std::map<int64_t, size_t> of_tables;  ///< The vocabulary that numbers a table's rows, where one does.
+  std::vector<Source> inputs;               ///< In the model's order.
+  std::map<int64_t, size_t> of_tables;      ///< The vocabulary that numbers a table's rows, where one does.
+  std::map<std::string, BagBounds> bounds;  ///< By the column that they cut.
 };
 
 /// `values` starts with the inputs of `model`, whose graph is complete.

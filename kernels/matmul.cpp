@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "kernels/kernel.h"
+#include "kernels/row_view.h"
 
 namespace shardwright {
 namespace {
@@ -44,6 +45,28 @@ tiles::Problem first_problem(const KernelCall& call) {
            kept.empty() ? 1 : ceil_div(rows, std::ssize(kept))}};
 }
 
+/// For a right matrix of one column, for which a tile would compute sixteen or more.
+SHARDWRIGHT_IN_KERNEL void multiply_by_column(const tiles::Problem& problem, int64_t first_row, int64_t end_row) {
+  const auto [left, right, result, rows, columns, depth, finish] = problem;
+  float* __restrict sums = result;
+  if (left.is_transposed || depth == 1) {
+    std::fill(sums + first_row, sums + end_row, 0.0F);
+    for (int64_t k = 0; k < depth; ++k) {
+      const float *column = left.data + k * rows, factor = right.data[k];
+      for (int64_t i = first_row; i < end_row; ++i) sums[i] += column[i] * factor;
+    }
+  } else {
+    for (int64_t i = first_row; i < end_row; ++i)
+      sums[i] = sum_terms(depth, [a = left.data + i * depth, b = right.data](int64_t k) { return a[k] * b[k]; });
+  }
+  for (int64_t i = first_row; finish.bias != nullptr && i < end_row; ++i) sums[i] += *finish.bias;
+  for (int64_t i = first_row; finish.addend != nullptr && i < end_row; ++i) sums[i] += finish.addend[i];
+  for (int64_t i = first_row; finish.rectifies && i < end_row; ++i) sums[i] = sums[i] < 0 ? 0 : sums[i];
+  for (int64_t i = first_row; finish.gate != nullptr && i < end_row; ++i) sums[i] = finish.gate[i] > 0 ? sums[i] : 0;
+  for (int64_t i = first_row; finish.kept != nullptr && i < end_row; ++i)
+    sums[i] = finish.kept[i / finish.rows_of_a_flag] ? sums[i] : 0;
+}
+
 template <typename... Arguments>
 void multiply_block(InstructionSet set, const Arguments&... arguments) {
   switch (set) {
@@ -80,14 +103,20 @@ void multiply_matrices(const KernelCall& call) {
   const int64_t wanted = call.workers.count == 1 ? 1 : ceil_div(call.workers.count * kTasksOfAThread, pairs * across);
   const int64_t band = round_up(ceil_div(first.rows, wanted), kBlockRows), down = ceil_div(first.rows, band);
   const int64_t products = std::min(band, first.rows) * std::min(kBlockColumns, first.columns) * first.depth;
-  call.workers.for_runs(
-      pairs * across * down, ceil_div(kLeastProductsOfATask, products), [&](int64_t begin, int64_t end) {
-        for (int64_t block = begin; block < end; ++block) {
-          const int64_t row = block % down * band, column = block / down % across * kBlockColumns;
-          multiply_block(call.instructions, problem_of(first, block / down / across), room_of_this_thread(), row,
-                         std::min(row + band, first.rows), column, std::min(column + kBlockColumns, first.columns));
-        }
-      });
+  call.workers.for_runs(pairs * across * down, ceil_div(kLeastProductsOfATask, products),
+                        [&](int64_t begin, int64_t end) {
+                          for (int64_t block = begin; block < end; ++block) {
+                            const int64_t row = block % down * band, column = block / down % across * kBlockColumns;
+                            const Problem own = problem_of(first, block / down / across);
+                            const int64_t end_row = std::min(row + band, first.rows);
+                            if (first.columns == 1) {
+                              run_with<multiply_by_column>(call.instructions, own, row, end_row);
+                            } else {
+                              multiply_block(call.instructions, own, room_of_this_thread(), row, end_row, column,
+                                             std::min(column + kBlockColumns, first.columns));
+                            }
+                          }
+                        });
 }
 
 }  // namespace shardwright

@@ -24,13 +24,16 @@ class StepSettings {
     shrinkage = rate * (*this)[DecoupledDecay];
     if (kind == OptimizerKind::Adam) {
       const float t = std::max(static_cast<float>(steps_done) - (*this)[FirstStep], 0.0F) + 1;
-      rate *= std::sqrt(-std::expm1(t * (*this)[LogBeta2])) / -std::expm1(t * (*this)[LogBeta1]);
+      const float of_squares = std::sqrt(-std::expm1(t * (*this)[LogBeta2]));
+      rate *= of_squares / -std::expm1(t * (*this)[LogBeta1]);
+      numbers_[static_cast<size_t>(Epsilon)] += (*this)[EpsilonAfterCorrection] * of_squares;
     }
+    rate /= static_cast<float>(steps_done) * (*this)[RateDecay] + 1;
     numbers_[static_cast<size_t>(Setting::Rate)] = rate;
   }
 
   float operator[](Setting setting) const { return numbers_[static_cast<size_t>(setting)]; }
-  /// With Adam's bias correction.
+  /// With Adam's bias correction, or Adagrad's decay.
   float rate() const { return (*this)[Setting::Rate]; }
 
   bool adjusts_gradient;
@@ -65,6 +68,14 @@ SHARDWRIGHT_IN_KERNEL float clamped(float x, float least, float most) {
 
 SHARDWRIGHT_IN_KERNEL void sgd(float* __restrict w, const float* __restrict g, int64_t width, float rate) {
   for (int64_t i = 0; i < width; ++i) w[i] -= rate * g[i];
+}
+
+SHARDWRIGHT_IN_KERNEL void sgd_momentum(float* __restrict w, float* __restrict m, const float* __restrict g,
+                                        int64_t width, const StepSettings& h) {
+  for (int64_t i = 0; i < width; ++i) {
+    m[i] = h[Beta1] * m[i] + g[i];
+    w[i] -= h.rate() * (h[OfMomentum] * m[i] + h[OfStep] * g[i]);
+  }
 }
 
 SHARDWRIGHT_IN_KERNEL void adagrad(float* __restrict w, float* __restrict total, const float* __restrict g,
@@ -153,6 +164,9 @@ SHARDWRIGHT_IN_KERNEL void update(OptimizerKind kind, const RowState& row, std::
   switch (kind) {
     case OptimizerKind::Sgd:
       sgd(w, g, width, h.rate());
+      break;
+    case OptimizerKind::SgdMomentum:
+      sgd_momentum(w, first, g, width, h);
       break;
     case OptimizerKind::Adagrad:
       adagrad(w, first, g, width, h);

@@ -35,6 +35,9 @@ void add_tensor(Json& model, const std::string& name) {
   } else if (name == "mask") {
     add_input(model, raw, "float32", {2});
     add_node(model, name, "greater", {raw, 0.45});
+  } else if (name == "probabilities") {
+    add_tensor(model, "x");
+    add_node(model, name, "sigmoid", Names{"x"});
   } else {
     const bool is_signed = signed_floats.contains(name);
     const Sizes& sizes = (is_signed ? signed_floats : positive_floats).at(name);

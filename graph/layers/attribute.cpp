@@ -38,6 +38,8 @@ std::string either(const std::string& one, const std::string& other) {
 
 std::string axes() { return fmt::format(R"({{"type": "array", "items": {}, "uniqueItems": true}})", kAxis); }
 
+std::string dims() { return list(either(words({"batch"}), integer(1, kMostElements)), 0, kMostAxes); }
+
 }  // namespace schemas
 
 int64_t read_axis(const Field& field, Expr x, int64_t added) {
@@ -63,9 +65,19 @@ Sizes read_axes(const Field& list, Expr x) {
 int64_t read_fixed_axis(const Field& field, Expr x) {
   const int64_t axis = read_axis(field, x);
   if (x.dims()[axis].is_batch())
-    field.refuse(
-        fmt::format("that is the batch of {}, whose samples have no numbers, so choose another", to_string(x.dims())));
+    field.refuse(fmt::format("that is the batch of {}, which cannot be cut or put in order, so choose another",
+                             to_string(x.dims())));
   return axis;
+}
+
+Dims read_dims(const Field& list, std::optional<Dim> batch) {
+  Dims dims;
+  for (const Field& item : list.items()) {
+    if (item.is_text()) item.one_of({"batch"});
+    if (item.is_text() && !batch) item.refuse("eager tensors have no batch, so give its size");
+    dims.push_back(item.is_text() ? *batch : Dim{item.integer(1, kMostElements)});
+  }
+  return dims;
 }
 
 const Choices<DType>& dtypes() {

@@ -36,6 +36,8 @@ std::string words(const Names& choices);
 std::string list(const std::string& item, int64_t least, int64_t most);
 std::string either(const std::string& one, const std::string& other);
 std::string axes();
+/// What `read_dims` takes.
+std::string dims();
 
 }  // namespace schemas
 
@@ -45,6 +47,9 @@ int64_t read_axis(const Field& field, Expr x, int64_t added = 0);
 Sizes read_axes(const Field& list, Expr x);
 /// An axis that may be cut or rearranged, which the batch may not.
 int64_t read_fixed_axis(const Field& field, Expr x);
+
+/// A list of sizes and "batch", which is refused where there is no `batch`.
+Dims read_dims(const Field& list, std::optional<Dim> batch);
 
 const Choices<DType>& dtypes();
 

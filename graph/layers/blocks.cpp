@@ -52,6 +52,8 @@ Expr gelu(Expr x) {
   return real * (unary(Op::Erfc, real * (-1 / std::numbers::sqrt2)) * 0.5);
 }
 
+Expr silu(Expr x) { return x * unary(Op::Sigmoid, x); }
+
 Attribute activation_attribute(std::string name, const std::string& usual, std::string meaning) {
   return {std::move(name), schemas::words(words_of(activations())), std::move(meaning), '"' + usual + '"'};
 }
@@ -88,6 +90,11 @@ Expr stack(const std::vector<Expr>& parts, int64_t axis) {
 }
 
 Expr across(Op reduction, Expr x, int64_t axis) { return unreduce(reduce(reduction, x, {axis}), x.dims(), {axis}); }
+
+Expr order_reversed(Expr x) {
+  const Expr number = to_number(x);
+  return filled(number, is_integer(number.dtype()) ? -1 : 0) - number;
+}
 
 Expr softmax(Expr x, int64_t axis) {
   const Expr powers = exp(x - largest(x, axis));

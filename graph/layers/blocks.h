@@ -18,6 +18,7 @@ Expr affine(const LayerContext& context, Expr x, const std::string& prefix, int6
 Attribute bias_initializer_attribute();
 
 Expr gelu(Expr x);
+Expr silu(Expr x);
 
 using Activation = Expr (*)(Expr);
 Attribute activation_attribute(std::string name, const std::string& usual, std::string meaning);
@@ -32,6 +33,9 @@ Expr perceptron(const LayerContext& context, Expr x, const std::string& prefix, 
 Expr stack(const std::vector<Expr>& parts, int64_t axis);
 /// A reduction along one axis, repeated along it.
 Expr across(Op reduction, Expr x, int64_t axis);
+
+/// Numbers in the opposite order: -x of floats, and of integers -1 - x, which cannot overflow. Twice gives x again.
+Expr order_reversed(Expr x);
 
 Expr softmax(Expr x, int64_t axis);
 Expr log_softmax(Expr x, int64_t axis);

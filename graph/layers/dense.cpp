@@ -1,5 +1,6 @@
 // Layers of matrix products.
 #include "graph/layers/blocks.h"
+#include "graph/layers/einsum.h"
 
 namespace shardwright {
 namespace {
@@ -82,6 +83,16 @@ LayerFamily dense_layers() {
         .meaning = "As in NumPy: matrices in the last two axes, and the others broadcast.",
         .examples = {R"({"inputs": ["sequence", "matrix"]})", R"({"inputs": ["image", "matrices"]})"},
         .expand = [](const LayerContext& context) { return matmul(context.inputs[0], context.inputs[1]); }},
+       {.name = "einsum",
+        .inputs = {"a", "[b]"},
+        .meaning = "NumPy's `einsum` of one or two inputs, as floats: their product, summed over the letters that the "
+                   "result lacks. An axis of size 1 broadcasts against the same letter of the other input.",
+        .attributes = {required({"equation", schemas::kText,
+                                 "A letter for each axis of the inputs, and after `->` those of the result. No letter "
+                                 "may stand twice in one of them, and there is no `...`."})},
+        .examples = {R"({"inputs": ["sequence", "matrix"], "equation": "bse,ed->dbs"})",
+                     R"({"inputs": ["sequence", "x"], "equation": "bse,cf->eb"})"},
+        .expand = [](const LayerContext& context) { return einsum_of(context["equation"], context.inputs); }},
        {.name = "dropout",
         .inputs = {"x"},
         .meaning = "In training, zeroes elements at random and divides the others by 1 - p. The choice depends on the "

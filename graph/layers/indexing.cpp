@@ -103,7 +103,7 @@ Expr slice_layer(const LayerContext& context) {
       axis += skipped;
       original += skipped;
     } else if (x.dims()[axis].is_batch() && (entry.start || entry.stop || entry.step != 1)) {
-      field.refuse(fmt::format("axis {} of {} is the batch, whose samples have no numbers, so write : for it", original,
+      field.refuse(fmt::format("axis {} of {} is the batch, which cannot be cut, so write : for it", original,
                                to_string(whole.dims())));
     } else {
       x = entry.kind == Range ? cut(x, axis++, entry)
@@ -167,10 +167,10 @@ Expr take_layer(const LayerContext& context) {
     const Expr from_the_end = indices + static_cast<double>(x.dims()[axis].size);
     const Expr taken = take(x, select(filled(indices, 0) > indices, from_the_end, indices), axis);
     if (pairs_samples(x.dims(), indices.dims(), taken.dims())) {
-      context.graph.doubt(fmt::format(
-          "the indices {} would read every sample of {}, and give {}; for each sample's own position, sum x times "
-          "a mask that is equal(positions, index), or for all pairs reshape the indices to [1, \"batch\", ...]",
-          to_string(indices.dims()), to_string(x.dims()), to_string(taken.dims())));
+      context.graph.doubt(
+          fmt::format("the indices {} would read every sample of {}, and give {}; for each sample's own position, use "
+                      "take_along_axis, or for all pairs reshape the indices to [1, \"batch\", ...]",
+                      to_string(indices.dims()), to_string(x.dims()), to_string(taken.dims())));
     }
     return taken;
   }
@@ -182,6 +182,41 @@ Expr take_layer(const LayerContext& context) {
   const TensorType type{x.dims()[axis].size > kInt32Max ? DType::Int64 : DType::Int32, {{std::ssize(positions)}}};
   return take(x, {&context.graph, context.graph.add(Op::Literal, {}, attributes::Literal{type, std::move(positions)})},
               axis);
+}
+
+/// The positions that an axis has. Of the batch, those are the real samples'.
+Expr real_length(Expr x, int64_t axis, DType dtype) {
+  const Dim dim = x.dims()[axis];
+  if (!dim.is_batch()) return scalar(*x.graph, static_cast<double>(dim.size), dtype);
+  return cast({x.graph, x.graph->add(Op::SampleCount, {})}, dtype) * static_cast<double>(dim.per_sample);
+}
+
+/// Each index is compared with every position, along an axis that follows its own.
+Expr take_along_axis(const LayerContext& context) {
+  const Expr x = context.inputs[0], indices = context.inputs[1];
+  expect_integers(indices, "indices");
+  const int64_t axis = read_axis(context["axis"], x);
+  const Dims of_x = x.dims(), of_indices = indices.dims();
+  bool fits = of_x.size() == of_indices.size();
+  for (int64_t i = 0; fits && i < x.rank(); ++i)
+    fits = i == axis || of_x[i] == of_indices[i] || of_x[i] == Dim{} || of_indices[i] == Dim{};
+  if (!fits) {
+    bad_input("",
+              "x has the shape {} and the indices {}; give them as many axes, with sizes that are equal or 1 on all "
+              "but axis {}",
+              to_string(of_x), to_string(of_indices), axis);
+  }
+  const Expr from_the_end = indices + real_length(x, axis, indices.dtype());
+  const Expr wanted = expand(select(filled(indices, 0) > indices, from_the_end, indices), axis + 1);
+  Dims compared = wanted.dims();
+  compared[axis + 1] = of_x[axis];
+  const Expr positions = make_node(Op::Broadcast, {cast(iota(context.graph, of_x[axis]), indices.dtype())},
+                                   attributes::Broadcast{compared, {axis + 1}});
+  const Expr is_chosen = equal(broadcast_to(wanted, compared), positions);
+  const Expr values = expand(to_number(x), axis);
+  const Dims all = broadcast_dims(compared, values.dims());
+  const Expr mask = broadcast_to(is_chosen, all);
+  return cast(reduce(Op::ReduceSum, where(mask, broadcast_to(values, all)), {axis + 1}), x.dtype());
 }
 
 Expr sequence_mask_layer(const LayerContext& context) {
@@ -235,6 +270,15 @@ LayerFamily indexing_layers() {
         .examples = {R"({"inputs": ["matrix", "ids"], "axis": 0})",
                      R"({"inputs": ["x"], "axis": 1, "indices": [3, 0, 3, -2]})"},
         .expand = take_layer},
+       {.name = "take_along_axis",
+        .inputs = {"x", "indices"},
+        .meaning = "NumPy's `take_along_axis`: each index picks one element along an axis. Both inputs have as many "
+                   "axes, and the others broadcast. Negative indices count from the end, and one that is out of range "
+                   "gives 0. The axis may be the batch, which ends with its last real sample. The work is the size of "
+                   "the result times the length of that axis.",
+        .attributes = {required({"axis", schemas::kAxis, "That axis."})},
+        .examples = {R"({"inputs": ["x", "ids"], "axis": 1})", R"({"inputs": ["weights", "ids"], "axis": 0})"},
+        .expand = take_along_axis},
        {.name = "sequence_mask",
         .inputs = {"lengths"},
         .meaning = "Along a new last axis, whether each position lies below the length.",

@@ -34,7 +34,7 @@ bool Layer::has_attribute(std::string_view key) const {
 Names Layer::keys() const {
   Names all = {"name", "op", "inputs", "count"};
   for (const Attribute& attribute : attributes) all.push_back(attribute.name);
-  if (!parameters.empty()) all.insert(all.end(), {"share", "optimizer", "initializer", "frozen"});
+  if (!parameters.empty()) all.insert(all.end(), {"share", "optimizer", "initializer", "frozen", "parameter_names"});
   return all;
 }
 
@@ -65,7 +65,7 @@ const std::vector<LayerFamily>& layer_families() {
   static const std::vector<LayerFamily> kFamilies = {
       embedding_layers(),     dense_layers(),     interaction_layers(), attention_layers(), sequence_layers(),
       normalization_layers(), window_layers(),    loss_layers(),        retrieval_layers(), source_layers(),
-      math_layers(),          reduction_layers(), shape_layers(),       indexing_layers()};
+      math_layers(),          reduction_layers(), ordering_layers(),    shape_layers(),     indexing_layers()};
   return kFamilies;
 }
 

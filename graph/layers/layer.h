@@ -104,6 +104,7 @@ LayerFamily retrieval_layers();
 LayerFamily source_layers();
 LayerFamily math_layers();
 LayerFamily reduction_layers();
+LayerFamily ordering_layers();
 LayerFamily shape_layers();
 LayerFamily indexing_layers();
 

@@ -1,5 +1,6 @@
 // Ops that give a scalar to minimise.
 #include <cmath>
+#include <limits>
 
 #include "graph/layers/blocks.h"
 
@@ -21,6 +22,21 @@ Expr bce_with_logits(const LayerContext& context) {
   const Expr of_false = (filled(labels, 1) - labels) * if_false;
   const Expr losses = labels * unary(Op::Softplus, -logits) + of_false;
   return weighted_mean(context, losses, "logits");
+}
+
+/// A logarithm that is cut off gets a harmless operand, or its gradient would be 0 / 0.
+Expr bce(const LayerContext& context) {
+  constexpr double kLeastLogarithm = -100;
+  const Expr p = to_float(context.inputs[0]);
+  const Expr labels = to_float(shaped_like(context.inputs[1], "labels", p, "probabilities"));
+  const Expr zero = filled(p, 0), one = filled(p, 1), least = filled(p, kLeastLogarithm);
+  // Some devices take subnormal numbers for 0, and on the others 1 / p would overflow.
+  const Expr is_tiny = filled(p, std::numeric_limits<float>::min()) > p;
+  const Expr is_zero = logical_and(is_tiny, p >= zero), is_one = equal(p, one);
+  const Expr if_true = select(is_zero, least, log(select(is_zero, one, p)));
+  const Expr if_false = select(is_one, least, unary(Op::Log1p, -select(is_one, zero, p)));
+  const Expr of_false = (labels - one) * if_false;
+  return weighted_mean(context, of_false - labels * if_true, "probabilities");
 }
 
 Expr mse(const LayerContext& context) {
@@ -146,6 +162,15 @@ LayerFamily loss_layers() {
             "Binary cross-entropy. Labels lie from 0 to 1, and may be integers. An input with any other is refused.",
         .examples = {R"({"inputs": ["x", "y", "positive"]})"},
         .expand = bce_with_logits,
+        .is_loss = true,
+        .takes_labels = true},
+       {.name = "bce",
+        .inputs = {"probabilities", "labels", "[weights]"},
+        .meaning = "The same from probabilities, as PyTorch's `BCELoss`. A logarithm is cut off at -100, and has no "
+                   "gradient there, so 0 and 1 give a finite loss. A probability outside them gives NaN. Prefer "
+                   "`bce_with_logits`, which still learns where a sigmoid has rounded to 0 or 1.",
+        .examples = {R"({"inputs": ["probabilities", "y", "positive"]})"},
+        .expand = bce,
         .is_loss = true,
         .takes_labels = true},
        {.name = "mse",

@@ -1,4 +1,6 @@
 // Ops that work element by element.
+#include <array>
+#include <cmath>
 #include <numbers>
 
 #include "graph/layers/blocks.h"
@@ -71,6 +73,47 @@ Expr gelu_layer(const LayerContext& context) {
   return x * unary(Op::Sigmoid, x * (x * x * 0.044715 + 1) * (2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
 }
 
+/// Near 0, where 1 - erfc(x) loses its digits, it is the Taylor series.
+Expr error_function(Expr given) {
+  constexpr std::array kDivisors = {-1320.0, 216.0, -42.0, 10.0, -3.0, 1.0};
+  const Expr x = to_float(given);
+  const Expr limit = filled(x, 0.25);
+  const Expr is_small = limit > x * x;
+  const Expr small = where(is_small, x);
+  const Expr square = small * small;
+  Expr series = filled(x, 1 / 9360.0);
+  for (const double divisor : kDivisors) series = series * square + 1 / divisor;
+  const Expr near_zero = small * series * (2 * std::numbers::inv_sqrtpi);
+  return select(is_small, near_zero, -unary(Op::Erfc, x) + 1);
+}
+
+Expr clip_layer(const LayerContext& context) {
+  Expr x = to_number(context.inputs[0]);
+  const auto bound = [&](const char* key, double absent) {
+    const std::optional<Field> field = context.node.optional(key);
+    return field ? field->number() : absent;
+  };
+  double least = bound("min", -INFINITY), most = bound("max", INFINITY);
+  if (is_integer(x.dtype())) {
+    const double end = x.dtype() == DType::Int32 ? 0x1p31 : 0x1p63;
+    if (least <= -end) least = -INFINITY;
+    if (most >= end) most = INFINITY;
+    if (least != std::trunc(least) || most != std::trunc(most) || least >= end || most < -end) x = to_float(x);
+  }
+  const auto like_x = [&](double value) {
+    return filled(x, is_integer(x.dtype()) ? value : static_cast<float>(value));
+  };
+  if (std::isfinite(least)) {
+    const Expr low = like_x(least);
+    x = select(low > x, low, x);
+  }
+  if (std::isfinite(most)) {
+    const Expr high = like_x(most);
+    x = select(x > high, high, x);
+  }
+  return x;
+}
+
 }  // namespace
 
 LayerFamily math_layers() {
@@ -90,6 +133,14 @@ LayerFamily math_layers() {
               of_two("pow", "a to the power of b, always as floats.", Op::Pow, R"("positive", "x")"),
               exact_of_two("maximum", "The larger. A tie shares the gradient.", Op::Maximum),
               exact_of_two("minimum", "The smaller, likewise.", Op::Minimum),
+              {.name = "clip",
+               .inputs = {"x"},
+               .meaning = "x, raised to `min` and then lowered to `max`, as in PyTorch's `clamp`. The gradient passes "
+                          "where min ≤ x ≤ max, and NaN stays. Integers stay integers if the bounds are whole.",
+               .attributes = {{"min", schemas::number(-Field::kLargestNumber), "Without it, there is no lower bound."},
+                              {"max", schemas::number(-Field::kLargestNumber), "Without it, there is no upper bound."}},
+               .examples = {R"({"inputs": ["x"], "min": -0.25, "max": 0.5})", R"({"inputs": ["ids"], "max": 2})"},
+               .expand = clip_layer},
               of_one("negative", "-x.", [](Expr x) { return -x; }),
               of_one("abs", "The magnitude.", absolute),
               of_one("floor", "Rounds down. It has no gradient.", exact_floor),
@@ -105,10 +156,14 @@ LayerFamily math_layers() {
               of_one("expm1", "eˣ - 1.", Op::Expm1),
               of_one("log", "The natural logarithm.", Op::Log, "positive"),
               of_one("log1p", "log(1 + x).", Op::Log1p, "positive"),
+              of_one("sin", "The sine, of radians.", Op::Sin),
+              of_one("cos", "The cosine, of radians.", Op::Cos),
+              of_one("erf", "The error function.", error_function),
               of_one("relu", "max(x, 0).", Op::Relu),
               of_one("sigmoid", "1 / (1 + e⁻ˣ).", Op::Sigmoid),
               of_one("tanh", "The hyperbolic tangent.", Op::Tanh),
               of_one("softplus", "log(1 + eˣ).", Op::Softplus),
+              of_one("silu", "x·sigmoid(x).", [](Expr x) { return silu(to_float(x)); }),
               {.name = "gelu",
                .inputs = {"x"},
                .meaning = "x times the normal distribution function of x.",

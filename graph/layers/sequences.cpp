@@ -36,18 +36,36 @@ void expect_for_each_position(Expr x, std::string_view role, Expr sequence) {
   }
 }
 
-std::vector<Expr> gru(const LayerContext& context) {
-  const std::vector<Expr>& in = context.inputs;
-  expect_sequence(in[0], "vectors");
-  const int64_t units = context["units"].integer(1, kLargestWidth / 3), length = in[0].dims()[1].size;
+/// The parameters of a recurrent op. Each has all its gates side by side.
+struct Cell {
+  int64_t units;
+  Expr input_weight, state_weight;
+  std::optional<Expr> input_bias = {}, state_bias = {};
+
+  Expr of_inputs(Expr x) const { return input_bias ? matmul(x, input_weight) + *input_bias : matmul(x, input_weight); }
+  Expr of_state(Expr x) const { return state_bias ? matmul(x, state_weight) + *state_bias : matmul(x, state_weight); }
+  Expr gate(Expr all, int64_t number) const { return slice(all, 1, number * units, (number + 1) * units); }
+};
+
+Cell read_cell(const LayerContext& context, int64_t gates) {
+  const Expr vectors = context.inputs[0];
+  expect_sequence(vectors, "vectors");
+  const int64_t units = context["units"].integer(1, kLargestWidth / gates), length = vectors.dims()[1].size;
   if (length > kMostSteps)
     bad_input("", "the sequence has {} positions, and the limit is {}; cut it", length, format_count(kMostSteps));
   const Initializer usual = Initializer::by_fan_in(units);
-  const Expr of_input = context.parameter({"weight_ih", {features(in[0]), 3 * units}, usual, {1, 0}});
-  const Expr of_state = context.parameter({"weight_hh", {units, 3 * units}, usual, {1, 0}});
-  const Expr input_bias = context.parameter({"bias_ih", {3 * units}, usual});
-  const Expr state_bias = context.parameter({"bias_hh", {3 * units}, usual});
+  const Expr input_weight = context.parameter({"weight_ih", {features(vectors), gates * units}, usual, {1, 0}});
+  Cell cell{units, input_weight, context.parameter({"weight_hh", {units, gates * units}, usual, {1, 0}})};
+  if (context["bias"].boolean()) {
+    cell.input_bias = context.parameter({"bias_ih", {gates * units}, usual});
+    cell.state_bias = context.parameter({"bias_hh", {gates * units}, usual});
+  }
+  return cell;
+}
 
+std::vector<Expr> gru(const LayerContext& context) {
+  const std::vector<Expr>& in = context.inputs;
+  const Cell cell = read_cell(context, 3);
   Expr x = to_float(in[0]);
   std::optional<Expr> real;
   std::vector<Expr> shares;  // Of each position's update.
@@ -57,16 +75,16 @@ std::vector<Expr> gru(const LayerContext& context) {
     if (in.size() > 2) expect_for_each_position(in[2], "scores", in[0]);
     shares = positions_of(in.size() > 2 ? where(*real, expand(to_float(in[2]), 2)) : cast(*real, DType::Float32));
   }
-  const auto gate = [&](Expr all, int64_t number) { return slice(all, 1, number * units, (number + 1) * units); };
+  const Expr bias = cell.state_bias ? *cell.state_bias : scalar(context.graph, 0);
   std::vector<Expr> states;
-  for (const Expr own : positions_of(matmul(x, of_input) + input_bias)) {
-    const Expr state = states.empty() ? filled(gate(own, 0), 0) : states.back();
-    const Expr earlier = states.empty() ? broadcast_to(state_bias, own.dims()) : matmul(state, of_state) + state_bias;
+  for (const Expr own : positions_of(cell.of_inputs(x))) {
+    const Expr state = states.empty() ? filled(cell.gate(own, 0), 0) : states.back();
+    const Expr earlier = states.empty() ? broadcast_to(bias, own.dims()) : cell.of_state(state);
     const Expr both = own + earlier;
-    const Expr reset = unary(Op::Sigmoid, gate(both, 0));
-    const Expr recalled = reset * gate(earlier, 2);
-    const Expr candidate = unary(Op::Tanh, gate(own, 2) + recalled);
-    Expr taken = unary(Op::Sigmoid, -gate(both, 1));
+    const Expr reset = unary(Op::Sigmoid, cell.gate(both, 0));
+    const Expr recalled = reset * cell.gate(earlier, 2);
+    const Expr candidate = unary(Op::Tanh, cell.gate(own, 2) + recalled);
+    Expr taken = unary(Op::Sigmoid, -cell.gate(both, 1));
     if (!shares.empty()) taken = taken * shares[states.size()];
     states.push_back(state + taken * (candidate - state));
   }
@@ -74,7 +92,36 @@ std::vector<Expr> gru(const LayerContext& context) {
   return {real ? where(*real, all) : all, states.back()};
 }
 
-Expr silu(Expr x) { return x * unary(Op::Sigmoid, x); }
+std::vector<Expr> lstm(const LayerContext& context) {
+  const std::vector<Expr>& in = context.inputs;
+  const Cell cell = read_cell(context, 4);
+  Expr x = to_float(in[0]);
+  std::optional<Expr> real;
+  std::vector<Expr> is_real;
+  if (in.size() > 1) {
+    real = expand(real_positions(in[1], in[0]), 2);
+    x = where(*real, x);
+    is_real = positions_of(*real);
+  }
+  Expr of_inputs = cell.of_inputs(x);
+  if (cell.state_bias) of_inputs = of_inputs + *cell.state_bias;
+  Expr state = broadcast_to(scalar(context.graph, 0), {x.dims()[0], {cell.units}}), memory = state;
+  std::vector<Expr> states;
+  for (const Expr own : positions_of(of_inputs)) {
+    const Expr all = states.empty() ? own : own + matmul(state, cell.state_weight);
+    const auto opened = [&](int64_t number) { return unary(Op::Sigmoid, cell.gate(all, number)); };
+    const Expr candidate = unary(Op::Tanh, cell.gate(all, 2));
+    const Expr added = opened(0) * candidate;
+    const Expr new_memory = opened(1) * memory + added;
+    const Expr squashed = unary(Op::Tanh, new_memory);
+    const Expr new_state = opened(3) * squashed;
+    memory = real ? select(is_real[states.size()], new_memory, memory) : new_memory;
+    state = real ? select(is_real[states.size()], new_state, state) : new_state;
+    states.push_back(state);
+  }
+  const Expr all = stack(states, 1);
+  return {real ? where(*real, all) : all, state, memory};
+}
 
 /// Of integers that are not negative. 0 has none.
 Expr binary_digits(Expr x) {
@@ -147,6 +194,9 @@ Expr take_last(const LayerContext& context) {
 }  // namespace
 
 LayerFamily sequence_layers() {
+  const std::vector<Attribute> of_cell = {
+      sizing(required({"units", schemas::integer(1), "The size of the state."})),
+      sizing({"bias", schemas::kBoolean, "Whether it has the two biases.", "true"})};
   return {
       "Sequences",
       "They take vectors `[B, T, D]`, the oldest first, and a mask as [attention](#attention) does. Padding may be "
@@ -156,12 +206,21 @@ LayerFamily sequence_layers() {
         .meaning = "PyTorch's GRU, from a state of 0, for at most 1,024 positions. `N:0` is the state after each "
                    "position, and `N:1` that after the last real one. Scores `[B, T]` scale each position's update, "
                    "which makes it DIEN's AUGRU.",
-        .attributes = {sizing(required({"units", schemas::integer(1), "The size of the state."}))},
+        .attributes = of_cell,
         .parameters = "`N.weight_ih`, `N.weight_hh`, `N.bias_ih` and `N.bias_hh`, each with the reset gate, the update "
                       "gate and the candidate side by side",
         .examples = {R"({"inputs": ["sequence"], "units": 2})",
                      R"({"inputs": ["sequence", "mask", "weights"], "units": 2})"},
         .expand = gru},
+       {.name = "lstm",
+        .inputs = {"vectors", "[mask]"},
+        .meaning = "PyTorch's LSTM, from states of 0, for at most 1,024 positions. `N:0` is the state h after each "
+                   "position. `N:1` is h, and `N:2` the cell state c, after the last real one.",
+        .attributes = of_cell,
+        .parameters = "`N.weight_ih`, `N.weight_hh`, `N.bias_ih` and `N.bias_hh`, each with the input gate, the forget "
+                      "gate, the candidate and the output gate side by side",
+        .examples = {R"({"inputs": ["sequence", "mask"], "units": 2})"},
+        .expand = lstm},
        {.name = "hstu",
         .inputs = {"vectors", "mask", "[times]"},
         .meaning =

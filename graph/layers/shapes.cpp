@@ -83,12 +83,7 @@ Expr transpose_layer(const LayerContext& context) {
 
 Expr broadcast_layer(const LayerContext& context) {
   const Expr x = context.inputs[0];
-  Dims dims;
-  for (const Field& item : context["shape"].items()) {
-    if (item.is_text()) item.one_of({"batch"});
-    if (item.is_text() && !context.batch) item.refuse("eager tensors have no batch, so give its size");
-    dims.push_back(item.is_text() ? *context.batch : Dim{item.integer(1, kMostElements)});
-  }
+  const Dims dims = read_dims(context["shape"], context.batch);
   if (broadcast_dims(x.dims(), dims) != dims) {
     bad_input("", "the shape {} cannot be stretched to {}; only axes of size 1 can grow, and none can go",
               to_string(x.dims()), to_string(dims));
@@ -113,9 +108,8 @@ LayerFamily shape_layers() {
       schemas::either(R"({"enum": ["batch", -1]})", size));
   return {
       "Shapes",
-      "The batch axis is followed through every op. Whatever would make a result depend on how samples are numbered "
-      "is refused: joining or cutting along the batch, a `reshape` that mixes samples, or broadcasting the batch "
-      "against another axis.",
+      "The batch axis is followed through every op, and a last batch may be partial. So these are refused: joining or "
+      "cutting along the batch, a `reshape` that mixes samples, and broadcasting the batch against another axis.",
       {{.name = "reshape",
         .inputs = {"x"},
         .meaning = "The same elements in another shape.",
@@ -133,8 +127,7 @@ LayerFamily shape_layers() {
        {.name = "broadcast",
         .inputs = {"x"},
         .meaning = "Repeats x along new first axes, and along those of size 1.",
-        .attributes = {required({"shape", schemas::list(schemas::either(schemas::words({"batch"}), size), 0, kMostAxes),
-                                 R"(Sizes and `"batch"`.)"})},
+        .attributes = {required({"shape", schemas::dims(), R"(Sizes and `"batch"`.)"})},
         .examples = {R"({"inputs": ["vector"], "shape": [2, 4]})"},
         .expand = broadcast_layer},
        {.name = "concat",

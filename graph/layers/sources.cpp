@@ -59,27 +59,70 @@ Expr constant(const LayerContext& context) {
   return {&context.graph, context.graph.add(Op::Literal, {}, std::move(literal))};
 }
 
+Dim batch_of_model(const LayerContext& context, std::string_view instead) {
+  if (!context.batch) bad_input("", "eager tensors have no batch; use {}", instead);
+  return *context.batch;
+}
+
+Expr sample_numbers(const LayerContext& context) {
+  return iota(context.graph, batch_of_model(context, "a tensor of 0, 1, 2, ..."));
+}
+
+Expr sample_count(const LayerContext& context) {
+  batch_of_model(context, "the size of their first axis");
+  return {&context.graph, context.graph.add(Op::SampleCount, {})};
+}
+
+Expr random_layer(const LayerContext& context) {
+  const Dims dims = read_dims(context["shape"], context.batch);
+  const bool is_normal = context["distribution"].one_of({"uniform", "normal"}) == 1;
+  const Expr uniform = context.noise(dims);
+  if (!is_normal) return uniform;
+  auto normal = uniform.get<attributes::Random>();
+  normal.distribution = {.center = 0, .scale = 1, .mass = 1};
+  return make_node(Op::Random, {uniform.input(0)}, normal);
+}
+
 }  // namespace
 
 LayerFamily source_layers() {
-  return {"Parameters and constants",
-          "A number may also stand in any node's `inputs`: 2 is an int32 scalar, and 2.0 a float.",
-          {{.name = "parameter",
-            .meaning = "A dense tensor that is learned. It starts uniform within ±1/√(its first size).",
-            .attributes = {sizing(required(
-                {"shape", schemas::list(schemas::integer(1), 0, kMostAxes), "Its sizes; `[]` for a scalar."}))},
-            .parameters = "`N`",
-            .examples = {R"({"shape": [2, 2, 4]})", R"({"shape": []})"},
-            .expand = parameter},
-           {.name = "constant",
-            .meaning = "A fixed tensor.",
-            .attributes = {required({"value", R"({"$ref": "#/$defs/elements"})",
-                                     R"(An element, or nested lists of them. A float may be `"inf"` or `"-inf"`.)"}),
-                           {"dtype", schemas::words(words_of(dtypes())),
-                            "The type of its elements, which must hold those that are written as integers.",
-                            R"("float32")"}},
-            .examples = {R"({"value": [[1, 2], [3, 4.5]]})"},
-            .expand = constant}}};
+  return {
+      "Parameters and constants",
+      "A number may also stand in any node's `inputs`: 2 is an int32 scalar, and 2.0 a float.",
+      {{.name = "parameter",
+        .meaning = "A dense tensor that is learned. It starts uniform within ±1/√(its first size).",
+        .attributes = {sizing(
+            required({"shape", schemas::list(schemas::integer(1), 0, kMostAxes), "Its sizes; `[]` for a scalar."}))},
+        .parameters = "`N`",
+        .examples = {R"({"shape": [2, 2, 4]})", R"({"shape": []})"},
+        .expand = parameter},
+       {.name = "constant",
+        .meaning = "A fixed tensor.",
+        .attributes = {required({"value", R"({"$ref": "#/$defs/elements"})",
+                                 R"(An element, or nested lists of them. A float may be `"inf"` or `"-inf"`.)"}),
+                       {"dtype", schemas::words(words_of(dtypes())),
+                        "The type of its elements, which must hold those that are written as integers.",
+                        R"("float32")"}},
+        .examples = {R"({"value": [[1, 2], [3, 4.5]]})"},
+        .expand = constant},
+       {.name = "random",
+        .meaning = "Noise, drawn anew in each step. It depends on the seed, the node's name, the step and the index "
+                   "alone, so never on the plan. A prediction draws as the first step does.",
+        .attributes = {required({"shape", schemas::dims(), R"(Sizes and `"batch"`.)"}),
+                       {"distribution", schemas::words({"uniform", "normal"}),
+                        "Uniform on (0, 1), or normal with a mean of 0 and a variance of 1.", R"("uniform")"}},
+        .examples = {R"({"shape": ["batch", 3]})", R"({"shape": [2, 4], "distribution": "normal"})"},
+        .expand = random_layer},
+       {.name = "sample_numbers",
+        .meaning = "Each sample's place in the global batch, from 0. These are the labels where the other samples "
+                   "of a batch are the negatives. Only a model has it.",
+        .examples = {"{}"},
+        .expand = sample_numbers},
+       {.name = "sample_count",
+        .meaning = "The number of real samples in the global batch, which is lower in a last, partial one. Only a "
+                   "model has it.",
+        .examples = {"{}"},
+        .expand = sample_count}}};
 }
 
 }  // namespace shardwright

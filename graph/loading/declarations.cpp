@@ -43,13 +43,16 @@ class OrderVisitor : public boost::default_dfs_visitor {
 
 }  // namespace
 
-void Namespace::declare(const std::string& pattern, const Field& field, const std::string& place) {
-  const Field whole = field.at(fmt::format("{} {}", place, quote(pattern)));
-  if (pattern.empty() || pattern.size() > kLongestName || pattern == "__metadata__" || pattern == "__transforms__") {
-    bad_input(whole.place(),
-              "a name has from 1 to {} bytes, and is not \"__metadata__\" or \"__transforms__\"; choose another",
+void check_name(const std::string& name, const std::string& place) {
+  if (name.empty() || name.size() > kLongestName || name == "__metadata__" || name == "__transforms__") {
+    bad_input(place, "a name has from 1 to {} bytes, and is not \"__metadata__\" or \"__transforms__\"; choose another",
               kLongestName);
   }
+}
+
+void Namespace::declare(const std::string& pattern, const Field& field, const std::string& place) {
+  const Field whole = field.at(fmt::format("{} {}", place, quote(pattern)));
+  check_name(pattern, whole.place());
   const std::optional<Field> counted_field = whole.optional("count");
   const int64_t count = counted_field ? counted_field->integer(1, kMostDeclarations) : 1;
   const bool indexed = pattern.find("{i}") != std::string::npos;

@@ -29,6 +29,9 @@ struct Reference {
   bool is_integer = false;
 };
 
+/// Refuses a name that a weight file could not hold.
+void check_name(const std::string& name, const std::string& place);
+
 class Namespace {
  public:
   /// `what` says in errors what the names stand for, such as "table".

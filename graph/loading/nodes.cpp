@@ -85,6 +85,8 @@ size_t NodeBuilder::find_owner(size_t index, const Layer& layer) const {
     share->refuse(
         "shared parameters have that node's optimizer and initializer, and are frozen with it, so set them there");
   }
+  if (node.optional("parameter_names"))
+    share->refuse(R"(shared parameters have the names that that node gives them, so set "parameter_names" there)");
   return owner;
 }
 
@@ -117,6 +119,8 @@ LayerContext NodeBuilder::context_for(size_t index, size_t owner, const Field& n
       .table =
           [&, node](attributes::Lookup& lookup) {
             lookup.table = static_cast<int64_t>(tables_.find(node.required("table")));
+            if (const auto padding = node.optional("padding_idx"); padding && model_.tables[lookup.table].keyed)
+              padding->refuse("the rows of a keyed table have no numbers, so leave it out, and pad with -1");
             lookup.quantization = model_.tables[lookup.table].quantization;
             return Expr{&graph, model_.tables[lookup.table].node};
           },
@@ -159,6 +163,7 @@ void NodeBuilder::add_node(size_t index) {
   std::optional<NodeId> rank;
   context.rank_by = [&](Expr own) { rank = own.id; };
   built_[index] = layer.apply(context);
+  check_renamed(index);
   const Results& results = built_[index];
   for (size_t r = 0; results.numbered && r < results.all.size(); ++r) {
     if (const std::string own_name = fmt::format("{}:{}", name, r); values_.has(own_name))
@@ -174,9 +179,35 @@ void NodeBuilder::add_node(size_t index) {
     resolve(operands_[index][k], loss.operands);
 }
 
-Expr NodeBuilder::parameter(size_t user, size_t owner, const ParameterSpec& spec) {
+std::string NodeBuilder::parameter_name(size_t owner, const ParameterSpec& spec) const {
   const auto& [owner_name, field] = values_.all()[owner];
-  const std::string name = spec.name_in(owner_name);
+  const std::optional<Field> names = field.optional("parameter_names");
+  const std::optional<Field> given = names ? names->optional(spec.suffix) : std::nullopt;
+  if (!given) return spec.name_in(owner_name);
+  std::string name = given->text();
+  check_name(name, given->place() + ": parameter_names");
+  // Hints and `explain` take the names of tensors and of parameters alike.
+  if (values_.has(name) && name != spec.name_in(owner_name))
+    given->refuse("an input or a node has that name, so rename one of them");
+  return name;
+}
+
+void NodeBuilder::check_renamed(size_t owner) const {
+  const std::optional<Field> names = values_.all()[owner].field.optional("parameter_names");
+  if (!names) return;
+  Names suffixes;
+  for (auto own = numbers_.lower_bound({owner, ""}); own != numbers_.end() && own->first.first == owner; ++own)
+    suffixes.push_back(own->first.second);
+  for (const auto& [suffix, name] : names->members()) {
+    if (contains(suffixes, suffix)) continue;
+    bad_input("", R"("parameter_names" has the key {}, and the node has no such parameter; {})", quote(suffix),
+              suffixes == Names{""} ? R"(the key of its only one is "")" : suggest(suffix, suffixes));
+  }
+}
+
+Expr NodeBuilder::parameter(size_t user, size_t owner, const ParameterSpec& spec) {
+  const Field& field = values_.all()[owner].field;
+  const std::string name = parameter_name(owner, spec);
   const auto [found, is_new] = numbers_.emplace(std::pair(owner, spec.suffix), model_.dense.size());
   if (is_new) {
     const Optimizer of_statistic{is_frozen(field) ? OptimizerKind::Frozen : OptimizerKind::Sgd, {.constant = 1}};

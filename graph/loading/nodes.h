@@ -38,6 +38,8 @@ class NodeBuilder {
   std::vector<std::vector<size_t>> find_uses();
   size_t find_owner(size_t index, const Layer& layer) const;
   std::vector<Expr> operands_of(size_t index);
+  std::string parameter_name(size_t owner, const ParameterSpec& spec) const;
+  void check_renamed(size_t owner) const;
   Expr parameter(size_t user, size_t owner, const ParameterSpec& spec);
   LayerContext context_for(size_t index, size_t owner, const Field& node);
   void add_node(size_t index);

@@ -183,6 +183,12 @@ std::vector<Primitive> elementwise_primitives() {
             return Cotangents{g * filled(y, 4) * slope};
           }),
       single(
+          Op::Sin, "sin", [](double x) { return std::sin(x); },
+          [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Cos, {y.input(0)})}; }),
+      single(
+          Op::Cos, "cos", [](double x) { return std::cos(x); },
+          [](Expr y, Expr g) { return Cotangents{-(g * make_node(Op::Sin, {y.input(0)}))}; }),
+      single(
           Op::Softplus, "softplus", [](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); },
           [](Expr y, Expr g) { return Cotangents{g * make_node(Op::Sigmoid, {y.input(0)})}; }),
       {.op = Op::Select,

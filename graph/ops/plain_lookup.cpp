@@ -145,6 +145,7 @@ LookupGradients PlainLookup::gradients(const Array& cotangent) const {
       if (lookup_.combiner == Combiner::Mean) of_weight += of_divisor * std::copysign(1.0, entry.weight);
       if (lookup_.combiner == Combiner::Sqrtn) of_weight += of_divisor * entry.weight / divided_by;
 
+      if (!lookup_.touches) continue;
       // A clipped row has a fixed length, so the part of the gradient along it drops out.
       const double radial = entry.scale < 1 ? along_row / (entry.norm * entry.norm) : 0;
       result.table.ids.push_back(entry.id);

@@ -19,8 +19,10 @@ inline constexpr double kLargestSquared = 1e18;
 inline double gradient_limit(const Optimizer& optimizer, double given_rate = 0) {
   double rate = std::max({1.0, given_rate, optimizer.learning_rate.constant});
   for (const auto& [step, scheduled] : optimizer.learning_rate.schedule) rate = std::max(rate, scheduled);
+  const bool has_momentum = optimizer.kind == OptimizerKind::SgdMomentum;
+  if (has_momentum) rate /= 1 - optimizer.beta1;
   const bool is_clipped = std::max(-optimizer.clip_gradient.low, optimizer.clip_gradient.high) < kLargestSquared;
-  const bool is_squared = optimizer.kind != OptimizerKind::Sgd && !is_clipped;
+  const bool is_squared = optimizer.kind != OptimizerKind::Sgd && !has_momentum && !is_clipped;
   return std::min(kLargestChange / rate, is_squared ? kLargestSquared : kLargestChange);
 }
 

@@ -20,11 +20,21 @@ Names optimizer_keys(OptimizerKind kind) {
   const auto add = [&](const Names& more) { keys.insert(keys.end(), more.begin(), more.end()); };
   if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Adam) add({"initial_accumulator"});
   if (kind != OptimizerKind::Sgd && kind != OptimizerKind::Ftrl) add({"epsilon"});
+  if (kind == OptimizerKind::Sgd) add({"momentum", "nesterov"});
+  if (kind == OptimizerKind::Adagrad || kind == OptimizerKind::RowwiseAdagrad) add({"learning_rate_decay"});
   if (kind == OptimizerKind::AdagradMomentum) add({"momentum", "nesterov", "exponent", "beta2"});
   if (kind == OptimizerKind::Adam)
-    add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt", "decoupled_weight_decay"});
+    add({"beta1", "beta2", "bias_correction", "sum_inside_sqrt", "epsilon_after_correction", "decoupled_weight_decay"});
   if (kind == OptimizerKind::Ftrl) add({"learning_rate_power", "l1", "l2", "beta"});
   return keys;
+}
+
+void read_momentum(const Field& field, Optimizer& optimizer) {
+  const std::optional<Field> momentum = field.optional("momentum");
+  const std::optional<Field> nesterov = field.optional("nesterov");
+  if (momentum) optimizer.beta1 = read_beta(*momentum);
+  if (optimizer.beta1 > 0) optimizer.kind = OptimizerKind::SgdMomentum;
+  optimizer.nesterov = nesterov && nesterov->boolean() && optimizer.beta1 > 0;
 }
 
 /// A row's gradient shrinks with the batch, so no default may be large beside it: accumulators start at 0.
@@ -36,6 +46,7 @@ void read_own_keys(const Field& field, int64_t batch, Optimizer& optimizer) {
     case OptimizerKind::RowwiseAdagrad:
       optimizer.initial_accumulator = number("initial_accumulator", 0);
       optimizer.epsilon = number("epsilon", has_row_state(optimizer) ? scaled_epsilon : 1e-10);
+      if (const auto decay = field.optional("learning_rate_decay")) optimizer.rate_decay = decay->number(0);
       break;
     case OptimizerKind::AdagradMomentum:
       optimizer.initial_accumulator = number("initial_accumulator", 0);
@@ -51,6 +62,11 @@ void read_own_keys(const Field& field, int64_t batch, Optimizer& optimizer) {
       optimizer.epsilon = number("epsilon", scaled_epsilon);
       optimizer.bias_correction = field.or_default("bias_correction", true).boolean();
       optimizer.sum_inside_sqrt = field.or_default("sum_inside_sqrt", false).boolean();
+      if (const auto after = field.optional("epsilon_after_correction"); after && after->boolean()) {
+        if (optimizer.sum_inside_sqrt)
+          after->refuse(R"("sum_inside_sqrt" puts epsilon in another place; leave one out)");
+        optimizer.epsilon_after_correction = optimizer.bias_correction;
+      }
       break;
     case OptimizerKind::Ftrl:
       optimizer.initial_accumulator = number("initial_accumulator", 0);
@@ -60,6 +76,9 @@ void read_own_keys(const Field& field, int64_t batch, Optimizer& optimizer) {
       optimizer.beta = number("beta", 0);
       break;
     case OptimizerKind::Sgd:
+    case OptimizerKind::SgdMomentum:
+      read_momentum(field, optimizer);
+      break;
     case OptimizerKind::Frozen:
       break;
   }
@@ -126,6 +145,7 @@ Optimizer for_table(Optimizer optimizer) {
 std::vector<Slot> slots_of(const Optimizer& optimizer) {
   const OptimizerKind kind = optimizer.kind;
   if (kind == OptimizerKind::Sgd || kind == OptimizerKind::Frozen) return {};
+  if (kind == OptimizerKind::SgdMomentum) return {{"m", 0, false}};
   if (kind == OptimizerKind::Adam) return {{"m", 0, false}, {"v", 0, false, true}};
   std::vector<Slot> slots = {{"a", optimizer.initial_accumulator, has_row_state(optimizer), true}};
   if (kind == OptimizerKind::AdagradMomentum) slots.push_back({"m", 0, false});

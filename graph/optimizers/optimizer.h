@@ -9,8 +9,8 @@
 
 namespace shardwright {
 
-/// `Frozen` changes nothing, and has no word in a model file.
-enum class OptimizerKind { Sgd, Adagrad, RowwiseAdagrad, AdagradMomentum, Adam, Ftrl, Frozen };
+/// The last two have no word in a model file. `Frozen` changes nothing, and `SgdMomentum` is "sgd" with a momentum.
+enum class OptimizerKind { Sgd, Adagrad, RowwiseAdagrad, AdagradMomentum, Adam, Ftrl, Frozen, SgdMomentum };
 
 const Choices<OptimizerKind>& optimizer_kinds();
 
@@ -36,8 +36,10 @@ struct Optimizer {
   bool lazy = true;  ///< Only rows that were looked up change. It is false only where that makes a difference.
   bool bias_correction = true;
   bool sum_inside_sqrt = false;
+  bool epsilon_after_correction = false;  ///< Adam adds it to the root of the corrected v, as PyTorch does.
   bool nesterov = false;
-  double power = 0;  ///< Of the accumulator, by which the step is divided.
+  double rate_decay = 0;  ///< Adagrad divides its rate by 1 + this × the finished updates.
+  double power = 0;       ///< Of the accumulator, by which the step is divided.
   double l1 = 0;
   double l2 = 0;
   double beta = 0;

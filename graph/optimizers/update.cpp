@@ -16,9 +16,30 @@ Expr clamp(Expr x, const Settings& h, Setting least, Setting most) {
   return h.contains(most) ? minimum(x, h.at(most)) : x;
 }
 
-State adagrad(const State& state, Expr g, Expr square, const Settings& h) {
+/// The number of this update, from 1, since Adam's slots were new.
+Expr adam_step(const Settings& h, Expr steps_done) {
+  Expr t = cast(steps_done, DType::Float32);
+  if (h.contains(Setting::FirstStep)) {
+    const Expr zero = filled(t, 0);
+    t = maximum(t - h.at(Setting::FirstStep), zero);
+  }
+  return t + 1;
+}
+
+/// 1 - βᵗ as -expm1(t log β), which float32 holds precisely where β is near 1.
+Expr gathered_share(Expr t, Expr log_beta) { return -unary(Op::Expm1, t * log_beta); }
+
+State sgd_momentum(const State& state, Expr g, const Settings& h) {
+  const Expr m = h.at(Setting::Beta1) * state[1] + g;
+  const Expr of_step = h.at(Setting::OfStep) * g;
+  return {state[0] - h.at(Setting::Rate) * (h.at(Setting::OfMomentum) * m + of_step), m};
+}
+
+State adagrad(const State& state, Expr g, Expr square, const Settings& h, Expr steps_done) {
   const Expr total = state[1] + square;
-  return {state[0] - h.at(Setting::Rate) * ratio(g, sqrt(total) + h.at(Setting::Epsilon)), total};
+  Expr rate = h.at(Setting::Rate);
+  if (h.contains(Setting::RateDecay)) rate = rate / (cast(steps_done, DType::Float32) * h.at(Setting::RateDecay) + 1);
+  return {state[0] - rate * ratio(g, sqrt(total) + h.at(Setting::Epsilon)), total};
 }
 
 State adagrad_momentum(const State& state, Expr g, const Settings& h) {
@@ -47,7 +68,13 @@ State adam(const State& state, Expr g, const Settings& h, Expr steps_done, Updat
     Expr rate = h.at(Setting::Rate);
     if (h.contains(Setting::DecoupledDecay)) weight = weight - rate * h.at(Setting::DecoupledDecay) * weight;
     if (h.contains(Setting::LogBeta1)) rate = rate * bias_correction(h, steps_done);
-    const Expr denominator = sqrt(v + h.at(Setting::EpsilonInside)) + h.at(Setting::Epsilon);
+    Expr epsilon = h.at(Setting::Epsilon);
+    // The rate has the correction of v, so an epsilon that is to escape it is multiplied by it too.
+    if (h.contains(Setting::EpsilonAfterCorrection)) {
+      const Expr of_squares = sqrt(gathered_share(adam_step(h, steps_done), h.at(Setting::LogBeta2)));
+      epsilon = epsilon + h.at(Setting::EpsilonAfterCorrection) * of_squares;
+    }
+    const Expr denominator = sqrt(v + h.at(Setting::EpsilonInside)) + epsilon;
     weight = weight - rate * ratio(m, denominator);
   }
   return {weight, m, v};
@@ -86,12 +113,14 @@ State apply_rule(OptimizerKind kind, UpdatePart part, const UpdateOperands& in, 
   switch (kind) {
     case OptimizerKind::Sgd:
       return {in.state[0] - in.settings.at(Setting::Rate) * g};
+    case OptimizerKind::SgdMomentum:
+      return sgd_momentum(in.state, g, in.settings);
     case OptimizerKind::Adagrad:
-      return adagrad(in.state, g, g * g, in.settings);
+      return adagrad(in.state, g, g * g, in.settings, in.steps_done);
     case OptimizerKind::RowwiseAdagrad: {
       const Expr row =
           in.row_gradient ? clamp(*in.row_gradient, in.settings, Setting::LeastGradient, Setting::MostGradient) : g;
-      return adagrad(in.state, g, reshape(reduce_mean(row * row, {1}), in.state[1].dims()), in.settings);
+      return adagrad(in.state, g, reshape(reduce_mean(row * row, {1}), in.state[1].dims()), in.settings, in.steps_done);
     }
     case OptimizerKind::AdagradMomentum:
       return adagrad_momentum(in.state, g, in.settings);
@@ -114,25 +143,29 @@ std::map<Setting, double> settings_of(const Optimizer& o) {
                                    {o.decouples_decay ? Setting::DecoupledDecay : Setting::WeightDecay, o.weight_decay},
                                    {Setting::LeastWeight, o.clip_weight.low},
                                    {Setting::MostWeight, o.clip_weight.high},
+                                   {Setting::RateDecay, o.rate_decay},
+                                   {Setting::EpsilonAfterCorrection, o.epsilon_after_correction ? o.epsilon : 0},
                                    {Setting::FirstStep, static_cast<double>(o.first_step)}};
   std::erase_if(all, [](const auto& entry) {
     return entry.first != Setting::Rate && entry.second == neutral_value(entry.first);
   });
   if (o.kind == OptimizerKind::Adagrad || has_row_state(o)) all[Setting::Epsilon] = o.epsilon;
+  if (o.kind == OptimizerKind::SgdMomentum || o.kind == OptimizerKind::AdagradMomentum) {
+    all.insert({{Setting::Beta1, o.beta1},
+                {Setting::OfMomentum, o.nesterov ? o.beta1 : 1},
+                {Setting::OfStep, o.nesterov ? 1 : 0}});
+  }
   if (o.kind == OptimizerKind::AdagradMomentum) {
     all.insert({{Setting::Epsilon, o.epsilon},
-                {Setting::Beta1, o.beta1},
                 {Setting::Beta2, o.beta2},
                 {Setting::Gain2, o.beta2 < 1 ? 1 - o.beta2 : 1},
-                {Setting::OfMomentum, o.nesterov ? o.beta1 : 1},
-                {Setting::OfStep, o.nesterov ? 1 : 0},
                 {Setting::Power, o.power}});
   }
   if (o.kind == OptimizerKind::Adam) {
     const auto logarithm = [&](double beta) {
       return o.bias_correction ? std::max(std::log(beta), kLogOfZero) : kLogOfZero;
     };
-    all.insert({{Setting::Epsilon, o.sum_inside_sqrt ? 0 : o.epsilon},
+    all.insert({{Setting::Epsilon, o.sum_inside_sqrt || o.epsilon_after_correction ? 0 : o.epsilon},
                 {Setting::EpsilonInside, o.sum_inside_sqrt ? o.epsilon * o.epsilon : 0},
                 {Setting::Beta1, o.beta1},
                 {Setting::Gain1, 1 - o.beta1},
@@ -147,15 +180,9 @@ std::map<Setting, double> settings_of(const Optimizer& o) {
 }
 
 Expr bias_correction(const Settings& settings, Expr steps_done) {
-  // 1 - βᵗ as -expm1(t log β), which float32 holds precisely where β is near 1.
-  Expr t = cast(steps_done, DType::Float32);
-  if (settings.contains(Setting::FirstStep)) {
-    const Expr zero = filled(t, 0);
-    t = maximum(t - settings.at(Setting::FirstStep), zero);
-  }
-  t = t + 1;
-  const Expr of_mean = -unary(Op::Expm1, t * settings.at(Setting::LogBeta1));
-  return sqrt(-unary(Op::Expm1, t * settings.at(Setting::LogBeta2))) / of_mean;
+  const Expr t = adam_step(settings, steps_done);
+  const Expr of_mean = gathered_share(t, settings.at(Setting::LogBeta1));
+  return sqrt(gathered_share(t, settings.at(Setting::LogBeta2))) / of_mean;
 }
 
 double neutral_value(Setting setting) {

@@ -33,8 +33,10 @@ enum class Setting {
   LeastWeight,
   MostWeight,
   DecoupledDecay,
+  EpsilonAfterCorrection,
+  RateDecay,
 };
-inline constexpr size_t kSettings = 22;
+inline constexpr size_t kSettings = 24;
 
 /// Those of clipping, decay and the first step are absent where they would change nothing. A rate that varies stands as
 /// 0.

@@ -18,7 +18,7 @@ const std::map<Op, Opcode>& direct_opcodes() {
       {Op::Add, Add},         {Op::Sub, Subtract},    {Op::Mul, Multiply}, {Op::Div, Divide},       {Op::Pow, Power},
       {Op::Maximum, Maximum}, {Op::Minimum, Minimum}, {Op::Sqrt, Sqrt},    {Op::Exp, Exp},          {Op::Expm1, Expm1},
       {Op::Log, Log},         {Op::Log1p, Log1p},     {Op::Floor, Floor},  {Op::Sigmoid, Logistic}, {Op::Tanh, Tanh},
-      {Op::Equal, Equal},     {Op::Select, Select}};
+      {Op::Sin, Sine},        {Op::Cos, Cosine},      {Op::Equal, Equal},  {Op::Select, Select}};
   return kOpcodes;
 }
 

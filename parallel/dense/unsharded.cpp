@@ -50,6 +50,7 @@ class WholeLookup {
       segments.ids = flatten(select(reads, first + convert(*place, DType::Int32), kNoRow));
     }
     ids_ = flatten(select(counts, convert(ids, DType::Int32), -1));
+    if (!lookup.touches) ids_ = ids.builder->full(ids_.type(), -1);
     gains_.emplace(lookup.combiner, segments, reads, weights);
     const Value rows = gather(in[0], flatten(convert(ids, DType::Int32)));
     PoolingOperands operands{lookup.combiner == Combiner::Max, segments,

@@ -15,7 +15,7 @@ struct OpcodeEntry {
 
 constexpr auto kOpcodes = [] {
   using enum Opcode;
-  std::array<OpcodeEntry, 53> table{};
+  std::array<OpcodeEntry, 55> table{};
   const auto add = [&](Family family, std::initializer_list<std::pair<Opcode, std::string_view>> members) {
     for (const auto& [opcode, name] : members) table.at(static_cast<size_t>(opcode)) = {name, family};
   };
@@ -24,8 +24,8 @@ constexpr auto kOpcodes = [] {
       {Remainder, "remainder"}, {Power, "power"}, {Maximum, "maximum"}, {Minimum, "minimum"}, {And, "and"},
       {Or, "or"}, {Xor, "xor"}, {ShiftRight, "shift_right_logical"}, {Negate, "negate"}, {Abs, "abs"}, {Sign, "sign"},
       {Floor, "floor"}, {Sqrt, "sqrt"}, {Exp, "exponential"}, {Expm1, "exponential_minus_one"}, {Log, "log"},
-      {Log1p, "log_plus_one"}, {Logistic, "logistic"}, {Tanh, "tanh"}, {Select, "select"},
-      {Clamp, "clamp"}, {Bitcast, "bitcast_convert"}, {Convert, "convert"}});
+      {Log1p, "log_plus_one"}, {Logistic, "logistic"}, {Tanh, "tanh"}, {Sine, "sine"}, {Cosine, "cosine"},
+      {Select, "select"}, {Clamp, "clamp"}, {Bitcast, "bitcast_convert"}, {Convert, "convert"}});
   add(Family::Comparison, {{Equal, "compare"}, {NotEqual, "compare"}, {Less, "compare"}, {LessEqual, "compare"}});
   add(Family::Collective, {{AllReduce, "all_reduce"}, {ReduceScatter, "reduce_scatter"}, {AllGather, "all_gather"},
       {AllToAll, "all_to_all"}});

@@ -30,6 +30,8 @@ enum class Opcode {
   Log1p,
   Logistic,
   Tanh,
+  Sine,
+  Cosine,
   Equal,
   NotEqual,
   Less,

@@ -88,7 +88,8 @@ LookupFusions fuse_lookups(const Graph& graph, const std::vector<NodeId>& nodes,
         .takes_max = lookup.combiner == Combiner::Max,
         .clips = lookup.max_norm > 0,
         .weighted = lookup.weighted || lookup.combiner == Combiner::Mean || lookup.combiner == Combiner::Sqrtn,
-        .quantization = lookup.quantization};
+        .quantization = lookup.quantization,
+        .touches = lookup.touches};
   }
   if (at_owners) {
     for (const FirstLayer::Part& part : at_owners->lookups) lookups[part.node].units = at_owners->units;

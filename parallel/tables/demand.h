@@ -24,6 +24,7 @@ struct FusedLookups {
   std::optional<Quantization> quantization = {};
   /// A lookup whose weights are learned goes alone, because its gradient may be needed before the others'.
   std::optional<NodeId> learner;
+  bool touches = true;  ///< As in `attributes::Lookup`.
 
   /// Whether the gradient of an entry depends on its row, so that the owner keeps all the rows that it read.
   bool keeps_rows() const { return takes_max || clips || learner; }

@@ -17,7 +17,7 @@ class SharedMemoryLowering final : public StackedLowering {
     const std::vector<RowGradients> lists = collect(stacks_, [&](const LookupStack& stack) {
       RowGradients own = stack.piece_gradients(cotangents_.at(&stack));
       own.owners = stack.addresses().owner;
-      own.rows = stack.without_idle(stack.addresses().row);
+      own.rows = stack.only_touched(stack.addresses().row);
       if (context_.group.row_cells > 1) own.gradients = with_whole_rows(own.gradients, stack.column_parts());
       if (update.settings().differ())
         own.settings = stack.per_piece([&](int64_t table) { return update.settings().of(table); });

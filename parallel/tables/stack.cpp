@@ -53,7 +53,8 @@ Sizes stacking_key(const LoweringContext& context, const Node& lookup) {
                static_cast<int64_t>(settings.pooling),
                static_cast<int64_t>(settings.combiner),
                settings.max_norm > 0 ? 1 : 0,
-               settings.takes_filler ? 1 : 0};
+               settings.takes_filler ? 1 : 0,
+               settings.touches ? 1 : 0};
   for (const NodeId operand : lookup.inputs)
     key.push_back(static_cast<int64_t>(context.step.graph[operand].type.dtype));
   if (settings.pooling == Pooling::Sequence) key.push_back(-context.step.graph[lookup.inputs[1]].type.dims.back().size);
@@ -136,7 +137,8 @@ Value LookupStack::per_piece(const std::function<int64_t(int64_t table)>& number
   return flatten(broadcast(row, {counts_.size(0), row.size(1)}, {0, 1}));
 }
 
-Value LookupStack::without_idle(Value index) const {
+Value LookupStack::only_touched(Value index) const {
+  if (!settings(0).touches) return builder_.full(index.type(), kNoRow);
   return idle_ ? select(flatten(for_each_piece(*idle_)), kNoRow, index) : index;
 }
 

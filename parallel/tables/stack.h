@@ -36,7 +36,8 @@ class LookupStack {
   int64_t results() const { return segments_.count / counts_.size(0); }
   Value out_of_range() const { return out_of_range_; }
   bool has_gains() const { return gains_->values().has_value(); }
-  bool learns_weights() const { return idle_.has_value(); }
+  /// Whether the update has every row that is read.
+  bool touches_all() const { return !idle_ && settings(0).touches; }
 
   /// [samples, entries of a sample], with -1 for an entry that does not count. The tables' rows must fit 32 bits.
   Value counted_ids() const { return select(counts_, convert(ids_, DType::Int32), -1); }
@@ -48,8 +49,8 @@ class LookupStack {
   /// Which of its lookup's results in the sample it goes to.
   Value piece_places() const { return flatten(for_each_piece(places_)); }
   Value piece_gains() const { return flatten(for_each_piece(reshape(*gains_->values(), counts_.shape()))); }
-  /// `index`, with `kNoRow` for those of idle entries.
-  Value without_idle(Value index) const;
+  /// `index`, with `kNoRow` for those that the update leaves out: idle entries, and lookups that only read.
+  Value only_touched(Value index) const;
   /// For each entry.
   Value max_norms() const;
 

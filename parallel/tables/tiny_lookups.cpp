@@ -18,7 +18,7 @@ std::optional<int64_t> rows_of_matmul(const Model& model, const Graph& graph, co
   const auto& settings = lookup.get<attributes::Lookup>();
   const Table& table = model.tables[settings.table];
   const auto size = std::ranges::lower_bound(kSizes, table.rows());
-  const bool is_plain = !fusion.keeps_rows() && !fusion.quantization &&
+  const bool is_plain = !fusion.keeps_rows() && !fusion.quantization && fusion.touches &&
                         (settings.pooling == Pooling::Bag || settings.pooling == Pooling::None);
   if (size == kSizes.end() || !is_plain || table.is_indexed() || chip.dialect().for_cpu) return std::nullopt;
 

@@ -57,6 +57,11 @@ DATA = {
 DATA |= {
     "times": 1_700_000_000 + np.cumsum(2 ** integers(4, low=0, high=12) - 1, 1, np.int64) + [0, 0, 0, 2**33],
     "scores": floats(4, low=0, high=1),
+    "certain": np.tile(np.float32([0, 0, 1, 1, 1e-30, 0.5]), (SAMPLES, 1)),
+    "many": integers(27, low=-4, high=4),
+    "ends": np.tile(np.int32([0, 2**31 - 1, -(2**31), -1, -(2**31), 2**31 - 1]), (SAMPLES, 1)),
+    "places": integers(1, 2, low=-6, high=6),
+    "samples": integers(6, low=-SAMPLES, high=SAMPLES),
 }
 CONSTANTS = {
     "vector": np.float32(RANDOM.uniform(-1, 1, 6)),
@@ -142,6 +147,14 @@ MATH = [
     *(case(op, inputs, getattr(np, op)) for op in ["negative", "abs"] for inputs in ["x", "i"]),
     *(case(op, "x", getattr(np, op)) for op in ["floor", "exp", "expm1"]),
     *(case(op, "positive", getattr(np, op)) for op in ["sqrt", "log", "log1p"]),
+    *(case(op, inputs, getattr(np, op)) for op in ["sin", "cos"] for inputs in ["x", "extreme"]),
+    *(case("erf", inputs, np.vectorize(math.erf)) for inputs in ["x", "extreme"]),
+    *(case("silu", inputs, lambda x: x * sigmoid(x)) for inputs in ["x", "i", "extreme"]),
+    case("clip", "x", lambda x: np.clip(x, -1, 0.5), min=-1, max=0.5),
+    case("clip", "x", lambda x: np.full_like(x, -1), min=1, max=-1),
+    case("clip", "i", lambda x: np.maximum(x, -1), min=-1.0, max=1e12),
+    case("clip", "i", lambda x: np.minimum(x, 0.5), max=0.5),
+    case("clip", "long", lambda x: np.maximum(x, 1), min=1),
     case("rsqrt", "positive", lambda x: x**-0.5),
     *(case(op, inputs, ACTIVATIONS[op]) for op in ["relu", "sigmoid", "tanh", "gelu"] for inputs in ["x", "extreme"]),
     *(case("softplus", inputs, partial(np.logaddexp, 0)) for inputs in ["x", "extreme"]),
@@ -206,6 +219,15 @@ INDEXING = [
     case("take", "matrix positions", partial(np.take, axis=0), axis=0),
     case("take", "matrix lengths", take_or_zero, axis=0),
     case("take", "matrix long", take_or_zero, axis=0),
+    case("take_along_axis", "x positions", partial(np.take_along_axis, axis=1), axis=1),
+    case("take_along_axis", "sequence places", partial(np.take_along_axis, axis=-1), axis=-1),
+    case("take_along_axis", "i samples", partial(np.take_along_axis, axis=0), axis=0),
+    *(
+        case("take_along_axis", inputs, lambda x, at: take_or_zero(x[:, None], at)[:, 0], axis=0)
+        for inputs in ["long lengths", "chances long"]
+    ),
+    case("sample_numbers", "", lambda: np.arange(SAMPLES)),
+    case("sample_count", "", lambda: np.float64(SAMPLES)),
     case("sequence_mask", "lengths", lambda lengths: np.arange(4) < lengths[:, None], max_length=4),
     case("sequence_mask", "positions", lambda lengths: np.arange(3) < lengths[..., None], max_length=3),
     case("reshape", "image", lambda x: x.reshape(SAMPLES, 3, -1), shape=["batch", 3, -1]),
@@ -222,6 +244,11 @@ INDEXING = [
 
 def bce(logits, labels, weights=1):
     return np.mean(-weights * (labels * np.log(sigmoid(logits)) + (1 - labels) * np.log(sigmoid(-logits))))
+
+
+def bce_of_probabilities(p, labels, weights=1):
+    if_true, if_false = (np.log(np.maximum(chance, math.exp(-100))) for chance in (p, 1 - p))
+    return np.mean(-weights * (labels * if_true + (1 - labels) * if_false))
 
 
 def cross_entropy(logits, labels, weights=1):
@@ -242,7 +269,7 @@ def in_batch_softmax(queries, items, chances=1, ids=None, temperature=1):
 REDUCTIONS = [
     *(
         case(f"reduce_{name}", inputs, partial(getattr(np, name), axis=axes, keepdims=keep), axes=axes, keepdims=keep)
-        for name in ["sum", "mean", "max"]
+        for name in ["sum", "mean", "max", "min"]
         for inputs, axes, keep in [("dark", (0, -1), False), ("i", (1,), True), ("x", None, False)]
     ),
     *(
@@ -253,6 +280,11 @@ REDUCTIONS = [
     case("bce_with_logits", "x labels", bce),
     case("bce_with_logits", "extreme labels positive", bce),
     case("bce_with_logits", "column chances", lambda logits, labels: bce(logits[:, 0], labels)),
+    case("bce", "certain labels positive", bce_of_probabilities),
+    case("bce", "scores scores", bce_of_probabilities),
+    case("reduce_min", "ends", partial(np.min, axis=1), axes=[1]),
+    case("reduce_prod", "short", partial(np.prod, axis=(1, 2)), axes=[1, 2]),
+    case("reduce_prod", "i", partial(np.prod, axis=1, keepdims=True), axes=[-1], keepdims=True),
     case("mse", "x y", lambda x, y: np.mean((x - y) ** 2)),
     case("mse", "column lengths chances", lambda x, y, weights: np.mean(weights * (x[:, 0] - y) ** 2)),
     case("softmax_cross_entropy", "x classes", cross_entropy),
@@ -264,6 +296,43 @@ REDUCTIONS = [
     case("in_batch_softmax", "x y chances items", in_batch_softmax),
     case("in_batch_softmax", "x y padded chances", lambda x, y, ids, chances: in_batch_softmax(x, y, chances, ids)),
     case("in_batch_softmax", "x y nothing", lambda *_: np.float64(0)),
+]
+
+
+def argsort(x, axis=-1, descending=False, k=None):
+    order = np.argsort(-np.float64(x) if descending else x, axis, kind="stable")
+    return np.take(order, range(k or x.shape[axis]), axis)
+
+
+def einsum(equation, inputs):
+    return case("einsum", inputs, partial(np.einsum, equation), equation=equation)
+
+
+ORDER = [
+    *(
+        case("argmax", inputs, partial(np.argmax, axis=axis, keepdims=keep), axis=axis, keepdims=keep)
+        for inputs, axis, keep in [("many", -1, False), ("sequence", 1, True), ("column", 1, False)]
+    ),
+    *(
+        case("argsort", inputs, partial(argsort, descending=descending, **keys), descending=descending, **keys)
+        for inputs, keys in [("many", {}), ("many", {"k": 3}), ("image", {"axis": 1, "k": 4}), ("ends", {"k": 2})]
+        for descending in [False, True]
+    ),
+    *(
+        case("cumsum", inputs, partial(np.cumsum, axis=axis), axis=axis)
+        for inputs, axis in [("many", -1), ("times", 1), ("image", 1), ("column", 1)]
+    ),
+]
+EINSUMS = [
+    einsum("bse, ed -> bds", "sequence matrix"),
+    einsum("bse,bte->bts", "sequence short"),
+    einsum("bse,btf->bfs", "sequence narrow"),
+    einsum("be,ce->b", "x y"),
+    einsum("be,bE->Ee", "x y"),
+    einsum("be,be->b", "x column"),
+    einsum("be,be->be", "column x"),
+    einsum("be,e->", "x vector"),
+    einsum("bhwc->bch", "image"),
 ]
 
 
@@ -339,6 +408,7 @@ DENSE = [
     layer("mmoe", "x", mmoe, experts=3, tasks=2, widths=[5, 4]),
     layer("mmoe", "sequence", mmoe, experts=1, tasks=1, widths=[2], activation="sigmoid"),
     *(case("matmul", inputs, np.matmul) for inputs in ["sequence matrix", "x vector", "image matrices"]),
+    *EINSUMS,
     case("dropout", "x", np.copy, p=0.9),
     layer("cross", "x", cross, layers=2),
     layer("cross", "x", cross, layers=2, rank=2),
@@ -402,9 +472,13 @@ ATTENTION = [
 ]
 
 
-def gru(parameters, x, mask=None, scores=1, *, units):
-    of_input, of_state = parameters("weight_ih", x.shape[2], 3 * units), parameters("weight_hh", units, 3 * units)
-    input_bias, state_bias = parameters("bias_ih", 3 * units), parameters("bias_hh", 3 * units)
+def cell(parameters, width, units, gates, bias):
+    weights = [parameters("weight_ih", width, gates * units), parameters("weight_hh", units, gates * units)]
+    return weights + [parameters(name, gates * units) if bias else 0 for name in ["bias_ih", "bias_hh"]]
+
+
+def gru(parameters, x, mask=None, scores=1, *, units, bias=True):
+    of_input, of_state, input_bias, state_bias = cell(parameters, x.shape[2], units, 3, bias)
     real = np.ones(x.shape[:2], bool) if mask is None else real_keys(mask, x.shape[1])
     state, states = np.zeros((len(x), units)), []
     for t in range(x.shape[1]):
@@ -414,6 +488,18 @@ def gru(parameters, x, mask=None, scores=1, *, units):
         state = (1 - taken) * state + taken * np.tanh(own[2] + reset * earlier[2])
         states.append(state * real[:, t, None])
     return [np.stack(states, 1), state]
+
+
+def lstm(parameters, x, mask=None, *, units, bias=True):
+    of_input, of_state, input_bias, state_bias = cell(parameters, x.shape[2], units, 4, bias)
+    real = np.ones(x.shape[:2], bool) if mask is None else real_keys(mask, x.shape[1])
+    h, c, states = np.zeros((len(x), units)), np.zeros((len(x), units)), []
+    for t in range(x.shape[1]):
+        i, f, g, o = np.split(x[:, t] @ of_input + input_bias + h @ of_state + state_bias, 4, 1)
+        c = np.where(real[:, t, None], sigmoid(f) * c + sigmoid(i) * np.tanh(g), c)
+        h = np.where(real[:, t, None], sigmoid(o) * np.tanh(c), h)
+        states.append(h * real[:, t, None])
+    return [np.stack(states, 1), h, c]
 
 
 def hstu(parameters, x, mask, times=None, *, num_heads, time_buckets=32):
@@ -442,6 +528,9 @@ SEQUENCES = [
     layer("gru", "short", gru, units=2),
     layer("gru", "sequence lengths", gru, units=3),
     layer("gru", "sequence mask scores", gru, units=3),
+    layer("gru", "short", gru, units=2, bias=False),
+    layer("lstm", "short", lstm, units=2, bias=False),
+    layer("lstm", "sequence mask", lstm, units=3),
     layer("hstu", "sequence lengths", hstu, num_heads=1),
     layer("hstu", "sequence mask times", hstu, num_heads=2, time_buckets=40),
     layer("hstu", "sequence mask times", hstu, num_heads=3, time_buckets=6),
@@ -493,7 +582,7 @@ FAMILIES = {
     "math": MATH,
     "ranges": RANGES,
     "indexing": INDEXING,
-    "reductions": REDUCTIONS,
+    "reductions": REDUCTIONS + ORDER,
     "dense": DENSE,
     "attention": ATTENTION,
     "sequences": SEQUENCES,
@@ -542,5 +631,6 @@ def test_every_op_has_a_case():
     ops = read_json(ROOT / "configs/model.schema.json")["$defs"]["node"]["properties"]["op"]["enum"]
     in_the_reference_cases = {"embedding", "embedding_bag", "multi_field_embedding"}
     in_test_retrieval = {"top_k", "catalog_softmax", "sample_negatives"}
+    in_test_op_edges = {"random"}
     here = {entry.op for family in FAMILIES.values() for entry in family}
-    assert here == set(ops) - in_the_reference_cases - in_test_retrieval
+    assert here == set(ops) - in_the_reference_cases - in_test_retrieval - in_test_op_edges

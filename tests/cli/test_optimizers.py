@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from command import succeed, train
+from command import fail, succeed, train
 from files import assert_all_close, read_json, write_arrays, write_json
 from models import CLICKS, edited, inputs_for, node, sum_of
 
@@ -25,6 +25,8 @@ DEFAULTS = {
 SLOTS = {"sgd": "", "adagrad": "a", "rowwise_adagrad": "a", "adagrad_momentum": "am", "adam": "mv", "ftrl": "az"}
 CLIPPED = {"clip_gradient": [-0.5, 0.3], "weight_decay": 0.2, "clip_weight": [-0.6, 0.7]}
 ADAMW = {"type": "adam", "weight_decay": 0.5, "decoupled_weight_decay": True}
+MOMENTUM = {"type": "sgd", "momentum": 0.9}
+TORCH_ADAM = {"type": "adam", "epsilon_after_correction": True, "epsilon": 0.05}
 WARM_UP = {"schedule": [[0, 0.01], [2, 0.3], [10, 0.02]]}
 
 GROUPS = {
@@ -37,6 +39,11 @@ GROUPS = {
         {"type": "ftrl", "l1": 1.5, "l2": 0.3, "beta": 0.2, "learning_rate_power": -0.7},
         {"type": "ftrl", "initial_accumulator": 0, "learning_rate_power": 0},
         {"type": "ftrl", "initial_accumulator": 0.1},
+        MOMENTUM,
+        MOMENTUM | {"nesterov": True, "weight_decay": 0.1},
+        MOMENTUM | {"momentum": 0},
+        TORCH_ADAM,
+        {"type": "adagrad", "learning_rate_decay": 0.5},
     ],
     "clipping": [
         *({"type": kind} | CLIPPED for kind in DEFAULTS),
@@ -54,6 +61,8 @@ GROUPS = {
         {"type": "adam", "lazy": False, "clip_gradient": [-0.5, 0.3], "clip_weight": [-0.6, 0.7]},
         {"type": "ftrl", "lazy": False, "l1": 0.1},
         ADAMW | {"lazy": False},
+        MOMENTUM | {"lazy": False},
+        TORCH_ADAM | {"lazy": False},
     ],
     "rates": [
         *({"type": kind, "learning_rate": WARM_UP} for kind in ["sgd", "adam", "ftrl"]),
@@ -62,6 +71,7 @@ GROUPS = {
         {"type": "sgd", "learning_rate": {"schedule": [[2, 0.4], [2, 0.04]]}},
         {"type": "sgd", "learning_rate": {"schedule": [[5, 0.2]]}},
         *({"type": kind, "learning_rate": {"input": name}} for kind in ["sgd", "ftrl"] for name in RATES),
+        {"type": "rowwise_adagrad", "learning_rate": {"input": "fast"}, "learning_rate_decay": 0.5},
     ],
 }
 
@@ -76,12 +86,16 @@ def updated(optimizer, state, g, t):
     """The weight "w" and the slots after step t, in which every element takes part."""
     o = DEFAULTS[optimizer["type"]] | optimizer
     w, lr, eps = state["w"], rate_at(o["learning_rate"], t - 1), o.get("epsilon")
+    lr /= 1 + (t - 1) * o.get("learning_rate_decay", 0)
     g = np.clip(g, *o.get("clip_gradient", [-np.inf, np.inf]))
     if o.get("decoupled_weight_decay"):
         w = w * (1 - lr * o["weight_decay"])
     else:
         g = g + o.get("weight_decay", 0) * w
     match o["type"]:
+        case "sgd" if o.get("momentum"):
+            m = o["momentum"] * state["m"] + g
+            new = {"w": w - lr * (g + o["momentum"] * m if o.get("nesterov") else m), "m": m}
         case "sgd":
             new = {"w": w - lr * g}
         case "adagrad" | "rowwise_adagrad":
@@ -98,6 +112,8 @@ def updated(optimizer, state, g, t):
             v = o["beta2"] * state["v"] + (1 - o["beta2"]) * g**2
             correction = np.sqrt(1 - o["beta2"] ** t) / (1 - o["beta1"] ** t) if o["bias_correction"] else 1
             denominator = np.sqrt(v + eps**2) if o.get("sum_inside_sqrt") else np.sqrt(v) + eps
+            if o.get("epsilon_after_correction"):
+                correction, denominator = 1 / (1 - o["beta1"] ** t), np.sqrt(v / (1 - o["beta2"] ** t)) + eps
             new = {"w": w - lr * correction * m / denominator, "m": m, "v": v}
         case "ftrl":
             a, power = state["a"] + g**2, -o["learning_rate_power"]
@@ -111,7 +127,8 @@ def updated(optimizer, state, g, t):
 def trained(name, optimizer, is_table):
     """The arrays that a run saves. A dense parameter has the gradient that a table of its shape would."""
     kind = optimizer["type"]
-    state = {"w": np.float64(START)} | {slot: np.zeros(START.shape) for slot in SLOTS[kind]}
+    slots = "m" if kind == "sgd" and optimizer.get("momentum") else SLOTS[kind]
+    state = {"w": np.float64(START)} | {slot: np.zeros(START.shape) for slot in slots}
     if "a" in state:
         shape = ROWS if is_table and kind == "rowwise_adagrad" else START.shape
         state["a"] = np.full(shape, (DEFAULTS[kind] | optimizer)["initial_accumulator"], np.float64)
@@ -216,6 +233,11 @@ def test_default_keys_move_rows_whose_gradients_are_tiny():
     _, saved = train("out/model.json --cluster cpu:1 --batch 1 --data data.safetensors")
     for kind in kinds:
         assert 0.07 < 0.5 - saved[kind].item() < 0.1001, kind
+
+
+def test_epsilon_has_one_place():
+    write_json("model.json", edited(CLICKS, {"optimizer": TORCH_ADAM | {"learning_rate": 1, "sum_inside_sqrt": True}}))
+    fail("compile model.json --cluster cpu:1", "epsilon_after_correction", "sum_inside_sqrt")
 
 
 def test_a_compiled_model_has_every_default_filled_in():

@@ -39,6 +39,7 @@ INPUTS = {
     "fields": tensor("int32", 2),
     "lengths": tensor("int32"),
     "chances": tensor("float32"),
+    "probabilities": tensor("float32", 4),
     "sequence": tensor("float32", 2, 4),
     "queries": tensor("float32", 4),
     "states": tensor("float32", 2, 4),
@@ -310,7 +311,7 @@ def test_every_kind_has_its_keys(name, key):
 # Every op reads its name, its count and what concerns its parameters with the same code.
 COMMON_KEYS = {*properties(DEFS["node"]), *properties(DEFS["parameters"])} - {"inputs"}
 # Whether other parts of a model need these is beyond a schema.
-NEEDED_ELSEWHERE = {("model", "optimizer"), ("model", "tables"), ("vocabulary", "size")}
+NEEDED_ELSEWHERE = {("model", "optimizer"), ("model", "tables"), ("vocabulary", "size"), ("op.reduce_prod", "axes")}
 
 
 @pytest.mark.parametrize("name", ALL_OBJECTS)
@@ -360,6 +361,10 @@ ACCEPTED = [
     {"optimizer.learning_rate": {"schedule": [[0, 0], [2**31 - 1, 1]], "input": None}},
     {"optimizer.clip_gradient": [None, None], "optimizer.clip_weight": [-1, None], "optimizer.weight_decay": 0},
     {"optimizer.type": "adagrad_momentum", "optimizer.beta2": 1, "optimizer.momentum": 0},
+    {"optimizer.momentum": 0.9, "optimizer.nesterov": True},
+    {"optimizer.type": "adam", "optimizer.epsilon_after_correction": True},
+    {"optimizer.type": "adagrad", "optimizer.learning_rate_decay": 0.1},
+    {"inputs.ids.source": {"offsets": "starts", "include_last_offset": True}},
 ]
 REFUSED = [
     {"format": 2},
@@ -407,6 +412,8 @@ REFUSED = [
     {"tables.items.initializer": {"type": "constant", "value": 0, "stddev": 1}},
     {"optimizer.learning_rate": -0.1},
     {"optimizer.epsilon": 0.1},
+    {"optimizer.momentum": 1},
+    {"inputs.ids.source": {"lengths": ""}},
     {"optimizer.type": "adam", "optimizer.beta2": 1},
     {"optimizer.type": "adam", "optimizer.lazy": 1},
     {"optimizer.type": "adagrad_momentum", "optimizer.momentum": 1},

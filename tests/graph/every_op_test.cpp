@@ -181,7 +181,13 @@ TEST_P(EveryOp, RunsEagerlyAsInAModel) {
     keys.erase("inputs");
     keys.erase("table");
 
-    const eager::Tensors results = eager::Module("out0", layer().name, eager::attrs_of(keys)).results(inputs);
+    const eager::Module module("out0", layer().name, eager::attrs_of(keys));
+    // Only a model knows its batch without being given a tensor that has it.
+    if (inputs.empty() && (layer().name == "sample_count" || model.graph[model.outputs[0].node].type.has_batch())) {
+      EXPECT_THROW(module.results(inputs), Error);
+      continue;
+    }
+    const eager::Tensors results = module.results(inputs);
     const std::vector<Array> expected = reference_outputs(model, state, batch);
     ASSERT_EQ(results.size(), expected.size());
     for (size_t i = 0; i < results.size(); ++i) {

@@ -29,7 +29,7 @@ std::optional<Sizes> distinguishing_numbers(const Instruction& each) {
 bool is_costly(Opcode opcode, DType dtype) {
   using enum Opcode;
   if (opcode == Divide || opcode == Remainder) return dtype == DType::Float32;
-  return contains(std::array{Power, Sqrt, Exp, Expm1, Log, Log1p, Logistic, Tanh}, opcode);
+  return contains(std::array{Power, Sqrt, Exp, Expm1, Log, Log1p, Logistic, Tanh, Sine, Cosine}, opcode);
 }
 
 struct HashOfSizes {

@@ -66,8 +66,8 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   for (const LookupStack* stack : stacks) {
     const int64_t stop = start + stack->addresses().row.size(0);
     const Value uniques = slice(route.inverse, 0, start, stop);
-    piece_uniques.push_back(stack->without_idle(uniques));
-    const Value places = first_entries ? stack->without_idle(gather(*first_entries, uniques)) : piece_uniques.back();
+    piece_uniques.push_back(stack->only_touched(uniques));
+    const Value places = first_entries ? stack->only_touched(gather(*first_entries, uniques)) : piece_uniques.back();
     by_row = stack->add_gradients(cotangents_.at(stack), by_row, places);
     piece_settings.push_back(stack->per_piece([&](int64_t table) { return update.settings().of(table); }));
     start = stop;
@@ -75,7 +75,7 @@ Values FetchLowering::update(const Values& state, const StepScalars& scalars, Va
   if (first_entries) by_row = gather(by_row, *first_entries);
   const Value row_settings = gather(concatenate(piece_settings, 0), route.source);
   std::optional<Value> touched;
-  if (std::ranges::any_of(stacks, &LookupStack::learns_weights)) {
+  if (!std::ranges::all_of(stacks, &LookupStack::touches_all)) {
     const Value uniques = concatenate(piece_uniques, 0);
     const Value ones = context_.builder.full({DType::Float32, uniques.shape()}, 1);
     touched = scatter_add(context_.builder.zeros(route.rows.shape()), uniques, ones) > 0;

@@ -40,6 +40,7 @@ class PoolLowering final : public StackedLowering {
     const GroupUpdate update(context_, scalars);
     std::vector<OwnedEntries> entries;
     for (OwnerPooling& trip : trips_) {
+      if (!trip.fusion().touches) continue;
       if (!trip.has_cotangent())
         trip.send_cotangents(collect(trip.stacks(), [&](const LookupStack* stack) { return cotangents_.at(stack); }));
       entries.push_back(trip.entries());

@@ -45,7 +45,7 @@ class AllReduceLowering final : public StackedLowering {
         hits = scatter_add(hits, places, own.hits);
         continue;
       }
-      const Value rows = stack.without_idle(stack.addresses().row);
+      const Value rows = stack.only_touched(stack.addresses().row);
       total = stack.add_gradients(cotangents_.at(&stack), total, rows);
       hits = scatter_add(hits, rows, builder.full({DType::Float32, rows.shape()}, 1));
     }

@@ -39,6 +39,9 @@ std::string SparseCoreRules::refusal(const Table& table, const TableLimits& limi
     return "an optimizer that is not lazy moves all rows, and it updates only those that were read";
   if (table.optimizer.decouples_decay)
     return "it takes one rate, and decoupled decay needs Adam's without its correction";
+  if (table.optimizer.epsilon_after_correction)
+    return "it takes one rate, and epsilon_after_correction needs Adam's correction beside it";
+  if (table.optimizer.rate_decay > 0) return "it does not know the step, which learning_rate_decay needs";
   if (table.bfloat16) return "it holds tables in float32 only";
   if (table.quantization) return "it would round quantized rows in its own way";
   if (limits.takes_max) return "it pools by sums, and cannot take a max";
