@@ -119,4 +119,12 @@ Imported import_file(const Path& file, const ImportFileOptions& options) {
   return imported;
 }
 
+std::string model_text(std::string_view json, const std::string& source) {
+  std::string text = pretty(*parse_json(json, source));
+  load_model(text, source);
+  return text;
+}
+
+void write_file(const Path& file, std::string_view text) { write_text(file, text); }
+
 }  // namespace shardwright

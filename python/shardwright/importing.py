@@ -1,18 +1,22 @@
-"""Models and plans of HugeCTR and TorchRec, in Shardwright's formats."""
+"""PyTorch's modules, and models and plans of HugeCTR and TorchRec, in Shardwright's formats."""
 
 import dataclasses
 import enum
+import importlib.util
 import json
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shardwright import _core
-from shardwright._convert import Json, StrPath, to_json
-from shardwright.errors import BadInputError
+from shardwright._convert import Json, StrPath, Weights, to_json
+from shardwright.errors import BadInputError, MissingBackendError, WriteFailedError
+from shardwright.session import Session
 
 
 class Imported(NamedTuple):
@@ -95,3 +99,65 @@ def from_torchrec_plan(plan: Any, *, model: Json | StrPath | None = None) -> Imp
     return import_json(
         {"shard_fields": ["row_offset", "column_offset", "rows", "columns", "rank"], "tables": tables}, model=model
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class ImportedModule:
+    model: dict[str, Any]
+    weights: Weights | None
+    """For `init`: the module's as they were at the import, with its optimizer's state. None on the meta device."""
+    not_carried_over: list[str]
+
+    def write(self, folder: StrPath) -> None:
+        """Writes model.json and, if there are weights, weights.safetensors. Other files there are left alone."""
+        text = _core.model_text(to_json(self.model), "the model")
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            if self.weights is not None and self.weights.file is not None:
+                with tempfile.TemporaryDirectory(dir=folder, prefix=".") as stage:
+                    copy = shutil.copyfile(self.weights.file, Path(stage, "weights.safetensors"))
+                    copy.replace(Path(folder, copy.name))
+        except OSError as error:
+            raise WriteFailedError(
+                f"it cannot be written ({error.strerror}); choose another", os.fspath(folder)
+            ) from None
+        _core.write_file(Path(folder, "model.json"), text)
+
+
+def _expect_torch() -> None:
+    for package in ("torch", "safetensors"):
+        if importlib.util.find_spec(package) is None:
+            raise MissingBackendError(f'it needs {package}; install Shardwright with pip install ".[torch]"')
+
+
+def from_torch(
+    module: Any,
+    example: Mapping[str, Any] | Sequence[Any],
+    *,
+    loss: Callable[[Any, Any], Any] | None = None,
+    label: Any = None,
+    optimizer: Any = None,
+    bag_length: int | Mapping[str, int] | None = None,
+    check: bool = True,
+) -> ImportedModule:
+    """A PyTorch module as a model. `example` has the arguments of `forward`, and its length is the model's batch.
+
+    `loss` is any function of the module's output and the `label`. Without it, the model only predicts. `optimizer` may
+    be a list. `bag_length` is the most ids in a bag of a jagged input, as one number or by name. Unless `check` is
+    false, the model is run on the example and compared with the module, which is left as it was.
+    """
+    _expect_torch()
+    from shardwright.torch import importer
+
+    return importer.from_torch(module, example, loss, label, optimizer, bag_length, check)
+
+
+def to_torch(session: Session, module: Any, optimizer: Any = None, *, loss: Any = None) -> None:
+    """Copies the session's weights into the module that was imported, and their slots into its optimizer, or a list.
+
+    A `loss` that is a module with parameters gets its own.
+    """
+    _expect_torch()
+    from shardwright.torch import weights
+
+    weights.to_torch(session, module, optimizer, loss)

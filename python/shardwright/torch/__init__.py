@@ -1,0 +1,1 @@
+"""Imports PyTorch modules. `shardwright.from_torch` and `shardwright.to_torch` are the way in."""
