@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "graph/bfloat16.h"
 #include "support/json.h"
 #include "support/json_field.h"
 
@@ -89,12 +90,15 @@ void StoredArray::read_floats(int64_t index, int64_t count, float* out) const {
     std::memcpy(out, data + index * width, count * width);
     return;
   }
+  if (kind == Kind::Bfloat) {
+    const char* from = data;
+    for (int64_t i = 0; i < count; ++i) out[i] = from_bfloat16(load<std::uint16_t>(from, index + i));
+    return;
+  }
   for (int64_t i = index; i < index + count; ++i) {
     if (is_integer()) {
       const std::optional<int64_t> value = integer(i);
       *out++ = value ? static_cast<float>(*value) : static_cast<float>(load<std::uint64_t>(data, i));
-    } else if (kind == Kind::Bfloat) {
-      *out++ = std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(data, i)} << 16);
     } else {
       *out++ = width == 2 ? half_to_float(load<std::uint16_t>(data, i)) : static_cast<float>(load<double>(data, i));
     }

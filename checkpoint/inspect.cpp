@@ -37,8 +37,9 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
   for (const auto& tensor : store.tensors) width = std::max(width, quote(tensor.first).size());
   for (const auto& [name, tensor] : store.tensors) {
     bytes += tensor.stored_bytes();
-    Json& entry = append_member(
-        tensors, name, {{"dtype", tensor.like.dtype}, {"shape", tensor.shape}, {"slices", tensor.slices.size()}});
+    const std::string dtype = tensor.precision ? word_for(table_precisions(), *tensor.precision) : tensor.like.dtype;
+    Json& entry =
+        append_member(tensors, name, {{"dtype", dtype}, {"shape", tensor.shape}, {"slices", tensor.slices.size()}});
     std::string where = "in " + counted(std::ssize(tensor.slices), "slice");
     if (tensor.places) {
       const int64_t rows = std::ranges::count_if(tensor.places->targets, [](int64_t row) { return row >= 0; });
@@ -47,8 +48,7 @@ std::string describe(const Store& store, bool has_checksums, Json& json) {
       if (tensor.initial)
         where = fmt::format("of which {} been touched", counted(rows, "row") + (rows == 1 ? " has" : " have"));
     }
-    lines.push_back(
-        fmt::format("{:<{}}  {} {}, {}", quote(name), width, tensor.like.dtype, format_shape(tensor.shape), where));
+    lines.push_back(fmt::format("{:<{}}  {} {}, {}", quote(name), width, dtype, format_shape(tensor.shape), where));
   }
   json.update({{"path", store.place}, {"step", store.step()}, {"bytes", bytes}, {"tensors", tensors}});
   std::string text = fmt::format("{} is of step {}: {}, {} in {}.{}\n", store.place, store.step(),

@@ -5,7 +5,7 @@
 
 namespace shardwright {
 
-/// Of a file or an index with row sets or a parent. All others stay in format 1.
+/// Of a file or an index with row sets or a parent. Those without either, or rounded tables, stay in format 1.
 inline constexpr int64_t kRowSetFormat = 2;
 
 /// Row i of each member belongs to the key `keys[i]`, in any order. The other rows are those of the parent checkpoint,

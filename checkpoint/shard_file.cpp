@@ -6,7 +6,7 @@
 #include <charconv>
 #include <fstream>
 
-#include "checkpoint/row_set.h"
+#include "checkpoint/table_precision.h"
 #include "support/json.h"
 #include "support/json_field.h"
 
@@ -38,8 +38,7 @@ std::optional<int64_t> metadata_number(const SafetensorsFile& file, const std::s
   return value;
 }
 
-}  // namespace
-
+/// Returns the file's checksum.
 std::string write_arrays(StagedFile& file, const std::vector<SafetensorsWriter::Entry>& entries,
                          const std::map<std::string, std::string>& metadata,
                          const std::function<void(size_t, const Append&)>& fill) {
@@ -55,6 +54,8 @@ std::string write_arrays(StagedFile& file, const std::vector<SafetensorsWriter::
   for (const int64_t i : order) fill(i, append);
   return checksum.text();
 }
+
+}  // namespace
 
 ShardFile write_shard_file(const Path& folder, std::vector<ShardEntry> entries, std::optional<int64_t> step,
                            const std::function<void(size_t, const Append&)>& fill,
@@ -107,7 +108,7 @@ std::string checksum_of_file(const Path& path) {
 }
 
 void check_format(const SafetensorsFile& file) {
-  metadata_number(file, "shardwright_format", kRowSetFormat, "use a newer Shardwright");
+  metadata_number(file, "shardwright_format", kRoundedFormat, "use a newer Shardwright");
 }
 
 std::optional<int64_t> read_step(const SafetensorsFile& file) {

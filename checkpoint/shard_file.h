@@ -52,11 +52,6 @@ ShardFile write_shard_file(const Path& folder, std::vector<ShardEntry> entries, 
                            const std::function<std::string(const std::string&)>& name_for,
                            const std::string& record = kEmptyRecord);
 
-/// An ordinary safetensors file, written in the same way. Returns its checksum.
-std::string write_arrays(StagedFile& file, const std::vector<SafetensorsWriter::Entry>& entries,
-                         const std::map<std::string, std::string>& metadata,
-                         const std::function<void(size_t, const Append&)>& fill);
-
 /// From the file's own header, but for the checksum.
 ShardFile read_shard_file(const SafetensorsFile& file, const std::string& name);
 

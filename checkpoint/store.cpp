@@ -1,11 +1,13 @@
 #include "checkpoint/store.h"
 
+#include <sys/stat.h>
 #include <tbb/parallel_sort.h>
 
 #include <ranges>
 #include <set>
 
 #include "arrays/npy.h"
+#include "checkpoint/rounded_tables.h"
 #include "checkpoint/run_folder.h"
 #include "support/json.h"
 
@@ -116,6 +118,7 @@ class Layering {
                                                        : StoredTensor(layer.place, shape, layer.like);
     if (member.initial && member.dtype == "F32") whole.initial = member.initial;
     whole.place = layer.place;
+    whole.precision = layer.precision;
     const bool has_same_type = whole.like.dtype == member.dtype;
     whole.layers.push_back(std::move(layer));
     for (const StoredTensor& each : whole.layers) rows -= each.shape[0];
@@ -144,9 +147,11 @@ Store::Store(const Path& path) : place(path.string()) {
     return;
   }
   const SafetensorsFile& file = files_.emplace_back(path);
+  watch(path);
   check_format(file);
   Tensors own;
   for (const std::string& name : file.names()) own[name] = StoredTensor(*file.find(name));
+  join_rounded_tables(file, own);
   const std::shared_ptr<Json> sets = parse_json(file.metadata(kRowSets).value_or("[]"), place);
   Layering layering;
   layering.add(std::move(own), read_row_sets(Field(*sets, place)), place);
@@ -183,6 +188,40 @@ void Store::add_npy(const std::string& name, const Path& path) {
   std::ranges::reverse(axes);
   tensors[name] = StoredTensor(array, axes);
   place += (place.empty() ? "" : " and ") + path.string();
+  watch(path);
+}
+
+void Store::replace_values(const std::string& name, std::vector<float> values) {
+  StoredTensor& tensor = tensors.at(name);
+  const auto bytes = std::as_bytes(std::span(replaced_.emplace_back(std::move(values))));
+  tensor = StoredTensor(stored_array({"F32", tensor.shape, bytes}, tensor.place));
+  tensor.slices[0].is_in_file = false;
+}
+
+void Store::add_all(const std::shared_ptr<const Store>& other) {
+  for (const auto& [name, tensor] : others_.emplace_back(other)->tensors) tensors[name] = tensor;
+}
+
+std::optional<Store::FileState> Store::state_of(const Path& path) {
+  struct stat found{};
+  if (stat(path.c_str(), &found) != 0) return std::nullopt;
+  return FileState{{found.st_dev, found.st_ino}, {found.st_size, found.st_mtim.tv_sec, found.st_mtim.tv_nsec}};
+}
+
+void Store::watch(const Path& path) {
+  std::error_code ignored;
+  if (const std::optional<FileState> state = state_of(path))
+    watched_.emplace_back(std::filesystem::absolute(path, ignored), *state);
+}
+
+void Store::check_unchanged() const {
+  for (const auto& [path, before] : watched_) {
+    const std::optional<FileState> now = state_of(path);
+    if (!now || now->identity != before.identity || now->size_and_time == before.size_and_time) continue;
+    fail(ErrorKind::Backend, path.string(),
+         "it has been written over, and the tables in host memory are read from it; load the weights again, and next "
+         "time write a new file and rename it");
+  }
 }
 
 void Store::sort_by_keys(const std::string& keys, const Names& names) {
@@ -202,6 +241,7 @@ void Store::sort_by_keys(const std::string& keys, const Names& names) {
       bad_input(tensor.place, "its rows have other keys than {}; give the rows with their keys",
                 tensors.at(keys).place);
     StoredTensor sorted(tensor.place, tensor.shape, tensor.like);
+    sorted.precision = tensor.precision;
     sorted.layers = {std::move(tensor)};
     sorted.places = places;
     tensor = std::move(sorted);

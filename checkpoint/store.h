@@ -2,6 +2,7 @@
 // place, and show as a weight file has them.
 #pragma once
 
+#include <array>
 #include <deque>
 
 #include "checkpoint/index.h"
@@ -22,8 +23,15 @@ class Store {
 
   /// In place of any tensor of that name.
   void add_npy(const std::string& name, const Path& path);
+  /// Gives a tensor other values, in float32.
+  void replace_values(const std::string& name, std::vector<float> values);
+  /// The tensors of another store, in the place of any of their names.
+  void add_all(const std::shared_ptr<const Store>& other);
   /// Shows these tensors, and the keys of their rows, in the order of those keys. It refuses a key that repeats.
   void sort_by_keys(const std::string& keys, const Names& names);
+
+  /// Refuses a single file that has been written over since it was opened. To replace or remove one does no harm.
+  void check_unchanged() const;
 
   int64_t step() const;
   const std::optional<RunPosition>& run() const { return chain_.empty() ? kNoRun : chain_.back().index.run; }
@@ -42,11 +50,22 @@ class Store {
  private:
   static inline const std::optional<RunPosition> kNoRun;
 
+  /// What tells a file from another, and from itself once it has been written to.
+  struct FileState {
+    std::pair<std::uint64_t, std::uint64_t> identity;
+    std::array<int64_t, 3> size_and_time;
+  };
+
+  static std::optional<FileState> state_of(const Path& path);
+  void watch(const Path& path);
   void add_chain(std::vector<Link> chain);
 
+  std::vector<std::pair<Path, FileState>> watched_;
+  std::vector<std::shared_ptr<const Store>> others_;
   std::deque<SafetensorsFile> files_;
   size_t first_of_last_link_ = 0;  ///< Among the files.
   std::deque<MappedFile> mapped_;
+  std::deque<std::vector<float>> replaced_;
   std::vector<Link> chain_;
   std::vector<RowSet> row_sets_;
 };

@@ -1,7 +1,9 @@
 #include "checkpoint/stored_tensor.h"
 
+#include <sys/mman.h>
 #include <tbb/parallel_for.h>
 #include <tbb/parallel_sort.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -10,14 +12,42 @@
 namespace shardwright {
 namespace {
 
-void copy_elements(const StoredSlice& slice, int64_t from, int64_t count, char* to) {
-  const int64_t width = slice.array.width;
+/// `width` is that of the type that its tensor shows.
+void copy_elements(const StoredSlice& slice, int64_t width, int64_t from, int64_t count, char* to) {
+  if (slice.array.width != width) return slice.read_floats(from, count, reinterpret_cast<float*>(to));
   if (slice.axes.empty()) std::memcpy(to, slice.array.data + from * width, count * width);
   for (int64_t i = 0; i < count && !slice.axes.empty(); ++i)
     std::memcpy(to + i * width, slice.array.data + slice.stored_at(from + i) * width, width);
 }
 
+/// In the order of the array.
+void read_as_stored(const StoredSlice& slice, int64_t element, int64_t count, float* to) {
+  if (!slice.codes) return slice.array.read_floats(element, count, to);
+  const StoredCodes& codes = *slice.codes;
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(slice.array.data);
+  for (int64_t row = element / codes.width, column = element % codes.width; count > 0; ++row, column = 0) {
+    const int64_t run = std::min(count, codes.width - column);
+    decode_row(codes.bits, bytes + row * slice.array.shape[1], codes.scale_of(row), column,
+               {to, static_cast<size_t>(run)});
+    to += run;
+    count -= run;
+  }
+}
+
+/// Without it, each row that is not in memory would bring its neighbours from the disk.
+void read_no_pages_ahead(std::string_view mapped) {
+  const size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % sysconf(_SC_PAGE_SIZE);
+  if (!mapped.empty()) madvise(const_cast<char*>(mapped.data()) - lead, mapped.size() + lead, MADV_RANDOM);
+}
+
 }  // namespace
+
+RowScale StoredCodes::scale_of(int64_t row) const {
+  RowScale own{};
+  std::memcpy(&own.scale, scales + row * sizeof(float), sizeof(float));
+  std::memcpy(&own.offset, offsets + row * sizeof(float), sizeof(float));
+  return own;
+}
 
 int64_t StoredSlice::stored_at(int64_t element) const {
   std::array<int64_t, kMostAxes> index{};
@@ -28,19 +58,29 @@ int64_t StoredSlice::stored_at(int64_t element) const {
 }
 
 void StoredSlice::read_floats(int64_t element, int64_t count, float* to) const {
-  if (axes.empty()) return array.read_floats(element, count, to);
-  for (int64_t i = 0; i < count; ++i) array.read_floats(stored_at(element + i), 1, to + i);
+  if (axes.empty()) return read_as_stored(*this, element, count, to);
+  for (int64_t i = 0; i < count; ++i) read_as_stored(*this, stored_at(element + i), 1, to + i);
 }
 
 int64_t StoredSlice::start_of(const Box& window) const {
-  return box.empty() ? 0 : (window[0].start - box[0].start) / box[0].step * (product(array.shape) / box[0].size());
+  if (box.empty()) return 0;
+  return (window[0].start - box[0].start) / box[0].step * (product(sizes_of(box)) / box[0].size());
 }
 
 void StoredSlice::release(const Box& part) const {
-  if (box.empty() || !axes.empty()) return;
+  if (box.empty() || !axes.empty() || !is_in_file) return;
   const int64_t rows = ceil_div(part[0].stop - part[0].start, box[0].step);
-  release_pages({array.data + start_of(part) * array.width,
-                 static_cast<size_t>(rows * (product(array.shape) / box[0].size()) * array.width)});
+  std::ranges::for_each(bytes_of((part[0].start - box[0].start) / box[0].step, rows), release_pages);
+}
+
+std::vector<std::string_view> StoredSlice::bytes_of(int64_t first_row, int64_t rows) const {
+  if (rows == 0) return {};
+  const auto run = [&](const char* data, int64_t row_bytes) {
+    return std::string_view(data + first_row * row_bytes, rows * row_bytes);
+  };
+  const std::string_view own = run(array.data, product(array.shape) / box[0].size() * array.width);
+  if (!codes) return {own};
+  return {own, run(codes->scales, sizeof(float)), run(codes->offsets, sizeof(float))};
 }
 
 const Sizes& RowPlaces::order() const {
@@ -75,7 +115,7 @@ std::pair<const StoredTensor*, int64_t> StoredTensor::locate(int64_t position) c
 void StoredTensor::copy_layered(int64_t position, char* to) const {
   const auto [layer, row] = locate(position);
   layer->for_each_run_of(row, [&](const StoredSlice& slice, int64_t from, int64_t column, int64_t count) {
-    copy_elements(slice, from, count, to + column * like.width);
+    copy_elements(slice, like.width, from, count, to + column * like.width);
   });
 }
 
@@ -84,12 +124,20 @@ void StoredTensor::read(const Append& append) const {
   if (width == 0) bad_input(place, "its type, {}, is not known; save it as F32", like.dtype);
   std::string bytes;
   size_t next = 0;  // Of the layers' rows.
+  const bool lies_whole = !places && slices.size() == 1 && slices[0].axes.empty() && slices[0].array.width == width;
   for (const Box& window : windows_of(whole_box(shape), kWindowBytes / width)) {
     allow_interrupt();
+    if (lies_whole) {
+      const StoredSlice& slice = slices[0];
+      append(
+          {slice.array.data + slice.start_of(window) * width, static_cast<size_t>(product(sizes_of(window)) * width)});
+      slice.release(window);
+      continue;
+    }
     bytes.resize(product(sizes_of(window)) * width);
     for (const StoredSlice& slice : slices) {
       for_each_run(slice.box, window, [&](int64_t from, int64_t to, int64_t count) {
-        copy_elements(slice, from, count, &bytes[to * width]);
+        copy_elements(slice, width, from, count, &bytes[to * width]);
       });
       if (const std::optional<Box> part = intersect(slice.box, window)) slice.release(*part);
     }
@@ -119,19 +167,57 @@ void StoredTensor::read_layered(const Append& append) const {
   }
 }
 
+Append StoredTensor::as_floats(std::function<void(std::span<float>)> visit) const {
+  return [window = like, visit = std::move(visit), values = std::vector<float>()](std::string_view bytes) mutable {
+    window.data = bytes.data();
+    values.resize(bytes.size() / window.width);
+    window.read_floats(0, std::ssize(values), values.data());
+    visit(values);
+  };
+}
+
+std::optional<int64_t> StoredTensor::position_of(int64_t row) const {
+  if (!places) return std::nullopt;
+  const Sizes& order = places->order();
+  if (std::ssize(order) == shape[0]) return order[row];
+  const auto found = std::ranges::lower_bound(order, row, {}, [&](int64_t i) { return places->targets[i]; });
+  return found != order.end() && places->targets[*found] == row ? std::optional(*found) : std::nullopt;
+}
+
 void StoredTensor::read_row(int64_t row, std::span<float> to) const {
-  if (places) {
-    const Sizes& order = places->order();
-    const auto found = std::ranges::lower_bound(order, row, {}, [&](int64_t i) { return places->targets[i]; });
-    if (found != order.end() && places->targets[*found] == row) {
-      const auto [layer, own] = locate(*found);
-      return layer->read_row(own, to);
-    }
+  if (const std::optional<int64_t> position = position_of(row)) {
+    const auto [layer, own] = locate(*position);
+    layer->read_row(own, to);
+  } else if (initial) {
+    initial->fill(row, to);
+    if (!rounds_initial_rows) return;
+  } else {
+    for_each_run_of(row, [&](const StoredSlice& slice, int64_t from, int64_t column, int64_t count) {
+      slice.read_floats(from, count, &to[column]);
+    });
   }
-  if (initial) initial->fill(row, to);
-  for_each_run_of(row, [&](const StoredSlice& slice, int64_t from, int64_t column, int64_t count) {
-    slice.read_floats(from, count, &to[column]);
-  });
+  if (is_rounded_on_reading) round_row(*precision, to);
+}
+
+void StoredTensor::read_rounded(const std::function<void(const Box&, const float*)>& visit) const {
+  const int64_t width = shape[1];
+  int64_t done = 0;
+  read(as_floats([&](std::span<float> values) {
+    const int64_t rows = std::ssize(values) / width;
+    tbb::parallel_for(int64_t{0}, rows, [&](int64_t i) {
+      if (is_rounded_on_reading && (!has_initial_rows() || position_of(done + i)))
+        round_row(*precision, values.subspan(i * width, width));
+    });
+    visit({{done, done + rows}, {0, width}}, values.data());
+    done += rows;
+  }));
+}
+
+void StoredTensor::prepare_for_lookups() const {
+  if (places) places->order();
+  for (const StoredSlice& slice : slices)
+    std::ranges::for_each(slice.bytes_of(0, slice.box[0].size()), read_no_pages_ahead);
+  for (const StoredTensor& layer : layers) layer.prepare_for_lookups();
 }
 
 Sizes StoredTensor::integers() const {
@@ -169,7 +255,9 @@ void StoredTensor::for_each_layered(const std::function<void(std::span<const int
 }
 
 int64_t StoredTensor::stored_bytes() const {
-  int64_t bytes = slices.empty() ? 0 : product(shape) * like.width;
+  int64_t bytes = 0;
+  for (const StoredSlice& slice : slices)
+    bytes += product(slice.array.shape) * slice.array.width + (slice.codes ? shape[0] * int64_t{sizeof(RowScale)} : 0);
   for (const StoredTensor& layer : layers) bytes += layer.stored_bytes();
   return bytes;
 }

@@ -16,13 +16,19 @@ bool all_finite(std::span<const float> values);
 class WeightFile {
  public:
   /// With `Mode::Predict`, slots and the step are skipped, and every parameter that the outputs need must be present.
+  /// Only then can the tables be rounded.
   WeightFile(const WeightOptions& options, const Model& model, Mode mode);
 
   /// Refuses weights that lack a parameter or a slot.
   void require_all() const;
 
-  const Store& store() const { return store_; }
-  const std::string& place() const { return store_.place; }
+  /// Takes the parameters that an export of these weights has from there. No session may be reading them.
+  void read_back(const Path& exported) { store_->add_all(std::make_shared<const Store>(exported)); }
+
+  const Store& store() const { return *store_; }
+  /// For reading on after this object is gone.
+  std::shared_ptr<const Store> shared_store() const { return store_; }
+  const std::string& place() const { return store_->place; }
   Mode mode() const { return mode_; }
   int64_t steps_done() const { return steps_done_; }
   const LoadReport& report() const { return report_; }
@@ -46,8 +52,10 @@ class WeightFile {
   void match_keyed(const Table& table, bool with_slots, std::set<std::string>& unknown);
   /// It also turns a tensor in PyTorch's layout into ours.
   static void check_shape(StoredTensor& stored, const Sizes& shape, const Sizes& torch_axes, bool torch_layout);
+  void round_tables(const Model& model);
 
-  Store store_;
+  std::optional<TablePrecision> precision_;
+  std::shared_ptr<Store> store_;
   Mode mode_;
   bool allows_other_ids_;
   std::set<std::string> arrays_;

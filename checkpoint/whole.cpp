@@ -1,5 +1,8 @@
 #include "checkpoint/whole.h"
 
+#include <set>
+
+#include "checkpoint/rounded_tables.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -12,6 +15,14 @@ struct WholeArray {
   std::string dtype;
   Sizes shape;
   std::function<void(const Append&)> write;
+  /// If so, the file has other arrays in its place.
+  const StoredTensor* converted = nullptr;
+  bool is_sparse = false;
+
+  std::vector<SafetensorsWriter::Entry> entries() const {
+    if (converted != nullptr) return arrays_of_table(name, *converted->precision, shape[0], shape[1]);
+    return {SafetensorsWriter::Entry(name, dtype, shape)};
+  }
 };
 
 /// The tensors with these names. Of the members of `sparse`, it has the touched rows, and their numbers.
@@ -27,8 +38,12 @@ std::vector<WholeArray> list_arrays(const Store& store, const Names& names, cons
                         append({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int64_t)});
                       }});
     for (const RowSet::Member& member : set.members) {
-      touched[member.name] = {member.name, member.dtype, member.shape_with(count),
-                              std::bind_front(&StoredTensor::read_layered, &store.tensors.at(member.name))};
+      touched[member.name] = {member.name,
+                              member.dtype,
+                              member.shape_with(count),
+                              std::bind_front(&StoredTensor::read_layered, &store.tensors.at(member.name)),
+                              nullptr,
+                              true};
     }
   }
   for (const std::string& name : names) {
@@ -36,8 +51,31 @@ std::vector<WholeArray> list_arrays(const Store& store, const Names& names, cons
     arrays.push_back(touched.contains(name) ? touched.at(name)
                                             : WholeArray{name, tensor.like.dtype, tensor.shape,
                                                          std::bind_front(&StoredTensor::read, &tensor)});
+    if (tensor.precision && (tensor.precision != TablePrecision::Float32 || tensor.like.dtype != "F32"))
+      arrays.back().converted = &tensor;
   }
   return arrays;
+}
+
+std::vector<SafetensorsWriter::Entry> entries_of(const std::vector<WholeArray>& arrays) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  std::set<std::string> names;
+  for (const WholeArray& array : arrays) std::ranges::copy(array.entries(), std::back_inserter(entries));
+  for (const SafetensorsWriter::Entry& entry : entries) {
+    if (!names.insert(entry.name).second)
+      bad_input("the parameter " + quote(entry.name), "a rounded table needs that name for an array; rename it");
+  }
+  return entries;
+}
+
+Json list_rounded(const std::vector<WholeArray>& arrays) {
+  Json list = Json::object();
+  for (const WholeArray& array : arrays) {
+    if (array.converted == nullptr || array.converted->precision == TablePrecision::Float32) continue;
+    append_member(list, array.name,
+                  {{"precision", word_for(table_precisions(), *array.converted->precision)}, {"dim", array.shape[1]}});
+  }
+  return list;
 }
 
 }  // namespace
@@ -48,6 +86,11 @@ bool stays_sparse(const Store& store, const std::string& name) {
                                kMostUntouchedBytes;
 }
 
+int64_t rows_in_whole_file(const Store& store, const std::string& name) {
+  const StoredTensor& tensor = store.tensors.at(name);
+  return stays_sparse(store, name) ? std::ssize(tensor.places->order()) : tensor.shape[0];
+}
+
 void write_whole_file(const Store& store, const Path& path, const Names& names, const std::optional<Path>& within,
                       const std::optional<Attachments>& attachments) {
   const Attachments own = attachments ? *attachments : Attachments{"", store.record()};
@@ -56,6 +99,7 @@ void write_whole_file(const Store& store, const Path& path, const Names& names, 
     std::erase_if(set.members, [&](const RowSet::Member& member) {
       return !contains(names, member.name) || !store.tensors.at(member.name).initial;
     });
+    for (RowSet::Member& member : set.members) member.initial = store.tensors.at(member.name).initial;
   }
   std::erase_if(sparse,
                 [&](const RowSet& set) { return set.members.empty() || !stays_sparse(store, set.members[0].name); });
@@ -68,12 +112,21 @@ void write_whole_file(const Store& store, const Path& path, const Names& names, 
   if (!sparse.empty())
     metadata.insert(
         {{kRowSets, one_line(row_sets_json(sparse))}, {"shardwright_format", std::to_string(kRowSetFormat)}});
-  const auto entry_of = [](const WholeArray& array) {
-    return SafetensorsWriter::Entry(array.name, array.dtype, array.shape);
-  };
-  StagedFile file(within ? *within / path.filename() : path);
-  write_arrays(file, collect(arrays, entry_of), metadata,
-               [&](size_t i, const Append& append) { arrays[i].write(append); });
+  if (const Json rounded = list_rounded(arrays); !rounded.empty()) {
+    metadata[kRoundedTables] = one_line(rounded);
+    metadata["shardwright_format"] = std::to_string(kRoundedFormat);
+  }
+  const Path place = within ? *within / path.filename() : path;
+  StagedFile file(place);
+  ArrayFile content(file, place, entries_of(arrays), metadata);
+  for (const WholeArray& array : arrays) {
+    if (array.converted != nullptr) {
+      write_table(*array.converted, collect(array.entries(), &SafetensorsWriter::Entry::name), array.is_sparse,
+                  content);
+    } else {
+      array.write([&](std::string_view bytes) { content.append(array.name, bytes); });
+    }
+  }
   within ? file.commit_as(path) : file.commit();
 }
 

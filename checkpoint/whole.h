@@ -8,8 +8,11 @@ namespace shardwright {
 /// Whether a single file keeps only the touched rows of a tensor. It does so where the others would take over 4 GiB.
 bool stays_sparse(const Store& store, const std::string& name);
 
-/// One safetensors file of the tensors with these names. Until it is whole it lies in `within`, or else beside its
-/// place. Without `attachments` it keeps the store's record.
+/// Those that such a file has of a table.
+int64_t rows_in_whole_file(const Store& store, const std::string& name);
+
+/// One safetensors file of the tensors with these names, each in its `precision`. Until it is whole it lies in
+/// `within`, or else beside its place. Without `attachments` it keeps the store's record.
 void write_whole_file(const Store& store, const Path& path, const Names& names, const std::optional<Path>& within = {},
                       const std::optional<Attachments>& attachments = {});
 

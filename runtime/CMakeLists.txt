@@ -1,7 +1,7 @@
 shardwright_part(runtime
   SOURCES
     backend.cpp client.cpp client_options.cpp executable_cache.cpp gpu_compiler.cpp inspection.cpp
-    keyed_reference.cpp plugin.cpp plugin_memory.cpp processes.cpp protobuf.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
+    keyed_reference.cpp plugin.cpp plugin_memory.cpp processes.cpp random_data.cpp session.cpp tpu_compiler.cpp verifier.cpp
     ffi/frame.cpp ffi/handlers.cpp ffi/meeting.cpp
     indexed/batch_ids.cpp indexed/indexed_table.cpp indexed/indexed_tables.cpp indexed/key_index.cpp indexed/key_map.cpp
     indexed/pages.cpp indexed/recent_keys.cpp indexed/row_cache.cpp indexed/row_mover.cpp indexed/row_record.cpp

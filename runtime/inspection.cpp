@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "codegen/stablehlo.h"
-#include "runtime/protobuf.h"
 #include "shardwright/error.h"
+#include "support/protobuf.h"
 
 namespace shardwright {
 namespace {

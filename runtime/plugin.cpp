@@ -8,7 +8,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 #include "runtime/client_options.h"
-#include "runtime/protobuf.h"
+#include "support/protobuf.h"
 
 namespace shardwright {
 namespace {
@@ -130,6 +130,8 @@ std::string compile_options(const Sizes& device_ids, Platform platform, int64_t 
   // XNNPACK's matmuls wait for the thread pool from inside it. Once the pool's other threads wait in a collective,
   // nothing moves again. The matmuls that XLA uses instead are as fast.
   if (for_cpu) set("xla_cpu_use_xnnpack", BoolSetting, 0);
+  // Otherwise a maximum may drop a NaN, and a broken score would pass for a good one.
+  if (for_cpu) set("xla_cpu_enable_fast_min_max", BoolSetting, 0);
   if (const std::string flag = "xla_cpu_prefer_vector_width"; for_cpu && !has_xla_flag(flag))
     set(flag, IntegerSetting, 512);
   for (const auto& [flag, value] : platform == Platform::Cuda ? gpu_flags() : std::map<std::string, bool>{}) {

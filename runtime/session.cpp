@@ -58,17 +58,21 @@ DeviceSession::DeviceSession(const Compilation& compilation, std::shared_ptr<Run
   }
 }
 
-void DeviceSession::switch_to(const Compilation& compilation) {
+void DeviceSession::alternate(const Compilation& compilation) {
   ensure(std::ranges::equal(compilation.layout().buffers, compilation_->layout().buffers, {}, &StateBuffer::shape,
                             &StateBuffer::shape),
          "the layout of the state has changed");
   compilation_ = &compilation;
+}
+
+void DeviceSession::switch_to(const Compilation& compilation) {
+  alternate(compilation);
   executables_.clear();
   stages_.clear();
 }
 
 const Runtime::Handle& DeviceSession::executable(const std::string& program, int64_t room) {
-  Runtime::Handle& executable = executables_[{program, room}];
+  Runtime::Handle& executable = executables_[{compilation_, program, room}];
   if (executable) return executable;
   try {
     const std::string signature = signature_document(*compilation_, this->program(program));

@@ -104,6 +104,8 @@ class DeviceSession {
 
   /// Keeps the state, and goes on with the programs of a compilation that has the same layout.
   void switch_to(const Compilation& compilation);
+  /// The same, and it keeps the executables for a later return. All compilations must then outlive the session.
+  void alternate(const Compilation& compilation);
   /// In the form that these devices run.
   const Program& program(const std::string& name) const { return compilation_->partitioned.program(name).on(target_); }
   /// Compiles a program now, so that its first run is no slower than the others.
@@ -173,7 +175,7 @@ class DeviceSession {
   Target target_;
   std::string description_;
   Range devices_;
-  std::map<std::pair<std::string, int64_t>, Runtime::Handle> executables_;
+  std::map<std::tuple<const Compilation*, std::string, int64_t>, Runtime::Handle> executables_;
   std::map<const Staging*, std::unique_ptr<HostStage>> stages_;
   std::optional<std::string> overflow_remark_;  ///< It is left empty once a step has passed it on.
   bool is_launching_ = false;

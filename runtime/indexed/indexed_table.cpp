@@ -67,9 +67,35 @@ int64_t IndexedTable::touch(int64_t id) {
 void IndexedTable::fill_blanks() {
   constexpr size_t kRowsOfATask = 512;
   tbb::parallel_for(tbb::blocked_range<size_t>(0, blank_.size(), kRowsOfATask), [&](const auto& some) {
-    for (size_t i = some.begin(); i < some.end(); ++i) format.initialize(blank_[i].id, blank_[i].record);
+    for (const Blank& blank : std::span(blank_).subspan(some.begin(), some.size()))
+      blank.is_mapped ? read_mapped(blank.id, blank.record) : format.initialize(blank.id, blank.record);
   });
   blank_.clear();
+}
+
+void IndexedTable::read_mapped(int64_t id, std::byte* record) const {
+  thread_local std::vector<float> values;
+  values.resize(format.parts()[0].width);
+  // Keys are restored in ascending order, and numbered from 1.
+  mapped_->read(keys ? id - 1 : id, values);
+  format.elements(record, 0).write(0, values);
+  if (format.parts().size() > 1) format.initialize(key_of(id), record, 1);
+}
+
+void IndexedTable::copy_mapped_rows(MemoryGuard& guard) {
+  const int64_t count = mapped_->count(), at_once = ceil_div(16 * kLargePage, format.bytes());
+  for (int64_t first = 0; first < count; first += at_once) {
+    const int64_t stop = std::min(first + at_once, count);
+    guard.require(most_growth(stop - first));
+    for (int64_t i = first; i < stop; ++i) {
+      const int64_t id = mapped_->row_at(i) + (keys ? 1 : 0);
+      // An earlier attempt may have run out of memory.
+      if (is_here(id) && (keys || rows->find(id) == KeyMap::kAbsent))
+        blank_.push_back({id, rows->records()[rows->add(id)], true});
+    }
+    fill_blanks();
+  }
+  mapped_ = nullptr;
 }
 
 std::span<std::byte> IndexedTable::spare_record() {
@@ -100,7 +126,8 @@ void IndexedTable::start_rows(const Sizes& fresh) {
       continue;
     }
     cache_->forget(id);
-    if (is_here(id)) blank_.push_back({key_of(id), rows->records()[places.emplace_back(rows->add(id))]});
+    if (is_here(id) && !is_mapped(id))
+      blank_.push_back({key_of(id), rows->records()[places.emplace_back(rows->add(id))]});
   }
   if (rows && on_change_) on_change_(number(), places);
   fill_blanks();
@@ -125,10 +152,10 @@ void IndexedTable::bring_in(const std::vector<CachedRow>& arriving, bool trains)
     const int64_t id = arriving[i].id;
     if (!is_here(id)) continue;
     // A row takes its memory before its first update, so that a save never needs more.
-    if (places[i] != KeyMap::kAbsent || trains) {
+    if (!is_mapped(id) && (places[i] != KeyMap::kAbsent || trains)) {
       records[i] = rows->records()[places[i] != KeyMap::kAbsent ? places[i] : touch(id)];
     } else {
-      blank_.push_back({id, records[i] = spare_record().data()});
+      blank_.push_back({id, records[i] = spare_record().data(), is_mapped(id)});
     }
   }
   fill_blanks();
@@ -145,6 +172,7 @@ void IndexedTable::bring_in(const std::vector<CachedRow>& arriving, bool trains)
 
 void IndexedTable::assign(std::span<int64_t> ids, std::optional<int64_t> step) {
   const bool trains = step && learns_;
+  ensure(!trains || !mapped_, "a table whose rows are mapped is trained");
   if (step) open_.emplace_back();
   if (!keys) {
     for (int64_t& id : ids) id = id == -1 || (id >= 0 && id < table_.shape[0]) ? id : kRowOutOfRange;
@@ -189,7 +217,12 @@ void IndexedTable::empty_cache() {
 
 std::byte* IndexedTable::record(int64_t id, Access access, MemoryGuard& guard) {
   if (access == Access::Write) empty_cache();
+  if (access == Access::Write && is_mapped(id)) copy_mapped_rows(guard);
   if (!is_here(id)) return nullptr;
+  if (is_mapped(id)) {
+    read_mapped(id, untouched_.data());
+    return untouched_.data();
+  }
   if (const int64_t place = rows->find(id); place != KeyMap::kAbsent) return rows->records()[place];
   if (access == Access::Read) {
     format.initialize(id, untouched_.data());

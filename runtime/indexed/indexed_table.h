@@ -1,12 +1,14 @@
 // One table whose ids the host turns into rows on the devices: a keyed one, one in host memory, or both.
 //
 //   key ──KeyIndex──► id ──RowCache──► row on the devices
-//                      └──HostRows───► record in host memory
+//                      ├──HostRows───► record in host memory
+//                      └──MappedRows─► or else row in a file
 #pragma once
 
 #include "codegen/compilation.h"
 #include "runtime/indexed/host_rows.h"
 #include "runtime/indexed/key_index.h"
+#include "runtime/indexed/mapped_rows.h"
 #include "runtime/indexed/row_cache.h"
 #include "runtime/indexed/row_mover.h"
 
@@ -43,8 +45,15 @@ class IndexedTable {
   /// Gives a keyed table's rows the initial values of their keys, by way of the `moves` if they are on the devices.
   void start_rows(const Sizes& rows);
 
+  /// Before a table in host memory has rows or keys. It cannot train then, and reads each row from there when that is
+  /// needed, but for a keyed table's unknown row. The first write brings them all into memory.
+  void map_rows(std::shared_ptr<const MappedRows> mapped) { mapped_ = std::move(mapped); }
+  const MappedRows* mapped() const { return mapped_.get(); }
+  /// Threads may call it at once.
+  void read_mapped(int64_t id, std::byte* record) const;
+
   /// A row in host memory, once that is up to date. It is null if another process keeps it. To read one that was never
-  /// touched gives a record that lasts until the next call.
+  /// touched, or is mapped, gives a record that lasts until the next call.
   std::byte* record(int64_t id, Access access, MemoryGuard& guard);
 
   RowRecord format;
@@ -58,13 +67,16 @@ class IndexedTable {
   void forget_moves();
 
  private:
-  /// A record that waits for the initial values of that row, or of that key.
+  /// A record that waits for the initial values of that row, or of that key, or else for its mapped ones.
   struct Blank {
     int64_t id;
     std::byte* record;
+    bool is_mapped = false;
   };
 
   bool is_here(int64_t id) const { return rows->home_of(id) == process_; }
+  bool is_mapped(int64_t id) const { return mapped_ && !(keys && id == kUnknownRow); }
+  void copy_mapped_rows(MemoryGuard& guard);
   bool crosses(const CachedRow& row) const;
   int64_t key_of(int64_t id) const;
   /// Its place. One that is new is blank.
@@ -81,6 +93,7 @@ class IndexedTable {
   int64_t process_;
   const ChangeHandler& on_change_;
   std::optional<RowCache> cache_;
+  std::shared_ptr<const MappedRows> mapped_;
   Sizes process_of_part_;        ///< -1 for a row part whose cells are with several.
   std::vector<Sizes> parts_of_;  ///< For each process, those that are its alone, or else all.
   std::vector<Blank> blank_;

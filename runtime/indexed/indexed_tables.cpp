@@ -35,6 +35,7 @@ std::pair<Runtime::Handles, std::shared_ptr<OpenStep>> IndexedTables::prepare(co
   settle();
   ids_.read(batch, port.ids, session_.batch_rows(), session_.runtime());
   in_all_processes(session_.runtime(), [&] {
+    check_mapped_rows();
     int64_t bytes = 0;
     for (const IndexedTable& table : tables_) bytes += table.most_growth(std::ssize(ids_.of(table.number())));
     guard_.require(bytes);
@@ -106,7 +107,13 @@ void IndexedTables::settle() {
   mover_->settle();
 }
 
+void IndexedTables::check_mapped_rows() const {
+  if (check_mapped && std::ranges::any_of(tables_, [](const IndexedTable& table) { return table.mapped() != nullptr; }))
+    check_mapped();
+}
+
 void IndexedTables::write_back() {
+  check_mapped_rows();
   settle();
   for (IndexedTable& table : tables_) table.write_back();
   has_moves_ = true;

@@ -44,11 +44,15 @@ class IndexedTables : public std::enable_shared_from_this<IndexedTables> {
   TableCounts counts() const;
   MemoryGuard& guard() { return guard_; }
 
+  /// It is called before mapped rows are read, and throws if they are no longer those that were loaded.
+  std::function<void()> check_mapped;
+
  private:
   friend OpenStep;
 
   /// Afterwards no record is on its way.
   void settle();
+  void check_mapped_rows() const;
   void exchange_rows();
   void share(std::vector<Crossing> IndexedTable::* crossings);
 

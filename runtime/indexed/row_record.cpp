@@ -10,9 +10,9 @@ RowRecord::RowRecord(const Model& model, const Table& table) : initial(initial_r
   }
 }
 
-void RowRecord::initialize(int64_t id, std::byte* record) const {
+void RowRecord::initialize(int64_t id, std::byte* record, size_t first_part) const {
   thread_local std::vector<float> values;
-  for (size_t i = 0; i < parts_.size(); ++i) {
+  for (size_t i = first_part; i < parts_.size(); ++i) {
     values.resize(parts_[i].width);
     (id == -1 && i == 0 ? InitialRows() : initial[i]).fill(id, values);
     elements(record, i).write(0, values);

@@ -22,8 +22,9 @@ class RowRecord {
   RowElements elements(std::byte* record, size_t tensor) const {
     return {record + parts_[tensor].offset, parts_[tensor].element_bytes < 4};
   }
-  /// Gives it the initial values of that row, or of that key. For the key -1, those are the unknown row's.
-  void initialize(int64_t id, std::byte* record) const;
+  /// Gives it the initial values of that row, or of that key, from `first_part` on. For the key -1, those are the
+  /// unknown row's.
+  void initialize(int64_t id, std::byte* record, size_t first_part = 0) const;
 
   std::vector<InitialRows> initial;  ///< For each part. Loaded weights may bring their own.
 

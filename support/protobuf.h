@@ -1,4 +1,4 @@
-// The little of Protocol Buffers' wire format that PJRT's options and programs need.
+// The little of Protocol Buffers' wire format that PJRT's options and programs, and ONNX files, need.
 #pragma once
 
 #include <string>
@@ -12,6 +12,8 @@ namespace shardwright::protobuf {
 std::string varint(std::uint64_t value);
 std::string number_field(int field, int64_t value);
 std::string bytes_field(int field, const std::string& bytes);
+/// What comes before that many bytes of such a field.
+std::string field_head(int field, int64_t bytes);
 
 /// Every text, message or packed list of that number. What is damaged is a `Backend` error.
 std::vector<std::string_view> all_of(std::string_view message, int field);

@@ -1,4 +1,4 @@
-#include "runtime/protobuf.h"
+#include "support/protobuf.h"
 
 #include <utility>
 #include "support/fail.h"
@@ -56,9 +56,9 @@ std::string varint(std::uint64_t value) {
 
 std::string number_field(int field, int64_t value) { return varint(field << 3 | Varint) + varint(value); }
 
-std::string bytes_field(int field, const std::string& bytes) {
-  return varint(field << 3 | Delimited) + varint(bytes.size()) + bytes;
-}
+std::string field_head(int field, int64_t bytes) { return varint(field << 3 | Delimited) + varint(bytes); }
+
+std::string bytes_field(int field, const std::string& bytes) { return field_head(field, std::ssize(bytes)) + bytes; }
 
 std::vector<std::string_view> all_of(std::string_view message, int field) { return read_field(message, field).texts; }
 
