@@ -29,8 +29,10 @@ PYTEST := .deps/venv/bin/python -m pytest
 QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false \
   --xla_cpu_parallel_codegen_split_count=1"
 PHASE := scripts/phase
+WITH_TORCH := env PYTHONPATH=.:build/python:.deps/torch-models .deps/torchrec/bin/python
 
 .PHONY: all demo quick test test-full test-sanitizers lint format docs libtpu cuda hardware-report wheel clean
+.PHONY: test-torch torch-tests-if-installed benchmark-torch benchmark-serving
 .PHONY: build-tools test-tools lint-tools sanitizer-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
 .PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up benchmark-large-tables benchmark-retrieval
@@ -50,7 +52,7 @@ quick: test-tools
 
 # Each phase starts as soon as it can: the downloads during the build, and the linters and the wheel during the tests.
 test:
-	@$(PHASE) --report $(MAKE) --no-print-directory --jobs lint python-tests
+	@$(PHASE) --report $(MAKE) --no-print-directory --jobs lint torch-tests-if-installed
 
 test-full: sanitizer-tools
 	@$(PHASE) --report $(MAKE) --no-print-directory --jobs full-tests
@@ -61,6 +63,14 @@ cpp-tests: build-tests
 python-tests: cpp-tests wheel libtpu-if-offered
 	@$(QUICK_XLA) $(PHASE) "Python tests" $(PYTEST) -m "not full" --numprocesses $(JOBS)
 
+# PyTorch is 5 GB and takes minutes to install, so `make test` runs its tests only where it is there already.
+torch-tests-if-installed: python-tests
+	@if test -f .deps/torchrec/installed.txt; then $(MAKE) --no-print-directory --old-file=build-tests test-torch; fi
+
+test-torch: build-tests
+	@$(PHASE) "install PyTorch" scripts/setup torchrec torch-models
+	@$(QUICK_XLA) $(PHASE) "PyTorch's tests" $(WITH_TORCH) -m pytest tests/torch -m "not full" --numprocesses $(JOBS)
+
 # The models' twins run in the benchmark's environment, which has JAX. pytest goes last, and names each test it skipped.
 full-tests: lint python-tests
 	@$(MAKE) --no-print-directory test-sanitizers
@@ -70,6 +80,8 @@ full-tests: lint python-tests
 	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
 	@for set in baseline avx2; do SHARDWRIGHT_KERNELS=$$set SHARDWRIGHT_RANDOM_CASES=100 $(QUICK_XLA) \
 	  $(PHASE) "random plans, $$set" $(CTEST) -R 'RandomPlan\.|WithoutKernels' || exit; done
+	@$(MAKE) --no-print-directory test-torch
+	@$(PHASE) "PyTorch's libraries" scripts/without-network $(WITH_TORCH) -m pytest tests/torch -m full
 	@$(PHASE) "full Python tests" $(PYTEST) --no-fold-skipped
 
 test-sanitizers: sanitizer-tools
@@ -77,6 +89,7 @@ test-sanitizers: sanitizer-tools
 	@$(PHASE) "build with sanitizers" $(BUILD) --target shardwright_address_tests shardwright_thread_tests
 	@$(PHASE) AddressSanitizer build/bin/shardwright_address_tests --gtest_brief=1
 	@$(PHASE) ThreadSanitizer build/bin/shardwright_thread_tests --gtest_brief=1
+	@$(PHASE) "fuzz the requests" $(BUILD) --target shardwright_fuzz
 
 # The tests install it. Its build tools come from the tests' environment.
 wheel: build-tests
@@ -125,6 +138,15 @@ benchmark-large-tables: all
 benchmark-retrieval: all
 	@scripts/setup benchmark torchrec
 	.deps/benchmark/bin/python -m benchmarks.retrieval $(BENCHMARK_FLAGS)
+
+benchmark-serving: all
+	@scripts/setup serving
+	.deps/serving/bin/python -m benchmarks.serving $(BENCHMARK_FLAGS)
+
+# DeepCTR-Torch asks the network when it is imported.
+benchmark-torch: build-tests
+	@scripts/setup torchrec torch-models
+	scripts/without-network $(WITH_TORCH) -m benchmarks.torch_models $(BENCHMARK_FLAGS)
 
 benchmark-data: build-tests
 	$(BUILD) --target shardwright_read_benchmark

@@ -149,16 +149,23 @@ CLI::Option* add_files(CLI::App& app, const std::string& name, std::vector<std::
   return app.add_option_function<std::vector<std::string>>(name, read, help)->type_name("FILE");
 }
 
+void add_text_options(CLI::App& app, TextOptions& text) {
+  add_path(app, "--separator", text.separator, "Between the cells of a text file (default: found from its first lines)")
+      ->type_name("C");
+  add_path(app, "--decimal", text.decimal, "The decimal mark of a text file: . or ,")->type_name("C");
+  add_number(app, "--skip-rows", text.skip_rows, "Lines to skip at the top of each text file");
+}
+
 /// Returns `--data`.
 CLI::Option* add_data(CLI::App& app, auto& options) {
   CLI::Option* data = add_files(app, "--data", options.data,
                                 "CSV, TSV, Parquet, .npy or safetensors files, folders or patterns, read in order");
-  add_path(app, "--separator", options.text.separator,
-           "Between the cells of a text file (default: found from its first lines)")
-      ->type_name("C");
-  add_path(app, "--decimal", options.text.decimal, "The decimal mark of a text file: . or ,")->type_name("C");
-  add_number(app, "--skip-rows", options.text.skip_rows, "Lines to skip at the top of each text file");
+  add_text_options(app, options.text);
   return data;
+}
+
+void add_table_precision(CLI::App& app, std::string& precision) {
+  app.add_option("--table-precision", precision, "Round the tables to float32, bfloat16, int8 or int4")->type_name("P");
 }
 
 void add_training(CLI::App& train, TrainOptions& options) {
@@ -274,10 +281,12 @@ void add_calibrate(CLI::App& app, Arguments& arguments) {
 }
 
 void add_import(CLI::App& app, Arguments& arguments) {
-  CLI::App& sub = add_plain_command(app, arguments, "import", "Convert a HugeCTR model, or TorchRec's tables or plan");
-  add_operand(sub, "FILE", arguments.source, "The JSON file to convert");
+  CLI::App& sub =
+      add_plain_command(app, arguments, "import", "Convert a PyTorch or HugeCTR model, or TorchRec's tables or plan");
+  add_operand(sub, "FILE", arguments.source, "A JSON file, or a .pt2 file of torch.export.save");
+  sub.footer("A .pt2 file holds pickles, so loading it can run code. Trust it as you would a program.");
   add_path(sub, "-o,--output", arguments.importing.output,
-           "The model or hints file to write; without it, it is printed");
+           "The model or hints file to write; without it, it is printed. For a .pt2 file, a folder");
   add_number(sub, "--batch", arguments.importing.batch, "The model's global batch, instead of the file's");
   add_path(sub, "--model", arguments.importing.model, "For a plan: the model whose tables it places");
 }
@@ -290,6 +299,30 @@ void add_export(CLI::App& app, Arguments& arguments) {
   add_path(sub, "-o,--output", arguments.exporting.output, "The folder to write")->type_name("DIR")->required();
   add_outputs(sub, arguments.exporting.outputs);
   add_number(sub, "--batch", arguments.exporting.batch, "The program's batch, instead of the model's");
+  sub.add_flag("--onnx", arguments.exporting.onnx, "Also write model.onnx, which ONNX Runtime runs for any batch");
+  add_table_precision(sub, arguments.exporting.init.table_precision);
+  add_files(sub, "--eval", arguments.exporting.eval, "Held-out data, for the metrics before and after the export");
+  add_text_options(sub, arguments.exporting.text);
+}
+
+void add_serve(CLI::App& app, Arguments& arguments) {
+  CLI::App& sub =
+      add_plain_command(app, arguments, "serve", "Score raw columns over HTTP, by the Open Inference Protocol");
+  ServerOptions& options = arguments.serve;
+  add_operand(sub, "DIR", arguments.source, "An exported folder");
+  add_path(sub, "--host", options.host, "The address to listen on (default: 127.0.0.1, for this machine alone)")
+      ->type_name("H");
+  add_number<int>(sub, "--port", options.port, "The port, or 0 for a free one (default: 8000)");
+  add_path(sub, "--cluster", options.cluster, "The devices to shard the model over (default: cpu:1)")->type_name("C");
+  add_path(sub, "--memory", options.memory, "Replace a device's usable memory, such as 40GiB")->type_name("SIZE");
+  add_backend(sub, options.backend, "the cluster's own");
+  add_path(sub, "--init", options.init, "A run's folder or a weight file to follow, instead of DIR's weights");
+  add_table_precision(sub, options.table_precision);
+  sub.add_flag("--allow-out-of-range", options.allow_out_of_range,
+               "Count ids that are out of range as padding, instead of refusing the request");
+  add_number(sub, "--max-request-bytes", options.max_request_bytes, "A larger request gets 413 (default: 16777216)");
+  add_number(sub, "--max-rows", options.max_rows, "A request with more rows gets 413 (default: 16384)");
+  add_number(sub, "--max-queue", options.max_queue, "With more rows waiting, a request gets 503 (default: 65536)");
 }
 
 void add_checkpoint(CLI::App& app, Arguments& arguments) {
@@ -348,6 +381,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
       ->required();
   add_list(predict, "--keep", arguments.predict.keep, "Columns of the data to write beside the outputs");
   add_outputs(predict, arguments.predict.outputs);
+  add_table_precision(predict, arguments.predict.init.table_precision);
   CLI::Option* catalog = add_files(predict, "--catalog", arguments.predict.catalog,
                                    "Items for an in_batch_softmax's towers; each sample gets its best");
   add_number(predict, "--top", arguments.predict.top, "How many of them (default: 10)")->needs(catalog);
@@ -360,6 +394,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   add_checkpoint(app, arguments);
   add_import(app, arguments);
   add_export(app, arguments);
+  add_serve(app, arguments);
   add_reports(app, arguments);
   add_view(app, arguments);
 
@@ -379,7 +414,7 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
     throw Error(
         ErrorKind::BadInput, "",
         "choose a command: compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, "
-        "explain, diff or fit; " +
+        "serve, explain, diff or fit; " +
             help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;

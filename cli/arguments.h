@@ -9,6 +9,7 @@
 #include "shardwright/checkpoint.h"
 #include "shardwright/import.h"
 #include "shardwright/run.h"
+#include "shardwright/serving.h"
 
 namespace shardwright::cli {
 
@@ -44,6 +45,7 @@ struct Arguments {
   StatsOptions stats;
   ImportFileOptions importing;
   ExportOptions exporting;
+  ServerOptions serve;
   AppendOptions append;
   ViewArguments view;
 };

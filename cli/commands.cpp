@@ -75,14 +75,6 @@ std::string text_of(const DataReport& report, std::string_view what) {
   return report.counts.empty() ? "" : fmt::format("Among {} of {}:\n{}", plural(report.rows, "row"), what, report.text);
 }
 
-std::string text_of(const Metrics& metrics) {
-  std::string text;
-  for (const auto& [name, value] : metrics)
-    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name,
-                        std::isfinite(value) ? fmt::format("{:.{}f}", value, value < 100 ? 4 : 0) : "undefined");
-  return text;
-}
-
 /// A compiled folder keeps it.
 void add_profile(const Compiled& profiled, const std::filesystem::path& source, Outcome& outcome) {
   const Json report = Json::parse(profiled.report());
@@ -137,7 +129,7 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
   };
   options.on_eval = [&](std::int64_t step, const Metrics& metrics) {
     bar.end_line();
-    if (done < 1) remark(fmt::format("Held out, after step {}: {}", step, text_of(metrics)));
+    if (done < 1) remark(fmt::format("Held out, after step {}: {}", step, metrics_text(metrics)));
   };
   if (options.save) options.should_stop = should_training_stop;
   const TrainResult result = train(compiled, options);
@@ -182,13 +174,14 @@ Outcome run_train(const Compiled& compiled, const std::filesystem::path& source,
                             {"ignored", result.init.ignored}}}});
   add_table_counts(result.tables, outcome);
   if (!result.metrics.empty()) {
-    outcome.text += fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), text_of(result.metrics));
+    outcome.text +=
+        fmt::format("On {}: {}\n", plural(result.eval_data.rows, "held-out row"), metrics_text(result.metrics));
     outcome.members["eval_data"] = json_of(result.eval_data);
     for (const auto& [name, value] : result.metrics) outcome.members["metrics"][name] = value;
   }
   if (result.best) {
     outcome.text += fmt::format("The best{} was after step {}: {}\n", result.saved ? ", which --init takes," : "",
-                                result.best->step, text_of(result.best->metrics));
+                                result.best->step, metrics_text(result.best->metrics));
     outcome.members["stopped_early"] = result.stopped_early;
     outcome.members["best"]["step"] = result.best->step;
     for (const auto& [name, value] : result.best->metrics) outcome.members["best"]["metrics"][name] = value;
@@ -232,36 +225,6 @@ Outcome run_stats(const std::filesystem::path& model, StatsOptions options) {
   return outcome;
 }
 
-Outcome run_import(const Arguments& arguments) {
-  const Imported imported = import_file(arguments.source, arguments.importing);
-  const std::optional<std::filesystem::path>& output = arguments.importing.output;
-  if (!imported.not_carried_over.empty()) remark("Not carried over:");
-  for (const std::string& line : imported.not_carried_over) remark("  " + line);
-
-  Outcome outcome{imported.json,
-                  {{"from", imported.from},
-                   {"kind", imported.kind},
-                   {"output", output ? Json(output->string()) : Json()},
-                   {"not_carried_over", imported.not_carried_over},
-                   {imported.kind, Json::parse(imported.json)}}};
-  if (output) {
-    const std::string model = arguments.importing.model.value_or("MODEL").string();
-    outcome.text = "Wrote " + output->string() + ". To plan with it:\n  shardwright compile " +
-                   (imported.kind == "hints" ? model + " --hints " : "") + output->string() + "\n";
-  }
-  return outcome;
-}
-
-Outcome run_export(const std::filesystem::path& model, ExportOptions options) {
-  options.on_message = remark;
-  const ExportResult result = export_model(model, options);
-  return {fmt::format("Wrote {0}, with {1}. Its program was emitted, not run. To run it:\n  shardwright predict {0} "
-                      "--init {2} --data FILE -o OUT.csv\n",
-                      options.output.string(), plural(std::ssize(result.parameters), "parameter"),
-                      (options.output / "weights.safetensors").string()),
-          {{"output", options.output.string()}, {"outputs", result.outputs}, {"parameters", result.parameters}}};
-}
-
 Outcome run_append(const Arguments& arguments) {
   const std::int64_t count = append_checkpoint_file(arguments.source, arguments.other, arguments.append);
   return {fmt::format("Appended {} to {}.\n", plural(count, "tensor"), arguments.source.string()),
@@ -278,6 +241,14 @@ Outcome run_merge(const std::filesystem::path& name, const std::filesystem::path
 
 std::string plural(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string metrics_text(const Metrics& metrics) {
+  std::string text;
+  for (const auto& [name, value] : metrics)
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name,
+                        std::isfinite(value) ? fmt::format("{:.{}f}", value, value < 100 ? 4 : 0) : "undefined");
+  return text;
 }
 
 void remark(const std::string& message) {
@@ -305,6 +276,7 @@ Outcome run_command(Arguments arguments) {
   if (command == "calibrate") return run_calibrate(std::move(arguments.calibrate));
   if (command == "import") return run_import(arguments);
   if (command == "export") return run_export(arguments.source, std::move(arguments.exporting));
+  if (command == "serve") return run_serve(arguments.source, std::move(arguments.serve));
   if (command == "append") return run_append(arguments);
   if (command == "merge") return run_merge(arguments.source, arguments.other);
   if (command == "inspect") return from_report(inspect_checkpoint(arguments.source));

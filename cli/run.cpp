@@ -42,7 +42,12 @@ class DivertedOutput {
   int kept_ = dup(STDOUT_FILENO);
 };
 
-Outcome run_connected(Arguments arguments, const JaxOpener& open_jax) {
+Outcome run_connected(Arguments arguments, const JaxOpener& open_jax, const TorchImporter& import_torch) {
+  if (imports_from_torch(arguments)) {
+    // PyTorch, and whatever the file makes it run, may print.
+    const DivertedOutput diverted;
+    return run_torch_import(arguments, import_torch);
+  }
   if (arguments.train.backend != "jax" && !arguments.hosts.coordinator) return run_command(std::move(arguments));
   if (!arguments.train.backend.empty() && arguments.train.backend != "jax")
     throw Error(ErrorKind::BadInput, "--backend",
@@ -80,13 +85,13 @@ int report(Outcome outcome, bool as_json) {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     throw Error(ErrorKind::WriteFailed, "standard output", "cannot write it");
   if (!ok) remark("error: " + outcome.failure);
-  if (noted_signal() != 0) return Signalled + noted_signal();
+  if (noted_signal() != 0 && !outcome.ends_by_signal) return Signalled + noted_signal();
   return ok ? Done : Failed;
 }
 
 }  // namespace
 
-int run(int argc, const char* const* argv, const JaxOpener& open_jax) {
+int run(int argc, const char* const* argv, const JaxOpener& open_jax, const TorchImporter& import_torch) {
   // Past a limit on file sizes, a write should fail and be cleaned up, not end the process.
   std::signal(SIGXFSZ, SIG_IGN);
   // A file that is opened later must not take the place of a closed stream, and get what is printed.
@@ -97,7 +102,7 @@ int run(int argc, const char* const* argv, const JaxOpener& open_jax) {
   const bool as_json = std::any_of(argv, argv + argc, [](std::string_view word) { return word == "--json"; });
   try {
     std::optional<Arguments> arguments = parse_arguments(argc, argv);
-    return arguments ? report(run_connected(std::move(*arguments), open_jax), as_json) : Done;
+    return arguments ? report(run_connected(std::move(*arguments), open_jax, import_torch), as_json) : Done;
   } catch (const Error& error) {
     return report(error, as_json);
   } catch (const std::bad_alloc&) {

@@ -1,10 +1,13 @@
 // The `shardwright` command: its output, and its exit status.
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "shardwright/runtime.h"
 
@@ -19,6 +22,10 @@ struct Hosts {
 
 using JaxOpener = std::function<std::shared_ptr<Runtime>(const Hosts&)>;
 
-int run(int argc, const char* const* argv, const JaxOpener& open_jax = {});
+/// Writes model.json and weights.safetensors into the folder, and returns what was not carried over.
+using TorchImporter = std::function<std::vector<std::string>(
+    const std::filesystem::path& file, const std::filesystem::path& folder, std::optional<std::int64_t> batch)>;
+
+int run(int argc, const char* const* argv, const JaxOpener& open_jax = {}, const TorchImporter& import_torch = {});
 
 }  // namespace shardwright::cli

@@ -58,11 +58,11 @@ Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path
   for (const DataFile& file : files_) open(file, wanted_);
 }
 
-Dataset::Dataset(const Model& model, const Sizes& inputs)
+Dataset::Dataset(const Model& model, const Sizes& inputs, DataFile origin)
     : model_(model),
       uses_(find_input_uses(model)),
-      wanted_{.text = model.sources->text},
-      files_{{DataFile::Format::Memory, "the batch", 1}} {
+      wanted_{.text = model.sources->text, .bounds = model.sources->bounds},
+      files_{std::move(origin)} {
   if (inputs.empty())
     bad_input("--data", "the model reads none of its inputs, so there are no samples; check its loss and outputs");
   const std::vector<Source>& sources = model.sources->inputs;

@@ -23,7 +23,7 @@ class Dataset {
   Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
           Names kept = {}, Names label_columns = {});
   /// Without files. Each `scan` reads what `in_memory` opens.
-  Dataset(const Model& model, const Sizes& inputs);
+  Dataset(const Model& model, const Sizes& inputs, DataFile origin = {DataFile::Format::Memory, "the batch", 1});
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
 

@@ -50,23 +50,41 @@ class GroupedAuc {
   std::vector<Sample> samples_;
 };
 
+/// What a binary loss makes of one score.
+struct BinaryOutcome {
+  double probability;
+  double loss;
+};
+
+BinaryOutcome outcome_of_logit(double logit, double label) {
+  return {1 / (1 + std::exp(-logit)), std::max(logit, 0.0) - logit * label + std::log1p(std::exp(-std::abs(logit)))};
+}
+
+/// The logarithms are cut off as those of `bce` are.
+BinaryOutcome outcome_of_probability(double p, double label) {
+  return {p, -label * std::max(std::log(p), -100.0) - (1 - label) * std::max(std::log1p(-p), -100.0)};
+}
+
 class BinaryJudge : public Judge {
  public:
-  explicit BinaryJudge(bool has_groups)
-      : by_group_(has_groups ? std::optional<GroupedAuc>(std::in_place) : std::nullopt) {}
+  using OutcomeOf = BinaryOutcome (*)(double score, double label);
+
+  BinaryJudge(OutcomeOf outcome_of, bool has_groups)
+      : outcome_of_(outcome_of), by_group_(has_groups ? std::optional<GroupedAuc>(std::in_place) : std::nullopt) {}
 
   std::optional<int64_t> add(const Judged& batch) override {
     const Operands& operands = batch.operands;
     for (size_t i = 0; i < operands[0].size(); ++i) {
-      const double logit = operands[0][i], label = operands[1][i], weight = weight_of(operands, i, operands[0].size());
+      const double score = operands[0][i], label = operands[1][i], weight = weight_of(operands, i, operands[0].size());
       if (weight == 0) continue;
-      if (!std::isfinite(logit + label + weight)) return batch.sample_of(i, operands[0].size());
-      auc_.add(static_cast<float>(logit), weight * label, weight * (1 - label));
+      const BinaryOutcome outcome = outcome_of_(score, label);
+      if (!std::isfinite(score + outcome.loss + weight)) return batch.sample_of(i, operands[0].size());
+      auc_.add(static_cast<float>(score), weight * label, weight * (1 - label));
       if (by_group_)
-        by_group_->add(batch.groups[batch.sample_of(i, operands[0].size())], static_cast<float>(logit), weight * label,
+        by_group_->add(batch.groups[batch.sample_of(i, operands[0].size())], static_cast<float>(score), weight * label,
                        weight * (1 - label));
-      loss_ += weight * (std::max(logit, 0.0) - logit * label + std::log1p(std::exp(-std::abs(logit))));
-      predicted_ += weight / (1 + std::exp(-logit));
+      loss_ += weight * outcome.loss;
+      predicted_ += weight * outcome.probability;
       positive_ += weight * label;
       weight_ += weight;
     }
@@ -79,6 +97,7 @@ class BinaryJudge : public Judge {
   }
 
  private:
+  OutcomeOf outcome_of_;
   Auc auc_;
   std::optional<GroupedAuc> by_group_;
   double loss_ = 0, predicted_ = 0, positive_ = 0, weight_ = 0;
@@ -171,7 +190,8 @@ std::unique_ptr<Judge> make_judge(const Model& model, const LossNode& loss, cons
   }
   if (loss.operands.size() < 2) return nullptr;
   const int64_t width = model.graph[loss.operands[0].node].type.dims.back().size;
-  if (loss.op == "bce_with_logits") return std::make_unique<BinaryJudge>(has_groups);
+  if (loss.op == "bce_with_logits") return std::make_unique<BinaryJudge>(outcome_of_logit, has_groups);
+  if (loss.op == "bce") return std::make_unique<BinaryJudge>(outcome_of_probability, has_groups);
   if (loss.op == "bpr") return std::make_unique<PairJudge>();
   if (loss.op == "mse") return std::make_unique<ErrorJudge>();
   if (loss.op == "softmax_cross_entropy") return std::make_unique<ClassJudge>(width);

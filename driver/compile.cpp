@@ -8,6 +8,7 @@
 #include "driver/options.h"
 #include "graph/loading/load.h"
 #include "graph/loading/warnings.h"
+#include "graph/source.h"
 #include "parallel/dense/choices.h"
 #include "strategies/storage.h"
 #include "strategies/stored_plan.h"
@@ -173,6 +174,42 @@ EmittedProgram Compiled::program(const std::string& name) const {
 }
 
 std::vector<std::string> Compiled::warnings() const { return find_warnings(internals().model); }
+
+std::string Compiled::model() const { return internals().model.text; }
+
+std::map<std::string, ParameterInfo> Compiled::parameters() const {
+  const Model& model = internals().model;
+  std::map<std::string, ParameterInfo> all;
+  const auto add = [&](const Parameter& own, bool is_table) {
+    all[own.name] = {own.shape, own.torch_axes.empty() ? first_integers(std::ssize(own.shape)) : own.torch_axes,
+                     collect(slots_of(own.optimizer), [](const Slot& slot) { return slot.letter; }), is_table};
+  };
+  for (const Table& table : model.tables) add(table, true);
+  for (const Parameter& parameter : model.dense) add(parameter, false);
+  return all;
+}
+
+std::map<std::string, ColumnInfo> Compiled::columns() const { return columns_of_sources(internals().model); }
+
+std::map<std::string, ColumnInfo> columns_of_sources(const Model& model) {
+  const Sources& sources = *model.sources;
+  std::map<std::string, ColumnInfo> all;
+  const auto add = [&](const Names& names) {
+    for (const std::string& name : names) all.try_emplace(name);
+  };
+  for (const Source& source : sources.inputs) {
+    add(source.columns);
+    add(source.weight_columns);
+    for (const Source& part : source.crossed) add(part.columns);
+  }
+  all.erase("");
+  for (const auto& [name, bounds] : sources.bounds) {
+    ColumnInfo& own = all[name];
+    (bounds.form == BagBounds::Form::Lengths ? own.lengths : own.offsets) = bounds.column;
+    own.include_last_offset = bounds.form == BagBounds::Form::OffsetsAndEnd;
+  }
+  return all;
+}
 
 std::string Compiled::report() const { return one_line(report_json(internals())); }
 

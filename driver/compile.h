@@ -21,4 +21,6 @@ Compilation compile_like(const Compilation& original, Model variant, std::vector
 /// Those that its plan was chosen under. A plan that was given is under none, not even the model's pins.
 Hints hints_of(const Compilation& compilation);
 
+std::map<std::string, ColumnInfo> columns_of_sources(const Model& model);
+
 }  // namespace shardwright

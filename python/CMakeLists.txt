@@ -19,7 +19,7 @@ set_target_properties(shardwright_python PROPERTIES
 install(TARGETS shardwright_python LIBRARY DESTINATION shardwright COMPONENT python EXCLUDE_FROM_ALL)
 
 # So that PYTHONPATH=build/python has the package, without installing it.
-file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" shardwright/*.py shardwright/jax)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" shardwright/*.py shardwright/jax shardwright/torch)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/shardwright")
 foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${entry}" "${CMAKE_CURRENT_BINARY_DIR}/${entry}" SYMBOLIC)

@@ -138,6 +138,13 @@ void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, 
             list_words(computed), way_out);
 }
 
+Sizes inputs_behind(const Model& model, const std::vector<NodeId>& nodes) {
+  const std::vector<NodeId> needed = model.graph.needed_for(nodes);
+  Sizes inputs = first_integers(std::ssize(model.inputs));
+  std::erase_if(inputs, [&](int64_t input) { return !std::ranges::binary_search(needed, model.inputs[input].node); });
+  return inputs;
+}
+
 void append_rows(const Model& model, const Output& output, const std::vector<char>& bytes, Range rows, HostArray& to) {
   const TensorType& type = model.graph[output.node].type;
   if (to.shape.empty()) {

@@ -34,6 +34,9 @@ Path model_file(const Path& source);
 /// Refuses outputs that are not a row for each sample.
 std::vector<OutputColumn> output_columns(const Model& model);
 
+/// The model's inputs that these nodes need, by number.
+Sizes inputs_behind(const Model& model, const std::vector<NodeId>& nodes);
+
 /// Every file that the data is read from.
 std::vector<Path> paths_of(const Dataset& data);
 

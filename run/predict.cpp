@@ -54,7 +54,8 @@ PredictResult predict_outputs(const Compilation& compilation, const PredictOptio
 
   const Backend backend = find_backend(options.backend, compilation.plan().cluster);
   Feed feed(encoder, {});
-  DeviceSession session(compilation, backend);
+  const std::optional<Compilation> suited = suited_to_weights(compilation, weights);
+  DeviceSession session(suited ? *suited : compilation, backend);
   session.allow_out_of_range = options.allow_out_of_range;
   session.filled_rows = learned.filled_rows(model);
   load_weights(session, weights);

@@ -1,10 +1,9 @@
 #include "shardwright/session.h"
 
 #include <atomic>
-#include <set>
 
 #include "run/call_guard.h"
-#include "run/common.h"
+#include "run/column_reader.h"
 #include "run/rates.h"
 #include "run/state/save.h"
 #include "run/state/state_access.h"
@@ -21,36 +20,12 @@ class BatchReader {
  public:
   BatchReader(const Compilation& compilation, const std::string& program, const Learned& learned,
               bool allow_out_of_range, MessageHandler on_message)
-      : model_(compilation.model),
-        on_message_(std::move(on_message)),
-        trains_(program == "train"),
-        nodes_(trains_ ? model_.forward_nodes() : model_.graph.needed_for(model_.output_nodes())),
-        allow_out_of_range_(allow_out_of_range),
-        batch_(model_, compilation.partitioned.program(program).program),
-        data_(model_, batch_.inputs()),
-        encoder_(data_, learned, batch_, trains_ ? Purpose::Loss : Purpose::Outputs, allow_out_of_range) {}
+      : trains_(program == "train"),
+        batch_(compilation.model, compilation.partitioned.program(program).program),
+        columns_(compilation.model, batch_, learned, trains_ ? Purpose::Loss : Purpose::Outputs, allow_out_of_range,
+                 std::move(on_message)) {}
 
-  Samples read(const BatchColumns& columns) {
-    data_.in_memory = [&](const DataFile& file, const Wanted& wanted) {
-      return columns.table != nullptr ? open_stream(columns.table, file, wanted)
-                                      : open_arrays(columns.arrays, file, wanted);
-    };
-    Samples all = encoder_.room(0);
-    Tally tally;
-    data_.scan([&](Chunk chunk) {
-      Samples part = encoder_.encode(chunk);
-      if (!allow_out_of_range_) check_in_range(nodes_, data_, part, kOutOfRangeAdvice);
-      return [&all, &tally, part = std::move(part), own = std::move(chunk.tally)] {
-        tally.merge(own);
-        all.batch.resize(all.batch.samples + part.batch.samples);
-        all.batch.copy_rows(part.batch, 0, part.batch.samples, all.batch.samples);
-        all.batch.samples += part.batch.samples;
-        return true;
-      };
-    });
-    warn_once(tally);
-    return all;
-  }
+  Samples read(const BatchColumns& columns) { return columns_.read(columns); }
 
   /// A batch with those of `samples` as this process's share. It lasts until the next call.
   const Batch& cut(DeviceSession& session, const Samples& samples, Range rows) {
@@ -60,29 +35,14 @@ class BatchReader {
   }
 
  private:
-  /// Of what is done to values although the model does not ask for it.
-  void warn_once(const Tally& tally) {
-    for (const Note note : {Note::Rounded, Note::NoSuchIndex}) {
-      const std::string line = tally.only(note).report().text;
-      if (!line.empty() && warned_.insert(note).second)
-        tell(on_message_, Remark::warning(std::string(trimmed(line.substr(0, line.find('\n'))))));
-    }
-  }
-
-  const Model& model_;
-  MessageHandler on_message_;
-  std::set<Note> warned_;
   bool trains_;
-  std::vector<NodeId> nodes_;
-  bool allow_out_of_range_;
   Batch batch_;
-  Dataset data_;
-  Encoder encoder_;
+  ColumnReader columns_;
 };
 
 Compiled suited_to(const Compiled& compiled, const WeightFile* weights) {
   std::optional<Compilation> adjusted;
-  if (weights != nullptr) adjusted = with_adam_starts(compiled.internals(), *weights);
+  if (weights != nullptr) adjusted = suited_to_weights(compiled.internals(), *weights);
   return adjusted ? Compiled(std::make_shared<const Compilation>(std::move(*adjusted))) : compiled;
 }
 

@@ -23,9 +23,11 @@ PYTHON_TESTS = {
     "data": ["cli/test_transforms.py"],
     "driver": ["cli/test_explain.py", "cli/test_diff.py"],
     "importers": ["cli/test_import.py"],
+    "onnx_writer": ["cli/test_onnx.py"],
     "python": ["python/test_package.py"],
     "run": ["cli/test_train.py"],
     "server": ["cli/test_what_if.py"],
+    "serving": ["cli/test_serve.py"],
     "tools": ["cli/test_schema.py"],
     "viewer": ["cli/test_view_command.py"],
 }

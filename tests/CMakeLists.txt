@@ -15,6 +15,7 @@ add_executable(shardwright_tests
   runtime/indexed_test.cpp runtime/npu_test.cpp runtime/ordering_test.cpp
   runtime/random_model.cpp runtime/random_plan.cpp runtime/random_plan_test.cpp runtime/sparsecore_test.cpp
   runtime/scan_test.cpp runtime/session_test.cpp runtime/shortcut_test.cpp runtime/zero_weight_test.cpp
+  serving/batching_test.cpp serving/fuzzing.cpp serving/http_test.cpp serving/mutation_test.cpp
   strategies/brute_force_test.cpp strategies/consistency_test.cpp strategies/group_bound_test.cpp
   strategies/random_recommender.cpp strategies/search_test.cpp strategies/stored_plan_test.cpp
   support/files_test.cpp support/json_test.cpp)
@@ -27,7 +28,7 @@ foreach(target shardwright_tests shardwright_precompiled_tests)
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
 target_compile_definitions(shardwright_tests PRIVATE SHARDWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_engine shardwright_tools
+target_link_libraries(shardwright_tests PRIVATE shardwright_eager shardwright_engine shardwright_serving shardwright_tools
                                                 GTest::gmock GTest::gtest_main)
 # Of an inline function, the linker keeps the first copy that it meets. That must be an optimized one, not a test's.
 set(linked_first strategies parallel graph support codegen)
@@ -48,6 +49,29 @@ foreach(sanitizer address thread)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
   target_link_libraries(${target} PRIVATE shardwright_parallel TBB::tbb GTest::gmock GTest::gtest_main)
 endforeach()
+
+# A minute of libFuzzer on all that reads a request's bytes, for `make test-sanitizers` too. Its entry points
+# are a target of their own, which the linter sees.
+add_library(shardwright_fuzzer_entry OBJECT EXCLUDE_FROM_ALL serving/fuzzer.cpp)
+target_include_directories(shardwright_fuzzer_entry PRIVATE "${PROJECT_SOURCE_DIR}")
+if(is_clang)
+  set(fuzzed http/message.cpp http/request_reader.cpp protocol/columns.cpp protocol/json_cursor.cpp protocol/request.cpp
+    protocol/response.cpp protocol/values.cpp ../data/transforms/encoder.cpp ../data/transforms/entries.cpp)
+  list(TRANSFORM fuzzed PREPEND ../serving/)
+  add_executable(shardwright_request_fuzzer EXCLUDE_FROM_ALL serving/fuzzing.cpp ${fuzzed})
+  target_include_directories(shardwright_request_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}")
+  set_target_properties(shardwright_request_fuzzer PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD_BATCH_SIZE 0)
+  # The transforms convert a float before they know whether it fits, and then drop the result.
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(shardwright_request_fuzzer PRIVATE -O1 -g1 -Wno-deprecated-declarations ${sanitizers})
+  # The libraries have the transforms too, and the linker keeps the first copy.
+  target_link_options(shardwright_request_fuzzer PRIVATE ${sanitizers} LINKER:--allow-multiple-definition)
+  target_link_libraries(shardwright_request_fuzzer PRIVATE shardwright_fuzzer_entry shardwright_run Boost::headers)
+  add_custom_target(shardwright_fuzz USES_TERMINAL
+    COMMAND shardwright_request_fuzzer -max_total_time=60 -timeout=10 -malloc_limit_mb=256 -verbosity=0 -print_final_stats=1)
+else()
+  add_custom_target(shardwright_fuzz COMMAND "${CMAKE_COMMAND}" -E echo "The fuzzer is skipped, since it needs Clang.")
+endif()
 
 # SHARDWRIGHT_RANDOM_CASES changes which tests there are, so ctest must not keep the list from its last run.
 file(CONFIGURE OUTPUT forget_list.cmake @ONLY CONTENT [[

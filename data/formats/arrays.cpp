@@ -1,5 +1,6 @@
 // Samples from safetensors and .npy files, or from arrays in memory, read in place. A column is an array with the
-// samples along its first axis, or for a bag `NAME.values` and `NAME.lengths`.
+// samples along its first axis, or for a bag `NAME.values` and `NAME.lengths`. In memory, a flat array may also be
+// cut into bags by the offsets or lengths that its source names.
 #include <arrow/array.h>
 #include <arrow/buffer.h>
 #include <arrow/record_batch.h>
@@ -97,9 +98,14 @@ class ArrayFile {
       const auto [array, is_column_major] = read_npy(mapped_.emplace_back(path).bytes(), path.string());
       arrays_[name] = {array, is_column_major};
     }
-    for (size_t i = 0; i < wanted.columns.size(); ++i)
-      columns.push_back(open_column(wanted.columns[i], wanted.expected[i]));
-    for (const std::string& name : wanted.kept) columns.push_back(open_column(name, std::nullopt));
+    for (size_t i = 0; i < wanted.columns.size(); ++i) {
+      const std::string& name = wanted.columns[i];
+      ArrayColumn column = find_column(name);
+      if (file.format == DataFile::Format::Memory && wanted.bounds.contains(name))
+        cut_into_bags(column, wanted.bounds.at(name), place_of_bounds(file, wanted.bounds.at(name), name));
+      add_column(std::move(column), name, wanted.expected[i]);
+    }
+    for (const std::string& name : wanted.kept) add_column(find_column(name), name, std::nullopt);
   }
 
   std::vector<ArrayColumn> columns;  ///< The wanted ones, and then the kept.
@@ -124,8 +130,24 @@ class ArrayFile {
               present.empty() ? "are none" : (present.size() == 1 ? "is " : "are ") + list_words(present, "and"));
   }
 
-  ArrayColumn open_column(const std::string& name, std::optional<Expected> expected) {
-    ArrayColumn column = find_column(name);
+  void cut_into_bags(ArrayColumn& column, const BagBounds& bounds, const std::string& place) {
+    const auto found = arrays_.find(bounds.column);
+    if (found == arrays_.end() || column.lengths || column.position >= 0 || column.values.shape.size() != 1) return;
+    const SampleArray& array = found->second;
+    if (!array.is_integer()) bad_input(place, "its type is {}; give integers", array.dtype);
+    const bool has_offsets = bounds.form != BagBounds::Form::Lengths;
+    if (array.shape.empty() || (has_offsets && array.shape.size() > 1))
+      bad_input(place, "it has the shape {}; give one flat array", format_shape(array.shape));
+    Sizes given(product(array.shape));
+    for (int64_t i = 0; i < std::ssize(given); ++i) given[i] = array.length(i);
+    const Sizes& lengths =
+        lengths_.emplace_back(bag_lengths(std::move(given), bounds.form, column.values.shape[0], place));
+    const ArrayView view{"I64", has_offsets ? Sizes{std::ssize(lengths)} : array.shape,
+                         std::as_bytes(std::span(lengths))};
+    column.lengths = SampleArray{stored_array(view, place), false, false};
+  }
+
+  void add_column(ArrayColumn column, const std::string& name, std::optional<Expected> expected) {
     const SampleArray& by_sample = column.by_sample();
     check_type(column.values, expected ? expected->dtype : DType::Float32);
     if (column.position >= 0) expected.reset();
@@ -144,13 +166,14 @@ class ArrayFile {
                 counted(by_sample.shape[0], "sample"), format_count(samples));
     }
     samples = by_sample.shape[0];
-    return column;
+    columns.push_back(std::move(column));
   }
 
   std::string place_;
   std::optional<SafetensorsFile> safetensors_;
   std::deque<MappedFile> mapped_;
   std::map<std::string, SampleArray> arrays_;
+  std::deque<Sizes> lengths_;  ///< Of the columns that were cut into bags.
 };
 
 /// `first_value` counts only for bags of varying length.
@@ -246,6 +269,45 @@ Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row,
 }
 
 }  // namespace
+
+Sizes bag_lengths(Sizes given, BagBounds::Form form, int64_t values, const std::string& place) {
+  if (form == BagBounds::Form::Lengths) {
+    int64_t total = 0;
+    for (size_t bag = 0; bag < given.size(); ++bag) {
+      if (given[bag] < 0 || given[bag] > values)
+        bad_input(place, "bag {} has the length {}, of {}; give each bag's length", bag, given[bag],
+                  counted(values, "value"));
+      total += given[bag];
+    }
+    if (total != values)
+      bad_input(place, "they add up to {}, and the column has {}; make the two agree", total, counted(values, "value"));
+    return given;
+  }
+  if (given.empty() && (values > 0 || form == BagBounds::Form::OffsetsAndEnd))
+    bad_input(place, "it is empty; give the offset at which each bag starts, from 0");
+  if (form == BagBounds::Form::Offsets) given.push_back(values);
+  if (given[0] != 0) bad_input(place, "the first offset is {}; start the first bag at 0", given[0]);
+  for (size_t i = 1; i < given.size(); ++i) {
+    if (given[i] > values)
+      bad_input(place, "offset {} is {}, past the column's {}; make the two agree", i, given[i],
+                counted(values, "value"));
+    if (given[i] < given[i - 1]) {
+      bad_input(place, "offset {} is {}, and the one before it {}; give where each bag starts, in ascending order", i,
+                given[i], given[i - 1]);
+    }
+    given[i - 1] = given[i] - given[i - 1];
+  }
+  if (given.back() != values) {
+    bad_input(place, "the last offset is {}, and the column has {}; with include_last_offset, end with that number",
+              given.back(), counted(values, "value"));
+  }
+  given.pop_back();
+  return given;
+}
+
+std::string place_of_bounds(const DataFile& file, const BagBounds& bounds, const std::string& column) {
+  return fmt::format("{}: {}, for {}", file.path.string(), quote(bounds.column), quote(column));
+}
 
 Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
   const auto open = std::make_shared<const ArrayFile>(file, wanted, views);

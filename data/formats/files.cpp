@@ -125,9 +125,10 @@ std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& w
 }
 
 std::string DataFile::place(int64_t line, const std::string& column) const {
-  if (format == Format::Text || format == Format::Parquet) {
-    return fmt::format("{}: {} {}{}", path.string(), format == Format::Text ? "line" : "row", line + 1,
-                       column.empty() ? "" : ", column " + quote(column));
+  if (format == Format::Text || format == Format::Parquet || format == Format::Request) {
+    // A request's rows are places in its arrays, and so count from 0.
+    return fmt::format("{}: {} {}{}", path.string(), format == Format::Text ? "line" : "row",
+                       format == Format::Request ? line : line + 1, column.empty() ? "" : ", column " + quote(column));
   }
   return fmt::format("{}: {}sample {}", path.string(), column.empty() ? "" : quote(column) + ": ", line);
 }

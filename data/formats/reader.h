@@ -73,10 +73,11 @@ struct Wanted {
   TextFormat text;
   std::string inner_marks;  ///< What may stand inside a cell, and so is the less likely separator.
   int64_t chunk_rows = 0;
+  std::map<std::string, BagBounds> bounds;  ///< By column. Only a batch in memory is cut by them.
 };
 
 struct DataFile {
-  enum class Format { Text, Parquet, Safetensors, Npy, Memory };
+  enum class Format { Text, Parquet, Safetensors, Npy, Memory, Request };
 
   Format format;
   Path path;
@@ -106,6 +107,14 @@ Reader open_parquet(const DataFile& file, const Wanted& wanted);
 /// Of a file, or of what a caller has in memory. That must outlive the reader, which takes a stream over.
 Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted);
 Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted& wanted);
+
+/// What a text is as a cell of CSV: trimmed, and empty if it marks a missing value. Nothing unless it is UTF-8.
+std::optional<std::string_view> as_cell(std::string_view text, const TextFormat& format);
+
+/// The length of each bag that `given` cuts out of `values` entries. They must cover all of those.
+Sizes bag_lengths(Sizes given, BagBounds::Form form, int64_t values, const std::string& place);
+/// Such as `the batch: "offsets", for "ids"`.
+std::string place_of_bounds(const DataFile& file, const BagBounds& bounds, const std::string& column);
 
 /// A file's column names, found in any letter case and with spaces around them.
 class ColumnNames {

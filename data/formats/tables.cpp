@@ -4,6 +4,7 @@
 #include <arrow/compute/cast.h>
 #include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
+#include <arrow/table.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 
@@ -144,6 +145,43 @@ std::vector<int> places_of(const Names& all, const Wanted& wanted, const std::st
   return places;
 }
 
+/// The flat `values` as lists, one for each row.
+ArrayPointer cut_into_lists(const ArrayPointer& values, const ArrayPointer& bounds, BagBounds::Form form,
+                            const ArrowChecker& check) {
+  if (!arrow::is_integer(bounds->type_id()) || bounds->null_count() > 0)
+    bad_input(check.place, "it must hold an integer in every row");
+  if (form == BagBounds::Form::OffsetsAndEnd)
+    bad_input(check.place, "a table has no row for the last offset; give a dict of arrays, or a column of lists");
+  const ArrayPointer wide = check(arrow::compute::Cast(*bounds, arrow::int64()));
+  const auto* given = wide->data()->GetValues<int64_t>(1);
+  Sizes starts = {0};
+  for (const int64_t length : bag_lengths({given, given + wide->length()}, form, values->length(), check.place))
+    starts.push_back(starts.back() + length);
+  const arrow::Int64Array offsets(std::ssize(starts), arrow::Buffer::FromVector(starts));
+  return check(arrow::LargeListArray::FromArrays(offsets, *values));
+}
+
+/// Offsets count through all rows, so a stream that has any is read whole.
+std::shared_ptr<arrow::RecordBatch> with_bags_cut(arrow::RecordBatchReader& reader, const std::vector<int>& places,
+                                                  const DataFile& file, const Wanted& wanted) {
+  if (wanted.bounds.empty()) return nullptr;
+  const ArrowChecker check{file.path.string()};
+  const ColumnNames names(reader.schema()->field_names());
+  std::shared_ptr<arrow::RecordBatch> rows;
+  for (size_t i = 0; i < wanted.columns.size(); ++i) {
+    const auto found = wanted.bounds.find(wanted.columns[i]);
+    if (found == wanted.bounds.end() || !names.has(found->second.column) ||
+        arrow::is_nested(reader.schema()->field(places[i])->type()->id()))
+      continue;
+    const auto& [column, bounds] = *found;
+    if (!rows) rows = check(check(reader.ToTable())->CombineChunksToBatch(pool()));
+    const ArrayPointer lists = cut_into_lists(rows->column(places[i]), rows->column(names.index_of(bounds.column)),
+                                              bounds.form, {place_of_bounds(file, bounds, column)});
+    rows = check(rows->SetColumn(places[i], arrow::field(column, lists->type()), lists));
+  }
+  return rows;
+}
+
 }  // namespace
 
 Reader open_parquet(const DataFile& file, const Wanted& wanted) {
@@ -188,7 +226,7 @@ Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted&
   const std::shared_ptr<arrow::RecordBatchReader> reader = check(arrow::ImportRecordBatchReader(stream));
   const std::vector<int> places = places_of(reader->schema()->field_names(), wanted, check.place);
   return [=, &file, &wanted, done = int64_t{0},
-          left = std::shared_ptr<arrow::RecordBatch>()]() mutable -> std::optional<Piece> {
+          left = with_bags_cut(*reader, places, file, wanted)]() mutable -> std::optional<Piece> {
     while (!left || left->num_rows() == 0) {
       left = check(reader->Next());
       if (!left) return std::nullopt;

@@ -320,6 +320,15 @@ class TextReader {
 
 }  // namespace
 
+std::optional<std::string_view> as_cell(std::string_view text, const TextFormat& format) {
+  if (std::ranges::any_of(text, [](unsigned char byte) { return byte > 127; })) {
+    arrow::util::InitializeUTF8();
+    if (!arrow::util::ValidateUTF8(text)) return std::nullopt;
+  }
+  text = trimmed(text);
+  return contains(format.missing, text) ? std::string_view() : text;
+}
+
 Reader open_text(const DataFile& file, const Wanted& wanted) {
   return [reader = std::make_shared<TextReader>(file, wanted)] { return reader->next(); };
 }

@@ -131,6 +131,7 @@ std::string Learned::json(bool always) const {
     for (const auto& [mean, stddev] : numbers.moments) own["moments"].push_back({{"mean", mean}, {"stddev", stddev}});
     if (!numbers.boundaries.empty()) own["boundaries"] = numbers.boundaries;
   }
+  if (always && spelling == Spelling::AsStored) file["spelling"] = 1;
   return one_line(file);
 }
 
@@ -141,6 +142,7 @@ Learned read_learned(std::string_view json, const std::string& place) {
   const std::shared_ptr<Json> file = parse_json(json, own_place, kInt64Max);
   const Field root(*file, own_place);
   root.check_format(kFormat);
+  if (const auto own = root.optional("spelling"); own && own->integer(1, 2) == 1) learned.spelling = Spelling::AsStored;
   for (const auto& [name, list] : root.required("vocabularies").members()) {
     // A Field for each of millions of values would take several times their memory.
     if (!list.is_list() || !std::ranges::all_of(list.json(), &Json::is_string))

@@ -22,7 +22,9 @@ NodeMap<Known> find_known(const Model& model, const Batch& shape) {
   for (size_t i = 0; i < graph.size(); ++i) {
     const auto id = static_cast<NodeId>(i);
     const Node& node = graph[id];
-    if (node.op == Op::Constant || node.op == Op::Literal || node.op == Op::Iota) known[id] = Known::Always;
+    // A sample's place in its batch is not settled when it is read.
+    const bool counts_positions = node.op == Op::Iota && !node.type.has_batch();
+    if (node.op == Op::Constant || node.op == Op::Literal || counts_positions) known[id] = Known::Always;
     if (node.inputs.empty()) continue;
     known[id] = Known::Always;
     for (const NodeId input : node.inputs) {
@@ -45,7 +47,8 @@ std::optional<Use> use_of(const Graph& graph, const LossNode& loss) {
   const std::vector<Output>& operands = loss.operands;
   if (operands.size() < 2) return std::nullopt;
   const std::optional<NodeId> weights = operands.size() > 2 ? std::optional(operands[2].node) : std::nullopt;
-  if (loss.op == "bce_with_logits") return Use{Rule::BinaryLabel, operands[1].node, loss.result.name, 0, weights};
+  if (loss.op == "bce_with_logits" || loss.op == "bce")
+    return Use{Rule::BinaryLabel, operands[1].node, loss.result.name, 0, weights};
   if (loss.op == "softmax_cross_entropy") {
     const TensorType &logits = graph[operands[0].node].type, &labels = graph[operands[1].node].type;
     const int64_t classes = logits.dims.back().size;
@@ -80,14 +83,14 @@ bool is_allowed(const Use& use, double value) {
   return true;
 }
 
-std::string fault_of(const Use& use, double value) {
+std::string fault_of(const Model& model, const Use& use, double value) {
   // As it stood in the file, and not with the digits of a double.
   const std::string shown = fmt::to_string(as_written(value, kDoublePrecision));
   switch (use.rule) {
     case Rule::BinaryLabel:
       return fmt::format(
-          R"(the label is {0}, and bce_with_logits takes 0 to 1; give the source "labels", as in {{"{0}": 0, "1": 1}})",
-          shown);
+          R"(the label is {0}, and {1} takes 0 to 1; give the source "labels", as in {{"{0}": 0, "1": 1}})", shown,
+          model.ops.at(use.user));
     case Rule::Class:
       return fmt::format(
           R"(the label is {}, and {} has the classes 0 to {}, or -1 for none; number them from 0, as with the source's "labels", or give the logits more)",
@@ -255,14 +258,14 @@ void UseChecks::check(const Batch& batch, Chunk& chunk) const {
 
 void UseChecks::refuse(const Use& use, double value, Origin origin, int64_t position) const {
   if (const std::optional<int64_t> input = plain_input(model(), use.value))
-    bad_input(data_.place(origin, *input, position), "{}", fault_of(use, value));
+    bad_input(data_.place(origin, *input, position), "{}", fault_of(model(), use, value));
   Names inputs;
   for (const NodeId id : model().graph.needed_for({use.value})) {
     if (model().graph[id].op == Op::Argument) inputs.push_back(quote(model().inputs[*plain_input(model(), id)].name));
   }
   bad_input(fmt::format("{}, in {} of {}", data_.place(origin), quote(model().graph[use.value].scope),
                         list_words(inputs, "and")),
-            "{}", fault_of(use, value));
+            "{}", fault_of(model(), use, value));
 }
 
 }  // namespace shardwright

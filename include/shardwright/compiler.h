@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -78,6 +79,23 @@ struct EmittedProgram {
   std::string signature;
 };
 
+/// A table or a dense tensor that is kept from step to step.
+struct ParameterInfo {
+  std::vector<std::int64_t> shape;
+  /// Transposing by these gives PyTorch's layout. They ascend where that is the same.
+  std::vector<std::int64_t> torch_axes;
+  std::vector<std::string> slots;  ///< Its optimizer's, such as "m" for the tensor `NAME/m`.
+  bool is_table = false;
+};
+
+/// A column that a model's sources read.
+struct ColumnInfo {
+  /// The array of a batch that cuts it into bags where it is flat. At most one is named.
+  std::string offsets;
+  std::string lengths;
+  bool include_last_offset = false;
+};
+
 struct Compilation;
 
 /// A model with its plan and its programs. It never changes, and is cheap to copy.
@@ -93,6 +111,10 @@ class Compiled {
   std::vector<std::string> warnings() const;
   /// The text of plan.json: the decisions, and the whole report.
   std::string plan() const;
+  /// The text of the model file, with its defaults filled in.
+  std::string model() const;
+  std::map<std::string, ParameterInfo> parameters() const;
+  std::map<std::string, ColumnInfo> columns() const;
 
   /// "init", "train" or "predict". An embedding engine also has "lookup" and "update", and tables that are keyed
   /// or in host memory add "swap_out" and "swap_in".

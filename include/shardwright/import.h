@@ -44,4 +44,11 @@ struct ImportFileOptions {
 /// The same, from a file and to one.
 Imported import_file(const std::filesystem::path& file, const ImportFileOptions& options = {});
 
+/// For an importer of one's own: a model, laid out as the others write theirs, without its defaults. It has been
+/// loaded.
+std::string model_text(std::string_view json, const std::string& source);
+
+/// The file appears whole or not at all.
+void write_file(const std::filesystem::path& file, std::string_view text);
+
 }  // namespace shardwright

@@ -30,6 +30,9 @@ struct WeightOptions {
   std::map<std::string, std::filesystem::path> arrays = {};
   /// Load them although the model makes its ids otherwise than the one that trained them, and spell values as today.
   bool allow_other_ids = false;
+  /// "bfloat16", "int8" or "int4" rounds the tables so, for an export or for predicting. The integers have a scale and
+  /// an offset for each row. If it is empty, they stay as they are stored.
+  std::string table_precision = {};
 };
 
 /// Parameters and slots, by name.
@@ -227,15 +230,24 @@ struct ExportOptions {
   std::vector<std::string> outputs;
   std::optional<std::int64_t> batch;
   MessageHandler on_message;
+  bool onnx = false;  ///< Also write model.onnx.
+  /// Held-out data, on which the metrics are measured with the given weights and with the exported ones.
+  std::vector<std::filesystem::path> eval = {};
+  TextOptions text = {};
 };
 
 struct ExportResult {
   std::vector<std::string> outputs;
   std::vector<std::string> parameters;
+  std::int64_t table_bytes = 0;
+  std::int64_t float32_table_bytes = 0;
+  Metrics metrics_before = {};
+  Metrics metrics_after = {};
+  DataReport eval_data = {};
 };
 
 /// Writes a compiled folder that predicts on one device, with only what the outputs need, and beside it their whole
-/// weights and the learned transforms. `model` is a model file or a compiled folder. It needs no device.
+/// weights and the learned transforms. `model` is a model file or a compiled folder. Without `eval` it needs no device.
 ExportResult export_model(const std::filesystem::path& model, const ExportOptions& options);
 
 struct StatsOptions {

@@ -31,17 +31,18 @@ nb::object held(const Runtime::Handle& handle) {
   return handle ? nb::borrow(static_cast<PyObject*>(handle.get())) : nb::none();
 }
 
-/// Runs Python code for the library, to which the package's own exceptions are `Error`s again.
+/// Runs Python code for the library, to which the package's own exceptions are `Error`s again. Those that are of none
+/// of the `kinds` count as the last.
 template <typename Work>
-auto in_python(Work work) {
+auto in_python(Work work, std::initializer_list<ErrorKind> kinds = {ErrorKind::MissingBackend, ErrorKind::Backend}) {
   const nb::gil_scoped_acquire acquired;
   try {
     return work();
   } catch (const nb::python_error& error) {
     if (!error.matches(errors().attr("Error"))) throw;
     const auto text = [&](const char* name) { return nb::cast<std::string>(error.value().attr(name)); };
-    throw Error(text("kind") == "missing_backend" ? ErrorKind::MissingBackend : ErrorKind::Backend, text("place"),
-                text("message"));
+    const auto is_own = [&](ErrorKind kind) { return to_string(kind) == text("kind"); };
+    throw Error(*std::find_if(kinds.begin(), kinds.end() - 1, is_own), text("place"), text("message"));
   }
 }
 
@@ -94,13 +95,19 @@ class PythonRuntime : public Runtime {
   Handle object_;
 };
 
-int run_command(const std::vector<nb::bytes>& words, nb::handle open_jax) {
+int run_command(const std::vector<nb::bytes>& words, nb::handle open_jax, nb::handle import_torch) {
   std::vector<const char*> argv;
   for (const nb::bytes& word : words) argv.push_back(word.c_str());
   const nb::gil_scoped_release released;
-  return cli::run(static_cast<int>(argv.size()), argv.data(), [&](const cli::Hosts& hosts) {
+  const auto open = [&](const cli::Hosts& hosts) {
     return in_python([&] { return runtime_of(open_jax(hosts.coordinator, hosts.processes, hosts.process)); });
-  });
+  };
+  const auto convert = [&](const Path& file, const Path& folder, std::optional<std::int64_t> batch) {
+    using enum ErrorKind;
+    return in_python([&] { return nb::cast<std::vector<std::string>>(import_torch(file, folder, batch)); },
+                     {BadInput, MissingBackend, NoFit, Diverged, WriteFailed, Backend, NotFound, Internal});
+  };
+  return cli::run(static_cast<int>(argv.size()), argv.data(), open, convert);
 }
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -185,6 +192,7 @@ NB_MODULE(_core, module) {
   });
   bind_compiling(module);
   bind_session(module);
+  bind_serving(module);
   bind_engine(module);
 }
 

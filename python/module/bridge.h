@@ -48,6 +48,7 @@ void read(const nb::dict& options, const char* name, T& target) {
 
 /// With `cache` and `keys`, as `train --json` has them.
 nb::dict counts_record(const TableCounts& counts);
+nb::dict columns_record(const std::map<std::string, ColumnInfo>& columns);
 CompileOptions compile_options(const nb::dict& options);
 WeightOptions weight_options(const nb::dict& options);
 
@@ -74,6 +75,7 @@ nb::list objects_of(const std::vector<Runtime::Handles>& lists);
 
 void bind_compiling(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_serving(nb::module_& module);
 void bind_engine(nb::module_& module);
 
 }  // namespace shardwright::python

@@ -128,6 +128,13 @@ nb::dict counts_record(const TableCounts& counts) {
   return nb::cast<nb::dict>(record("cache"_a = cache, "keys"_a = keys));
 }
 
+nb::dict columns_record(const std::map<std::string, ColumnInfo>& columns) {
+  nb::dict all;
+  for (const auto& [name, own] : columns)
+    all[nb::cast(name)] = nb::make_tuple(own.offsets, own.lengths, own.include_last_offset);
+  return all;
+}
+
 CompileOptions compile_options(const nb::dict& given) {
   CompileOptions options;
   SHARDWRIGHT_READ(given, options, cluster, batch, memory, predict_only, threads, hints, hints_json, strategy, plan,
@@ -138,7 +145,8 @@ CompileOptions compile_options(const nb::dict& given) {
 
 WeightOptions weight_options(const nb::dict& given) {
   WeightOptions options;
-  SHARDWRIGHT_READ(given, options, file, weights_only, torch_layout, ignore_unknown, arrays, allow_other_ids);
+  SHARDWRIGHT_READ(given, options, file, weights_only, torch_layout, ignore_unknown, arrays, allow_other_ids,
+                   table_precision);
   return options;
 }
 
@@ -150,6 +158,15 @@ void bind_compiling(nb::module_& module) {
       .def("report", &Compiled::report, released)
       .def("warnings", &Compiled::warnings, released)
       .def("plan", &Compiled::plan, released)
+      .def("model", &Compiled::model)
+      .def("parameters",
+           [](const Compiled& self) {
+             nb::dict all;
+             for (const auto& [name, own] : self.parameters())
+               all[nb::cast(name)] = nb::make_tuple(own.shape, own.torch_axes, own.slots, own.is_table);
+             return all;
+           })
+      .def("columns", [](const Compiled& self) { return columns_record(self.columns()); })
       .def("write", &Compiled::write, released)
       .def("program",
            [](const Compiled& self, Text name) {
@@ -181,6 +198,8 @@ void bind_compiling(nb::module_& module) {
         return std::pair(imported.json, imported.not_carried_over);
       },
       "text"_a, "source"_a, "batch"_a.none(), "model"_a.none());
+  module.def("model_text", [](Text json, Text source) { return long_call([&] { return model_text(json, source); }); });
+  module.def("write_file", [](const Path& file, Text text) { write_file(file, text); }, released);
 
   module.def("train", run_training);
   module.def("predict", run_prediction);
@@ -194,8 +213,14 @@ void bind_compiling(nb::module_& module) {
   });
   module.def("export", [](const Path& model, const nb::dict& given) {
     ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
-    SHARDWRIGHT_READ(given, options, output, outputs, batch, on_message);
-    long_call([&] { export_model(model, options); });
+    SHARDWRIGHT_READ(given, options, output, outputs, batch, on_message, onnx, eval);
+    SHARDWRIGHT_READ(given, options.text, separator, decimal, skip_rows);
+    const ExportResult result = long_call([&] { return export_model(model, options); });
+    const auto by_name = [](const Metrics& metrics) { return std::map(metrics.begin(), metrics.end()); };
+    return record("outputs"_a = result.outputs, "parameters"_a = result.parameters,
+                  "table_bytes"_a = result.table_bytes, "float32_table_bytes"_a = result.float32_table_bytes,
+                  "metrics_before"_a = by_name(result.metrics_before),
+                  "metrics_after"_a = by_name(result.metrics_after));
   });
   module.def("inspect_checkpoint",
              [](const Path& name) { return long_call([&] { return pair_of(inspect_checkpoint(name)); }); });

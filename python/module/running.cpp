@@ -1,8 +1,9 @@
-// What keeps state on devices: sessions and embedding engines.
+// What keeps state on devices: sessions, servers and embedding engines.
 
 #include "python/module/bridge.h"
 #include "shardwright/engine.h"
-#include "shardwright/session.h"
+#include "shardwright/serving.h"
+#include "shardwright/transforms.h"
 
 namespace shardwright::python {
 namespace {
@@ -74,6 +75,28 @@ void bind_session(nb::module_& module) {
         NumpyInputs kept;
         return to_numpy(long_call([&, columns = columns_of(batch, kept)] { return self.predict(columns); }));
       });
+}
+
+void bind_serving(nb::module_& module) {
+  nb::class_<Transforms>(module, "Transforms")
+      .def("__init__", [](Transforms* self, const Path& folder,
+                          const MessageHandler& tell) { long_call([&] { new (self) Transforms(folder, tell); }); })
+      .def("columns", [](const Transforms& self) { return columns_record(self.columns()); })
+      .def("apply", [](const Transforms& self, nb::handle batch) {
+        NumpyInputs kept;
+        return to_numpy(long_call([&, columns = columns_of(batch, kept)] { return self(columns); }));
+      });
+  nb::class_<Server>(module, "Server")
+      .def("__init__",
+           [](Server* self, const Path& folder, const nb::dict& given) {
+             ServerOptions options;
+             SHARDWRIGHT_READ(given, options, host, port, cluster, memory, backend, init, table_precision,
+                              allow_out_of_range, max_request_bytes, max_rows, max_queue, on_message);
+             long_call([&] { new (self) Server(folder, options); });
+           })
+      .def("address", &Server::address)
+      .def("model_name", &Server::model_name)
+      .def("stop", &Server::stop, nb::call_guard<nb::gil_scoped_release>());
 }
 
 void bind_engine(nb::module_& module) {

@@ -7,7 +7,7 @@ from shardwright import embedding
 from shardwright._arrays import Ragged
 from shardwright._convert import Weights
 from shardwright._core import version as __version__
-from shardwright.compiler import Compiled, Page, Report, compile, fit, open_compiled
+from shardwright.compiler import Compiled, Page, ParameterInfo, Report, compile, fit, open_compiled
 from shardwright.errors import (
     BackendError,
     BadInputError,
@@ -19,10 +19,19 @@ from shardwright.errors import (
     OutOfOrderError,
     WriteFailedError,
 )
-from shardwright.importing import Imported, from_torchrec_plan, from_torchrec_tables, import_json
+from shardwright.importing import (
+    Imported,
+    ImportedModule,
+    from_torch,
+    from_torchrec_plan,
+    from_torchrec_tables,
+    import_json,
+    to_torch,
+)
 from shardwright.runs import (
     BestEvaluation,
     CheckResult,
+    ExportResult,
     PredictResult,
     TrainResult,
     VerifyResult,
@@ -35,6 +44,7 @@ from shardwright.runs import (
     train,
     verify,
 )
+from shardwright.serving import Server, Transforms, serve
 from shardwright.session import PendingLoss, Session
 
 __all__ = [
@@ -45,18 +55,23 @@ __all__ = [
     "Compiled",
     "DivergedError",
     "Error",
+    "ExportResult",
     "Imported",
+    "ImportedModule",
     "MissingBackendError",
     "NoFitError",
     "NotFoundError",
     "OutOfOrderError",
     "Page",
+    "ParameterInfo",
     "PendingLoss",
     "PredictResult",
     "Ragged",
     "Report",
+    "Server",
     "Session",
     "TrainResult",
+    "Transforms",
     "VerifyResult",
     "Weights",
     "WriteFailedError",
@@ -67,13 +82,16 @@ __all__ = [
     "embedding",
     "export",
     "fit",
+    "from_torch",
     "from_torchrec_plan",
     "from_torchrec_tables",
     "import_json",
     "inspect_checkpoint",
     "open_compiled",
     "predict",
+    "serve",
     "stats",
+    "to_torch",
     "train",
     "verify",
 ]

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardwright.errors import BadInputError
 
+_PLAIN_TYPES = frozenset(map(np.dtype, (np.int32, np.int64, np.float32, np.float64)))
+
 
 class Ragged(NamedTuple):
     """Bags of any length: their entries one after the other, and how many each bag has."""
@@ -18,8 +20,28 @@ class Ragged(NamedTuple):
     lengths: ArrayLike
 
 
+def is_tensor(value: object) -> bool:
+    """Whether it is one of PyTorch's, which is never imported here."""
+    return hasattr(value, "requires_grad") and hasattr(value, "numpy")
+
+
+def as_numpy(value: Any, place: str) -> Any:
+    """A tensor of PyTorch's, from whatever device and without its gradient. Anything else stays as it is."""
+    if not is_tensor(value):
+        return value
+    try:
+        # NumPy has no bfloat16, and no floats of 8 bits.
+        is_narrow = value.is_floating_point() and value.element_size() < 4
+        return (value.float() if is_narrow else value).numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        raise BadInputError(f"it cannot be read as an array ({error}); give a dense tensor", place) from None
+
+
 def numbers(values: object, place: str) -> NDArray[Any]:
     """In row-major order and the machine's own byte order. It copies only where it must."""
+    if type(values) is np.ndarray and values.dtype in _PLAIN_TYPES and values.flags.c_contiguous:
+        return values
+    values = as_numpy(values, place)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -86,7 +108,7 @@ def arrow_array(column: Any, place: str) -> Any:
         values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         offsets = np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
         return _nested(pa.LargeListArray.from_arrays(offsets, values), lengths.shape)
-    if _is_numeric_array(column):
+    if is_numeric_array(column):
         column = numbers(column, place)
         if column.ndim == 1 and column.dtype.kind == "i" and np.any(column == -1):
             column = column[:, None]  # In an array it is padding, and so it is in a list.
@@ -113,7 +135,7 @@ def arrow_array(column: Any, place: str) -> Any:
 
 
 def _flat_array(values: Any, place: str) -> Any:
-    is_flat = _is_numeric_array(values) and np.ndim(values) == 1
+    is_flat = is_numeric_array(values) and np.ndim(values) == 1
     return pa.array(numbers(values, place)) if is_flat else arrow_array(values, place)
 
 
@@ -123,30 +145,8 @@ def _nested(flat: Any, shape: tuple[int, ...]) -> Any:
     return flat
 
 
-def _is_numeric_array(column: Any) -> bool:
+def is_numeric_array(column: Any) -> bool:
     if isinstance(column, Ragged):
         column = column.values
     is_array = hasattr(column, "__array__") and not isinstance(column, pa.Array | pa.ChunkedArray | np.ma.MaskedArray)
     return is_array and np.asarray(column).dtype.kind in "biufV"
-
-
-def arrow_table(batch: Any) -> Any:
-    if hasattr(batch, "__arrow_c_stream__"):
-        return pa.table(batch)
-    if not isinstance(batch, Mapping):
-        raise TypeError(f"a batch is a dict of arrays or an Arrow table, not {type(batch).__name__}")
-    columns = {name: arrow_array(column, f'"{name}"') for name, column in batch.items()}
-    if len(sizes := {len(column) for column in columns.values()}) > 1:
-        raise BadInputError(f"its columns have {sorted(sizes)} samples; give all the same number", "the batch")
-    return pa.table(columns)
-
-
-def columns(batch: Any) -> object:
-    """A dict of arrays, or where there is text or a list, the capsule of an Arrow stream."""
-    if isinstance(batch, Mapping) and all(map(_is_numeric_array, batch.values())):
-        arrays: dict[str, NDArray[Any]] = {}
-        for name, column in batch.items():
-            parts = column._asdict() if isinstance(column, Ragged) else {"": column}
-            arrays |= {f"{name}.{part}" if part else name: numbers(each, f'"{name}"') for part, each in parts.items()}
-        return arrays
-    return arrow_table(batch).__arrow_c_stream__()

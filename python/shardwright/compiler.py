@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from shardwright import _core
 from shardwright._convert import Json, StrPath, as_file, plan_options, tell, to_json
@@ -39,6 +39,17 @@ class Page:
         return f'<iframe sandbox="{allowed}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
+class ParameterInfo(NamedTuple):
+    """A table or a dense tensor that is kept from step to step."""
+
+    shape: tuple[int, ...]
+    torch_axes: tuple[int, ...]
+    """`array.transpose(torch_axes)` gives PyTorch's layout."""
+    slots: tuple[str, ...]
+    """Its optimizer's, such as "m" for the tensor "NAME/m"."""
+    is_table: bool
+
+
 class Compiled:
     """A model with its plan and its programs. It never changes."""
 
@@ -57,6 +68,18 @@ class Compiled:
     def plan(self) -> dict[str, Any]:
         """All of plan.json. Edit it, and `compile(model, plan=...)` prices the result."""
         return dict(json.loads(self._core.plan()))
+
+    @property
+    def model(self) -> dict[str, Any]:
+        """The model file, with its defaults filled in."""
+        return dict(json.loads(self._core.model()))
+
+    @property
+    def parameters(self) -> dict[str, ParameterInfo]:
+        return {
+            name: ParameterInfo(tuple(shape), tuple(axes), tuple(slots), is_table)
+            for name, (shape, axes, slots, is_table) in self._core.parameters().items()
+        }
 
     @property
     def warnings(self) -> list[str]:

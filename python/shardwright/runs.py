@@ -56,6 +56,18 @@ class TrainResult:
 
 
 @dataclass(frozen=True)
+class ExportResult:
+    outputs: list[str]
+    parameters: list[str]
+    table_bytes: int
+    float32_table_bytes: int
+    metrics_before: dict[str, float]
+    """On `eval`, with the given weights."""
+    metrics_after: dict[str, float]
+    """With the exported ones."""
+
+
+@dataclass(frozen=True)
 class PredictResult:
     outputs: list[str]
     samples: int
@@ -170,13 +182,14 @@ def predict(
     catalog: Files | None = None,
     top: int | None = None,
     item: str | None = None,
+    table_precision: str | None = None,
     backend: str | None = None,
     allow_out_of_range: bool = False,
     **text: Unpack[TextOptions],
 ) -> PredictResult:
     options = _data_options(data, text) | {
         "output": output,
-        "init": weight_options(init),
+        "init": weight_options(init) | {"table_precision": table_precision},
         "keep": keep,
         "outputs": outputs,
         "catalog": file_list(catalog),
@@ -223,11 +236,22 @@ def export(
     init: StrPath | Weights,
     outputs: Sequence[str] = (),
     batch: int | None = None,
-) -> None:
+    onnx: bool = False,
+    table_precision: str | None = None,
+    eval: Files | None = None,
+    **text: Unpack[TextOptions],
+) -> ExportResult:
     """Writes whole weights, and a compiled folder that predicts on one device."""
-    options = {"output": output, "init": weight_options(init), "outputs": outputs, "batch": batch, "on_message": tell}
+    options = _data_options(None, text) | {
+        "output": output,
+        "init": weight_options(init) | {"table_precision": table_precision},
+        "outputs": outputs,
+        "batch": batch,
+        "onnx": onnx,
+        "eval": file_list(eval),
+    }
     with as_file(model, "model.json") as file:
-        _core.export(file or "", options)
+        return ExportResult(**_core.export(file or "", options))
 
 
 def inspect_checkpoint(path: StrPath) -> Report:

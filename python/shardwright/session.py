@@ -3,16 +3,18 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 from shardwright import _core
-from shardwright._arrays import arrow_table, columns
+from shardwright._batches import BatchReader
 from shardwright._convert import Files, StrPath, Weights, device_options, file_list, tell, weight_options
 from shardwright._holder import Holder
 from shardwright.compiler import Compiled, core_of
+from shardwright.errors import BadInputError
 
 
 class ArrowTable(Protocol):
@@ -21,7 +23,18 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Batch: TypeAlias = Mapping[str, Any] | ArrowTable
+class KeyedJagged(Protocol):
+    """TorchRec's KeyedJaggedTensor."""
+
+    def keys(self) -> list[str]: ...
+    def weights_or_none(self) -> Any: ...
+
+
+class Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Batch: TypeAlias = Mapping[str, Any] | ArrowTable | KeyedJagged | Dataclass | tuple[Any, ...]
 
 
 class PendingLoss:
@@ -47,6 +60,9 @@ class Session(Holder[_core.Session]):
 
     A batch has the columns that a data file would, and goes through the model's sources in the same way. Vocabularies,
     buckets and moments come from `init`, or are learned from `learn_from`: files, or one large batch.
+
+    Columns may be PyTorch's tensors or TorchRec's jagged ones, and may lie within dicts and lists: `{"x": {"f0": ids}}`
+    has the column "x.f0", and also "f0" if nothing else has that name. What the model does not read is ignored.
     """
 
     def __init__(
@@ -57,19 +73,30 @@ class Session(Holder[_core.Session]):
         init: StrPath | Weights | None = None,
         learn_from: Files | Batch | None = None,
         allow_out_of_range: bool = False,
+        table_precision: str | None = None,
     ) -> None:
         core = core_of(compiled)
+        self._compiled = compiled
+        self._reader = BatchReader(core)
         options = device_options(backend) | {"allow_out_of_range": allow_out_of_range, "on_message": tell}
-        options["init"] = None if init is None else weight_options(init)
-        if learn_from is None or isinstance(learn_from, str | os.PathLike | list | tuple):
-            super().__init__(_core.Session(core, options | {"learn_from": file_list(learn_from)}), backend)
-            return
-        from pyarrow import parquet
+        if table_precision is not None and init is None:
+            raise BadInputError("it rounds the weights of init; give those too", "table_precision")
+        options["init"] = None if init is None else weight_options(init) | {"table_precision": table_precision}
+        with ExitStack() as stack:
+            if learn_from is not None and not isinstance(learn_from, str | os.PathLike | list | tuple):
+                from pyarrow import parquet
 
-        with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder, "learn_from.parquet")
-            parquet.write_table(arrow_table(learn_from), file)
-            super().__init__(_core.Session(core, options | {"learn_from": [file]}), backend)
+                file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "learn_from.parquet")
+                parquet.write_table(self._reader.table(learn_from), file)
+                learn_from = file
+            super().__init__(_core.Session(core, options | {"learn_from": file_list(learn_from)}), backend)
+        self._steps_given_back = self.steps_done
+        """Those that the module of `to_torch` has counted already."""
+
+    @property
+    def compiled(self) -> Compiled:
+        """What the session was made from."""
+        return self._compiled
 
     def train(self, batch: Batch, rates: Mapping[str, float] | None = None) -> float:
         """One update, from at most the model's batch of samples. Returns the loss before it.
@@ -77,7 +104,7 @@ class Session(Holder[_core.Session]):
         A call that is refused changes nothing, also where the loss or a gradient is not finite.
         """
         with self._updating():
-            return self._core.train(columns(batch), _as_floats(rates))
+            return self._core.train(self._reader.columns(batch), _as_floats(rates))
 
     def submit(self, batch: Batch, rates: Mapping[str, float] | None = None) -> PendingLoss:
         """As `train`, without waiting for the step. The batch has been copied when this returns.
@@ -86,8 +113,8 @@ class Session(Holder[_core.Session]):
         call that waits for it raises its error.
         """
         with self._updating():
-            return PendingLoss(self._core.submit(columns(batch), _as_floats(rates)))
+            return PendingLoss(self._core.submit(self._reader.columns(batch), _as_floats(rates)))
 
     def predict(self, batch: Batch) -> dict[str, NDArray[Any]]:
         """The model's outputs, for any number of samples. A NaN among them is an error."""
-        return self._core.predict(columns(batch))
+        return self._core.predict(self._reader.columns(batch))

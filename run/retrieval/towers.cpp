@@ -3,20 +3,14 @@
 #include <bit>
 
 #include "graph/analysis/input_uses.h"
+#include "run/common.h"
 
 namespace shardwright {
 
-Sizes inputs_behind(const Model& model, NodeId id) {
-  const std::vector<NodeId> needed = model.graph.needed_for({id});
-  Sizes inputs = first_integers(std::ssize(model.inputs));
-  std::erase_if(inputs, [&](int64_t input) { return !std::ranges::binary_search(needed, model.inputs[input].node); });
-  return inputs;
-}
-
 std::optional<Towers> find_towers(const Model& model, const LossNode& loss) {
   if (loss.op != "in_batch_softmax" || loss.operands.size() < 2) return std::nullopt;
-  Towers towers{loss.operands[0], loss.operands[1], inputs_behind(model, loss.operands[0].node),
-                inputs_behind(model, loss.operands[1].node)};
+  Towers towers{loss.operands[0], loss.operands[1], inputs_behind(model, {loss.operands[0].node}),
+                inputs_behind(model, {loss.operands[1].node})};
   const auto is_shared = [&](int64_t input) { return contains(towers.query_inputs, input); };
   if (model.graph[towers.items.node].type.dims[0].per_sample != 1 || towers.item_inputs.empty() ||
       towers.query_inputs.empty() || std::ranges::any_of(towers.item_inputs, is_shared))

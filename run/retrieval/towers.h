@@ -20,9 +20,6 @@ struct Towers {
 /// Absent unless each sample has one query and one item, which come from different inputs.
 std::optional<Towers> find_towers(const Model& model, const LossNode& loss);
 
-/// The inputs that a node is made from.
-Sizes inputs_behind(const Model& model, NodeId id);
-
 /// A hash of one sample's values of those inputs. Where a sample has several `parts`, an input counts if it has as many
 /// along its first axis, and gives only that `part`.
 std::uint64_t mark_of(const Model& model, const Batch& batch, const Sizes& inputs, int64_t sample, int64_t part = 0,

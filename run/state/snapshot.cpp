@@ -171,6 +171,44 @@ void Snapshot::add_host_rows(int64_t table, const RowList& places, Range range, 
   }
 }
 
+void Snapshot::add_mapped_rows(int64_t table, const std::function<int64_t(int64_t)>& id_at, Range range,
+                               int64_t total) {
+  const IndexedTable* own = session_.indexed()->find(table);
+  const std::vector<StateTensor> tensors = state_tensors(own->table());
+  for (size_t i = 0; i < tensors.size() && range.size() > 0; ++i) {
+    ShardEntry entry{tensors[i].name, "F32", tensors[i].shape, whole_box(tensors[i].shape)};
+    std::tie(entry.slice[0], entry.shape[0]) = std::pair(range, total);
+    const auto write = [own, id_at, i, count = range.size()](const FloatSink& sink) {
+      const int64_t width = own->format.parts()[i].width;
+      std::vector<std::byte> record(own->format.bytes());
+      std::vector<float> values;
+      for (const Box& window : windows_of(whole_box({count, width}), kWindowBytes / 16)) {
+        values.resize(window[0].size() * width);
+        for (int64_t row = 0; row < window[0].size(); ++row) {
+          own->read_mapped(id_at(window[0].start + row), record.data());
+          own->format.elements(record.data(), i).read(0, std::span(values).subspan(row * width, width));
+        }
+        sink(values);
+      }
+    };
+    files[session_.devices().start].push_back({std::move(entry), checked(write, tensors[i].name)});
+  }
+}
+
+void Snapshot::add_row_numbers(const std::string& name, std::function<int64_t(int64_t)> id_at, Range range,
+                               int64_t total) {
+  if (range.size() == 0) return;
+  const auto write = [id_at = std::move(id_at), count = range.size()](const Append& append) {
+    constexpr int64_t kAtOnce = 1 << 16;
+    for (int64_t first = 0; first < count; first += kAtOnce) {
+      Sizes some(std::min(kAtOnce, count - first));
+      for (int64_t i = 0; i < std::ssize(some); ++i) some[i] = id_at(first + i);
+      append(bytes_in<int64_t>(some));
+    }
+  };
+  files[session_.devices().start].push_back({{name, "I64", {total}, {range}}, write, true});
+}
+
 template <typename T>
 void Snapshot::add_numbers(const std::string& name, std::vector<T> numbers) {
   if (numbers.empty() || session_.runtime().process() > 0) return;
@@ -234,9 +272,13 @@ void Snapshot::add_keyed(int64_t t, const Slices& slices) {
   const Parts parts = into_parts(collect(add_keys(own.keys->live, live, count, false), &NumberedKey::number), count);
   if (own.rows) {
     const auto [range, total] = range_of(collect(parts, &RowList::size), process);
-    const Sizes places =
-        collect(first_integers(range.size()), [&](int64_t i) { return own.rows->find(parts[process][i]); });
-    add_host_rows(t, RowList(places), range, total);
+    if (own.mapped() != nullptr) {
+      add_mapped_rows(t, [ids = parts[process]](int64_t i) { return ids[i]; }, range, total);
+    } else {
+      const Sizes places =
+          collect(first_integers(range.size()), [&](int64_t i) { return own.rows->find(parts[process][i]); });
+      add_host_rows(t, RowList(places), range, total);
+    }
     for (size_t i = 0; i < own.format.parts().size() && process == own.rows->home_of(kUnknownRow); ++i)
       add_unknown(t, i, 0, {0, own.format.parts()[i].width}, own.format.elements(own.rows->records()[0], i));
     return;
@@ -254,22 +296,21 @@ void Snapshot::add_host_table(int64_t t) {
   const IndexedTable& own = *session_.indexed()->find(t);
   RowSet& set = add_set(t, RowSet::ids_of(model_.tables[t].name));
   for (size_t i = 0; i < set.members.size() && changes_ == nullptr; ++i) set.members[i].initial = own.format.initial[i];
+  if (const MappedRows* mapped = own.mapped()) {
+    // Every process has the whole file.
+    const Range range{0, session_.runtime().process() == 0 ? mapped->count() : 0};
+    const auto id_at = [mapped](int64_t i) { return mapped->row_at(i); };
+    add_mapped_rows(t, id_at, range, mapped->count());
+    return add_row_numbers(set.keys, id_at, range, mapped->count());
+  }
   const RowList places =
       changes_ != nullptr ? RowList(changes_->rows_of(t, own.rows->size())) : RowList(Range{0, own.rows->size()});
   const Sizes counts =
       collect(share_numbers(session_.runtime(), {places.size()}), [](const Sizes& theirs) { return theirs[0]; });
   const auto [range, total] = range_of(counts, session_.runtime().process());
   add_host_rows(t, places, range, total);
-  if (places.size() == 0) return;
-  const auto write_ids = [places, ids = own.rows->ids()](const Append& append) {
-    constexpr int64_t kAtOnce = 1 << 16;
-    for (int64_t first = 0; first < places.size(); first += kAtOnce) {
-      Sizes some(std::min(kAtOnce, places.size() - first));
-      for (int64_t i = 0; i < std::ssize(some); ++i) some[i] = ids.as<int64_t>(places[first + i]);
-      append(bytes_in<int64_t>(some));
-    }
-  };
-  files[session_.devices().start].push_back({{set.keys, "I64", {total}, {range}}, write_ids, true});
+  add_row_numbers(
+      set.keys, [places, ids = own.rows->ids()](int64_t i) { return ids.as<int64_t>(places[i]); }, range, total);
 }
 
 void Snapshot::add_changed(int64_t t, const Slices& slices) {

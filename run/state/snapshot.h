@@ -51,6 +51,9 @@ class Snapshot {
   void add_whole(const std::shared_ptr<Slice>& slice, std::optional<int64_t> table);
   void add_rows(int64_t table, const std::shared_ptr<Slice>& slice, const Parts& parts);
   void add_host_rows(int64_t table, const RowList& places, Range range, int64_t total);
+  /// `id_at` gives the id for each position in `range`, from 0 on.
+  void add_mapped_rows(int64_t table, const std::function<int64_t(int64_t)>& id_at, Range range, int64_t total);
+  void add_row_numbers(const std::string& name, std::function<int64_t(int64_t)> id_at, Range range, int64_t total);
   void add_unknown(int64_t table, size_t tensor, int64_t device, Range columns, const RowElements& row);
   template <typename T>
   void add_numbers(const std::string& name, std::vector<T> numbers);

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "graph/bfloat16.h"
+#include "run/state/mapped_tables.h"
 #include "runtime/processes.h"
 #include "runtime/storage/indexed.h"
 #include "support/free_memory.h"
@@ -120,10 +121,22 @@ void write_layered(const StoredTensor& stored, const Slices& slices) {
   });
 }
 
+void write_rounded(const StoredTensor& stored, const Slices& slices) {
+  stored.read_rounded([&](const Box& window, const float* values) {
+    for (const auto& slice : slices)
+      slice->write(window, [&](int64_t first, int64_t count, float* to) { std::copy_n(values + first, count, to); });
+  });
+}
+
 /// Each stored window is read once, for all the slices that have a share of it.
 void copy_into(const Store& store, const Slices& slices) {
   std::map<std::string, Slices> by_tensor;
   for (const auto& slice : slices) by_tensor[slice->tensor].push_back(slice);
+  std::erase_if(by_tensor, [&](const auto& own) {
+    const StoredTensor& tensor = store.tensors.at(own.first);
+    if (tensor.is_rounded_on_reading) write_rounded(tensor, own.second);
+    return tensor.is_rounded_on_reading;
+  });
   std::vector<std::tuple<const StoredSlice*, Box, const Slices*>> tasks, in_turn;
   for (const auto& [name, targets] : by_tensor) {
     const StoredTensor& tensor = store.tensors.at(name);
@@ -181,12 +194,14 @@ void load_weights(DeviceSession& session, const WeightFile& weights) {
   if (weights.mode() == Mode::Train) weights.check_finite();
   const bool has_indexed = session.compilation().layout().has_indexed();
   if (has_indexed || !weights.report().initialised.empty() || !weights.report().grown.empty()) session.initialize();
+  const std::set<std::string> mapped =
+      weights.mode() == Mode::Predict ? map_host_tables(session, weights) : std::set<std::string>{};
   if (has_indexed) prepare_indexed(session, weights);
   session.steps_done = weights.steps_done();
   const std::unique_ptr<Storage> storage = session.storage();
   // Only one of the processes may run out of memory for its rows.
   in_all_processes(session.runtime(), [&] {
-    storage->visit([&](const Extent& extent) { return weights.has(extent.tensor); },
+    storage->visit([&](const Extent& extent) { return weights.has(extent.tensor) && !mapped.contains(extent.tensor); },
                    [&](const Slices& slices) { copy_into(weights.store(), slices); });
   });
   storage->complete(weights.mode());

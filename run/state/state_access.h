@@ -7,7 +7,8 @@
 namespace shardwright {
 
 /// Gives the session all the state that the weights' mode needs: the stored, and initial values for the rest. For
-/// training, it first refuses values that are not finite, since the run could not be saved.
+/// training, it first refuses values that are not finite, since the run could not be saved. For predicting, the rows
+/// of tables in host memory stay in their files, which the session keeps mapped.
 void load_weights(DeviceSession& session, const WeightFile& weights);
 
 /// A whole parameter or slot, or a table's keys, by its name in weight files.

@@ -235,6 +235,23 @@ std::optional<Compilation> with_adam_starts(const Compilation& compilation, cons
   return compile_like(compilation, with_adam_starts(compilation.model, starts), compilation.plan().tables);
 }
 
+bool widen_coded_tables(Model& model, const WeightFile& weights) {
+  bool has_changed = false;
+  for (Table& table : model.tables) {
+    if (weights.has(table.name) && weights.store().tensors.at(table.name).is_coded())
+      has_changed = std::exchange(table.bfloat16, false) || has_changed;
+  }
+  return has_changed;
+}
+
+std::optional<Compilation> suited_to_weights(const Compilation& compilation, const WeightFile& weights) {
+  if (weights.mode() == Mode::Train) return with_adam_starts(compilation, weights);
+  if (std::ranges::none_of(compilation.model.tables, &Table::bfloat16)) return std::nullopt;
+  Model model = compilation.model;
+  if (!widen_coded_tables(model, weights)) return std::nullopt;
+  return compile_like(compilation, std::move(model), compilation.plan().tables);
+}
+
 void FtrlStart::add(const Model& model, const WeightFile& weights) {
   const auto waits = [&](const Parameter& own) {
     return uses_ftrl(own) && weights.has(own.name) && !weights.has(own.name + "/z");

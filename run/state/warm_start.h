@@ -29,6 +29,13 @@ Model with_adam_starts(Model model, const AdamStarts& starts);
 /// If the weights call for any, this is the same plan with programs that know them.
 std::optional<Compilation> with_adam_starts(const Compilation& compilation, const WeightFile& weights);
 
+/// The values that integers stand for would be rounded once more in a table of bfloat16. This keeps such tables in
+/// float32, and tells whether there were any. It is for a model that is to predict with these weights.
+bool widen_coded_tables(Model& model, const WeightFile& weights);
+
+/// If the weights call for it, this is the same plan with their Adam's starts, or for predicting with wider tables.
+std::optional<Compilation> suited_to_weights(const Compilation& compilation, const WeightFile& weights);
+
 /// FTRL computes each weight from its slots, so values that come without them would be lost in their first update.
 /// This gives them the slot z from which they follow.
 class FtrlStart {

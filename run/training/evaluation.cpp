@@ -17,12 +17,13 @@ constexpr double kPatienceSeconds = 1;
 /// A catalogue that nobody asked for is no larger, since each held-out sample is scored against all of it.
 constexpr int64_t kMostUnaskedItems = 1 << 22;
 
-/// Those that have metrics, if the model's loss needs them or they rank a table.
+/// Those that have metrics, if the model's loss needs them or they rank a table. One that only predicts has no others.
 std::vector<const LossNode*> judged_losses(const Model& model) {
   const std::vector<NodeId> needed = model.forward_nodes();
   std::vector<const LossNode*> losses;
   for (const LossNode& loss : model.loss_nodes) {
-    if ((loss.rank || std::ranges::binary_search(needed, loss.result.node)) && make_judge(model, loss, {}))
+    if ((!model.loss || loss.rank || std::ranges::binary_search(needed, loss.result.node)) &&
+        make_judge(model, loss, {}))
       losses.push_back(&loss);
   }
   return losses;
@@ -55,8 +56,8 @@ void add_operand(const Model& model, const Prediction& prediction, const Output&
 /// apart whose vectors are alike.
 std::vector<std::uint64_t> marks_of(const Model& model, const Batch& batch, const LossNode& loss) {
   if (loss.op != "in_batch_softmax") return {};
-  Sizes inputs = inputs_behind(model, loss.operands[1].node);
-  const Sizes of_queries = inputs_behind(model, loss.operands[0].node);
+  Sizes inputs = inputs_behind(model, {loss.operands[1].node});
+  const Sizes of_queries = inputs_behind(model, {loss.operands[0].node});
   std::erase_if(inputs, [&](int64_t input) { return contains(of_queries, input); });
   const int64_t parts = model.graph[loss.operands[0].node].type.dims[0].per_sample;
   std::vector<std::uint64_t> marks;
@@ -91,10 +92,7 @@ std::optional<int64_t> judge_by_catalog(const Catalog& catalog, const Samples& s
   return judge.add({vectors.samples, {std::move(ranks)}});
 }
 
-}  // namespace
-
-Compilation compile_for_evaluation(const Compilation& compilation) {
-  Model model = load_model(compilation.model.text, "model.json");
+void output_judged_operands(Model& model) {
   model.outputs.clear();
   for (const LossNode* loss : judged_losses(model)) {
     for (const Output& operand : judged_operands(*loss)) {
@@ -104,9 +102,24 @@ Compilation compile_for_evaluation(const Compilation& compilation) {
   if (model.outputs.empty())
     bad_input(
         "--eval",
-        "metrics come from bce_with_logits, mse, softmax_cross_entropy, bpr, in_batch_softmax or catalog_softmax, "
+        "metrics come from bce_with_logits, bce, mse, softmax_cross_entropy, bpr, in_batch_softmax or catalog_softmax, "
         "and the loss has none of them; use predict instead");
+}
+
+}  // namespace
+
+Compilation compile_for_evaluation(const Compilation& compilation) {
+  Model model = load_model(compilation.model.text, "model.json");
+  output_judged_operands(model);
   return compile_like(compilation, std::move(model), compilation.plan().tables);
+}
+
+Model model_for_evaluation(const Model& trained) {
+  const Names judged = collect(judged_losses(trained), [](const LossNode* loss) { return loss->result.name; });
+  Model model = load_model(trained.text, "model.json", {.mode = Mode::Predict});
+  std::erase_if(model.loss_nodes, [&](const LossNode& loss) { return !contains(judged, loss.result.name); });
+  output_judged_operands(model);
+  return model;
 }
 
 Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options)
@@ -116,8 +129,9 @@ Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options
       shape_(model_, compilation.partitioned.program("predict").program),
       data_(model_, shape_.inputs(), options.eval, options.text, {}, label_columns(model_, options)) {
   if (options.holdout) data_.holdout = {*options.holdout, model_.seed, true};
-  if (options.group_by && std::ranges::count(losses_, "bce_with_logits", &LossNode::op) == 0)
-    bad_input("--group-by", "it gives an AUC for each group, and the loss has no bce_with_logits; leave it out");
+  const auto has_auc = [](const LossNode* loss) { return loss->op == "bce_with_logits" || loss->op == "bce"; };
+  if (options.group_by && std::ranges::none_of(losses_, has_auc))
+    bad_input("--group-by", "it gives an AUC for each group, and the loss has no bce_with_logits or bce; leave it out");
   for (const LossNode* loss : losses_) {
     if (std::optional<Towers> towers = find_towers(model_, *loss))
       catalogs_.try_emplace(loss, model_, std::move(*towers));
@@ -164,8 +178,9 @@ bool Evaluator::fill_catalog(const LossNode& loss, const Learned& learned) {
   if (catalog.size() > 0 && catalog.size() <= kMostUnaskedItems) return true;
   tell(options_.on_message,
        fmt::format("Without training data, or with more than {} items, {} is ranked among the held-out items alone; "
-                   "give --catalog to rank among all.",
-                   format_count(kMostUnaskedItems), quote(loss.result.name)));
+                   "{} to rank among all.",
+                   format_count(kMostUnaskedItems), quote(loss.result.name),
+                   model_.loss ? "give --catalog" : "use train --steps 0 with --catalog"));
   return false;
 }
 

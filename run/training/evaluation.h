@@ -9,9 +9,12 @@ namespace shardwright {
 /// The same plan and training step, with a `predict` that gives what the losses take.
 Compilation compile_for_evaluation(const Compilation& compilation);
 
+/// The same outputs for a model that only predicts, and so needs no slots. `trained` is the same file with its loss.
+Model model_for_evaluation(const Model& trained);
+
 class Evaluator {
  public:
-  /// It checks the files now. `compilation` is from `compile_for_evaluation`.
+  /// It checks the files now. `compilation` is from either of those.
   Evaluator(const Compilation& compilation, const TrainOptions& options);
 
   const Dataset& data() const { return data_; }

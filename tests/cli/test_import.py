@@ -489,3 +489,11 @@ def test_wrong_flags():
     fail("import tables.json -o ./tables.json", "another name")
     fail("import tables.json --model model.json", "plan", place="--model")
     fail("import tables.json --batch 0", "from 1", place="--batch")
+
+
+def test_a_pt2_file_needs_the_python_command_and_a_folder():
+    fail("import model.PT2 -o out", 'pip install ".[torch]"', kind="missing_backend", place="model.PT2")
+    fail("import model.pt2", "name a folder", place="-o")
+    fail("import model.pt2 -o out --model other.json", "leave it out", place="--model")
+    fail("import model.pt2 -o out --batch 0", place="--batch")
+    assert "can run code" in run("import --help").stdout

@@ -85,6 +85,25 @@ def test_each_of_several_losses_is_judged(weight):
     assert_all_close(found, expected)
 
 
+def test_probabilities_are_judged_through_computed_labels_and_a_scaled_loss():
+    nodes = [
+        node("score", "linear", "x", units=1),
+        node("chance", "sigmoid", "score"),
+        node("column", "slice", "labels", index=":, 1:"),
+        node("flat", "reshape", "column", shape=["batch"]),
+        node("label", "cast", "flat", dtype="float32"),
+        node("clicks", "bce", "chance", "label"),
+        node("loss", "mul", "clicks", 0.5),
+    ]
+    arrays = samples()
+    labels = np.int64(np.hstack([1 - arrays["click"], arrays["click"]]))
+    held = write_model({"x": arrays["x"], "labels": labels}, nodes, ["score"])
+    found, outputs = judge()
+    assert_all_close(found, binary_metrics(held["labels"][:, 1], outputs["score"]))
+    write_arrays("data.safetensors", held | {"labels": held["labels"] * 2})
+    fail(f"train {MODEL} {EVAL}", "the label is 2, and bce takes 0 to 1")
+
+
 def test_evaluation_predicts_and_leaves_training_alone():
     nodes = [
         node("wide", "linear", "x", units=8),

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from command import fail, predict, succeed, train
 from files import assert_all_close, assert_close, read_json, write_arrays, write_json
 from models import CLICKS, REMOVE, SGD, click_data, click_outputs, click_training, click_weights, edited, node
+from plans import write_hints
 
 GIVEN = "--init weights.safetensors --data data.safetensors"
 ON_THREE = "model.json --cluster cpu:3"
@@ -205,3 +207,28 @@ def test_wrong_rates(flags, parts):
 def test_a_rate_for_a_model_that_names_none():
     prepare({})
     fail(f"train {ON_THREE} {GIVEN} --rate main=0.1", '"main"', '{"input": NAME}', place="--rate")
+
+
+def test_parameters_go_by_the_names_that_their_node_gives_them():
+    names = {"items": "items", "logit.weight": "head.w", "logit.bias": "logit.bias"}
+    prepare(
+        {
+            "nodes.1.parameter_names": {"weight": "head.w"},
+            "nodes.3": node("again", "linear", "pooled", share="logit"),
+            "nodes.4": node("p{i}", "parameter", shape=[], count=1, frozen=True, parameter_names={"": "scales.{i}"}),
+            "nodes.5": node("scaled", "mul", "again", "p0"),
+            "outputs": ["scaled"],
+            "parameter_groups": [group("head.*", optimizer=sgd(2))],
+        }
+    )
+    scale = {"scales.0": np.float32([3]).reshape(())}
+    safetensors.numpy.save_file({names[name]: array for name, array in WEIGHTS.items()} | scale, "weights.safetensors")
+    write_hints({"tensors": {"head.w": [None, None]}})
+    succeed(f"compile {ON_THREE} --hints hints.json -o out")
+    succeed("compile model.json --plan out/plan.json -o again")
+    succeed("explain out head.w")
+    _, saved = train(f"out {GIVEN} --steps 1")
+    assert_all_close(saved, {names[name]: array for name, array in moved(0.5, 2, 0.5).items()} | scale)
+    succeed("export out --init saved.safetensors -o exported")
+    scaled = predict("exported --init exported/weights.safetensors --data data.safetensors")["scaled"]
+    assert_close(scaled, 3 * click_outputs(moved(0.5, 2, 0.5), DATA["ids"])["logit"])

@@ -85,6 +85,8 @@ def test_it_is_marked_wherever_it_shows(visit):
         ({"nodes.0.max_norm": 1}, "max_norm"),
         ({"optimizer.type": "rowwise_adagrad"}, "rowwise_adagrad"),
         ({"optimizer.type": "adam", "optimizer.lazy": False}, "not lazy"),
+        ({"optimizer.type": "adam", "optimizer.epsilon_after_correction": True}, "epsilon_after_correction"),
+        ({"optimizer.type": "adagrad", "optimizer.learning_rate_decay": 0.1}, "learning_rate_decay"),
         ({"tables.items.precision": "bfloat16"}, "float32"),
         ({"tables.items.quantization": {"buckets": 7, "lower": -1, "upper": 1}}, "quantized"),
         ({"tables.items.rows": 7}, "8 cores"),

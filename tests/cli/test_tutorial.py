@@ -1,11 +1,13 @@
 """The tutorial, and the other pages that show what a command prints, are followed as a reader would follow them.
 
 A block of JSON that comes after "`NAME`:" is saved under that name. In a `console` block, each line that starts with
-"$ " is run, and must print the lines below it. A line of "..." stands for lines that the page leaves out.
+"$ " is run, and must print the lines below it. A line of "..." stands for lines that the page leaves out. A
+command that ends in "&" runs until "kill %1", on a free port in the place of 8000.
 """
 
 import os
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -22,19 +24,37 @@ MEASURED_TIME = re.compile(r"[\d.]+ [mu]?s(?= \(the median, measured\))")
 COMPUTED = re.compile(r"(\d\.\d{4,})")
 
 
-def printed_by(command):
-    """What the reader sees, without the progress of `train`, which a terminal draws as a bar."""
-    environment = os.environ | {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}", "TPU_LIBRARY_PATH": WITHHELD}
-    done = subprocess.run(
-        ["bash", "-o", "pipefail", "-c", command],
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        timeout=TIMEOUT_SECONDS,
-    )
-    assert (done.returncode != 0) == done.stdout.startswith("error:"), f"$ {command}\n{done.stdout}"
-    return PROGRESS.sub("", done.stdout)
+class Shell:
+    def __init__(self):
+        self.environment = os.environ | {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}", "TPU_LIBRARY_PATH": WITHHELD}
+        self.job = None
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            self.port = str(unused.getsockname()[1])
+
+    def start(self, command):
+        words = ["bash", "-o", "pipefail", "-c", re.sub(r"(?<=[ :])8000\b", self.port, command)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(words, env=self.environment, encoding="utf-8", **streams)
+
+    def printed_by(self, command, lines):
+        """What the reader sees, without the progress of `train`, which a terminal draws as a bar."""
+        if command.endswith("&"):
+            self.job = self.start(f"exec {command[:-1]}")
+            return "".join(self.job.stdout.readline() for _ in range(lines)).replace(f":{self.port}", ":8000")
+        if command == "kill %1":
+            self.job.terminate()
+        process = self.job if command == "kill %1" else self.start(command)
+        printed, _ = process.communicate(timeout=TIMEOUT_SECONDS)
+        assert (process.returncode != 0) == printed.startswith("error:"), f"$ {command}\n{printed}"
+        return PROGRESS.sub("", printed)
+
+
+@pytest.fixture
+def shell():
+    own = Shell()
+    yield own
+    if own.job:
+        own.job.kill()
 
 
 def pattern_of(line):
@@ -58,7 +78,7 @@ def assert_shown(command, printed, shown):
         pytest.param("docs/retrieval.md", ".", marks=pytest.mark.full),
     ],
 )
-def test_the_commands_print_what_the_page_shows(page, folder, monkeypatch):
+def test_the_commands_print_what_the_page_shows(page, folder, monkeypatch, shell):
     checkout = Path.cwd()
     for name in ["configs", "examples"]:
         Path(name).symlink_to(ROOT / name)
@@ -73,4 +93,5 @@ def test_the_commands_print_what_the_page_shows(page, folder, monkeypatch):
             continue
         assert text.startswith("$ "), text
         for command, shown in COMMAND.findall(text):
-            assert_shown(command, printed_by(command).replace(str(checkout), READERS_CHECKOUT), shown)
+            printed = shell.printed_by(command, shown.count("\n"))
+            assert_shown(command, printed.replace(str(checkout), READERS_CHECKOUT), shown)

@@ -541,6 +541,16 @@ def test_the_devices_are_free_once_an_engine_is_closed_or_gone():
         gc.enable()
 
 
+def test_sgd_has_momentum():
+    with Engine([FeatureConfig(TableConfig(1, 1, [[0]], SGD(1, momentum=0.5), name="t"))], cluster="cpu:1") as engine:
+        engine.build(1)
+        for _ in range(2):
+            engine.enqueue([np.array([0])])
+            engine.dequeue()
+            engine.apply_gradients([np.ones((1, 1), np.float32)])
+        assert_close(engine.weights("t"), [[-2.5]])
+
+
 def test_rates_are_numbered_by_first_use_and_called_once_in_a_step():
     calls = []
 
@@ -608,7 +618,7 @@ def test_an_engine_whose_initializer_fails_is_closed():
         (FeatureConfig(TableConfig(0, 2)), "rows"),
         (FeatureConfig(TableConfig(10, 2, combiner="median")), "combiner"),
         (FeatureConfig(TableConfig(10, 2, ROWS.T)), "initializer has the shape [2, 10]"),
-        (FeatureConfig(TableConfig(10, 2, optimizer=SGD(momentum=0.9))), "momentum"),
+        (FeatureConfig(TableConfig(10, 2, optimizer=SGD(beta1=0.9))), "beta1"),
         ([FeatureConfig(TABLE, name="x"), FeatureConfig(TABLE, name="x")], "that name"),
         ([FeatureConfig(TableConfig(10, dim, name="t")) for dim in (1, 2)], "two tables that differ"),
         ([FeatureConfig(TableConfig(10, 2, rows, name="t")) for rows in (ROWS, -ROWS)], "two tables that differ"),

@@ -32,7 +32,7 @@ def maps_large_blocks():
 before = environment()
 assert maps_large_blocks()
 if sys.argv[1] == "command":
-    assert sw._core.main(b"shardwright train model.json --cluster cpu:2 --steps 1".split(), print) == 0
+    assert sw._core.main(b"shardwright train model.json --cluster cpu:2 --steps 1".split(), print, print) == 0
 else:
     sw.train(sw.compile("model.json", "cpu:2"), steps=1)
 print(json.dumps({"same_environment": environment() == before, "same_malloc": maps_large_blocks()}))

@@ -11,7 +11,7 @@
 namespace shardwright {
 namespace {
 
-enum Column : int64_t { IdsInput, ShiftInput, ScaleInput, RootInput, OffsetInput };
+enum InputColumn : int64_t { IdsInput, ShiftInput, ScaleInput, RootInput, OffsetInput };
 
 /// The ids are computed. With a scale of 1, the loss's gradient is NaN where `root` is 0, and the loss itself is not.
 constexpr const char* kFragile = R"({"format": 1, "batch": 4, "loss": "loss",
@@ -72,7 +72,7 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   const Compilation compilation = placed(pretty(model), cluster, {GetParam().placement});
   DeviceSession session(compilation, find_backend("cpu", cluster));
   session.initialize();
-  const auto step_with = [&](Column input, double value, int64_t samples = 4) {
+  const auto step_with = [&](InputColumn input, double value, int64_t samples = 4) {
     Batch batch = sound_batch(compilation);
     batch.samples = samples;
     batch.set(input, 3, 0, value);
@@ -81,7 +81,7 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   ASSERT_TRUE(step_with(ScaleInput, 1).applied);
 
   const std::vector<std::byte> before = whole_state(session);
-  const auto held_back = [&](Column input, double value) {
+  const auto held_back = [&](InputColumn input, double value) {
     const StepResult result = step_with(input, value);
     EXPECT_FALSE(result.applied) << input << ": " << value;
     EXPECT_EQ(session.steps_done, 1);
@@ -92,7 +92,7 @@ TEST_P(HeldBack, AFaultOnOneDeviceLeavesEveryBitOnAll) {
   EXPECT_TRUE(std::isfinite(held_back(RootInput, 0).loss));
   // The table's gradient is finite, and its square is not.
   EXPECT_TRUE(std::isfinite(held_back(ScaleInput, 1e25).loss));
-  const Column wild = staged ? IdsInput : ShiftInput;
+  const InputColumn wild = staged ? IdsInput : ShiftInput;
   EXPECT_EQ(held_back(wild, 16).counters.out_of_range, 1);
 
   // A sound step that is queued behind a faulty one is held back too, and so is one behind that.

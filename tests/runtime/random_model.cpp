@@ -40,7 +40,9 @@ class Generator {
     add_dense_layers();
     for (Json& table : model_["tables"]) add_rare_settings(table);
     if (rare_() % 3 == 0) vary_optimizer(model_["optimizer"]);
+    add_torch_settings(model_["optimizer"]);
     for (Json& table : model_["tables"]) {
+      if (table.contains("optimizer")) add_torch_settings(table["optimizer"]);
       const Json keys = table.value("optimizer", model_["optimizer"]);
       if (in_bfloat16_ && keys.value("lazy", keys["type"] != "adam")) table["precision"] = "bfloat16";
     }
@@ -111,6 +113,16 @@ class Generator {
     if (keys["type"] == "rowwise_adagrad") return;
     sometimes({{"weight_decay", 0.1}});
     sometimes({{"lazy", false}});
+  }
+
+  /// They are drawn last of the rare settings, so the others do not depend on them.
+  void add_torch_settings(Json& keys) {
+    if (rare_() % 2 == 0) return;
+    if (keys["type"] == "sgd") keys.update({{"momentum", 0.9}, {"nesterov", rare_() % 2 == 0}});
+    if (sparsecore_) return;
+    if (keys["type"] == "adagrad" || keys["type"] == "rowwise_adagrad") keys["learning_rate_decay"] = 0.5;
+    if (keys["type"] == "adam" && !keys.value("sum_inside_sqrt", false))
+      keys.update({{"epsilon_after_correction", true}, {"epsilon", 1e-3}});
   }
 
   void add_rare_settings(Json& table) {

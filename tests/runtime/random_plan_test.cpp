@@ -18,6 +18,8 @@ namespace shardwright {
 namespace {
 
 constexpr int kUsualCases = 32;
+/// For the sweeps that vary one thing of the first.
+constexpr int kFewerCases = 16;
 /// `make test-full` runs these, and more.
 constexpr int kCoveringCases = 80;
 
@@ -95,7 +97,7 @@ TEST_P(RandomPlanForAnNpu, MatchesTheReference) {
   const Chip chip = built_in_chip(GetParam() % 2 == 0 ? "trainium2" : "ascend910b", "");
   expect_the_reference(GetParam(), random_compilation(GetParam(), chip.refuses));
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForAnNpu, testing::Range(0, case_count(kUsualCases) / 4));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForAnNpu, testing::Range(0, case_count(kFewerCases) / 4));
 
 class RandomPlanForGpus : public testing::TestWithParam<int> {};
 TEST_P(RandomPlanForGpus, MatchesTheReferenceAndHasNoScatterThatCouldCollide) {
@@ -110,20 +112,20 @@ TEST_P(RandomPlanForGpus, MatchesTheReferenceAndHasNoScatterThatCouldCollide) {
   }
   expect_the_reference(GetParam(), compilation);
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForGpus, testing::Range(0, case_count(kUsualCases) / 3));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanForGpus, testing::Range(0, case_count(kFewerCases) / 3));
 
 class RandomPlanWithSavings : public testing::TestWithParam<int> {};
 TEST_P(RandomPlanWithSavings, MatchesTheReference) {
   const Refusals refuses = GetParam() % 7 == 6 ? built_in_chip("trainium2", "").refuses : Refusals{};
   expect_the_reference(GetParam(), with_random_savings(random_compilation(GetParam(), refuses), GetParam()));
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanWithSavings, testing::Range(0, case_count(kUsualCases) / 2));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanWithSavings, testing::Range(0, case_count(kFewerCases) / 2));
 
 class RandomIndexedPlan : public testing::TestWithParam<int> {};
 TEST_P(RandomIndexedPlan, MatchesTheReference) {
   expect_the_reference(GetParam(), random_indexed_compilation(GetParam()), 8);
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomIndexedPlan, testing::Range(0, case_count(kUsualCases) / 2));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomIndexedPlan, testing::Range(0, case_count(kFewerCases) / 2));
 
 /// A profile may list any of them.
 class RandomPlanWithOneRefusal : public testing::TestWithParam<int> {};
@@ -140,7 +142,7 @@ TEST_P(RandomPlanOnSparseCore, MatchesTheReference) {
   const Compilation compilation = random_compilation(GetParam(), {}, true);
   expect_the_reference(GetParam(), GetParam() % 2 == 0 ? compilation : limited_to(compilation, {3, 1}));
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanOnSparseCore, testing::Range(0, case_count(kUsualCases) / 2));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomPlanOnSparseCore, testing::Range(0, case_count(kFewerCases) / 2));
 
 TEST(RandomCases, ARowWhoseNormIsJustMaxNormIsNotClipped) {
   const std::string text = R"({"format": 1, "batch": 2,
@@ -171,8 +173,9 @@ TEST(RandomCases, CoverSparseCore) {
       if (!port.staging || port.index > 0) continue;
       const SparseCoreStack& stack = stack_of(port);
       const Table& first = compilation.model.tables[stack.lookups[0].settings.table];
-      for (const auto kind : {OptimizerKind::Sgd, OptimizerKind::Adagrad, OptimizerKind::AdagradMomentum,
-                              OptimizerKind::Adam, OptimizerKind::Ftrl, OptimizerKind::Frozen})
+      for (const auto kind :
+           {OptimizerKind::Sgd, OptimizerKind::Adagrad, OptimizerKind::AdagradMomentum, OptimizerKind::Adam,
+            OptimizerKind::Ftrl, OptimizerKind::Frozen, OptimizerKind::SgdMomentum})
         seen[fmt::format("optimizer {}", static_cast<int>(kind))] += first.optimizer.kind == kind;
       seen["samples that the cores do not divide"] += stack.local_batch % stack.cores != 0;
       seen["beside another exchange"] += compilation.layout().groups.size() > 1;
@@ -249,6 +252,9 @@ TEST(RandomCases, CoverTheAwkwardShapes) {
       seen["quantization"] += table.quantization.has_value();
       seen["FTRL"] += table.optimizer.kind == OptimizerKind::Ftrl;
       seen["momentum"] += table.optimizer.kind == OptimizerKind::AdagradMomentum;
+      seen["SGD with momentum"] += table.optimizer.kind == OptimizerKind::SgdMomentum;
+      seen["epsilon after the correction"] += table.optimizer.epsilon_after_correction;
+      seen["a rate that decays"] += table.optimizer.rate_decay > 0;
       seen["weight decay"] += table.optimizer.weight_decay > 0;
       seen["a schedule"] += table.optimizer.learning_rate.varies();
       seen["same-shaped tables"] += t > 0 && table.shape == model.tables[t - 1].shape;

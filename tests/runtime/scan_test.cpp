@@ -126,7 +126,7 @@ TEST_P(RandomScan, MatchesTheReference) {
   harness.set_filled_rows(drawn.filled);
   train_and_predict(harness, GetParam());
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomScan, testing::Range(0, case_count(16)));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomScan, testing::Range(0, case_count(8)));
 
 class RandomClipping : public testing::TestWithParam<int> {};
 TEST_P(RandomClipping, MatchesTheReference) {

@@ -1,4 +1,5 @@
-// A learned weight of exactly 0 has a gradient, and its entry is padding in all else.
+// A learned weight of exactly 0 has a gradient, and its entry is padding in all else. `padding_idx` is made of
+// such weights, and of a lookup that touches no row.
 
 #include "support/json.h"
 #include "tests/compiling.h"
@@ -64,6 +65,18 @@ TEST(ZeroWeight, EagerTensorsLearnFromIt) {
   EXPECT_THAT(found.gradients[1].values(), ElementsAre(1, 2, 3, 0, 0));
 }
 
+TEST(ZeroWeight, EagerTensorsReadThePaddingRowAndGiveItNoGradient) {
+  using eager::Tensor;
+  const eager::ValueAndGrad found = eager::value_and_grad(
+      [](const eager::Tensors& in) {
+        const Tensor ids(std::vector{0, 2, -1, 0}, {2, 2});
+        return reduce_sum(eager::op("embedding", {in[0], ids}, {{"padding_idx", 0}}));
+      },
+      {Tensor(std::vector<float>{1, 20, 300}, {3, 1})});
+  EXPECT_THAT(found.value.values(), ElementsAre(302));
+  EXPECT_THAT(found.gradients[0].ids().values<int>(), ElementsAre(-1, 2, -1, -1));
+}
+
 class ZeroWeightUnder : public testing::TestWithParam<Placement> {};
 
 TEST_P(ZeroWeightUnder, DevicesMatchTheReference) {
@@ -81,6 +94,16 @@ TEST_P(ZeroWeightUnder, DevicesMatchTheReference) {
     }
     EXPECT_EQ(harness.step(batch).counters.out_of_range, 0);
   }
+}
+
+TEST_P(ZeroWeightUnder, NoExchangeTouchesThePaddingRow) {
+  const std::string model = with_learned_weights({R"({"op": "embedding", "inputs": ["ids"], "padding_idx": 1})"});
+  Harness harness(placed(model, exchanging_cpus(2), {GetParam()}));
+  Batch batch = harness.batch();
+  batch.samples = 2;
+  const std::vector<double> ids = {1, 1, 5, 2, -1, 1};
+  for (int64_t k = 0; k < 6; ++k) batch.set(0, k / 3, k % 3, ids[k]);
+  harness.step(batch);
 }
 
 INSTANTIATE_TEST_SUITE_P(Exchanges, ZeroWeightUnder,

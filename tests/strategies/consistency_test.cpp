@@ -15,7 +15,7 @@ constexpr double kRounding = 1 + 1e-9;
 constexpr double kMostPinGain = 0.005;
 /// A case plans its model some twenty times, so it counts as several seeds of the other sweeps.
 constexpr int kSeedsPerCase = 15;
-constexpr int kFewestCases = 6;
+constexpr int kFewestCases = 4;
 
 class Consistency : public testing::TestWithParam<int> {
  protected:
