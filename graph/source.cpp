@@ -15,6 +15,7 @@ constexpr int64_t kMostColumns = 100'000;
 constexpr int64_t kMostBuckets = 10'000;
 constexpr int64_t kLargestVocabulary = 200'000'000;
 constexpr size_t kLongestColumn = 1024;
+constexpr size_t kLongestSeparator = 32;
 
 /// One name or a list of them, in which "C{1..26}" stands for 26.
 Names read_columns(const Field& field) {
@@ -40,6 +41,24 @@ Names read_columns(const Field& field) {
 std::string read_mark(const std::optional<Field>& field) {
   if (field && field->text().empty()) field->refuse(R"(give the text that stands between, such as "|")");
   return field ? field->text() : "";
+}
+
+std::string read_separator(const Field& field) {
+  static const std::map<std::string, std::string> kWords = {{"tab", "\t"},
+                                                            {"\\t", "\t"},
+                                                            {"space", " "},
+                                                            {"\\s", " "},
+                                                            {"spaces", "whitespace"},
+                                                            {"whitespace", "whitespace"},
+                                                            {"\\s+", "whitespace"},
+                                                            {" +", "whitespace"}};
+  std::string text = field.text();
+  if (const auto word = kWords.find(lower_case(text)); word != kWords.end()) return word->second;
+  if (text.empty() || text.size() > kLongestSeparator || text.find_first_of("\r\n\"") != std::string::npos) {
+    field.refuse(fmt::format(R"(give 1 to {} bytes without a quote or a line break, or "tab", "space" or "whitespace")",
+                             kLongestSeparator));
+  }
+  return text;
 }
 
 /// The one of `keys` that `field` has.
@@ -383,15 +402,11 @@ class SourceReader {
 }  // namespace
 
 void read_text_format(const Field& field, TextFormat& format) {
-  field.allow_keys(
-      {"columns", "separator", "decimal", "quotes", "skip_rows", "comment", "missing", "may_lack", "inner_marks"});
+  field.allow_keys({"format", "columns", "separator", "decimal", "quotes", "skip_rows", "comment", "missing",
+                    "may_lack", "inner_marks"});
+  if (const auto name = field.optional("format")) format.format = name->choice(file_formats());
   if (const auto columns = field.optional("columns")) format.columns = read_columns(*columns);
-  if (const auto separator = field.optional("separator")) {
-    const std::string text =
-        lower_case(separator->text()) == "tab" || separator->text() == "\\t" ? "\t" : separator->text();
-    if (text.size() != 1 || text.find_first_of("\r\n\"") == 0) separator->refuse(R"(give one character, or "tab")");
-    format.separator = text[0];
-  }
+  if (const auto separator = field.optional("separator")) format.separator = read_separator(*separator);
   if (const auto decimal = field.optional("decimal")) format.decimal = ".,"[decimal->one_of({".", ","})];
   if (const auto quotes = field.optional("quotes")) format.quotes = format.trusts_quotes = quotes->boolean();
   if (const auto skip = field.optional("skip_rows")) format.skip_rows = skip->integer(0, 1000);
@@ -404,6 +419,27 @@ void read_text_format(const Field& field, TextFormat& format) {
     for (const Field& set : sets->items()) format.may_lack.push_back(read_columns(set));
   }
   if (const auto marks = field.optional("inner_marks")) format.inner_marks = marks->text();
+}
+
+const Choices<FileFormat>& file_formats() {
+  using enum FileFormat;
+  static const Choices<FileFormat> kFormats = {{"csv", Text},
+                                               {"parquet", Parquet},
+                                               {"arrow", Arrow},
+                                               {"jsonl", JsonLines},
+                                               {"safetensors", Safetensors},
+                                               {"npy", Npy},
+                                               {"npz", Npz},
+                                               {"tfrecord", TfRecord},
+                                               {"libsvm", Libsvm},
+                                               {"libffm", Libffm},
+                                               {"tsv", Text},
+                                               {"feather", Arrow},
+                                               {"ndjson", JsonLines},
+                                               {"tfrecords", TfRecord},
+                                               {"svm", Libsvm},
+                                               {"ffm", Libffm}};
+  return kFormats;
 }
 
 const Choices<Source::TimePart>& time_parts() {

@@ -1,25 +1,21 @@
-// CSV and TSV. Arrow cuts the stream at row ends, and parses each piece on its own.
+// CSV and its like. Arrow cuts the stream at row ends, and parses each piece on its own.
 #include <arrow/array/builder_binary.h>
 #include <arrow/buffer.h>
 #include <arrow/csv/chunker.h>
 #include <arrow/csv/parser.h>
-#include <arrow/io/compressed.h>
-#include <arrow/io/file.h>
 #include <arrow/record_batch.h>
-#include <arrow/util/compression.h>
 #include <arrow/util/utf8.h>
 
 #include <algorithm>
 
-#include "data/formats/arrow.h"
+#include "data/formats/byte_stream.h"
+#include "data/formats/formats.h"
 #include "data/formats/quotes.h"
+#include "data/formats/separators.h"
 #include "data/formats/text_header.h"
 
 namespace shardwright {
 namespace {
-
-constexpr int64_t kPieceBytes = 256 << 10;
-constexpr int64_t kLongestRow = 16 << 20;
 
 using Texts = std::vector<std::string_view>;
 
@@ -28,6 +24,7 @@ struct TextLayout {
   DataFile file;
   const Wanted& wanted;
   TextHeader header;
+  arrow::csv::ParseOptions options;
   char line_end;
   std::vector<int> columns = {};
   std::vector<int> kept = {};
@@ -45,7 +42,11 @@ class PieceParser {
       : layout_(layout), name_(layout.file.path.string()), text_(text), first_line_(first_line) {}
 
   Chunk parse(int64_t lines) && {
-    arrow::csv::ParseOptions options = layout_.header.options;
+    if (is_long(layout_.header.separator)) {
+      rewritten_ = rewrite_rows(text_, layout_.header.separator, layout_.wanted.text).text;
+      text_ = rewritten_;
+    }
+    arrow::csv::ParseOptions options = layout_.options;
     options.invalid_row_handler = [this](const arrow::csv::InvalidRow& row) { return note_odd_row(row); };
     parser_ = std::make_shared<arrow::csv::BlockParser>(pool(), options, width(), 0, kInt32Max);
     std::uint32_t size = 0;
@@ -80,26 +81,36 @@ class PieceParser {
   }
 
   void check_quotes() const {
-    const auto stray = find_stray_quote(text_, layout_.header.options.delimiter, width(), layout_.wanted.text);
+    const auto stray = find_stray_quote(text_, layout_.options.delimiter, width(), layout_.wanted.text);
     if (!stray) return;
     const auto line_at = [&](size_t place) { return first_line_ + count_of(text_.substr(0, place), layout_.line_end); };
     bad_input(layout_.file.place(line_at(stray->opens), ""), "{}", stray->describe(line_at(stray->closes)));
   }
 
+  std::string_view remedy_for(const arrow::csv::InvalidRow& row) const {
+    const std::string& separator = layout_.header.separator;
+    const bool has_more = row.actual_columns > row.expected_columns;
+    if (count_of(row.text, layout_.line_end) > 0) return R"(close its quote, or set "data": {"quotes": false})";
+    if (is_long(separator) && !has_more && !layout_.wanted.text.trusts_quotes && count_of(row.text, '"') > 0)
+      return R"(complete it, or if a quoted cell has several lines, set "data": {"quotes": true})";
+    if (separator == kBlankRuns && !has_more)
+      return R"(write an empty cell as "", or if two spaces stand for one, pass --separator space)";
+    if (separator == " " && has_more)
+      return "put a cell that holds a space in quotes, or if the columns are aligned, pass --separator whitespace";
+    return has_more ? "put a cell that holds the separator in quotes, with no space before them"
+                    : R"(complete or remove it, or give such lines a mark, and name that in "data": {"comment": ...})";
+  }
+
   arrow::csv::InvalidRowResult note_odd_row(const arrow::csv::InvalidRow& row) {
     OddRow& odd = odd_rows_.emplace_back(OddRow{row.number, count_of(row.text, layout_.line_end)});
-    if (row.text.find_first_not_of(std::string(" \t") + layout_.header.options.delimiter) == std::string_view::npos) {
+    if (row.text.find_first_not_of(std::string(" \t") + layout_.options.delimiter) == std::string_view::npos) {
       chunk_.tally.add(Note::EmptyRows, name_, 1);
     } else if (is_comment(row.text)) {
       chunk_.tally.add(Note::Comments, name_, 1);
     } else {
-      odd.fault = fmt::format(
-          "it has {}, and there are {}: {}; {}", counted(row.actual_columns, "cell"),
-          counted(row.expected_columns, "column"), quote(row.text.substr(0, 100)),
-          odd.breaks > 0 ? R"(close its quote, or set "data": {"quotes": false})"
-          : row.actual_columns > row.expected_columns
-              ? "put a cell that holds the separator in quotes, with no space before them"
-              : R"(complete or remove it, or give such lines a mark, and name that in "data": {"comment": ...})");
+      odd.fault = fmt::format("it has {}, and there are {}: {}; {}", counted(row.actual_columns, "cell"),
+                              counted(row.expected_columns, "column"),
+                              quote(as_in_file(row.text.substr(0, 100), layout_.header.separator)), remedy_for(row));
     }
     return arrow::csv::InvalidRowResult::Skip;
   }
@@ -212,6 +223,7 @@ class PieceParser {
   const TextLayout& layout_;
   std::string name_;
   std::string_view text_;
+  std::string rewritten_;
   int64_t first_line_;
   std::shared_ptr<arrow::csv::BlockParser> parser_;
   std::vector<OddRow> odd_rows_;
@@ -222,42 +234,17 @@ class PieceParser {
 
 class TextReader {
  public:
-  TextReader(const DataFile& file, const Wanted& wanted) : check_{file.path.string()} {
+  TextReader(const DataFile& file, const Wanted& wanted) : check_{file.path.string()}, bytes_(file) {
     arrow::util::InitializeUTF8();
-    stream_ = raw_ = check_(arrow::io::ReadableFile::Open(file.path.string(), pool()));
-    if (!file.codec.empty()) {
-      codec_ = check_(arrow::util::Codec::Create(check_(arrow::util::Codec::GetCompressionType(file.codec))));
-      stream_ = check_(arrow::io::CompressedInputStream::Make(codec_.get(), raw_, pool()));
-    }
-    read_more(4 * kPieceBytes);
-    if (pending_.starts_with("\xef\xbb\xbf")) pending_.erase(0, 3);
-    if (pending_.starts_with("\xff\xfe") || pending_.starts_with("\xfe\xff") || pending_.find('\0') < 1024)
-      bad_input(check_.place,
-                "it starts with zero bytes or a mark that make it UTF-16, or no text; save it as CSV in UTF-8, or "
-                "convert it, as with iconv -f utf-16 -t utf-8");
-    if (pending_.starts_with("{\"") || pending_.starts_with("[{"))
-      bad_input(check_.place, "it is JSON; save it as CSV or Parquet");
-    if (pending_.find_first_not_of(" \t\r\n") == std::string::npos) {
-      pending_.clear();
-      return;
-    }
-    at_place(check_.place, [&] { read_header(file, wanted); });
+    const std::string start = start_of_text(bytes_, file);
+    if (!start.empty()) at_place(check_.place, [&] { read_header(start, file, wanted); });
   }
 
   std::optional<Piece> next() {
-    if (!layout_ || (ended_ && pending_.empty())) return std::nullopt;
-    size_t size = 0;
-    for (int64_t wanted = piece_bytes_; size == 0; wanted *= 2) {
-      read_more(wanted);
-      size = whole_rows(std::string_view(pending_).substr(0, wanted));
-      if (size == 0 && (wanted > kLongestRow || (ended_ && wanted >= std::ssize(pending_)))) {
-        bad_input(layout_->file.place(line_, ""),
-                  R"(this row does not end within {}; close its quote, or set "data": {{"quotes": false}})",
-                  ended_ ? "the file" : format_bytes(kLongestRow));
-      }
-    }
-    const auto text = std::make_shared<const std::string>(pending_, 0, size);
-    pending_.erase(0, size);
+    if (!layout_) return std::nullopt;
+    bytes_.fill(0);
+    if (bytes_.pending().empty()) return std::nullopt;
+    const std::shared_ptr<const std::string> text = take_rows();
     const int64_t first = line_, lines = count_of(*text, layout_->line_end);
     line_ += lines;
     const auto parse = [=, layout = layout_, titles = std::exchange(title_lines_, 0)] {
@@ -265,57 +252,64 @@ class TextReader {
       chunk.tally.add(Note::TitleLines, layout->file.path.string(), titles);
       return chunk;
     };
-    const auto read = static_cast<double>(read_),
-               share = static_cast<double>(check_(raw_->Tell())) / static_cast<double>(layout_->file.bytes);
-    return Piece{parse, share * (read - static_cast<double>(pending_.size())) / read};
+    return Piece{parse, bytes_.done()};
   }
 
  private:
-  void read_header(const DataFile& file, const Wanted& wanted) {
-    const char line_end = count_of(pending_, '\r') > 2 * count_of(pending_, '\n') ? '\r' : '\n';
-    layout_ = std::make_shared<TextLayout>(TextLayout{file, wanted, find_header(pending_, wanted), line_end});
-    const TextHeader& header = layout_->header;
+  void read_header(std::string_view start, const DataFile& file, const Wanted& wanted) {
+    const char line_end = count_of(start, '\r') > 2 * count_of(start, '\n') ? '\r' : '\n';
+    const TextHeader header = find_header(start, wanted);
+    layout_ = std::make_shared<TextLayout>(
+        TextLayout{file, wanted, header, parse_options(header.separator, wanted.text), line_end});
     for (const std::string& name : wanted.columns) layout_->columns.push_back(header.names.index_of(name));
     for (const std::string& name : wanted.kept) layout_->kept.push_back(header.names.index_of(name));
-    chunker_ = arrow::csv::MakeChunker(header.options);
-    piece_bytes_ =
-        std::min(kPieceBytes, (std::ssize(pending_) / (count_of(pending_, line_end) + 1) + 1) * wanted.chunk_rows);
-    pending_.erase(0, header.bytes);
+    chunker_ = arrow::csv::MakeChunker(layout_->options);
+    piece_bytes_ = std::min(kPieceBytes, (std::ssize(start) / (count_of(start, line_end) + 1) + 1) * wanted.chunk_rows);
+    bytes_.take(std::min(header.bytes, bytes_.pending().size()));
     line_ = header.lines;
     title_lines_ = header.title_lines;
   }
 
-  /// Until that many bytes are pending, or the file ends. Its last line then has an end.
-  void read_more(int64_t bytes) {
-    while (!ended_ && std::ssize(pending_) <= bytes) {
-      const size_t size = pending_.size();
-      pending_.resize(bytes + 1);
-      const int64_t count = check_(stream_->Read(bytes + 1 - size, &pending_[size]));
-      pending_.resize(size + count);
-      read_ += count;
-      ended_ = count == 0;
-      if (ended_ && size > 0 && pending_.back() != '\n' && pending_.back() != '\r') pending_ += '\n';
+  /// About a piece of whole rows. The file's last line is given an end.
+  std::shared_ptr<const std::string> take_rows() {
+    for (int64_t wanted = piece_bytes_;; wanted *= 2) {
+      bytes_.fill(wanted);
+      std::string_view text = bytes_.pending().substr(0, wanted);
+      const bool is_last = text.size() == bytes_.pending().size();
+      // A CRLF stays in one piece.
+      if (!is_last && text.ends_with('\r')) text.remove_suffix(1);
+      if (const size_t size = is_last ? 0 : whole_rows(text); size > 0) return bytes_.take(size);
+      if (is_last) {
+        auto ended = std::make_shared<std::string>(text);
+        if (!text.ends_with('\n') && !text.ends_with('\r')) *ended += '\n';
+        ended->resize(whole_rows(*ended));
+        bytes_.take(std::min(ended->size(), text.size()));
+        if (!ended->empty()) return ended;
+      }
+      if (is_last || wanted > kLongestRow) {
+        bad_input(layout_->file.place(line_, ""),
+                  R"(this row does not end within {}; close its quote, or set "data": {{"quotes": false}})",
+                  is_last ? "the file" : format_bytes(kLongestRow));
+      }
     }
   }
 
   size_t whole_rows(std::string_view text) const {
-    // A CRLF stays in one piece.
-    if (text.ends_with('\r') && text.size() < pending_.size()) text.remove_suffix(1);
-    // Arrow finds the last row's end by lexing all of them, which only quotes call for.
-    if (text.find('"') == std::string_view::npos) return text.find_last_of("\r\n") + 1;
+    const std::string& separator = layout_->header.separator;
+    // The last row's end is found by lexing all of them, which only quotes that may span lines call for.
+    if ((is_long(separator) && !layout_->wanted.text.trusts_quotes) || text.find('"') == std::string_view::npos)
+      return text.find_last_of("\r\n") + 1;
+    if (is_long(separator)) return rewrite_rows(text, separator, layout_->wanted.text).bytes;
     std::shared_ptr<arrow::Buffer> whole, rest;
     check_(chunker_->Process(std::make_shared<arrow::Buffer>(text), &whole, &rest));
     return whole->size();
   }
 
   ArrowChecker check_;
-  std::unique_ptr<arrow::util::Codec> codec_;
-  std::shared_ptr<arrow::io::InputStream> raw_, stream_;
+  ByteStream bytes_;
   std::unique_ptr<arrow::Chunker> chunker_;
   std::shared_ptr<TextLayout> layout_;  ///< Absent for an empty file.
-  std::string pending_;
-  bool ended_ = false;
-  int64_t piece_bytes_ = 0, read_ = 0, line_ = 0, title_lines_ = 0;
+  int64_t piece_bytes_ = 0, line_ = 0, title_lines_ = 0;
 };
 
 }  // namespace

@@ -1,14 +1,26 @@
 // Finding the separator and the header in the first lines of a text file.
 #pragma once
 
-#include <arrow/csv/options.h>
-
 #include "data/formats/reader.h"
 
 namespace shardwright {
 
+class ByteStream;
+
+inline constexpr int64_t kMostTitleLines = 50;
+
+struct TextShape {
+  Names columns;  ///< Those that have a name. Without a header they are c1, c2 and so on, one for each cell.
+  bool has_header;
+  std::string separator;  ///< As the model's `data` takes it.
+};
+
+/// What a file's first lines say with no model to go by. Its first row is a header unless it reads like those below
+/// it. If `format` has columns, they are the result's. An empty file has none.
+TextShape text_shape(const DataFile& file, const TextFormat& format);
+
 struct TextHeader {
-  arrow::csv::ParseOptions options;
+  std::string separator;
   ColumnNames names;
   int64_t title_lines;  ///< Those above it that are not blank.
   int64_t lines;        ///< All that come before the data,
@@ -16,17 +28,12 @@ struct TextHeader {
   bool is_in_file;
 };
 
-/// The header is the first line that has all the wanted columns. Without one, `TextFormat::columns` names them.
-/// `start` is whole lines. An error has no place.
-TextHeader find_header(std::string_view start, const Wanted& wanted);
+/// A copy of the first lines, which stay pending. It is empty if they are all blank. What is no CSV is refused.
+std::string start_of_text(ByteStream& bytes, const DataFile& file);
 
-/// Without spaces around it, nor the quotes that Arrow leaves where a space comes before them.
-inline std::string_view cell_text(const std::uint8_t* data, std::uint32_t size) {
-  const std::string_view raw(reinterpret_cast<const char*>(data), size);
-  const std::string_view text = trimmed(raw);
-  return text.size() > 1 && text.front() == '"' && text.back() == '"' && raw.front() != '"'
-             ? trimmed(text.substr(1, text.size() - 2))
-             : text;
-}
+/// The header is the first line that has all the wanted columns. Without one, `TextFormat::columns` names them.
+/// `::` and runs of blanks are tried only where a separator of one byte does not give the columns. An error has no
+/// place.
+TextHeader find_header(std::string_view start, const Wanted& wanted);
 
 }  // namespace shardwright

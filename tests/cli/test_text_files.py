@@ -270,7 +270,7 @@ def test_compressed_files(ending):
 def test_a_compressed_file_that_was_cut_short(ending):
     write_model()
     write_text("data", COMPRESS[ending]((HEAD + BODY * 100).encode())[:-4])
-    refuse("data", "truncated", place="data")
+    fail(echo_line("data"), "truncated", place="data: after ")
 
 
 LARGE = 30_000
