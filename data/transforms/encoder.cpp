@@ -21,6 +21,14 @@ double label_of(Entries& entries, const Entry& entry, const Source& source) {
       if (lower_case(as_read(label, '.', spelling)) == text) return value;
     }
   }
+  // libsvm files write the label 1 both with and without a plus.
+  const auto without_plus = [](std::string_view label) {
+    return as_read(label.substr(label.starts_with('+') && parse_number(label, '.') ? 1 : 0), '.', Spelling::ByValue);
+  };
+  const std::string plain = without_plus(entries.text(entry, Spelling::ByValue));
+  for (const auto& [label, value] : source.labels) {
+    if (without_plus(label) == plain) return value;
+  }
   const std::string_view text = entries.text(entry, Spelling::AsStored);
   bad_input("", R"({} is not one of the source's "labels"; add it, or correct it: {})", quote(text),
             suggest(text, keys_of(source.labels)));

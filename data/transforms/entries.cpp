@@ -27,6 +27,11 @@ double as_weight(const Datum& value, char decimal) {
   return weight;
 }
 
+/// The value is built in its place. A copy of one that was just written field by field stalls the processor.
+void add_entry(const Column& column, int64_t i, std::vector<Entry>& to) {
+  new (&to.emplace_back().value) Datum(column[i]);
+}
+
 bool is_between(std::string_view text, char open, char close) {
   return text.size() > 1 && text.front() == open && text.back() == close;
 }
@@ -44,6 +49,7 @@ Entries::Entries(const Dataset& data, int64_t input, Chunk& chunk, Spelling spel
   }
   // Values that are not told apart by their cells can only be told apart by their number.
   must_be_full_ = bags != bags_;
+  has_bag_for_a_cell_ = std::ssize(cells_) <= bags_ && length_ > 1;
   if (must_be_full_ && chunk.rows() > 0 &&
       std::ranges::any_of(columns_, [](const Columns& own) { return own.values->is_nested; })) {
     bad_input(data.files()[chunk.file].place(chunk.lines[0], *at_),
@@ -172,25 +178,35 @@ void Entries::add_cell(int64_t row, int64_t cell) {
     at_ = &source_.columns[number];
   }
   // Separators at the end of a text need not mean that anything is missing.
-  const int64_t counted_places =
-      is_list && values->starts.empty() ? extent_of(entries_) - static_cast<int64_t>(first) : kInt64Max;
+  const bool was_split = values->starts.empty() || (values->is_always_list && !source_.split.empty());
+  const int64_t counted_places = is_list && was_split ? extent_of(entries_) - static_cast<int64_t>(first) : kInt64Max;
   for (int64_t i = 0; i < std::ssize(added); ++i) {
     if (added[i].value.is_missing()) fill_in(added[i], i < counted_places);
   }
 }
 
 bool Entries::add_values(const Column& column, int64_t cell, std::vector<Entry>& to) const {
-  if (!column.starts.empty()) {
-    for (int64_t i = column.starts[cell]; i < column.starts[cell + 1]; ++i) to.push_back({column[i]});
+  const int64_t first = column.starts.empty() ? cell : column.starts[cell];
+  const int64_t count = column.starts.empty() ? 1 : column.starts[cell + 1] - first;
+  const bool splits = column.kind == Datum::Kind::Text && !source_.split.empty();
+  // Where the format does not say, a list of one or none is a plain cell, unless the model plainly expects a list.
+  const bool is_plain_cell =
+      column.starts.empty() || (column.is_always_list && count <= 1 && !(has_bag_for_a_cell_ && source_.split.empty()));
+  if (!is_plain_cell) {
+    for (int64_t i = first; i < first + count; ++i) {
+      const size_t before = to.size();
+      if (splits && column.is_always_list) add_split(text_to_split(column.texts[i]), to);
+      if (to.size() == before) add_entry(column, i, to);
+    }
     // A list of one text is what a split cell with that text is.
-    return column.kind != Datum::Kind::Text || column.starts[cell + 1] - column.starts[cell] > 1;
+    return column.kind != Datum::Kind::Text || count > 1;
   }
-  if (column.kind == Datum::Kind::Text && !source_.split.empty())
-    return add_split(text_to_split(column.texts[cell]), to);
-  const Datum value = column[cell];
+  if (splits && count > 0) return add_split(text_to_split(column.texts[first]), to);
+  count > 0 ? add_entry(column, first, to) : to.push_back({});
+  const Datum& value = to.back().value;
   const bool is_empty =
       !source_.split.empty() && (value.is_missing() || (marks_apply(column) && marks_.has(value, is_numeric_)));
-  if (!is_empty) to.push_back({value});
+  if (is_empty) to.pop_back();
   return false;
 }
 

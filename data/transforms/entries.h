@@ -102,6 +102,7 @@ class Entries {
   bool is_numeric_;
   bool closes_gaps_;
   bool must_be_full_ = false;
+  bool has_bag_for_a_cell_ = false;  ///< Each cell has several places to itself.
   int64_t bags_ = 1;
   int64_t length_;
   std::optional<bool> lists_nan_;
