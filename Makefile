@@ -75,6 +75,7 @@ test-torch: build-tests
 full-tests: lint python-tests
 	@$(MAKE) --no-print-directory test-sanitizers
 	@$(PHASE) "install JAX" scripts/setup benchmark
+	@$(PHASE) "install TensorFlow" scripts/setup readers
 	@$(PHASE) "install GPU compiler" scripts/setup cuda-compiler
 	@$(PHASE) "build the benchmarks" $(BUILD) --target shardwright_eager_benchmark shardwright_read_benchmark
 	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
@@ -89,7 +90,7 @@ test-sanitizers: sanitizer-tools
 	@$(PHASE) "build with sanitizers" $(BUILD) --target shardwright_address_tests shardwright_thread_tests
 	@$(PHASE) AddressSanitizer build/bin/shardwright_address_tests --gtest_brief=1
 	@$(PHASE) ThreadSanitizer build/bin/shardwright_thread_tests --gtest_brief=1
-	@$(PHASE) "fuzz the requests" $(BUILD) --target shardwright_fuzz
+	@$(PHASE) "fuzz requests and files" $(BUILD) --target shardwright_fuzz
 
 # The tests install it. Its build tools come from the tests' environment.
 wheel: build-tests
@@ -150,7 +151,8 @@ benchmark-torch: build-tests
 
 benchmark-data: build-tests
 	$(BUILD) --target shardwright_read_benchmark
-	python3 -m benchmarks.reading $(BENCHMARK_FLAGS)
+	@scripts/setup readers
+	.deps/readers/bin/python -m benchmarks.reading $(BENCHMARK_FLAGS)
 
 benchmark: build-tests
 	$(BUILD) --target shardwright_table_limit

@@ -148,6 +148,12 @@ std::string as_in_file(std::string_view row, const std::string& separator) {
   return text;
 }
 
+void refuse_unclear_spaces() {
+  bad_input("",
+            "two spaces may be one separator here, or have an empty cell between them; pass --separator {} or space",
+            kBlankRuns);
+}
+
 size_t end_of_line(std::string_view text, size_t start) {
   const size_t end = std::min(text.find_first_of("\r\n", start), text.size());
   return std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size());

@@ -28,6 +28,9 @@ RewrittenRows rewrite_rows(std::string_view text, const std::string& separator, 
 /// Such a row for a message, with its separators again.
 std::string as_in_file(std::string_view row, const std::string& separator);
 
+/// For a file that reads both by single spaces and by runs, with different cells. The error has no place.
+[[noreturn]] void refuse_unclear_spaces();
+
 /// The place after the end of the line that goes on at `start`.
 size_t end_of_line(std::string_view text, size_t start);
 

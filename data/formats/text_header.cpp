@@ -114,7 +114,7 @@ struct TriedHeader {
   bool has_columns = false;
   int64_t rows = 0, misfits = 0;
 
-  bool is_flawless() const { return has_columns && misfits == 0; }
+  bool is_flawless() const { return header && has_columns && misfits == 0; }
   auto merit() const { return std::tuple(header.has_value(), has_columns, rows); }
 };
 
@@ -147,13 +147,23 @@ bool cuts_evenly(const Names& separators, std::string_view text, const Wanted& w
   });
 }
 
+/// Those of the wanted columns, in the first rows. All of these must fit the header.
+Names first_cells(const TextHeader& header, std::string_view start, const Wanted& wanted) {
+  const std::vector<Names> rows = first_rows(start.substr(header.bytes), header.separator, wanted.text);
+  Names cells;
+  for (const std::string& name : wanted.columns) {
+    const int index = header.names.index_of(name);
+    for (const Names& row : rows) cells.push_back(row[index]);
+  }
+  return cells;
+}
+
 /// By runs of blanks, or by single spaces if empty cells call for that. Blanks are in any prose, so most rows must fit.
 TriedHeader try_blanks(const Names& marks, std::string_view start, const Wanted& wanted) {
   TriedHeader runs = try_separators({kBlankRuns}, start, wanted), single = try_separators({" "}, start, wanted);
-  if (runs.header && single.header && runs.is_flawless() && single.is_flawless() && !runs.header->is_in_file &&
-      runs.header->names.all() != single.header->names.all())
-    bad_input("", "two spaces may be one separator, or have an empty cell between them; pass --separator {} or space",
-              kBlankRuns);
+  if (runs.is_flawless() && single.is_flawless() &&
+      first_cells(*runs.header, start, wanted) != first_cells(*single.header, start, wanted))
+    refuse_unclear_spaces();
   const TriedHeader& best = single.merit() > runs.merit() ? single : runs;
   if (!best.header || best.misfits > best.rows ||
       (!best.header->is_in_file && cuts_evenly(marks, start.substr(best.header->bytes), wanted)))

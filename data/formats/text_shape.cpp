@@ -49,20 +49,35 @@ bool has_only_decimal_commas(const SampledTable& table) {
   });
 }
 
+/// Whether each column is empty in all rows or in none, as the gaps between aligned columns are.
+bool has_even_gaps(const SampledTable& table) {
+  return std::ranges::all_of(table.rows, [&](const Names& row) {
+    return std::ranges::equal(row, table.rows[0], {}, &std::string::empty, &std::string::empty);
+  });
+}
+
 /// By the separator that gives the most rows one width.
 SampledTable likeliest_table(std::string_view text, const TextFormat& format) {
   Names separators = {"\t", "::", ";", ",", "|", kBlankRuns, " "};
   if (!format.separator.empty()) separators = {format.separator};
   if (format.separator == " ") separators.push_back(kBlankRuns);
-  const auto merit = [](const SampledTable& table) {
+  const auto is_blank = [](const std::string& separator) { return separator == " " || separator == kBlankRuns; };
+  const auto merit = [&](const SampledTable& table) {
     // Blanks are in any prose, so they must do better than a mark.
-    const bool is_blank = table.separator == " " || table.separator == kBlankRuns;
-    const bool is_even = table.width() > 1 && std::ssize(table.rows) > table.misfits * (is_blank ? 3 : 1);
-    return std::tuple(is_even, is_even || (!is_blank && table.width() > 1), table.rows.size());
+    const bool is_even =
+        table.width() > 1 && std::ssize(table.rows) > table.misfits * (is_blank(table.separator) ? 3 : 1);
+    return std::tuple(is_even, is_even || (!is_blank(table.separator) && table.width() > 1), table.rows.size());
   };
   SampledTable best = sample_table(text, separators[0], format);
   for (const std::string& separator : std::span(separators).subspan(1)) {
     SampledTable table = sample_table(text, separator, format);
+    const auto ends_with_best = [&](const std::string& cell) { return cell.ends_with(best.separator); };
+    // Blanks cut `25, Private` as often as commas do.
+    if (is_blank(separator) && table.width() > 1 && std::get<0>(merit(best)) &&
+        std::ranges::any_of(table.rows.back(), ends_with_best))
+      continue;
+    if (separator == " " && best.separator == kBlankRuns && merit(table) == merit(best) && !has_even_gaps(table))
+      refuse_unclear_spaces();
     // Both may cut every row evenly, as in `1,a;b,3` and `1,5;2,5`.
     const bool wins_tie =
         separator == "," && best.separator != "\t" && table.width() > best.width() && !has_only_decimal_commas(best);
@@ -137,17 +152,14 @@ std::optional<Names> header_among(std::span<const Names> rows, const TextFormat&
   if (const auto full = std::ranges::find_if(rows, has_second_cell); full - rows.begin() < std::ssize(rows) - 1)
     rows = rows.subspan(full - rows.begin());
   std::optional<Names> header;
-  int64_t most = 0;
+  int64_t least = 0;
   for (size_t i = 0; i < std::min<size_t>(rows.size(), kMostTitleLines); ++i) {
     const int64_t signs = signs_of_a_header(rows.subspan(i), format);
-    const bool is_remark = rows[i][0].starts_with('#');
-    if (signs < 0 && !is_remark) break;
-    // Only a name above numbers shows that the line above it was no header.
-    const bool is_better = header && header->front().starts_with('#') ? signs >= most : signs >= most + 3;
-    if (signs >= 0 && (!header || is_better)) {
-      header = rows[i];
-      most = signs;
-    }
+    const bool is_remark = rows[i][0].starts_with('#'), is_prose = rows[i][0].find(' ') != std::string::npos;
+    if (signs >= least && (header || least == 0 || !is_prose)) header = rows[i];
+    if (signs < 0 && !is_remark && !is_prose) break;
+    // Unless this is a comment, only a name above numbers shows that the header is further down.
+    least = std::max(least, std::max<int64_t>(signs, 0) + (is_remark ? 0 : 3));
   }
   return header;
 }
@@ -166,7 +178,8 @@ TextShape text_shape(const DataFile& file, const TextFormat& format) {
   for (int64_t line = 0; line < format.skip_rows; ++line) top = end_of_line(start, top);
   // Excel's note of the separator.
   if (start.compare(top, 4, "sep=") == 0) top = end_of_line(start, top);
-  const SampledTable table = likeliest_table(std::string_view(start).substr(top), format);
+  const SampledTable table =
+      at_place(file.path.string(), [&] { return likeliest_table(std::string_view(start).substr(top), format); });
   if (table.rows.empty()) return {format.columns, false, table.separator};
 
   if (std::optional<Names> names = header_among(table.rows, format)) {
