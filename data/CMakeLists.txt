@@ -17,8 +17,17 @@ endforeach()
 shardwright_part(data
   SOURCES
     dataset.cpp datum.cpp feed.cpp holdout.cpp id_stats.cpp metrics.cpp ranking.cpp shuffle.cpp spelling.cpp tally.cpp
-    formats/arrays.cpp formats/files.cpp formats/quotes.cpp formats/tables.cpp formats/text.cpp
-    formats/text_header.cpp formats/writer.cpp
+    formats/byte_stream.cpp formats/files.cpp formats/formats.cpp
+    formats/quotes.cpp formats/separators.cpp formats/text_shape.cpp
+    formats/sparse_text.cpp formats/text.cpp formats/text_header.cpp
+    formats/kept_lists.cpp formats/writer.cpp
+    formats/arrays/bounds.cpp formats/arrays/names.cpp formats/arrays/npz.cpp formats/arrays/reader.cpp
+    formats/arrays/zip.cpp formats/json/cursor.cpp formats/json/keys.cpp formats/json/lines.cpp formats/json/rows.cpp
+    formats/tables/columns.cpp formats/tables/ipc.cpp formats/tables/memory.cpp formats/tables/parquet.cpp
+    formats/tables/validate.cpp
+    formats/paths/folders.cpp formats/paths/identify.cpp formats/paths/partitions.cpp
+    formats/tfrecord/checksum.cpp formats/tfrecord/example.cpp formats/tfrecord/reader.cpp formats/tfrecord/records.cpp
+    formats/tfrecord/survey.cpp
     transforms/bag.cpp transforms/encoder.cpp transforms/entries.cpp transforms/learned.cpp transforms/learning.cpp
     transforms/missing_marks.cpp transforms/source_record.cpp transforms/use_checks.cpp
   USES arrays

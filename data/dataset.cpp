@@ -7,6 +7,7 @@
 #include <atomic>
 #include <set>
 
+#include "data/formats/formats.h"
 #include "graph/analysis/prune.h"
 #include "support/interrupt.h"
 #include "support/json.h"
@@ -17,18 +18,6 @@ namespace {
 constexpr int64_t kValuesOfAChunk = 1 << 17;
 constexpr int64_t kMostChunkRows = 8192;
 constexpr int kMostChunksAtOnce = 32;
-
-TextFormat with_options(TextFormat format, const TextOptions& options) {
-  const auto apply = [&](const char* flag, const char* key, const auto& value) {
-    Json keys = Json::object();
-    if (value) keys[key] = *value;
-    read_text_format(Field(keys, flag), format);
-  };
-  apply("--separator", "separator", options.separator);
-  apply("--decimal", "decimal", options.decimal);
-  apply("--skip-rows", "skip_rows", options.skip_rows);
-  return format;
-}
 
 /// Runs `work`, or gives something that throws what it threw.
 template <typename Result, typename Work>
@@ -41,6 +30,19 @@ std::function<Result()> or_failure(Work work) {
 }
 
 }  // namespace
+
+TextFormat with_options(TextFormat format, const TextOptions& options) {
+  const auto apply = [&](const char* flag, const char* key, const auto& value) {
+    Json keys = Json::object();
+    if (value) keys[key] = *value;
+    read_text_format(Field(keys, flag), format);
+  };
+  apply("--format", "format", options.format);
+  apply("--separator", "separator", options.separator);
+  apply("--decimal", "decimal", options.decimal);
+  apply("--skip-rows", "skip_rows", options.skip_rows);
+  return format;
+}
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path>& paths, const TextOptions& text,
                  Names kept, Names label_columns)
@@ -56,6 +58,7 @@ Dataset::Dataset(const Model& model, const Sizes& inputs, const std::vector<Path
   wanted_.inner_marks[0] = wanted_.text.decimal;
   files_ = find_files(paths, wanted_, unused_);
   for (const DataFile& file : files_) open(file, wanted_);
+  require_tfrecord_features(files_, wanted_);
 }
 
 Dataset::Dataset(const Model& model, const Sizes& inputs, DataFile origin)
@@ -91,6 +94,7 @@ void Dataset::want(const Source& source, const std::optional<Expected>& expected
   for (const Source& part : source.crossed) want(part, std::nullopt);
   for (const Names* names : {&source.columns, &source.weight_columns}) {
     for (const std::string& name : *names) {
+      if (!source.split.empty()) wanted_.split.push_back(name);
       if ((names == &source.weight_columns && name.empty()) || !numbers_.emplace(name, wanted_.columns.size()).second)
         continue;
       wanted_.columns.push_back(name);
@@ -106,9 +110,7 @@ int64_t Dataset::bytes() const {
 }
 
 Reader Dataset::open(const DataFile& file, const Wanted& wanted) const {
-  if (file.format == DataFile::Format::Memory) return in_memory(file, wanted);
-  if (file.format == DataFile::Format::Text) return open_text(file, wanted);
-  return file.format == DataFile::Format::Parquet ? open_parquet(file, wanted) : open_arrays({}, file, wanted);
+  return file.format == DataFile::Format::Memory ? in_memory(file, wanted) : open_file(file, wanted);
 }
 
 void Dataset::peek(int64_t file, int64_t rows, const std::function<void(Chunk)>& look) const {

@@ -15,6 +15,8 @@ struct Origin {
   int64_t line;
 };
 
+TextFormat with_options(TextFormat format, const TextOptions& options);
+
 /// The model must outlive it.
 class Dataset {
  public:

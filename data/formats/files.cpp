@@ -1,70 +1,22 @@
 // From what a user names to files of known formats.
 #include <algorithm>
+#include <array>
 #include <charconv>
-#include <cstring>
-#include <fstream>
 
-#include "data/formats/reader.h"
+#include "data/formats/formats.h"
+#include "data/formats/paths/paths.h"
 
 namespace shardwright {
 namespace {
 
-namespace fs = std::filesystem;
 using Format = DataFile::Format;
 
-/// With day_2 before day_10.
-void sort_naturally(std::vector<Path>& paths) {
-  std::ranges::sort(paths, [](const Path& a, const Path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
-}
-
-std::vector<Path> matches_of(const Path& pattern) {
-  std::vector<Path> paths = glob_paths(pattern);
-  if (paths.empty()) bad_input(pattern.string(), "cannot read it: no file has that name; check the path");
-  sort_naturally(paths);
-  return paths;
-}
-
-/// Hidden files and markers such as _SUCCESS are no data, and a README is counted as unused.
-std::vector<Path> files_in(const Path& folder, Tally& tally) {
-  std::vector<Path> paths;
-  for (fs::recursive_directory_iterator next(folder), end; next != end; ++next) {
-    const std::string name = lower_case(next->path().filename().string());
-    if (name.starts_with('.') || name.starts_with('_')) {
-      next.disable_recursion_pending();
-    } else if (name.starts_with("readme") || name.starts_with("license") || name.ends_with(".json") ||
-               name.ends_with(".md")) {
-      tally.add(Note::UnusedFiles, next->path().string(), 1);
-    } else if (!next->is_directory()) {
-      paths.push_back(next->path());
-    }
-  }
-  if (paths.empty()) bad_input(folder.string(), "the folder has no data files; check the path");
-  sort_naturally(paths);
-  return paths;
-}
-
-DataFile identify(const Path& path) {
-  using namespace std::string_view_literals;
-  if (!fs::is_regular_file(path))
-    bad_input(path.string(), "it is not a plain file, and data may be read more than once; save it to a file");
-  DataFile file{Format::Text, path, static_cast<int64_t>(fs::file_size(path))};
-  std::string start(10, ' ');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  const std::string extension = lower_case(path.extension().string());
-
-  if (extension == ".safetensors" || start.substr(4, 5) == "\0\0\0\0{"sv) file.format = Format::Safetensors;
-  if (extension == ".parquet" || start.starts_with("PAR1\x15")) file.format = Format::Parquet;
-  if (extension == ".npy") file.format = Format::Npy;
-  if (start.starts_with("\x1f\x8b")) file.codec = "gzip";
-  if (start.starts_with("BZh") && start.ends_with("1AY&SY")) file.codec = "bz2";
-  if (start.starts_with("\x28\xb5\x2f\xfd")) file.codec = "zstd";
-  if (start.starts_with("\x04\x22\x4d\x18")) file.codec = "lz4";
-  if (start.starts_with("PK\x03\x04") || start.starts_with("\xfd"
-                                                           "7zXZ"))
-    bad_input(
-        path.string(),
-        "it is a zip, xz or spreadsheet file; unpack it, or save it as CSV, plain or with gzip, bzip2, zstd or lz4");
-  return file;
+/// Where nothing is wanted yet, an array's name is what follows the number of its samples, as in day_0_user_id.npy.
+std::string likely_array(const Path& path) {
+  const std::string stem = path.stem().string();
+  const auto ends_number = [](unsigned char a, char b) { return std::isdigit(a) != 0 && (b == '_' || b == '-'); };
+  const auto found = std::ranges::adjacent_find(stem, ends_number);
+  return found == stem.end() || found + 2 == stem.end() ? stem : std::string(found + 2, stem.end());
 }
 
 /// day_0_dense.npy is the array "dense" of the samples day_0_.
@@ -80,57 +32,83 @@ std::optional<std::pair<Path, std::string>> npy_group(const Path& path, const Na
   return best;
 }
 
-std::vector<Path> expand(const std::vector<Path>& given, Tally& tally) {
-  std::vector<Path> paths;
-  for (const Path& name : given) {
-    for (const Path& path : fs::exists(name) ? std::vector{name} : matches_of(name)) {
-      const std::vector<Path> own = fs::is_directory(path) ? files_in(path, tally) : std::vector{path};
-      paths.insert(paths.end(), own.begin(), own.end());
-    }
+/// Adds the array to the group of its samples. Returns whether it is wanted.
+bool add_npy(const DataFile& array, const Names& wanted, std::vector<DataFile>& files) {
+  const auto group = npy_group(array.path, wanted.empty() ? Names{likely_array(array.path)} : wanted);
+  if (!group) return false;
+  auto found = std::ranges::find_if(files, [&](const DataFile& other) {
+    return other.path == group->first && !other.arrays.contains(group->second);
+  });
+  if (found == files.end())
+    found = files.insert(found, {.format = Format::Npy, .path = group->first, .partitions = array.partitions});
+  found->arrays[group->second] = array.path;
+  found->bytes += array.bytes;
+  return true;
+}
+
+/// day_0_sparse.npz gives the samples day_0_ more arrays, unless it has any of theirs. Returns whether it does.
+bool join_npz(const DataFile& archive, const Names& wanted, std::vector<DataFile>& files) {
+  DataFile* group = nullptr;
+  for (DataFile& other : files) {
+    if (other.format != Format::Npy || other.path.parent_path() != archive.path.parent_path()) continue;
+    const std::string_view name = other.path.native();
+    if (archive.path.native().starts_with(name.substr(0, name.rfind('*'))) &&
+        (group == nullptr || name.size() > group->path.native().size()))
+      group = &other;
   }
-  return paths;
+  if (group == nullptr) return false;
+  Names names = npz_arrays(archive.path);
+  if (std::ranges::any_of(names, [&](const std::string& name) { return group->arrays.contains(name); })) return false;
+  std::erase_if(names, [&](const std::string& name) { return !wanted.empty() && !contains(wanted, name); });
+  for (const std::string& name : names) group->arrays[name] = archive.path;
+  group->bytes += archive.bytes;
+  return true;
 }
 
 }  // namespace
 
 std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& wanted, Tally& tally) try {
-  Names arrays = wanted.kept;
-  for (const std::string& column : wanted.columns) {
-    for (const char* part : {"", ".values", ".lengths"}) arrays.push_back(array_and_position(column).first + part);
-  }
+  const Names arrays = wanted_arrays(wanted);
   std::vector<DataFile> files;
-  for (const Path& path : expand(given, tally)) {
-    DataFile file = identify(path);
-    const auto group = file.format == Format::Npy ? npy_group(path, arrays) : std::nullopt;
-    if (file.format != Format::Npy) {
-      files.push_back(std::move(file));
-    } else if (group) {
-      auto found = std::ranges::find_if(files, [&](const DataFile& other) {
-        return other.path == group->first && !other.arrays.contains(group->second);
-      });
-      if (found == files.end()) found = files.insert(found, {Format::Npy, group->first});
-      found->arrays[group->second] = path;
-      found->bytes += file.bytes;
-    } else {
-      tally.add(Note::UnusedFiles, path.string(), 1);
+  for (const Path& name : given) {
+    for (const Path& path : data_paths(name, wanted, tally)) {
+      DataFile file = identify(path, wanted.text.format);
+      if (file.format != Format::Npy) {
+        files.push_back(std::move(file));
+      } else if (!add_npy(file, arrays, files)) {
+        tally.add(Note::UnusedFiles, path.string(), 1);
+      }
     }
   }
   if (files.empty())
     bad_input(given.at(0).string(),
               "a .npy file is one array, and is named after it, as in {0}.npy or day_0_{0}.npy; rename the files",
               array_and_position(wanted.columns.at(0)).first);
+  for (auto file = files.begin(); file != files.end();) {
+    if (file->format != Format::Npz || !join_npz(*file, arrays, files)) {
+      ++file;
+      continue;
+    }
+    const auto is_read = [&](const DataFile& group) {
+      return std::ranges::any_of(group.arrays, [&](const auto& array) { return array.second == file->path; });
+    };
+    if (std::ranges::none_of(files, is_read)) tally.add(Note::UnusedFiles, file->path.string(), 1);
+    file = files.erase(file);
+  }
+  find_json_keys(files, wanted);
   return files;
-} catch (const fs::filesystem_error& error) {
+} catch (const std::filesystem::filesystem_error& error) {
   bad_input(error.path1().string(), "cannot read it: {}; check the path", error.code().message());
 }
 
 std::string DataFile::place(int64_t line, const std::string& column) const {
-  if (format == Format::Text || format == Format::Parquet || format == Format::Request) {
-    // A request's rows are places in its arrays, and so count from 0.
-    return fmt::format("{}: {} {}{}", path.string(), format == Format::Text ? "line" : "row",
-                       format == Format::Request ? line : line + 1, column.empty() ? "" : ", column " + quote(column));
-  }
-  return fmt::format("{}: {}sample {}", path.string(), column.empty() ? "" : quote(column) + ": ", line);
+  using enum FileFormat;
+  if (contains(std::array{Safetensors, Npy, Npz, Memory}, format))
+    return fmt::format("{}: {}sample {}", path.string(), column.empty() ? "" : quote(column) + ": ", line);
+  const bool has_rows = format == Parquet || format == Arrow || format == Request;
+  // A request's rows are places in its arrays, and so count from 0.
+  return fmt::format("{}: {} {}{}", path.string(), has_rows ? "row" : (format == TfRecord ? "record" : "line"),
+                     format == Request ? line : line + 1, column.empty() ? "" : ", column " + quote(column));
 }
 
 ColumnNames::ColumnNames(Names names) : names_(std::move(names)) {

@@ -38,6 +38,8 @@ struct Column {
   bool is_nested = false;  ///< Its cells are lists within a list. There are none where all of those are empty.
   bool is_array = false;   ///< From .npy or safetensors: short lists are padded.
   bool is_ragged = false;  ///< An array with lengths.
+  /// The format cannot tell one value from a list of one, nor a missing value from an empty list, as in TFRecord.
+  bool is_always_list = false;
 
   Datum operator[](int64_t i) const {
     if (kind == Datum::Kind::Text)
@@ -74,22 +76,29 @@ struct Wanted {
   std::string inner_marks;  ///< What may stand inside a cell, and so is the less likely separator.
   int64_t chunk_rows = 0;
   std::map<std::string, BagBounds> bounds;  ///< By column. Only a batch in memory is cut by them.
+  Names split = {};                         ///< The columns whose texts some source splits.
 };
 
+struct JsonKeys;
+
 struct DataFile {
-  enum class Format { Text, Parquet, Safetensors, Npy, Memory, Request };
+  using Format = FileFormat;
 
   Format format;
   Path path;
   int64_t bytes = 0;
-  std::string codec = {};                   ///< Of text, by Arrow's name for it.
-  std::map<std::string, Path> arrays = {};  ///< The .npy files that belong together, by column.
+  std::string codec = {};                   ///< Of a compressed stream, by Arrow's name for it.
+  std::map<std::string, Path> arrays = {};  ///< The .npy and .npz files that belong together, by array.
+  /// The columns that its folders name, as in country=se/, outermost first. An empty value is missing.
+  std::vector<std::pair<std::string, std::string>> partitions = {};
+  std::shared_ptr<const JsonKeys> json_keys = {};  ///< What all JSON Lines of the data hold under the wanted keys.
 
   /// Such as `clicks.csv: line 17, column "item"`. The column may be empty.
   std::string place(int64_t line, const std::string& column) const;
 };
 
 /// The files, folders and patterns as files, in order. Those of no use are counted in `tally`.
+/// `wanted` may have no columns, for `columns_in`.
 std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& wanted, Tally& tally);
 
 /// A part of a file that has been read. Any thread can parse it, while its reader lives or later.
@@ -102,8 +111,11 @@ struct Piece {
 /// Each call reads on, and gives nothing at the end. Opening one checks that the file has what is wanted.
 using Reader = std::function<std::optional<Piece>()>;
 
-Reader open_text(const DataFile& file, const Wanted& wanted);
-Reader open_parquet(const DataFile& file, const Wanted& wanted);
+/// By its format, and with the columns of its partitions. `file` and `wanted` must outlive the reader and its pieces.
+Reader open_file(const DataFile& file, const Wanted& wanted);
+/// The columns that a file offers, in its order. Where each row has its own, those of the first few thousand rows.
+Names columns_in(const DataFile& file, const TextFormat& format);
+
 /// Of a file, or of what a caller has in memory. That must outlive the reader, which takes a stream over.
 Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted);
 Reader open_stream(ArrowArrayStream* stream, const DataFile& file, const Wanted& wanted);

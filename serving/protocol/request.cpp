@@ -3,10 +3,16 @@
 #include <array>
 
 #include "graph/type.h"
+#include "support/json_fwd.h"
 #include "support/text.h"
 
 namespace shardwright::serving {
 namespace {
+
+void refuse_json(const JsonFault& fault) {
+  refuse(fault.is_too_deep ? 413 : 400, "the request: byte {}: its JSON {}; {} it", fault.byte, fault.what,
+         fault.is_too_deep ? "flatten" : "correct");
+}
 
 constexpr size_t kMostTensors = 16384;
 constexpr size_t kLongestName = 1024;
@@ -32,7 +38,7 @@ constexpr std::array<Datatype, 14> kDatatypes = {{
 class RequestParser {
  public:
   RequestParser(std::string_view json, std::string_view binary, int64_t most_bytes)
-      : json_(json), binary_(binary), most_bytes_(most_bytes) {}
+      : json_(json, {kDeepestJson, refuse_json}), binary_(binary), most_bytes_(most_bytes) {}
 
   InferRequest parse() && {
     members([&](std::string_view key) {

@@ -1,8 +1,8 @@
 // An inference request of the Open Inference Protocol, with its extension for binary tensors.
 #pragma once
 
+#include "data/formats/json/cursor.h"
 #include "serving/http/message.h"
-#include "serving/protocol/json_cursor.h"
 
 namespace shardwright::serving {
 

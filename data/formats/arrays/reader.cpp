@@ -1,4 +1,4 @@
-// Samples from safetensors and .npy files, or from arrays in memory, read in place. A column is an array with the
+// Samples from safetensors, .npy and .npz files, or from arrays in memory. A column is an array with the
 // samples along its first axis, or for a bag `NAME.values` and `NAME.lengths`. In memory, a flat array may also be
 // cut into bags by the offsets or lengths that its source names.
 #include <arrow/array.h>
@@ -9,27 +9,25 @@
 #include <deque>
 #include <numeric>
 
-#include "arrays/npy.h"
+#include "data/formats/arrays/npz.h"
 #include "data/formats/arrow.h"
-#include "data/formats/reader.h"
+#include "data/formats/formats.h"
 
 namespace shardwright {
 namespace {
 
 constexpr int64_t kLengthsAtOnce = 1 << 20;
+constexpr int64_t kUnpackedPieceBytes = 4 << 20, kLargestZippedSample = 16 << 20;
 
 struct SampleArray : StoredArray {
   bool is_column_major = false;
   bool is_mapped = true;
+  /// Of an array in a .npz file. Each piece unpacks its own part of that, which starts after `skipped` elements.
+  std::shared_ptr<const ZipMember> member = {};
+  int64_t skipped = 0;
 
   /// Where the element with that row-major index is stored.
-  int64_t at(int64_t index) const {
-    if (!is_column_major) return index;
-    int64_t stored = 0;
-    for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
-      stored = stored * shape[axis] + index % shape[axis];
-    return stored;
-  }
+  int64_t at(int64_t index) const { return is_column_major ? column_major_index(shape, index) : index - skipped; }
 
   int64_t length(int64_t index) const { return integer(at(index)).value_or(kInt64Max); }
 
@@ -43,7 +41,8 @@ struct SampleArray : StoredArray {
 struct ArrayColumn {
   SampleArray values;
   std::optional<SampleArray> lengths;
-  int64_t position = -1;  ///< The one element of each sample that is wanted.
+  int64_t position = -1;        ///< The one element of each sample that is wanted.
+  int64_t longest = kInt32Max;  ///< Of the bags.
 
   const SampleArray& by_sample() const { return lengths ? *lengths : values; }
   int64_t per_sample() const { return product({by_sample().shape.begin() + 1, by_sample().shape.end()}); }
@@ -64,25 +63,29 @@ void check_type(const StoredArray& array, DType dtype) {
             dtype == DType::Float32 ? "floats" : "integers");
 }
 
-void check_lengths(const SampleArray& values, const SampleArray& lengths, int64_t longest) {
-  check_type(lengths, DType::Int64);
+/// The sum of the lengths of `count` bags.
+int64_t total_length(const ArrayColumn& column, int64_t first, int64_t count) {
+  const SampleArray& lengths = *column.lengths;
   int64_t total = 0;
-  for (int64_t bag = 0, bags = product(lengths.shape); bag < bags; ++bag) {
+  for (int64_t bag = first; bag < first + count; ++bag) {
     const int64_t length = lengths.length(bag);
-    if (length < 0 || length > longest) {
+    if (length < 0 || length > column.longest) {
       bad_input(
           lengths.place,
           R"(bag {} has the length {}, and the input holds from 0 to {}; shorten the bag, make the input longer, or give its source a "truncate")",
-          bag, length, longest);
+          bag, length, column.longest);
     }
     total += length;
-    if (bag % kLengthsAtOnce == 0) lengths.release(0, bag);
+    if ((bag - first + 1) % kLengthsAtOnce == 0) lengths.release(first, bag - first);
   }
-  if (values.shape != Sizes{total}) {
-    bad_input(values.place,
-              "it has the shape {}, and the lengths add up to {}; save one flat array of that many values",
-              format_shape(values.shape), total);
-  }
+  return total;
+}
+
+void check_total(const SampleArray& values, int64_t total, bool is_of_all) {
+  if (values.shape.size() == 1 && (is_of_all ? total == values.shape[0] : total <= values.shape[0])) return;
+  bad_input(values.place,
+            "it has the shape {}, and the lengths add up to {}{}; save one flat array of that many values",
+            format_shape(values.shape), total, is_of_all ? "" : " or more");
 }
 
 class ArrayFile {
@@ -94,8 +97,22 @@ class ArrayFile {
       safetensors_.emplace(file.path);
       for (const std::string& name : safetensors_->names()) arrays_[name] = {*safetensors_->find(name)};
     }
+    if (file.format == DataFile::Format::Npz) {
+      const Names names = wanted_arrays(wanted);
+      add_npz(file.path, [&](const std::string& name) { return std::ranges::binary_search(names, name); });
+      // The others may be of any type. Only a message needs their names.
+      for (const std::string& name : npz_arrays(file.path)) arrays_.try_emplace(name);
+    }
     for (const auto& [name, path] : file.arrays) {
-      const auto [array, is_column_major] = read_npy(mapped_.emplace_back(path).bytes(), path.string());
+      if (arrays_.contains(name)) continue;
+      const std::string_view bytes = mapped_.emplace_back(path).bytes();
+      if (bytes.starts_with("PK")) {
+        add_npz(path, [&, &archive = path](const std::string& own) {
+          return file.arrays.contains(own) && file.arrays.at(own) == archive;
+        });
+        continue;
+      }
+      const auto [array, is_column_major] = read_npy(bytes, path.string());
       arrays_[name] = {array, is_column_major};
     }
     for (size_t i = 0; i < wanted.columns.size(); ++i) {
@@ -112,6 +129,14 @@ class ArrayFile {
   int64_t samples = -1;
 
  private:
+  void add_npz(const Path& path, const std::function<bool(const std::string&)>& is_read) {
+    for (const auto& [name, member] : npz_members(path)) {
+      if (!is_read(name)) continue;
+      arrays_[name] = {npz_header(member, path.string() + ": " + quote(name)).array, false, false,
+                       std::make_shared<const ZipMember>(member)};
+    }
+  }
+
   ArrayColumn find_column(const std::string& column) const {
     const auto [name, position] =
         arrays_.contains(column) ? std::pair(column, int64_t{-1}) : array_and_position(column);
@@ -149,18 +174,27 @@ class ArrayFile {
 
   void add_column(ArrayColumn column, const std::string& name, std::optional<Expected> expected) {
     const SampleArray& by_sample = column.by_sample();
-    check_type(column.values, expected ? expected->dtype : DType::Float32);
+    // Criteo's .npz files have their ids as float64. Each such id is checked to be whole and exact.
+    check_type(column.values, expected && !column.values.member ? expected->dtype : DType::Float32);
     if (column.position >= 0) expected.reset();
-    int64_t longest = kInt32Max;
     if (expected) {
-      longest = expected->shape.empty() ? 1 : expected->shape.back();
+      column.longest = expected->shape.empty() ? 1 : expected->shape.back();
       if (column.lengths && !expected->shape.empty()) expected->shape.pop_back();
       check_shape(by_sample, expected->shape);
     }
     if (by_sample.shape.empty() || column.position >= column.per_sample())
       bad_input(by_sample.place, "it has the shape {}, so a sample has no {}; check the source's column",
                 format_shape(by_sample.shape), quote(name));
-    if (column.lengths) check_lengths(column.values, *column.lengths, longest);
+    if (column.lengths) {
+      check_type(by_sample, DType::Int64);
+      // Those of a .npz file are checked as they are unpacked.
+      const bool is_known = !by_sample.member || by_sample.shape[0] == 0;
+      check_total(column.values, is_known ? total_length(column, 0, product(by_sample.shape)) : 0, is_known);
+    }
+    if (by_sample.member && product({column.per_sample(), by_sample.width}) > kLargestZippedSample)
+      bad_input(by_sample.place,
+                "it has the shape {}, so a sample is larger than the limit of {}; put the samples first",
+                format_shape(by_sample.shape), format_bytes(kLargestZippedSample));
     if (samples >= 0 && by_sample.shape[0] != samples) {
       bad_input(by_sample.place, "it has {}, and the arrays before it have {}; give all the same number",
                 counted(by_sample.shape[0], "sample"), format_count(samples));
@@ -244,14 +278,14 @@ std::shared_ptr<arrow::Array> to_arrow(Column column, int64_t rows, const ArrowC
       arrow::LargeListArray::FromArrays(arrow::Int64Array(rows + 1, arrow::Buffer::FromVector(starts)), *values));
 }
 
-Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row, int64_t rows,
+Chunk read_chunk(const std::vector<ArrayColumn>& columns, const Wanted& wanted, int64_t first_row, int64_t rows,
                  const Sizes& first_values) {
   Chunk chunk{.lines = Sizes(rows)};
   std::iota(chunk.lines.begin(), chunk.lines.end(), first_row);
   arrow::FieldVector fields;
   arrow::ArrayVector kept;
-  for (size_t i = 0; i < file.columns.size(); ++i) {
-    const ArrayColumn& source = file.columns[i];
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const ArrayColumn& source = columns[i];
     Column column = read_column(source, first_row, rows, first_values[i]);
     if (source.lengths) source.values.release(first_values[i], column.starts.back());
     if (i < wanted.columns.size()) {
@@ -262,69 +296,76 @@ Chunk read_chunk(const ArrayFile& file, const Wanted& wanted, int64_t first_row,
     kept.push_back(to_arrow(std::move(column), rows, {source.values.place}));
     fields.push_back(arrow::field(wanted.kept[fields.size()], kept.back()->type()));
   }
-  for (const ArrayColumn& source : file.columns)
+  for (const ArrayColumn& source : columns)
     source.by_sample().release(first_row * source.per_sample(), rows * source.per_sample());
   if (!kept.empty()) chunk.kept = arrow::RecordBatch::Make(arrow::schema(fields), rows, kept);
   return chunk;
 }
 
+class ArrayReader {
+ public:
+  ArrayReader(const DataFile& file, const Wanted& wanted, const ArrayViews& views)
+      : file_(std::make_shared<const ArrayFile>(file, wanted, views)),
+        wanted_(wanted),
+        most_rows_(wanted.chunk_rows),
+        first_values_(file_->columns.size()) {
+    for (const ArrayColumn& column : file_->columns) {
+      if (!column.by_sample().member) continue;
+      const int64_t bytes = std::max<int64_t>(column.per_sample() * column.by_sample().width, 1);
+      most_rows_ = std::min(most_rows_, ceil_div(kUnpackedPieceBytes, bytes));
+    }
+  }
+
+  std::optional<Piece> next() {
+    const int64_t first = first_, rows = std::min(most_rows_, file_->samples - first);
+    if (rows <= 0) return std::nullopt;
+    first_ += rows;
+    const auto part = std::make_shared<Part>(Part{file_, file_->columns, first_values_});
+    for (size_t i = 0; i < first_values_.size(); ++i) {
+      ArrayColumn& column = part->columns[i];
+      const int64_t each = column.per_sample();
+      unpack(column.lengths ? *column.lengths : column.values, false, first * each, rows, *part);
+      if (!column.lengths) continue;
+      const int64_t total = total_length(column, first * each, rows * each);
+      check_total(column.values, first_values_[i] + total, first_ == file_->samples);
+      unpack(column.values, true, first_values_[i], total, *part);
+      first_values_[i] += total;
+    }
+    return Piece{[=, &wanted = wanted_] { return read_chunk(part->columns, wanted, first, rows, part->first_values); },
+                 static_cast<double>(first_) / static_cast<double>(file_->samples), rows};
+  }
+
+ private:
+  /// An array, and whether it is read as the values of bags.
+  using Use = std::pair<const ZipMember*, bool>;
+
+  struct Part {
+    std::shared_ptr<const ArrayFile> file;
+    std::vector<ArrayColumn> columns;
+    Sizes first_values;
+    std::map<Use, std::string> unpacked = {};
+  };
+
+  void unpack(SampleArray& array, bool is_ragged, int64_t skipped, int64_t count, Part& part) {
+    if (!array.member) return;
+    const Use use(array.member.get(), is_ragged);
+    const auto [bytes, is_new] = part.unpacked.try_emplace(use);
+    if (is_new) bytes->second = streams_.try_emplace(use, *array.member, array.place).first->second.next(count);
+    array.data = bytes->second.data();
+    array.skipped = skipped;
+  }
+
+  std::shared_ptr<const ArrayFile> file_;
+  const Wanted& wanted_;
+  int64_t most_rows_, first_ = 0;
+  Sizes first_values_;
+  std::map<Use, NpzStream> streams_;
+};
+
 }  // namespace
 
-Sizes bag_lengths(Sizes given, BagBounds::Form form, int64_t values, const std::string& place) {
-  if (form == BagBounds::Form::Lengths) {
-    int64_t total = 0;
-    for (size_t bag = 0; bag < given.size(); ++bag) {
-      if (given[bag] < 0 || given[bag] > values)
-        bad_input(place, "bag {} has the length {}, of {}; give each bag's length", bag, given[bag],
-                  counted(values, "value"));
-      total += given[bag];
-    }
-    if (total != values)
-      bad_input(place, "they add up to {}, and the column has {}; make the two agree", total, counted(values, "value"));
-    return given;
-  }
-  if (given.empty() && (values > 0 || form == BagBounds::Form::OffsetsAndEnd))
-    bad_input(place, "it is empty; give the offset at which each bag starts, from 0");
-  if (form == BagBounds::Form::Offsets) given.push_back(values);
-  if (given[0] != 0) bad_input(place, "the first offset is {}; start the first bag at 0", given[0]);
-  for (size_t i = 1; i < given.size(); ++i) {
-    if (given[i] > values)
-      bad_input(place, "offset {} is {}, past the column's {}; make the two agree", i, given[i],
-                counted(values, "value"));
-    if (given[i] < given[i - 1]) {
-      bad_input(place, "offset {} is {}, and the one before it {}; give where each bag starts, in ascending order", i,
-                given[i], given[i - 1]);
-    }
-    given[i - 1] = given[i] - given[i - 1];
-  }
-  if (given.back() != values) {
-    bad_input(place, "the last offset is {}, and the column has {}; with include_last_offset, end with that number",
-              given.back(), counted(values, "value"));
-  }
-  given.pop_back();
-  return given;
-}
-
-std::string place_of_bounds(const DataFile& file, const BagBounds& bounds, const std::string& column) {
-  return fmt::format("{}: {}, for {}", file.path.string(), quote(bounds.column), quote(column));
-}
-
 Reader open_arrays(const ArrayViews& views, const DataFile& file, const Wanted& wanted) {
-  const auto open = std::make_shared<const ArrayFile>(file, wanted, views);
-  return [open, &wanted, first = int64_t{0},
-          first_values = Sizes(open->columns.size())]() mutable -> std::optional<Piece> {
-    const int64_t rows = std::min(wanted.chunk_rows, open->samples - first);
-    if (rows == 0) return std::nullopt;
-    Piece piece{[=, &wanted] { return read_chunk(*open, wanted, first, rows, first_values); },
-                static_cast<double>(first + rows) / static_cast<double>(open->samples), rows};
-    for (size_t i = 0; i < first_values.size(); ++i) {
-      const ArrayColumn& column = open->columns[i];
-      for (int64_t bag = 0, bags = column.lengths ? column.per_sample() : 0; bag < rows * bags; ++bag)
-        first_values[i] += column.lengths->length(first * bags + bag);
-    }
-    first += rows;
-    return piece;
-  };
+  return [reader = std::make_shared<ArrayReader>(file, wanted, views)] { return reader->next(); };
 }
 
 }  // namespace shardwright

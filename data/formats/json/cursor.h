@@ -1,7 +1,7 @@
 // Reading JSON in place, without a tree.
 //
-// Nearly all of a request is lists of numbers, whose type may be named only after them. A tree of those would take
-// longer to build than the model takes to score them, and many times the request's memory. Clients also write NaN for a
+// The server's requests and JSON Lines are mostly numbers, and keys that nothing reads. A tree of those would take
+// longer to build than the model takes to score them, and many times their memory. Their writers also put NaN for a
 // missing value, which JSON libraries refuse.
 #pragma once
 
@@ -10,27 +10,39 @@
 #include <string>
 #include <string_view>
 
-namespace shardwright::serving {
+namespace shardwright {
 
-inline constexpr int kMostJsonDepth = 32;
+struct JsonFault {
+  size_t byte;  ///< From 0.
+  bool is_too_deep;
+  std::string what;  ///< Such as: has "x", and needs a value
+};
+
+struct JsonRules {
+  int most_depth;
+  void (*refuse)(const JsonFault& fault);  ///< It must throw.
+};
 
 /// Where the texts lie that had escapes.
 using Unescaped = std::forward_list<std::string>;
 
-/// A fault is a `Refusal` that gives its byte. A copy goes on from the same place.
+/// A copy goes on from the same place.
 class JsonCursor {
  public:
-  explicit JsonCursor(std::string_view json) : start_(json.data()), next_(start_), end_(start_ + json.size()) {}
+  JsonCursor(std::string_view json, JsonRules rules)
+      : start_(json.data()), next_(start_), end_(start_ + json.size()), rules_(rules) {}
 
   /// The next letter that is no white space, or 0 at the end.
   char peek() {
     while (next_ != end_ && is_space(*next_)) ++next_;
     return next_ == end_ ? '\0' : *next_;
   }
-  bool starts_nested_list() const {
+  /// What `peek` would give just inside the list that comes next, or 0 if none does.
+  char peek_into_list() const {
     JsonCursor ahead = *this;
-    return ahead.take('[') && ahead.peek() == '[';
+    return ahead.take('[') ? ahead.peek() : '\0';
   }
+  bool starts_nested_list() const { return peek_into_list() == '['; }
   size_t bytes_left() const { return end_ - next_; }
   void expect_end();
 
@@ -51,7 +63,9 @@ class JsonCursor {
   }
 
   std::string_view text(Unescaped& room);
-  // These two move on only if the next value is such.
+  // These three move on only if the next value is such.
+  /// A number as it is written, or nothing.
+  std::string_view take_digits();
   bool take_word(std::string_view word) { return peek() == word[0] && take_rest_of(word); }
   template <typename T>
   bool take_number(T& number) {
@@ -80,7 +94,11 @@ class JsonCursor {
     ++next_;
     return true;
   }
-  void expect(char letter);
+  void expect(char letter) {
+    if (!take(letter)) refuse_as_not_letter(letter);
+  }
+  [[noreturn]] void refuse_as_not_letter(char letter);
+  [[noreturn]] void refuse(const JsonFault& fault) const;
   bool take_rest_of(std::string_view word);
   /// From the opening quote. Returns whether the text has an escape.
   bool skip_text();
@@ -102,7 +120,8 @@ class JsonCursor {
   const char* start_;
   const char* next_;
   const char* end_;
+  JsonRules rules_;
   int depth_ = 0;
 };
 
-}  // namespace shardwright::serving
+}  // namespace shardwright
