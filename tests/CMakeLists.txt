@@ -4,7 +4,8 @@ include(GoogleTest)
 set(kernel_tests kernels/dense_kernels_test.cpp kernels/kernels_test.cpp kernels/meeting_test.cpp kernels/scanning_test.cpp)
 add_executable(shardwright_tests
   api/library_test.cpp
-  checkpoint/checkpoint_test.cpp checkpoint/some_rows_test.cpp data/stream_test.cpp
+  checkpoint/checkpoint_test.cpp checkpoint/some_rows_test.cpp
+  data/fuzzing.cpp data/mutation_test.cpp data/stream_test.cpp data/text_shape_test.cpp
   eager/reference_test.cpp eager/tensor_test.cpp eager/trace_test.cpp eager/variable_test.cpp
   engine/engine_test.cpp ${kernel_tests} kernels/lookup_rules_test.cpp
   graph/autodiff_test.cpp graph/every_op_test.cpp graph/finite_differences.cpp
@@ -50,25 +51,39 @@ foreach(sanitizer address thread)
   target_link_libraries(${target} PRIVATE shardwright_parallel TBB::tbb GTest::gmock GTest::gtest_main)
 endforeach()
 
-# A minute of libFuzzer on all that reads a request's bytes, for `make test-sanitizers` too. Its entry points
-# are a target of their own, which the linter sees.
-add_library(shardwright_fuzzer_entry OBJECT EXCLUDE_FROM_ALL serving/fuzzer.cpp)
+# A minute of libFuzzer on all that reads a request's bytes, and another on our own parsers of data files, for
+# `make test-sanitizers` too. Its entry points are a target of their own, which the linter sees.
+add_library(shardwright_fuzzer_entry OBJECT EXCLUDE_FROM_ALL fuzzer.cpp)
 target_include_directories(shardwright_fuzzer_entry PRIVATE "${PROJECT_SOURCE_DIR}")
 if(is_clang)
-  set(fuzzed http/message.cpp http/request_reader.cpp protocol/columns.cpp protocol/json_cursor.cpp protocol/request.cpp
-    protocol/response.cpp protocol/values.cpp ../data/transforms/encoder.cpp ../data/transforms/entries.cpp)
+  get_target_property(fuzzed_data shardwright_data SOURCES)
+  list(FILTER fuzzed_data INCLUDE REGEX "^(formats/|transforms/(bag|encoder|entries)|datum|spelling).*cpp$")
+  list(FILTER fuzzed_data EXCLUDE REGEX "^formats/(tables|writer)")
+  list(TRANSFORM fuzzed_data PREPEND ../data/)
+  add_library(shardwright_fuzzed_data OBJECT EXCLUDE_FROM_ALL ${fuzzed_data})
+  target_link_libraries(shardwright_fuzzed_data PRIVATE shardwright_data shardwright_arrow)
+
+  set(fuzzed http/message.cpp http/request_reader.cpp protocol/columns.cpp protocol/request.cpp
+    protocol/response.cpp protocol/values.cpp)
   list(TRANSFORM fuzzed PREPEND ../serving/)
-  add_executable(shardwright_request_fuzzer EXCLUDE_FROM_ALL serving/fuzzing.cpp ${fuzzed})
-  target_include_directories(shardwright_request_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}")
-  set_target_properties(shardwright_request_fuzzer PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD_BATCH_SIZE 0)
+  add_executable(shardwright_fuzzer EXCLUDE_FROM_ALL data/fuzzing.cpp serving/fuzzing.cpp ../arrays/npy.cpp ${fuzzed})
+  target_link_libraries(shardwright_fuzzer PRIVATE shardwright_fuzzer_entry shardwright_fuzzed_data shardwright_run
+                                                   Boost::headers)
+
   # The transforms convert a float before they know whether it fits, and then drop the result.
   set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=float-cast-overflow -fno-sanitize-recover=all)
-  target_compile_options(shardwright_request_fuzzer PRIVATE -O1 -g1 -Wno-deprecated-declarations ${sanitizers})
-  # The libraries have the transforms too, and the linker keeps the first copy.
-  target_link_options(shardwright_request_fuzzer PRIVATE ${sanitizers} LINKER:--allow-multiple-definition)
-  target_link_libraries(shardwright_request_fuzzer PRIVATE shardwright_fuzzer_entry shardwright_run Boost::headers)
+  foreach(target shardwright_fuzzer shardwright_fuzzed_data)
+    target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD_BATCH_SIZE 0)
+    # A parser that reads past a field stays inside the file's buffer, so only the library's assertions see it.
+    target_compile_options(${target} PRIVATE -O1 -g1 -Wno-deprecated-declarations -D_GLIBCXX_ASSERTIONS ${sanitizers})
+  endforeach()
+  # The libraries have these sources too, and the linker keeps the first copy.
+  target_link_options(shardwright_fuzzer PRIVATE ${sanitizers} LINKER:--allow-multiple-definition)
+  set(limits -max_total_time=60 -timeout=10 -malloc_limit_mb=256 -verbosity=0 -print_funcs=0 -print_final_stats=1)
   add_custom_target(shardwright_fuzz USES_TERMINAL
-    COMMAND shardwright_request_fuzzer -max_total_time=60 -timeout=10 -malloc_limit_mb=256 -verbosity=0 -print_final_stats=1)
+    COMMAND shardwright_fuzzer ${limits}
+    COMMAND shardwright_fuzzer --files ${limits})
 else()
   add_custom_target(shardwright_fuzz COMMAND "${CMAKE_COMMAND}" -E echo "The fuzzer is skipped, since it needs Clang.")
 endif()
