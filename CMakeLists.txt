@@ -32,10 +32,10 @@ endforeach()
 shardwright_library(compiler USES driver importers)
 
 if(SHARDWRIGHT_RUNTIME)
-  foreach(part arrays kernels runtime checkpoint onnx_writer data run eager engine server serving)
+  foreach(part arrays kernels runtime checkpoint onnx_writer data drafting run eager engine server serving)
     add_subdirectory(${part})
   endforeach()
-  shardwright_library(shardwright USES run eager engine server serving importers)
+  shardwright_library(shardwright USES run eager engine server serving importers drafting)
 
   if(SHARDWRIGHT_BUILD_COMMAND OR SHARDWRIGHT_BUILD_PYTHON)
     add_subdirectory(cli)

@@ -1,47 +1,10 @@
 #include "cli/arguments.h"
 
-#include <CLI/CLI.hpp>
-#include <charconv>
+#include "cli/flags.h"
+#include "cli/training_flags.h"
 
 namespace shardwright::cli {
 namespace {
-
-/// Decimal only. The parser's own reading takes 010 as 8, and a number that is too large as the largest.
-template <typename Number = std::int64_t, typename Target>
-CLI::Option* add_number(CLI::App& app, const std::string& name, Target& target, const std::string& help) {
-  const auto read = [name, &target](const std::string& text) {
-    Number value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size())
-      throw Error(ErrorKind::BadInput, name, "it is \"" + text + "\"; give a whole number");
-    target = value;
-  };
-  return app.add_option_function<std::string>(name, read, help)->type_name("N");
-}
-
-/// An option that is true for the second of two words.
-CLI::Option* add_switch(CLI::App& app, const std::string& name, bool& target, const std::vector<std::string>& words,
-                        const std::string& help) {
-  const auto read = [&target, words](const std::string& word) { target = word == words[1]; };
-  return app.add_option_function<std::string>(name, read, help)
-      ->transform(CLI::IsMember(words, CLI::ignore_case))
-      ->type_name("");
-}
-
-CLI::Option* add_path(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
-  return app.add_option_function<std::string>(
-                name, [&target](const std::string& path) { target = path; }, help)
-      ->type_name("FILE");
-}
-
-void add_operand(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
-  add_path(app, name, target, help)->type_name("")->required();
-}
-
-/// Its values are separated by commas.
-CLI::Option* add_list(CLI::App& app, const std::string& name, auto& target, const std::string& help) {
-  return app.add_option(name, target, help)->delimiter(',')->type_name("A,B");
-}
 
 void add_json(CLI::App& app) { app.add_flag("--json")->description("Print one JSON object on standard output"); }
 
@@ -125,33 +88,13 @@ void add_backend(CLI::App& app, std::string& backend, const std::string& usual) 
       ->type_name("B");
 }
 
-void add_rates(CLI::App& app, TrainOptions& options) {
-  const auto read = [&options](const std::vector<std::string>& pairs) {
-    for (const std::string& pair : pairs) {
-      const size_t equals = std::min(pair.rfind('='), pair.size());
-      const char* end = pair.data() + pair.size();
-      double rate = 0;
-      const auto [stop, error] = std::from_chars(std::min(pair.data() + equals + 1, end), end, rate);
-      if (error != std::errc() || stop != end)
-        throw Error(ErrorKind::BadInput, "--rate", "it is \"" + pair + "\"; write it as in main=0.01");
-      if (!options.rates.emplace(pair.substr(0, equals), [rate](std::int64_t) { return rate; }).second)
-        throw Error(ErrorKind::BadInput, "--rate", "\"" + pair.substr(0, equals) + "\" is given twice; give it once");
-    }
-  };
-  app.add_option_function<std::vector<std::string>>("--rate", read, "A learning rate that the model names as an input")
-      ->allow_extra_args(false)
-      ->type_name("NAME=VALUE");
-}
-
-CLI::Option* add_files(CLI::App& app, const std::string& name, std::vector<std::filesystem::path>& target,
-                       const std::string& help) {
-  const auto read = [&target](const std::vector<std::string>& paths) { target.assign(paths.begin(), paths.end()); };
-  return app.add_option_function<std::vector<std::string>>(name, read, help)->type_name("FILE");
-}
-
 void add_text_options(CLI::App& app, TextOptions& text) {
-  add_path(app, "--separator", text.separator, "Between the cells of a text file (default: found from its first lines)")
-      ->type_name("C");
+  add_path(app, "--format", text.format,
+           "For files whose endings name none: csv, jsonl, parquet, arrow, tfrecord, libsvm, libffm and so on")
+      ->type_name("NAME");
+  add_path(app, "--separator", text.separator,
+           "Between cells, such as :: or tab, space or whitespace (default: found from a text file's first lines)")
+      ->type_name("TEXT");
   add_path(app, "--decimal", text.decimal, "The decimal mark of a text file: . or ,")->type_name("C");
   add_number(app, "--skip-rows", text.skip_rows, "Lines to skip at the top of each text file");
 }
@@ -159,7 +102,8 @@ void add_text_options(CLI::App& app, TextOptions& text) {
 /// Returns `--data`.
 CLI::Option* add_data(CLI::App& app, auto& options) {
   CLI::Option* data = add_files(app, "--data", options.data,
-                                "CSV, TSV, Parquet, .npy or safetensors files, folders or patterns, read in order");
+                                "Files, folders or patterns, read in order: CSV, JSON Lines, Parquet, Arrow, "
+                                "TFRecord, libsvm, libffm, .npy, .npz or safetensors");
   add_text_options(app, options.text);
   return data;
 }
@@ -168,49 +112,24 @@ void add_table_precision(CLI::App& app, std::string& precision) {
   app.add_option("--table-precision", precision, "Round the tables to float32, bfloat16, int8 or int4")->type_name("P");
 }
 
-void add_training(CLI::App& train, TrainOptions& options) {
-  add_number(train, "--steps", options.steps, "Steps to take, repeating the data as needed (default: one epoch)");
-  add_number(train, "--epochs", options.epochs, "Passes over the data");
-  CLI::Option* shuffle =
-      train.add_flag("--shuffle", options.shuffle, "Shuffle all samples in each epoch, by the model's seed")
-          ->needs("--data");
-  add_number(train, "--shuffle-buffer", options.shuffle_buffer,
-             "Samples to keep in memory; the rest wait in TMPDIR (default: 262144, within 64 MiB)")
-      ->needs(shuffle);
-  add_rates(train, options);
-  add_files(train, "--eval", options.eval, "Held-out data, for metrics such as AUC, log loss, recall and NDCG");
-  train.add_option("--holdout", options.holdout, "The share of --data to hold out instead, such as 0.2")
-      ->type_name("SHARE");
-  add_number(train, "--eval-every", options.eval_every,
-             "Steps between evaluations (default: each of --epochs, and at the end)");
-  add_list(train, "--recall-at", options.recall_at, "The k of recall@k and ndcg@k (default: 1,10,100)")
-      ->allow_extra_args(false)
-      ->type_name("K,K");
-  add_path(train, "--group-by", options.group_by, "A column for whose values grouped_auc is averaged")
-      ->type_name("COLUMN");
-  add_files(train, "--catalog", options.catalog, "The items that an in_batch_softmax is ranked among (default: all)");
-  CLI::Option* early_stop = add_path(train, "--early-stop", options.early_stop,
-                                     "Stop once this metric gains no more, and save the best weights")
-                                ->type_name("METRIC");
-  add_number(train, "--patience", options.patience, "Evaluations without a gain before that (default: 3)")
-      ->needs(early_stop);
-  add_path(train, "--metrics", options.metrics, "A .jsonl file for each step's loss and each evaluation");
-  add_path(train, "--save", options.save, "A folder for checkpoints, or one .safetensors file")->type_name("DIR");
-  add_number(train, "--save-every", options.save_every, "Steps between checkpoints (default: only at the end)");
-  add_number(train, "--deltas", options.deltas, "Checkpoints of only the changed rows after each whole one");
-  add_number(train, "--keep", options.keep, "Checkpoints of this run to keep (default: all)");
-  train.add_flag("--profile", options.profile, "Time the parts of a step, and keep that in DIR for the viewer");
-  train.add_flag("--resume", options.resume, "Go on from the folder's newest checkpoint, if it has one");
-}
-
-void add_hosts(CLI::App& train, Hosts& hosts) {
-  CLI::Option* coordinator =
-      add_path(train, "--coordinator", hosts.coordinator, "The address of process 0, or auto to let JAX find all three")
-          ->type_name("HOST:PORT");
-  for (CLI::Option* flag : {add_number<int>(train, "--processes", hosts.processes, "How many there are"),
-                            add_number<int>(train, "--process", hosts.process, "The number of this one, from 0")})
-    flag->needs(coordinator)->group("Several hosts");
-  coordinator->group("Several hosts");
+void add_init(CLI::App& app, Arguments& arguments) {
+  CLI::App& init = add_plain_command(app, arguments, "init", "Look at data files, and write a first model for them");
+  DraftOptions& options = arguments.draft;
+  add_files(init, "DATA", options.data, "Files, folders or patterns, in any format that train reads")
+      ->type_name("")
+      ->required();
+  add_path(init, "--label", options.label, "The column to predict")->type_name("COLUMN")->required();
+  add_path(init, "-o,--output", options.output, "The model file to write; without it, the columns are only described");
+  init.add_flag("--force", options.force, "Replace that file if it exists");
+  add_path(init, "--task", options.task, "classes or number, for a label that could be either")->type_name("TASK");
+  for (CLI::Option* list :
+       {add_list(init, "--columns", options.columns, "Names for a file without a header (default: c1, c2 and so on)"),
+        add_list(init, "--ignore", options.ignore, "Columns to leave out; * stands for any text"),
+        add_list(init, "--trust", options.trust, "Columns to use although they give the label away")})
+    list->allow_extra_args(false);
+  add_number(init, "--batch", options.batch, "The model's global batch (default: by the number of rows)");
+  add_number(init, "--max-bytes", options.max_bytes, "Of larger data, only that much is read (default: 1073741824)");
+  add_text_options(init, options.text);
 }
 
 void add_stats(CLI::App& app, Arguments& arguments) {
@@ -355,6 +274,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   app.add_flag("--json")->group("");
   app.require_subcommand(0, 1);
 
+  add_init(app, arguments);
+
   CLI::App& compile = add_command(app, arguments, "compile", "Plan a model for a cluster, and emit its programs");
   add_path(compile, "-o,--output", arguments.folder, "The folder to write; without it, the plan is only printed")
       ->type_name("DIR");
@@ -413,8 +334,8 @@ std::optional<Arguments> parse_arguments(int argc, const char* const* argv) {
   if (app.get_subcommands().empty())
     throw Error(
         ErrorKind::BadInput, "",
-        "choose a command: compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, "
-        "serve, explain, diff or fit; " +
+        "choose a command: init, compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, "
+        "export, serve, explain, diff or fit; " +
             help());
   if (init->count() > 0) arguments.train.init = start;
   return arguments;

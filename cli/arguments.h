@@ -7,6 +7,7 @@
 
 #include "cli/run.h"
 #include "shardwright/checkpoint.h"
+#include "shardwright/draft.h"
 #include "shardwright/import.h"
 #include "shardwright/run.h"
 #include "shardwright/serving.h"
@@ -35,6 +36,7 @@ struct Arguments {
   std::vector<std::string> compile_flags;
   std::optional<std::filesystem::path> folder;
 
+  DraftOptions draft;
   CompileOptions compile;
   VerifyOptions verify;
   CheckOptions check;

@@ -213,6 +213,12 @@ Outcome run_predict(const Compiled& compiled, PredictOptions options) {
        {"ran_on", result.ran_on}}};
 }
 
+Outcome run_init(const DraftOptions& options) {
+  const DraftedModel drafted = draft_model(options);
+  for (const std::string& warning : drafted.warnings) remark("warning: " + warning);
+  return {drafted.text, Json::parse(drafted.json)};
+}
+
 Outcome run_stats(const std::filesystem::path& model, StatsOptions options) {
   options.on_message = remark;
   const StatsResult result = measure_ids(model, options);
@@ -271,6 +277,7 @@ Compiled open_source(const std::filesystem::path& source, const Arguments& argum
 
 Outcome run_command(Arguments arguments) {
   const std::string& command = arguments.command;
+  if (command == "init") return run_init(arguments.draft);
   if (command == "view") return run_view(arguments);
   if (command == "stats") return run_stats(arguments.source, std::move(arguments.stats));
   if (command == "calibrate") return run_calibrate(std::move(arguments.calibrate));

@@ -21,6 +21,7 @@ PYTHON_TESTS = {
     "cli": ["cli/test_usage.py"],
     "codegen": ["cli/test_compile.py"],
     "data": ["cli/test_transforms.py"],
+    "drafting": ["cli/test_first_model.py", "cli/test_first_labels.py"],
     "driver": ["cli/test_explain.py", "cli/test_diff.py"],
     "importers": ["cli/test_import.py"],
     "onnx_writer": ["cli/test_onnx.py"],

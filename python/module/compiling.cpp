@@ -2,6 +2,7 @@
 
 #include "python/module/bridge.h"
 #include "shardwright/checkpoint.h"
+#include "shardwright/draft.h"
 #include "shardwright/import.h"
 #include "shardwright/viewer.h"
 
@@ -25,7 +26,7 @@ nb::object data_record(const DataReport& report) {
 
 void read_data(const nb::dict& given, auto& options) {
   SHARDWRIGHT_READ(given, options, data, on_message);
-  SHARDWRIGHT_READ(given, options.text, separator, decimal, skip_rows);
+  SHARDWRIGHT_READ(given, options.text, format, separator, decimal, skip_rows);
 }
 
 TrainOptions train_options(const nb::dict& given) {
@@ -107,6 +108,15 @@ nb::object run_check(const Compiled& compiled, const std::string& backend, const
   }
   return record("ok"_a = result.ok, "compiler"_a = result.compiler, "programs"_a = programs,
                 "linted"_a = result.linted);
+}
+
+std::pair<std::string, std::string> run_init(const nb::dict& given, const MessageHandler& tell) {
+  DraftOptions options;
+  SHARDWRIGHT_READ(given, options, data, label, task, columns, ignore, trust, batch, max_bytes, output, force);
+  SHARDWRIGHT_READ(given, options.text, format, separator, decimal, skip_rows);
+  const DraftedModel drafted = long_call([&] { return draft_model(options); });
+  for (const std::string& warning : drafted.warnings) tell(Remark::warning(warning));
+  return {drafted.text, drafted.json};
 }
 
 std::pair<std::string, std::string> run_stats(const Path& model, const nb::dict& given) {
@@ -201,6 +211,7 @@ void bind_compiling(nb::module_& module) {
   module.def("model_text", [](Text json, Text source) { return long_call([&] { return model_text(json, source); }); });
   module.def("write_file", [](const Path& file, Text text) { write_file(file, text); }, released);
 
+  module.def("init", run_init);
   module.def("train", run_training);
   module.def("predict", run_prediction);
   module.def("verify", run_verifier);
@@ -214,7 +225,7 @@ void bind_compiling(nb::module_& module) {
   module.def("export", [](const Path& model, const nb::dict& given) {
     ExportOptions options{.init = weight_options(nb::cast<nb::dict>(given["init"]))};
     SHARDWRIGHT_READ(given, options, output, outputs, batch, on_message, onnx, eval);
-    SHARDWRIGHT_READ(given, options.text, separator, decimal, skip_rows);
+    SHARDWRIGHT_READ(given, options.text, format, separator, decimal, skip_rows);
     const ExportResult result = long_call([&] { return export_model(model, options); });
     const auto by_name = [](const Metrics& metrics) { return std::map(metrics.begin(), metrics.end()); };
     return record("outputs"_a = result.outputs, "parameters"_a = result.parameters,

@@ -15,8 +15,9 @@ Rate: TypeAlias = float | Callable[[int], float] | Callable[[], float]
 
 
 class TextOptions(TypedDict, total=False):
-    """For CSV and TSV files."""
+    """How data files are read. `format` is for files whose endings name none, and the others are for CSV."""
 
+    format: str
     separator: str
     decimal: str
     skip_rows: int
@@ -117,6 +118,26 @@ def _data_options(data: Files | None, text: TextOptions) -> dict[str, Any]:
     if unknown := text.keys() - TextOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     return {"data": file_list(data), "on_message": tell, **text}
+
+
+def init(
+    data: Files,
+    label: str,
+    output: StrPath | None = None,
+    *,
+    task: str | None = None,
+    columns: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    trust: Sequence[str] = (),
+    batch: int | None = None,
+    max_bytes: int | None = None,
+    force: bool = False,
+    **text: Unpack[TextOptions],
+) -> Report:
+    """Makes a first model for the data. The report's `data["model"]` is for `compile`."""
+    options = _data_options(data, text) | {"label": label, "output": output, "force": force, "task": task}
+    options |= {"columns": columns, "ignore": ignore, "trust": trust, "batch": batch, "max_bytes": max_bytes}
+    return Report._of(_core.init(options, tell))
 
 
 def train(

@@ -84,6 +84,20 @@ def test_default_adagrad_does_as_well_from_either_format_and_once_exported(name,
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("flags", ["", "--shuffle"])
+@pytest.mark.parametrize(("name", "label", "baseline"), [("adult", "c15", 0.916), ("retail", "label", 0.799)])
+def test_a_first_model_beats_logistic_regression(name, label, baseline, flags, record_property):
+    data, held = files_of(name)
+    assert succeed(f"init '{data}' --label {label} -o model.json")["warnings"] == []
+    train = f"train model.json --cluster cpu:1 --data '{data}'"
+    best = succeed(f"{train} {flags} --holdout 0.2 --early-stop auc --save best.safetensors")["best"]
+    tested = succeed(f"{train} --init best.safetensors --steps 0 --eval '{held}'")
+    aucs = best["metrics"]["auc"], tested["metrics"]["auc"]
+    record_property("auc", aucs)
+    assert min(aucs) > baseline
+
+
+@pytest.mark.full
 def test_day_after_day_keys_beat_a_hash_and_the_first_days_vocabulary():
     line = [
         sys.executable,

@@ -10,7 +10,7 @@ from files import write_json
 pytestmark = pytest.mark.usefixtures("clicks")
 COMMANDS = ["compile", "verify", "check", "train", "predict"]
 ALL_COMMANDS = (
-    "compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, serve, "
+    "init, compile, view, verify, check, train, predict, stats, calibrate, checkpoint, import, export, serve, "
     "explain, diff or fit"
 )
 REPORTS = ["explain", "diff", "fit"]
