@@ -8,10 +8,29 @@
 
 namespace shardwright {
 
-/// How CSV and TSV files are read.
+/// The last two are no files: a caller's batch, and a request to the server.
+enum class FileFormat {
+  Text,
+  Parquet,
+  Arrow,
+  JsonLines,
+  Safetensors,
+  Npy,
+  Npz,
+  TfRecord,
+  Libsvm,
+  Libffm,
+  Memory,
+  Request
+};
+
+const Choices<FileFormat>& file_formats();
+
+/// How data files are read. All but `format` and `missing` are for CSV and its like.
 struct TextFormat {
-  Names columns;  ///< For files without a header.
-  std::optional<char> separator;
+  std::optional<FileFormat> format;  ///< Of files whose endings name none.
+  Names columns;                     ///< For files without a header.
+  std::string separator;  ///< Found from a file's first lines if it is empty. "whitespace" is any run of blanks.
   char decimal = '.';
   bool quotes = true;
   /// The model says so itself: a quoted cell is one, however much its lines look like rows.

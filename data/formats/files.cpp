@@ -47,7 +47,7 @@ bool add_npy(const DataFile& array, const Names& wanted, std::vector<DataFile>& 
 }
 
 /// day_0_sparse.npz gives the samples day_0_ more arrays, unless it has any of theirs. Returns whether it does.
-bool join_npz(const DataFile& archive, const Names& wanted, std::vector<DataFile>& files) {
+bool join_npz(const DataFile& archive, const Names& wanted, std::vector<DataFile>& files, Tally& tally) {
   DataFile* group = nullptr;
   for (DataFile& other : files) {
     if (other.format != Format::Npy || other.path.parent_path() != archive.path.parent_path()) continue;
@@ -57,9 +57,10 @@ bool join_npz(const DataFile& archive, const Names& wanted, std::vector<DataFile
       group = &other;
   }
   if (group == nullptr) return false;
-  Names names = npz_arrays(archive.path);
+  const Names names = npz_arrays(archive.path);
   if (std::ranges::any_of(names, [&](const std::string& name) { return group->arrays.contains(name); })) return false;
-  std::erase_if(names, [&](const std::string& name) { return !wanted.empty() && !contains(wanted, name); });
+  if (!wanted.empty() && std::ranges::find_first_of(names, wanted) == names.end())
+    tally.add(Note::UnusedFiles, archive.path.string(), 1);
   for (const std::string& name : names) group->arrays[name] = archive.path;
   group->bytes += archive.bytes;
   return true;
@@ -84,17 +85,8 @@ std::vector<DataFile> find_files(const std::vector<Path>& given, const Wanted& w
     bad_input(given.at(0).string(),
               "a .npy file is one array, and is named after it, as in {0}.npy or day_0_{0}.npy; rename the files",
               array_and_position(wanted.columns.at(0)).first);
-  for (auto file = files.begin(); file != files.end();) {
-    if (file->format != Format::Npz || !join_npz(*file, arrays, files)) {
-      ++file;
-      continue;
-    }
-    const auto is_read = [&](const DataFile& group) {
-      return std::ranges::any_of(group.arrays, [&](const auto& array) { return array.second == file->path; });
-    };
-    if (std::ranges::none_of(files, is_read)) tally.add(Note::UnusedFiles, file->path.string(), 1);
-    file = files.erase(file);
-  }
+  for (auto file = files.begin(); file != files.end();)
+    file = file->format == Format::Npz && join_npz(*file, arrays, files, tally) ? files.erase(file) : file + 1;
   find_json_keys(files, wanted);
   return files;
 } catch (const std::filesystem::filesystem_error& error) {

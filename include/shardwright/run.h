@@ -43,11 +43,12 @@ struct LoadReport {
   std::vector<std::string> ignored;
 };
 
-/// For CSV and TSV. They replace those of the model's `data`.
+/// How data files are read. These replace the keys of the model's `data`.
 struct TextOptions {
   std::optional<std::string> separator;
   std::optional<std::string> decimal;
   std::optional<std::int64_t> skip_rows;
+  std::optional<std::string> format = {};  ///< Such as "tfrecord", for files whose endings name none.
 };
 
 struct DataCount {

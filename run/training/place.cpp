@@ -15,14 +15,18 @@ constexpr int64_t kBlockBytes = 64 << 10;
 constexpr int64_t kDigestedFirst = 4096;
 constexpr int64_t kDigestedEvery = 61;
 
-/// Of the sizes and the content, and not of the names or times.
+/// Of the sizes and the content, and not of the times, nor of the names, except where the model reads those as columns.
 std::string fingerprint_of(const Dataset& data) {
   std::vector<Path> paths;
+  std::string sums, block(kBlockBytes, 0);
+  const Names columns = collect(data.wanted().columns, [](const std::string& name) { return lower_case(name); });
   for (const DataFile& file : data.files()) {
+    for (const auto& [key, value] : file.partitions) {
+      if (contains(columns, lower_case(key))) sums += fmt::format(" {}={}", key, checksum_of(value));
+    }
     if (file.arrays.empty()) paths.push_back(file.path);
     for (const auto& array : file.arrays) paths.push_back(array.second);
   }
-  std::string sums, block(kBlockBytes, 0);
   for (const Path& path : paths) {
     std::ifstream in(path, std::ios::binary | std::ios::ate);
     const int64_t bytes = in.tellg(), all = ceil_div(bytes, kBlockBytes);

@@ -47,6 +47,9 @@ def test_an_archive_joins_the_npy_files_that_start_alike():
     days = [1] + [10] * 10
     expected = {"dense": days, "first": [[day, day] for day in days], "second": [[day + 1] for day in days]}
     assert echo("data") == (expected, {})
+    write_echo({"dense": ids()}, ["dense"])
+    unused = {f"data/day_{day}_sparse_multi_hot.npz": 1 for day in (1, 10)}
+    assert succeed("stats model.json --data data")["data"] == {"rows": 11, "counts": {"unused_files": unused}}
 
 
 @pytest.mark.full

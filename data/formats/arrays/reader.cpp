@@ -97,19 +97,12 @@ class ArrayFile {
       safetensors_.emplace(file.path);
       for (const std::string& name : safetensors_->names()) arrays_[name] = {*safetensors_->find(name)};
     }
-    if (file.format == DataFile::Format::Npz) {
-      const Names names = wanted_arrays(wanted);
-      add_npz(file.path, [&](const std::string& name) { return std::ranges::binary_search(names, name); });
-      // The others may be of any type. Only a message needs their names.
-      for (const std::string& name : npz_arrays(file.path)) arrays_.try_emplace(name);
-    }
+    if (file.format == DataFile::Format::Npz) add_npz(file.path, wanted);
     for (const auto& [name, path] : file.arrays) {
       if (arrays_.contains(name)) continue;
       const std::string_view bytes = mapped_.emplace_back(path).bytes();
       if (bytes.starts_with("PK")) {
-        add_npz(path, [&, &archive = path](const std::string& own) {
-          return file.arrays.contains(own) && file.arrays.at(own) == archive;
-        });
+        add_npz(path, wanted);
         continue;
       }
       const auto [array, is_column_major] = read_npy(bytes, path.string());
@@ -129,9 +122,12 @@ class ArrayFile {
   int64_t samples = -1;
 
  private:
-  void add_npz(const Path& path, const std::function<bool(const std::string&)>& is_read) {
+  void add_npz(const Path& path, const Wanted& wanted) {
+    const Names read = wanted_arrays(wanted);
     for (const auto& [name, member] : npz_members(path)) {
-      if (!is_read(name)) continue;
+      // The others may be of any type. Only a message needs their names.
+      arrays_.try_emplace(name);
+      if (!std::ranges::binary_search(read, name)) continue;
       arrays_[name] = {npz_header(member, path.string() + ": " + quote(name)).array, false, false,
                        std::make_shared<const ZipMember>(member)};
     }
