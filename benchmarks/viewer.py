@@ -79,7 +79,7 @@ def serving(binary: Path, model: Path, cluster: str) -> Iterator[str]:
     with subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline() if process.stderr else ""
-            address = re.search(r"http://127\.0\.0\.1:\d+/", line)
+            address = re.search(r"http://127\.0\.0\.1:\d+/\S*", line)
             if address is None:
                 raise CommandError(f"the server did not start: {line}")
             yield address[0]

@@ -1,10 +1,12 @@
-// The viewer's server. Any web page can send requests to loopback, so it answers only its own.
+// The viewer's server. Any web page and any user of the machine can send requests to loopback, so it answers only its
+// own page. The token stays in the address, since a browser would send a cookie to every port of this host.
 
 #include <httplib.h>
 
 #include <chrono>
 #include <future>
 #include <mutex>
+#include <random>
 
 #include "server/what_if.h"
 #include "shardwright/viewer.h"
@@ -19,6 +21,7 @@ constexpr const char* kLoopback = "127.0.0.1";
 constexpr const char* kJson = "application/json";
 constexpr size_t kLargestRequestBytes = 16 << 20;
 constexpr int kLastPort = 65535;
+constexpr int kTokenParts = 6;  // Of 32 bits each.
 
 /// Another name for this address is how a foreign page would come to count as its origin.
 bool is_own(const httplib::Request& request, int port) {
@@ -27,6 +30,37 @@ bool is_own(const httplib::Request& request, int port) {
   if (host != kLoopback + suffix && host != "localhost" + suffix) return false;
   if (request.has_header("Origin") && request.get_header_value("Origin") != "http://" + host) return false;
   return request.method == "GET" || request.get_header_value("Content-Type").starts_with(kJson);
+}
+
+std::string make_token() {
+  std::random_device entropy("/dev/urandom");
+  std::string token;
+  for (int part = 0; part < kTokenParts; ++part) token += fmt::format("{:08x}", entropy());
+  return token;
+}
+
+/// In a time that does not tell how much of a guess is right.
+bool has_token(const httplib::Request& request, const std::string& token) {
+  const std::string guess = request.get_param_value("token");
+  if (guess.size() != token.size()) return false;
+  int differences = 0;
+  for (size_t i = 0; i < token.size(); ++i) differences |= guess[i] ^ token[i];
+  return differences == 0;
+}
+
+std::string served_page(const Compiled& compiled, const ServeOptions& options, int port) {
+  const Model& model = compiled.internals().model;
+  const std::string plan = compiled.plan();
+  Names pinned, restart = options.restart_words;
+  for (const Table& table : model.tables) {
+    if (!table.pin.is_open()) pinned.push_back(table.name);
+  }
+  if (!restart.empty()) restart.insert(restart.end(), {"--port", std::to_string(port)});
+  return make_page({plan}, one_line({{"model", options.model_words},
+                                     {"restart", restart},
+                                     {"judges", static_cast<bool>(options.judge)},
+                                     {"pinned", pinned},
+                                     {"identity", std::to_string(std::hash<std::string>{}(model.text + plan))}}));
 }
 
 void answer_with(const Error& error, int status, httplib::Response& response) {
@@ -52,19 +86,21 @@ int bind_to(httplib::Server& server, int port) {
 }  // namespace
 
 void serve_plan(const Compiled& compiled, const ServeOptions& options) {
-  const std::string page = make_page({compiled.plan()}, true);
   httplib::Server server;
   const int port = bind_to(server, options.port);
+  const std::string page = served_page(compiled, options, port), token = make_token();
   server.set_payload_max_length(kLargestRequestBytes);
   server.set_keep_alive_max_count(1);
   server.set_keep_alive_timeout(1);
   server.set_default_headers({{"X-Frame-Options", "DENY"},
                               {"X-Content-Type-Options", "nosniff"},
                               {"Cross-Origin-Resource-Policy", "same-origin"},
+                              {"Referrer-Policy", "same-origin"},
                               {"Cache-Control", "no-store"}});
-  server.set_pre_routing_handler([port](const httplib::Request& request, httplib::Response& response) {
-    if (is_own(request, port)) return httplib::Server::HandlerResponse::Unhandled;
-    const std::string message = fmt::format("only the page at http://{}:{}/ may use this server", kLoopback, port);
+  server.set_pre_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
+    if (is_own(request, port) && has_token(request, token)) return httplib::Server::HandlerResponse::Unhandled;
+    const std::string message =
+        "only its own page may use this server; open the whole address that it printed, with its token";
     answer_with({ErrorKind::BadInput, "", message}, 403, response);
     return httplib::Server::HandlerResponse::Handled;
   });
@@ -73,18 +109,22 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
     response.set_content(page, "text/html; charset=utf-8");
   });
   std::mutex planning;
-  server.Post("/plan", [&](const httplib::Request& request, httplib::Response& response) {
-    const std::scoped_lock lock(planning);
-    try {
-      // A type that the library does not compress, which on loopback takes longer than the search.
-      response.set_content(plan_again(compiled.internals(), request.body), "application/json; charset=utf-8");
-    } catch (const Error& error) {
-      // The request was in order, and this is its answer.
-      answer_with(error, 200, response);
-    } catch (const std::exception& error) {
-      answer_with({ErrorKind::Internal, "", error.what()}, 500, response);
-    }
-  });
+  const auto offer = [&](const std::string& path, const std::function<std::string(const std::string&)>& answer) {
+    server.Post(path, [&, answer](const httplib::Request& request, httplib::Response& response) {
+      const std::scoped_lock lock(planning);
+      try {
+        // A type that the library does not compress, which on loopback takes longer than the search.
+        response.set_content(answer(request.body), "application/json; charset=utf-8");
+      } catch (const Error& error) {
+        // The request was in order, and this is its answer.
+        answer_with(error, 200, response);
+      } catch (const std::exception& error) {
+        answer_with({ErrorKind::Internal, "", error.what()}, 500, response);
+      }
+    });
+  };
+  offer("/plan", [&](const std::string& changes) { return plan_again(compiled.internals(), changes, options.judge); });
+  offer("/model", [&](const std::string& changes) { return changed_model(compiled.internals(), changes); });
 
   std::future<bool> listening = std::async(std::launch::async, [&] { return server.listen_after_bind(); });
   const auto ended = [&](int milliseconds) {
@@ -93,7 +133,7 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
   while (!server.is_running() && !ended(1)) {
   }
   try {
-    if (options.on_listening) options.on_listening(fmt::format("http://{}:{}/", kLoopback, port));
+    if (options.on_listening) options.on_listening(fmt::format("http://{}:{}/?token={}", kLoopback, port, token));
     while (!ended(100) && !(options.should_stop && options.should_stop())) {
     }
   } catch (...) {

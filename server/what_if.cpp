@@ -5,6 +5,7 @@
 #include "driver/compile.h"
 #include "driver/options.h"
 #include "driver/report/sections.h"
+#include "graph/loading/warnings.h"
 #include "support/json.h"
 
 namespace shardwright {
@@ -36,29 +37,57 @@ int64_t read_batch(const std::string& text) {
   return batch;
 }
 
-}  // namespace
+class Changes {
+ public:
+  explicit Changes(std::string_view request) : document_(request, "the request") {
+    document_.root.allow_keys({"cluster", "memory", "batch", "hints", "model"});
+  }
 
-std::string plan_again(const Compilation& original, std::string_view changes) {
-  const Document document(changes, "the request");
-  const Field& request = document.root;
-  request.allow_keys({"cluster", "memory", "batch", "hints"});
-  const auto given = [&](const char* key) -> std::optional<std::string> {
-    const std::optional<Field> field = request.optional(key);
+  std::optional<std::string> given(const char* key) const {
+    const std::optional<Field> field = document_.root.optional(key);
     return field && !(field->is_text() && field->json().get_ref<const std::string&>().empty())
                ? std::optional(field->text())
                : std::nullopt;
-  };
+  }
 
-  Cluster cluster = read_cluster(given("cluster").value_or(original.plan().cluster.name()), original.plan().cluster);
-  cluster.memory_override = given("memory") ? std::optional(parse_bytes(*given("memory"), "memory")) : std::nullopt;
-  cluster.host_memory_override = original.plan().cluster.host_memory_override;
-  cluster.requested = original.plan().cluster.requested;
-  CompileOptions options{.hints_json = given("hints")};
-  if (given("batch")) options.batch = read_batch(*given("batch"));
-  const Model model = load_with(original.model.text, "model", options, original.model.mode());
+  Model model_from(const Model& original) const {
+    CompileOptions options;
+    if (const auto batch = given("batch")) options.batch = read_batch(*batch);
+    std::string text = original.text;
+    if (const auto keys = given("model")) {
+      const Document patch(*keys, "the model's keys"), file(text, "model");
+      if (!patch.json->is_object()) patch.root.refuse("give an object with the keys to replace");
+      file.json->merge_patch(*patch.json);
+      text = one_line(*file.json);
+    }
+    Model model = load_with(text, "model", options, original.mode());
+    // The original may be of a release that had no such doubts.
+    if (given("model")) refuse_doubts(model, "model");
+    return model;
+  }
+
+ private:
+  Document document_;
+};
+
+}  // namespace
+
+std::string plan_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge) {
+  const Changes asked(changes);
+  const Cluster& former = original.plan().cluster;
+  Cluster cluster = read_cluster(asked.given("cluster").value_or(former.name()), former);
+  const std::optional<std::string> memory = asked.given("memory");
+  cluster.memory_override = memory ? std::optional(parse_bytes(*memory, "memory")) : std::nullopt;
+  cluster.host_memory_override = former.host_memory_override;
+  cluster.requested = former.requested;
+  const Model model = asked.model_from(original.model);
   const Step step = make_step(model);
-  const Hints hints = hints_with(options, model, step, cluster);
-  return plan_document(compile_model(model, step, cluster, hints));
+  const Hints hints = hints_with({.hints_json = asked.given("hints")}, model, step, cluster);
+  return plan_document(compile_model(model, step, cluster, hints, std::nullopt, judge));
+}
+
+std::string changed_model(const Compilation& original, std::string_view changes) {
+  return Changes(changes).model_from(original.model).text;
 }
 
 }  // namespace shardwright

@@ -2,11 +2,16 @@
 #pragma once
 
 #include "codegen/compilation.h"
+#include "shardwright/compiler.h"
 
 namespace shardwright {
 
-/// `changes` is a JSON object with any of `cluster`, `memory`, `batch` and `hints`, each as the text that a user typed.
-/// It returns the text of the new plan.json. A cluster is of a built-in chip or the original's, so no file is read.
-std::string plan_again(const Compilation& original, std::string_view changes);
+/// `changes` is a JSON object with any of `cluster`, `memory`, `batch`, `hints` and `model`, each as the text that a
+/// user typed. The last is a merge patch (RFC 7386) for the model's file. A cluster is of a built-in chip or the
+/// original's, so no file is read. It returns the text of the new plan.json.
+std::string plan_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge);
+
+/// The file of the model that `plan_again` plans.
+std::string changed_model(const Compilation& original, std::string_view changes);
 
 }  // namespace shardwright

@@ -1,63 +1,26 @@
-"""`view --serve` plans again as `compile` would, and answers only its own page. Each server here is the test's own."""
+"""`view --serve` plans again as `compile` would, and answers only its own page."""
 
-import http.client
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
-import subprocess
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from browser import TIMEOUT_SECONDS, assert_shows, compile_into, launch, visits
-from command import PROGRAM, fail
-from files import ROOT, write_json
+from command import fail, succeed
+from files import ROOT, read_json, write_json
 from models import SHOP
 from plans import parts, placements, step_seconds
+from playwright.sync_api import expect
+from what_if import JSON, assert_compares, plan_again, serving, wait_for
 
 chromium = pytest.fixture(launch, scope="module", name="chromium")
 visit = pytest.fixture(visits, name="visit")
 
-JSON = {"Content-Type": "application/json"}
 BY_COLUMN = {"tables": {"item": "column"}}
-
-
-@dataclass
-class Server:
-    process: subprocess.Popen
-    port: int
-
-    @property
-    def address(self):
-        return f"http://127.0.0.1:{self.port}/"
-
-    def request(self, method, path, body=None, headers=None):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_SECONDS)) as connection:
-            connection.request(method, path, body, headers or {})
-            response = connection.getresponse()
-            return response, response.read().decode()
-
-    def plan(self, **changes):
-        response, text = self.request("POST", "/plan", json.dumps(changes), JSON)
-        assert response.status == 200, text
-        return json.loads(text)
-
-
-@contextmanager
-def serving(*arguments):
-    words = [PROGRAM, "view", *arguments, "--serve", "--no-open", "--json"]
-    environment = os.environ | {"TPU_LIBRARY_PATH": "libtpu-is-withheld"}
-    with subprocess.Popen(words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            line = process.stderr.readline()
-            announced = re.search(r"http://127\.0\.0\.1:(\d+)/", line)
-            assert announced, line
-            yield Server(process, int(announced[1]))
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -67,25 +30,6 @@ def server(tmp_path_factory):
     write_json(model, SHOP)
     with serving(model, "--cluster", "cpu:4") as started:
         yield started
-
-
-def wait_for(tab, words):
-    tab.page.get_by_role("status").filter(has_text=words).wait_for()
-
-
-def plan_again(tab, fields, words="Planned again"):
-    for label, value in fields.items():
-        tab.page.locator("#what-if").get_by_label(label).fill(value)
-    tab.button("Plan again").click()
-    wait_for(tab, words)
-
-
-def assert_compares(tab, before, after):
-    first, second, _ = tab.named_rows("Totals")["Step"]
-    assert_shows(first, step_seconds(before))
-    assert_shows(second, step_seconds(after))
-    assert_shows(tab.figure("step"), step_seconds(after))
-    assert_shows(tab.figure("memory"), after["report"]["predicted"]["memory_bytes"])
 
 
 @pytest.mark.parametrize(
@@ -140,6 +84,161 @@ def test_an_error_is_shown_and_the_last_plan_stays(visit, server):
     assert tab.figure("step") != step
 
 
+def field(tab, label):
+    return tab.page.locator("#what-if").get_by_label(label).input_value()
+
+
+def compile_as_offered(tab):
+    """Saves the files that the page offers, and runs its command."""
+    for button in tab.page.locator("#keep").get_by_role("button", name="Save").all():
+        with tab.page.expect_download() as started:
+            button.click()
+        started.value.save_as(Path(started.value.suggested_filename).resolve())
+    succeed(tab.figure("command").removeprefix("shardwright "))
+    plan = read_json("what-if/plan.json")
+    assert_shows(tab.figure("step"), step_seconds(plan))
+    assert_shows(tab.figure("memory"), plan["report"]["predicted"]["memory_bytes"])
+    return plan
+
+
+def test_a_refused_edit_changes_neither_the_plan_nor_what_is_saved_even_after_a_reload(visit, server):
+    tab = visit(server.address, width=390)
+    hints = json.dumps({"format": 1} | BY_COLUMN)
+    plan_again(tab, {"Cluster": "v5e:2x2", "Global batch": "4096", "Memory": "1GiB", "Hints": hints})
+    plan_again(tab, {"Global batch": "8", "Hints": '{"format": 1, "tables": {"iten": "row"}}'}, "iten")
+    tab.page.reload()
+    wait_for(tab, "iten")
+    assert (field(tab, "Global batch"), "iten" in field(tab, "Hints")) == ("8", True)
+    for section in ["summary", "changes"]:
+        tab.page.locator(f"#{section}").scroll_into_view_if_needed()
+        expect(tab.page.locator("#what-if").get_by_role("status")).to_be_in_viewport(ratio=1)
+    assert compile_as_offered(tab) == server.plan(cluster="v5e:2x2", batch="4096", memory="1GiB", hints=hints)
+    tab.button("Drop the edit").click()
+    assert (field(tab, "Global batch"), field(tab, "Hints")) == ("4096", hints)
+    tab.button("Before").click()
+    assert placements(compile_as_offered(tab)) == placements(server.plan())
+
+
+def test_a_changed_model_is_planned_and_saved(visit, server):
+    tab = visit(server.address)
+    plan_again(tab, {"Keys of the model": '{"tables": {"item": {"dim": 32}}}'})
+    plan = compile_as_offered(tab)
+    assert {table["name"]: table["dim"] for table in plan["report"]["tables"]}["item"] == 32
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--cluster cpu:4 --strategy row_wise --mode predict --host-memory 0",
+        "--plan given/plan.json --batch 128",
+        "--cluster 'my chip.json:2x2' --memory 123456789 --trust-estimate",
+    ],
+)
+def test_the_command_has_all_that_the_first_plan_was_made_with(visit, flags):
+    compile_into("given", SHOP, "--cluster cpu:2", BY_COLUMN)
+    write_json("my chip.json", read_json(ROOT / "configs/chips/v5e.json") | {"name": "mine"})
+    with serving("given.json", *shlex.split(flags)) as server:
+        succeed(f"compile given.json {flags} -o first")
+        first, offered = read_json("first/plan.json"), compile_as_offered(visit(server.address))
+    assert offered | {"report": offered["report"]["predicted"]} == first | {"report": first["report"]["predicted"]}
+
+
+def test_back_undoes_a_choice_and_an_edit(visit, server):
+    tab = visit(server.address)
+    step = tab.figure("step")
+    tab.device(1).click()
+    plan_again(tab, {"Global batch": "4096"})
+    tab.page.go_back()
+    expect(tab.page.locator('[data-figure="step"]')).to_have_text(step)
+    assert field(tab, "Global batch") == str(SHOP["batch"])
+    assert tab.page.get_by_title("Clear the chosen device").count() == 1
+    tab.page.go_back()
+    expect(tab.page.get_by_title("Clear the chosen device")).to_have_count(0)
+    tab.page.go_forward()
+    tab.page.go_forward()
+    wait_for(tab, "Planned again")
+    assert field(tab, "Global batch") == "4096"
+
+
+@pytest.mark.parametrize(
+    ("subject", "pin", "typed"),
+    [
+        ("table=item", "By row", '{\n  "format": 1\n}'),
+        ("table=item", "By row", '{"tables":{ "user_id" :{"row_parts":2 },\n\t"user_age":"replicated"} ,"format":1}'),
+        ("tensor=top.0.weight", "Try it", '{\n  "format": 1\n}'),
+        ("tensor=top.0.weight", "Try it", '{"format": 1, "mesh": MESH}'),
+    ],
+)
+def test_a_pin_that_is_taken_back_leaves_the_hints_as_they_were_typed(visit, server, subject, pin, typed):
+    typed = typed.replace("MESH", json.dumps(server.plan()["mesh"]))
+    tab = visit(server.address, subject)
+    tab.page.get_by_label("Hints").fill(typed)
+    tab.button(pin, "why").click()
+    wait_for(tab, "Planned again")
+    assert f'"{subject.partition("=")[2]}": ' in field(tab, "Hints")
+    tab.button("Left to the search").click()
+    assert field(tab, "Hints") == typed
+
+
+def test_a_pin_of_a_pattern_or_of_the_model_is_lifted_with_auto(visit):
+    write_json("model.json", SHOP | {"tables": SHOP["tables"] | {"item": SHOP["tables"]["item"] | {"sharding": "row"}}})
+    write_json("hints.json", {"format": 1, "tables": {"user_*": "table"}})
+    with serving("model.json", "--cluster", "cpu:4", "--hints", "hints.json") as server:
+        for table in ["item", "user_id"]:
+            tab = visit(server.address, f"table={table}")
+            tab.button("Left to the search").click()
+            wait_for(tab, "Planned again")
+            assert json.loads(field(tab, "Hints"))["tables"] == {"user_*": "table", table: "auto"}
+
+
+def test_a_pin_leaves_text_alone_that_is_no_hints(visit, server):
+    tab = visit(server.address, "table=item")
+    for typed in ['{"format": 1, "tables": ["item"]}', '{"format": 1,']:
+        tab.page.get_by_label("Hints").fill(typed)
+        tab.button("By row").click()
+        wait_for(tab, "last plan that worked")
+        assert field(tab, "Hints") == typed
+
+
+def test_a_stopped_server_is_started_again_as_the_page_says(visit):
+    write_json("it's a model.json", SHOP)
+    with serving("it's a model.json", "--cluster", "cpu:4", "--batch", "128") as server:
+        tab = visit(server.address)
+    plan_again(tab, {"Global batch": "4096"}, "did not answer")
+    tab.complaints.clear()
+    words = shlex.split(tab.page.locator("#what-if").get_by_role("status").text_content().splitlines()[1])
+    with serving(*words[2:], flags=()) as again:
+        assert (again.port, again.token != server.token) == (server.port, True)
+        assert visit(again.address).figure("step") == tab.figure("step")
+        tab.page.wait_for_url(re.compile(again.token))
+        plan_again(tab, {})
+
+
+def test_a_request_without_the_token_is_refused(server):
+    for token in ["", server.token[:-1], server.token[:-1] + "g", server.token + "0"]:
+        for method, path in [("GET", "/"), ("POST", "/plan"), ("POST", "/model")]:
+            response, text = server.request(method, path, "{}" if method == "POST" else None, JSON, token)
+            assert response.status == 403
+            assert "shop" not in text
+            assert server.token not in text
+
+
+def test_the_browser_is_not_given_the_token_as_an_argument():
+    write_json("model.json", SHOP)
+    os.mkfifo("opened")
+    Path("browser").write_text('#!/bin/sh\necho "$@" > opened\n')
+    Path("browser").chmod(0o700)
+    with serving("model.json", "--cluster", "cpu:2", flags=["--serve"], env={"BROWSER": "./browser"}) as server:
+        way = Path(Path("opened").read_text().strip())
+        assert server.token not in str(way)
+        assert way.parent.stat().st_mode & 0o077 == 0
+        assert f'"0;url={server.address}"' in way.read_text()
+        server.process.send_signal(signal.SIGINT)
+        server.process.wait(TIMEOUT_SECONDS)
+    assert not way.parent.exists()
+
+
 @pytest.mark.parametrize(
     ("changes", "kind", "named"),
     [
@@ -149,6 +248,8 @@ def test_an_error_is_shown_and_the_last_plan_stays(visit, server):
         ({"memory": "much"}, "bad_input", "memory"),
         ({"memory": "40KiB"}, "no_fit", "fit"),
         ({"hints": "{"}, "bad_input", "hints"),
+        ({"model": "[]"}, "bad_input", "keys"),
+        ({"model": '{"tables": {"item": {"dim": 0}}}'}, "bad_input", "dim"),
         ({"output": "out"}, "bad_input", "output"),
     ],
 )

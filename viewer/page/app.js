@@ -1,16 +1,17 @@
 // The page's state, and drawing again what a change of it touches.
 
-import { readAddress, writeAddress } from "./address.js";
+import { isRevisited, readAddress, writeAddress } from "./address.js";
 import { makeBacklog } from "./backlog.js";
 import { h, redraw } from "./dom.js";
+import { EDITED, asDraft, tryOut } from "./edits.js";
 import { title, toolbar } from "./header.js";
 import { prepare } from "./plan.js";
 import { makePlanner } from "./planner.js";
-import { EDITED, settingsOf } from "./sections/what_if.js";
+import { connect } from "./server.js";
 
 /**
  * @param {Plan[]} plans One, or two that are compared.
- * @param {boolean} served
+ * @param {Served | null} served
  * @param {Section[]} sections
  */
 export function start(plans, served, sections) {
@@ -22,6 +23,8 @@ export function start(plans, served, sections) {
   const head = h("header");
   const bar = h("div", { class: "toolbar" });
   const status = h("p", { class: "status", role: "status" });
+  const undo = h("button", { hidden: true, onclick: () => set({ draft: undefined }) }, "Drop the edit");
+  const answer = h("div", { class: "answer" }, status, undo);
   const parts = sections.map((section) => {
     const body = h("div", { class: "body" });
     const heading = h("h2", { tabindex: -1 }, section.question);
@@ -29,7 +32,7 @@ export function start(plans, served, sections) {
       section,
       body,
       heading,
-      element: h("section", { id: section.id }, heading, body, section.id === "what-if" && status),
+      element: h("section", { id: section.id }, heading, body, section.id === "what-if" && answer),
     };
   });
   const main = h(
@@ -49,7 +52,9 @@ export function start(plans, served, sections) {
       /^\d+$/.test(state.device ?? "") && Number(state.device) < view.devices ? Number(state.device) : null;
     const table = (state.table !== undefined && view.tableNamed.get(state.table)) || null;
     const cause = table && view.report.groups[table.group].cause;
-    return { view, pair: views.length > 1 ? [views[0], views[1]] : null, served, state, device, table, cause, set };
+    /** @type {Context["pair"]} */
+    const pair = views.length > 1 ? [views[0], views[1]] : null;
+    return { view, pair, served, state, device, table, cause, set, tryOut: (trial) => tryOut(context(), trial) };
   }
 
   /**
@@ -86,27 +91,27 @@ export function start(plans, served, sections) {
   function say(text, kind = "") {
     status.textContent = text;
     status.className = `status ${kind}`;
+    undo.hidden = kind !== "failed";
+    // A long message scrolls.
+    status.tabIndex = undo.hidden ? -1 : 0;
   }
 
-  const planAgain = makePlanner((answer) => {
-    if (typeof answer === "string") return say(`${answer}\nThe page still shows the last plan that worked.`, "failed");
-    views = [views[0], prepare(answer)];
-    drawn = null;
-    draw(() => false);
-    say("Planned again. The whole page now shows the new plan.");
+  const planAgain = makePlanner(views[0], (view, refusal) => {
+    const unedited = Object.fromEntries(EDITED.map((key) => [key, undefined]));
+    state = { ...state, ...unedited, ...view.edits, draft: refusal && asDraft(refusal.edits) };
+    writeAddress(state);
+    if (view !== views.at(-1)) {
+      views = [...new Set([views[0], view])];
+      drawn = null;
+      draw(() => false);
+    }
+    if (refusal) say(`${refusal.message}\nThe page still shows the last plan that worked.`, "failed");
+    else say(view.edits ? "Planned again. The whole page now shows the new plan." : "", "done");
   });
 
   function followEdits() {
-    const edited = EDITED.filter((key) => state[key] !== undefined);
-    say(edited.length > 0 ? "Planning…" : "", "busy");
-    planAgain(
-      edited.length > 0
-        ? { ...settingsOf(views[0]), ...Object.fromEntries(edited.map((key) => [key, state[key]])) }
-        : null,
-    );
-    if (edited.length > 0 || views.length === 1) return;
-    views = [views[0]];
-    drawn = null;
+    say("Planning…", "busy");
+    planAgain(state);
   }
 
   function goToSection() {
@@ -124,15 +129,18 @@ export function start(plans, served, sections) {
     const former = state;
     const changed = (/** @type {StateKey} */ key) => former[key] !== next[key];
     state = next;
-    if (served && (asked || EDITED.some(changed))) followEdits();
+    if (status.matches(".done")) say("");
+    if (served && (asked || changed("draft") || EDITED.some(changed))) followEdits();
     draw(changed, jumps);
   }
 
   /** @param {State} changes */
   function set(changes) {
-    const asked = EDITED.some((key) => key in changes);
+    const asked = "draft" in changes;
+    // Back undoes a search, and not each of its letters.
+    const isStep = !(changes.find && state.find);
     become({ ...state, ...changes, ...(asked && { side: undefined }) }, Boolean(changes.at), asked);
-    writeAddress(state);
+    writeAddress(state, isStep);
     if (changes.at) goToSection();
   }
 
@@ -148,13 +156,25 @@ export function start(plans, served, sections) {
     markSection();
   }
 
-  if (served) followEdits();
   draw(() => true);
   goToSection();
-  addEventListener("hashchange", () => (become(readAddress(), true), goToSection()));
+  writeAddress(state);
+  if (served) {
+    connect(served);
+    followEdits();
+  }
+  addEventListener("hashchange", () => {
+    const isNew = !isRevisited();
+    become(readAddress(), true);
+    if (isNew) goToSection();
+    writeAddress(state);
+  });
   addEventListener("scroll", followScrolling, { passive: true });
   addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && !(event.target instanceof HTMLInputElement))
+    if (
+      event.key === "Escape" &&
+      !(event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement)
+    )
       set({ device: undefined, table: undefined, tensor: undefined });
   });
 }

@@ -1,37 +1,53 @@
-// Asking the server for another plan.
+// Keeping the plan that is shown in step with the edits in the address.
+
+import { asDraft, draftIn, editsIn, settingsOf } from "./edits.js";
+import { prepare } from "./plan.js";
+import { askForPlan } from "./server.js";
 
 /**
- * Only the answer to the latest request is passed on, and no request waits at the server behind an outdated one.
- * @param {(answer: Plan | string) => void} receive A plan, or why there is none.
- * @returns {(settings: Record<string, string> | null) => void} Null only drops what is on its way.
+ * Only the latest call counts, and no request waits at the server behind an outdated one.
+ * @param {View} first
+ * @param {(view: View, refusal?: { edits: Edits, message: string }) => void} settle Told the last plan that worked.
+ * @returns {(state: State) => void}
  */
-export function makePlanner(receive) {
+export function makePlanner(first, settle) {
   let latest = 0;
   let queue = Promise.resolve();
+  let shown = first;
 
   /**
-   * @param {Record<string, string>} settings
-   * @returns {Promise<Plan | string>}
+   * @param {Edits} edits
+   * @returns {Promise<View>}
    */
-  async function ask(settings) {
-    try {
-      const response = await fetch("/plan", {
-        method: "POST",
-        headers: { "Content-Type": "application/json" },
-        body: JSON.stringify(settings),
-      });
-      const answer = await response.json();
-      return answer.error ? [answer.error.place, answer.error.message].filter(Boolean).join(": ") : answer;
-    } catch {
-      return "The server did not answer. Start it again with: shardwright view MODEL --serve";
-    }
+  async function viewFor(edits) {
+    const known = [shown, first].find((view) => asDraft(view.edits ?? {}) === asDraft(edits));
+    return known ?? { ...prepare(await askForPlan({ ...settingsOf(first), ...edits })), edits };
   }
 
-  return (settings) => {
+  /**
+   * The draft, or if that is refused, the edits that worked before it.
+   * @param {State} state
+   * @param {() => boolean} isOutdated
+   */
+  async function follow(state, isOutdated) {
+    let [view, refusal] = [shown, /** @type {Parameters<typeof settle>[1]} */ (undefined)];
+    for (const edits of [draftIn(state), editsIn(state)]) {
+      if (!edits || isOutdated()) continue;
+      try {
+        view = await viewFor(edits);
+        break;
+      } catch (error) {
+        refusal ??= { edits, message: /** @type {Error} */ (error).message };
+      }
+    }
+    if (!isOutdated()) settle((shown = view), refusal);
+  }
+
+  return (state) => {
     const own = ++latest;
-    queue = queue.then(async () => {
-      const answer = settings && own === latest && (await ask(settings));
-      if (answer && own === latest) receive(answer);
-    });
+    const run = () => follow(state, () => own !== latest);
+    // Going back to the first plan needs no server, and so does not wait for one.
+    if (asDraft(draftIn(state) ?? editsIn(state)) === "") run();
+    else queue = queue.then(run, run);
   };
 }
