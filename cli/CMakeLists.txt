@@ -1,6 +1,6 @@
 # The command sees the public headers only. The Python package has it too, in its module.
 add_library(shardwright_command STATIC
-  arguments.cpp check.cpp commands.cpp import.cpp progress.cpp run.cpp serving.cpp signals.cpp
+  arguments.cpp check.cpp commands.cpp fit.cpp import.cpp progress.cpp run.cpp serving.cpp signals.cpp
   training_flags.cpp view.cpp)
 shardwright_own_headers(shardwright_command cli PUBLIC)
 shardwright_warnings(shardwright_command)

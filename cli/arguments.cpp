@@ -64,15 +64,20 @@ void add_reports(CLI::App& app, Arguments& arguments) {
   CLI::App& diff = add_command(app, arguments, "diff", "Say what moved between two plans, and what it costs");
   add_operand(diff, "OTHER", arguments.other, "The folder or the model file to compare it with");
   CLI::App& fit = add_command(app, arguments, "fit", "Find the smallest slice of each chip that holds a model");
-  add_list(fit, "--chip", arguments.chips, "Chips, or their profiles (default: every built-in accelerator)")
+  add_list(fit, "--chip", arguments.fit.chips, "Chips, or their profiles (default: every built-in accelerator)")
       ->allow_extra_args(false);
+  add_path(fit, "-o,--output", arguments.fit.page, "Also write a page with a chart of the step against the chips");
+  add_number<int>(fit, "--slices", arguments.fit.slices,
+                  "How many to plan of each chip, from the smallest on (default: 4, or 6 with -o)");
   for (const char* flag : {"--cluster", "--strategy", "--plan"}) fit.get_option(flag)->group("");
 }
 
 void add_view(CLI::App& app, Arguments& arguments) {
-  CLI::App& view = add_command(app, arguments, "view", "Show a plan, or compare two, in a browser");
-  view.get_option("DIR")->description("A compiled folder, a plan.json, or a model file");
+  CLI::App& view = add_command(app, arguments, "view", "Show a plan, two plans or training runs in a browser");
+  view.get_option("DIR")->description(
+      "A compiled folder, a plan.json, a model file, a file of train --metrics, or what fit --json printed");
   CLI::Option* other = add_path(view, "OTHER", arguments.other, "A second one, to see what changed")->type_name("");
+  add_files(view, "RUNS", arguments.view.more, "More files of train --metrics")->type_name("");
   CLI::Option* output =
       add_path(view, "-o,--output", arguments.view.output, "Write the page there, and do not open it");
   CLI::Option* serve = view.add_flag("--serve", arguments.view.serve,

@@ -15,10 +15,18 @@
 namespace shardwright::cli {
 
 struct ViewArguments {
+  /// The operands after the second, which only runs have.
+  std::vector<std::filesystem::path> more;
   std::optional<std::filesystem::path> output;
   bool serve = false;
   int port = 0;
   bool no_open = false;
+};
+
+struct FitArguments {
+  std::vector<std::string> chips;
+  std::optional<int> slices;
+  std::optional<std::filesystem::path> page;
 };
 
 struct Arguments {
@@ -30,8 +38,6 @@ struct Arguments {
   std::filesystem::path other;
   /// What `explain` is asked about.
   std::string name;
-  /// Those that `fit` tries.
-  std::vector<std::string> chips;
   /// The flags of `compile` that were given, which a compiled folder does not take.
   std::vector<std::string> compile_flags;
   std::optional<std::filesystem::path> folder;
@@ -49,6 +55,7 @@ struct Arguments {
   ExportOptions exporting;
   ServerOptions serve;
   AppendOptions append;
+  FitArguments fit;
   ViewArguments view;
 };
 

@@ -288,7 +288,7 @@ Outcome run_command(Arguments arguments) {
   if (command == "merge") return run_merge(arguments.source, arguments.other);
   if (command == "inspect") return from_report(inspect_checkpoint(arguments.source));
   if (command == "compile" || command == "fit") refuse_folder(arguments.source);
-  if (command == "fit") return from_report(fit(arguments.source, {arguments.chips, arguments.compile, remark}));
+  if (command == "fit") return run_fit(arguments);
 
   const Compiled compiled = open_source(arguments.source, arguments);
   if (command == "verify") return run_verify(compiled, std::move(arguments.verify));

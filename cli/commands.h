@@ -22,6 +22,7 @@ struct Outcome {
 Outcome run_command(Arguments arguments);
 
 Outcome run_check(const Compiled& compiled, CheckOptions options);
+Outcome run_fit(const Arguments& arguments);
 Outcome run_view(const Arguments& arguments);
 Outcome run_export(const std::filesystem::path& model, ExportOptions options);
 Outcome run_serve(const std::filesystem::path& folder, ServerOptions options);

@@ -5,6 +5,7 @@
 #include "driver/host_report.h"
 #include "driver/no_fit.h"
 #include "driver/options.h"
+#include "driver/pages/fit_page.h"
 #include "driver/wording.h"
 #include "graph/loading/warnings.h"
 #include "shardwright/reports.h"
@@ -14,7 +15,7 @@
 namespace shardwright {
 namespace {
 
-constexpr size_t kSlicesListed = 4;
+constexpr int kMostSlicesListed = 32;
 /// No slice will do once twice the devices have brought a device hardly nearer to fitting, this many times in a row.
 /// What shrinks with the devices halves each time, so all later doublings gain about as much as the last one.
 constexpr int kMostStalls = 2;
@@ -30,6 +31,11 @@ struct Slice {
   double hit_rate;
 };
 
+struct UnfitSlice {
+  Cluster cluster;
+  std::string reason;
+};
+
 struct Sizing {
   std::string chip;
   std::vector<Slice> slices;     ///< From the smallest that holds the model.
@@ -38,6 +44,7 @@ struct Sizing {
   std::exception_ptr refusal;    ///< Set where the pins or the hints suit no slice.
   /// The smallest slice that holds it with its tables in bfloat16, where none so small holds it as it is.
   std::optional<std::string> smallest_in_bfloat16;
+  std::vector<UnfitSlice> unfit;  ///< Those that were tried, and do not hold it on their devices.
 };
 
 Slice slice_of(const Model& model, const Partitioned& plan) {
@@ -52,7 +59,8 @@ std::vector<Slice> slices_with_host(const Chip& chip, Model model, const Documen
   std::vector<Slice> slices;
   int failures = 0;
   for (int64_t devices = chip.devices_per_chip;
-       devices <= most_devices && slices.size() < kSlicesListed && failures < kMostFailuresWithHost; devices *= 2) {
+       devices <= most_devices && std::ssize(slices) < options.slices && failures < kMostFailuresWithHost;
+       devices *= 2) {
     const Cluster cluster = choose_cluster(options.compile, make_cluster(chip, std::to_string(devices), "--chip"));
     try {
       const Hints own = hints ? read_hints(hints->root, model, step, cluster) : model_hints(model);
@@ -87,6 +95,7 @@ Sizing size_up(const Chip& chip, Model model, const Document* hints, const FitOp
         sizing.obstacle =
             fmt::format("the tables need {}, more than {} holds",
                         format_bytes(table_bytes(with_least_caches(model, cluster, own, false))), cluster.name());
+        sizing.unfit.push_back({cluster, sizing.obstacle});
         continue;
       }
       const Partitioned best = search_with_storage(model, step, cluster, own, false).best;
@@ -98,11 +107,13 @@ Sizing size_up(const Chip& chip, Model model, const Document* hints, const FitOp
       }
       if (best.fits_devices()) {
         sizing.obstacle = fmt::format("on {} {}", cluster.name(), describe_shortfall(best));
+        sizing.unfit.push_back({cluster, describe_shortfall(best)});
         continue;
       }
-      if (peak < last_peak)
-        sizing.obstacle = fmt::format("on {} a device needs {} and has {}", cluster.name(), format_bytes(peak),
-                                      format_bytes(cluster.memory_bytes()));
+      const std::string lack =
+          fmt::format("a device needs {} and has {}", format_bytes(peak), format_bytes(cluster.memory_bytes()));
+      sizing.unfit.push_back({cluster, lack});
+      if (peak < last_peak) sizing.obstacle = fmt::format("on {} {}", cluster.name(), lack);
       const double missing = peak - static_cast<double>(cluster.memory_bytes());
       stalls = std::exchange(last_peak, peak) - peak < kStalledGain * missing ? stalls + 1 : 0;
       if (stalls == kMostStalls) break;
@@ -111,6 +122,7 @@ Sizing size_up(const Chip& chip, Model model, const Document* hints, const FitOp
       if (error.kind() != ErrorKind::NoFit && error.kind() != ErrorKind::BadInput) throw;
       if (error.kind() == ErrorKind::BadInput) sizing.refusal = std::current_exception();
       if (!searched) sizing.obstacle = error.what();
+      sizing.unfit.push_back({cluster, error.what()});
     }
   }
   if (searched) sizing.refusal = nullptr;
@@ -119,7 +131,7 @@ Sizing size_up(const Chip& chip, Model model, const Document* hints, const FitOp
 
 Sizing size_up_both(const Chip& chip, const Model& model, const std::optional<LeanerModel>& halved,
                     const Document* hints, const FitOptions& options) {
-  Sizing sizing = size_up(chip, model, hints, options, kSlicesListed, chip.most_devices);
+  Sizing sizing = size_up(chip, model, hints, options, options.slices, chip.most_devices);
   if (sizing.refusal) return sizing;
   const int64_t most_devices = sizing.slices.empty() ? chip.most_devices : sizing.slices[0].cluster.devices() - 1;
   sizing.with_host = slices_with_host(chip, model, hints, options, most_devices);
@@ -155,21 +167,6 @@ Names row_of(const Model& model, const Slice& slice) {
           format_bytes(slice.cluster.memory_bytes())};
 }
 
-Json slice_json(const Slice& slice) {
-  Json json = {{"cluster", slice.cluster.name()},
-               {"devices", slice.cluster.devices()},
-               {"step_seconds", rounded(slice.seconds)},
-               {"memory_bytes", slice.memory_bytes},
-               {"capacity_bytes", slice.cluster.memory_bytes()}};
-  if (slice.host_bytes > 0) {
-    json.update({{"host_memory_bytes", std::llround(slice.host_bytes)},
-                 {"host_capacity_bytes", slice.cluster.host_memory_bytes()},
-                 {"hit_rate", rounded(slice.hit_rate)}});
-  }
-  note_trial(slice.trial, json);
-  return json;
-}
-
 std::string remarks_on(const Slice& slice, bool is_smallest) {
   Names remarks;
   if (is_smallest) remarks.emplace_back("the smallest");
@@ -181,6 +178,31 @@ std::string remarks_on(const Slice& slice, bool is_smallest) {
                                             : fmt::format("{} {}", absent, trial.hardware));
   }
   return joined(remarks, "; ");
+}
+
+Json cluster_json(const Cluster& cluster) {
+  return {{"cluster", cluster.name()}, {"chips", product(cluster.shape)}, {"devices", cluster.devices()}};
+}
+
+Json unfit_json(const UnfitSlice& slice) {
+  Json json = cluster_json(slice.cluster);
+  json["reason"] = slice.reason;
+  return json;
+}
+
+Json slice_json(const Slice& slice) {
+  Json json = cluster_json(slice.cluster);
+  json.update({{"step_seconds", rounded(slice.seconds)},
+               {"memory_bytes", slice.memory_bytes},
+               {"capacity_bytes", slice.cluster.memory_bytes()},
+               {"remarks", remarks_on(slice, false)}});
+  if (slice.host_bytes > 0) {
+    json.update({{"host_memory_bytes", std::llround(slice.host_bytes)},
+                 {"host_capacity_bytes", slice.cluster.host_memory_bytes()},
+                 {"hit_rate", rounded(slice.hit_rate)}});
+  }
+  note_trial(slice.trial, json);
+  return json;
 }
 
 Report describe_sizings(const Model& model, const std::optional<LeanerModel>& halved,
@@ -196,7 +218,8 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
                                        {"reason", holds ? Json() : Json(sizing.obstacle)},
                                        {"smallest_in_bfloat16", Json()},
                                        {"slices", collect(sizing.slices, slice_json)},
-                                       {"slices_with_host", collect(sizing.with_host, slice_json)}};
+                                       {"slices_with_host", collect(sizing.with_host, slice_json)},
+                                       {"unfit", collect(sizing.unfit, unfit_json)}};
     if (sizing.smallest_in_bfloat16) {
       chip["smallest_in_bfloat16"] = *sizing.smallest_in_bfloat16;
       smaller.push_back(shown(*sizing.smallest_in_bfloat16));
@@ -221,7 +244,12 @@ Report describe_sizings(const Model& model, const std::optional<LeanerModel>& ha
   if (!notes.empty()) text += notes + "\n";
   if (host_rows.size() > 1)
     text += "\n  These hold it with tables in host memory:\n\n" + tabulate(host_rows, "<>>>>>>>>");
-  return {text, one_line({{"batch", model.batch}, {"chips", chips}})};
+  return {text, one_line({{"format", kFitFormat},
+                          {"model", model.name},
+                          {"mode", word_for(modes(), model.mode())},
+                          {"batch", model.batch},
+                          {"chips", chips},
+                          {"warnings", find_warnings(model)}})};
 }
 
 }  // namespace
@@ -230,6 +258,8 @@ Report fit(const std::filesystem::path& path, const FitOptions& options) {
   const CompileOptions& compile = options.compile;
   if (compile.cluster || compile.strategy || compile.plan)
     bad_input("", "fit chooses the clusters and the plans itself; leave out the cluster, the strategy and the plan");
+  if (options.slices < 1 || options.slices > kMostSlicesListed)
+    bad_input("--slices", "it is {}; give a number from 1 to {}", options.slices, kMostSlicesListed);
   const std::vector<Chip> chips = choose_chips(options);
   const Model model = load_with(read_text(path), path.string(), compile);
   refuse_doubts(model, path.string());

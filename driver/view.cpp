@@ -49,13 +49,21 @@ std::string read_plan_file(const Path& path, const MessageHandler& on_message) {
 
 std::string plan_page(const std::string& plan, const std::optional<std::string>& after) {
   check_viewable(plan, "the plan");
-  if (!after) return make_page({plan}, false);
+  if (!after) return make_page({plan});
   check_viewable(*after, "the second plan");
-  return make_page({plan, *after}, false);
+  return make_page({plan, *after});
 }
 
 void write_plan_page(const Path& file, const std::string& plan, const std::optional<std::string>& after) {
   write_text(file, plan_page(plan, after));
+}
+
+void check_page_file(const Path& file, const std::vector<Path>& sources) {
+  for (const Path& source : sources) {
+    if (std::error_code ignored; std::filesystem::equivalent(file, source, ignored))
+      bad_input(file.string(), "the page is made from it, and it would be lost; choose another name");
+  }
+  check_writable(file);
 }
 
 void store_profile(const Compiled& profiled, const Path& folder) {
@@ -66,7 +74,7 @@ void store_profile(const Compiled& profiled, const Path& folder) {
   const std::string plan = profiled.plan();
   StagedFolder staged(folder);
   staged.write("plan.json", plan);
-  staged.write("plan.html", make_page({plan}, false));
+  staged.write("plan.html", make_page({plan}));
   staged.commit();
 }
 

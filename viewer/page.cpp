@@ -28,14 +28,23 @@ void append_embedded(std::string_view json, std::string& page) {
 
 }  // namespace
 
-std::string make_page(const std::vector<std::string_view>& plans, bool served) {
+std::string make_page(const std::vector<std::string_view>& plans, std::string_view server) {
   std::string page(kHead);
-  page += served ? R"({"served":true,"plans":[)" : R"({"served":false,"plans":[)";
+  page += R"({"served":)";
+  append_embedded(server, page);
+  page += R"(,"plans":[)";
   for (size_t i = 0; i < plans.size(); ++i) {
     if (i > 0) page += ',';
     append_embedded(plans[i], page);
   }
   return page.append("]}").append(kTail);
+}
+
+std::string make_chart_page(std::string_view kind, std::string_view json) {
+  std::string page(kHead);
+  page.append("{\"").append(kind).append("\":");
+  append_embedded(json, page);
+  return page.append("}").append(kTail);
 }
 
 }  // namespace shardwright

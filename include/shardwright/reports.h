@@ -28,10 +28,12 @@ struct FitOptions {
   /// Its `cluster`, `strategy` and `plan` must be absent.
   CompileOptions compile;
   MessageHandler on_message;
+  /// How many slices of each chip are planned from the smallest that holds the model on, each twice the one before.
+  int slices = 4;
 };
 
 /// For each chip, the smallest slice that holds the model, and the step on that slice and on larger ones.
-/// If no chip has such a slice, that is a `NoFit` error.
+/// If no chip has such a slice, that is a `NoFit` error. `fit_page` in viewer.h draws the report.
 Report fit(const std::filesystem::path& model, const FitOptions& options = {});
 
 }  // namespace shardwright

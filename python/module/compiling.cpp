@@ -196,11 +196,14 @@ void bind_compiling(nb::module_& module) {
   module.def("open_compiled", [](const Path& folder, const MessageHandler& tell) {
     return long_call([&] { return open_compiled(folder, tell); });
   });
-  module.def("fit", [](const Path& model, const std::vector<std::string>& chips, const nb::dict& given,
+  module.def("fit", [](const Path& model, const std::vector<std::string>& chips, int slices, const nb::dict& given,
                        const MessageHandler& tell) {
-    return long_call([&, options = compile_options(given)] { return pair_of(fit(model, {chips, options, tell})); });
+    return long_call(
+        [&, options = compile_options(given)] { return pair_of(fit(model, {chips, options, tell, slices})); });
   });
   module.def("page", plan_page, "plan"_a, "after"_a.none(), released);
+  module.def("fit_page", [](Text report) { return fit_page(report); });
+  module.def("runs_page", [](const std::vector<Path>& files) { return long_call([&] { return runs_page(files); }); });
   module.def(
       "import_json",
       [](Text text, Text source, std::optional<std::int64_t> batch, const std::optional<std::string>& model) {

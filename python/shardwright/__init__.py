@@ -7,7 +7,7 @@ from shardwright import embedding
 from shardwright._arrays import Ragged
 from shardwright._convert import Weights
 from shardwright._core import version as __version__
-from shardwright.compiler import Compiled, Page, ParameterInfo, Report, compile, fit, open_compiled
+from shardwright.compiler import Compiled, FitReport, Page, ParameterInfo, Report, compile, fit, open_compiled
 from shardwright.errors import (
     BackendError,
     BadInputError,
@@ -41,6 +41,7 @@ from shardwright.runs import (
     init,
     inspect_checkpoint,
     predict,
+    runs_page,
     stats,
     train,
     verify,
@@ -57,6 +58,7 @@ __all__ = [
     "DivergedError",
     "Error",
     "ExportResult",
+    "FitReport",
     "Imported",
     "ImportedModule",
     "MissingBackendError",
@@ -91,6 +93,7 @@ __all__ = [
     "inspect_checkpoint",
     "open_compiled",
     "predict",
+    "runs_page",
     "serve",
     "stats",
     "to_torch",

@@ -29,7 +29,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Page:
-    """The plan viewer as one file of HTML. A notebook shows it."""
+    """A page of the viewer, as one file of HTML. A notebook shows it."""
 
     html: str = field(repr=False)
 
@@ -37,6 +37,12 @@ class Page:
         style = "width:100%;height:80vh;min-height:640px;border:0"
         allowed = "allow-scripts allow-downloads"
         return f'<iframe sandbox="{allowed}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+class FitReport(Report):
+    def page(self) -> Page:
+        """A chart of the predicted step against the number of chips, for each kind of chip."""
+        return Page(_core.fit_page(json.dumps(self.data)))
 
 
 class ParameterInfo(NamedTuple):
@@ -163,14 +169,15 @@ def fit(
     host_memory: str | int | None = None,
     hints: Json | StrPath | None = None,
     sparsecore: bool = False,
-) -> Report:
-    """The smallest slice of each chip that holds the model."""
+    slices: int = 4,
+) -> FitReport:
+    """The smallest slice of each chip that holds the model, and larger ones up to `slices` in all."""
     with as_file(model, "model.json") as file:
-        return Report._of(
-            _core.fit(
-                file or "",
-                [chips] if isinstance(chips, str) else list(chips),
-                plan_options(None, memory, host_memory, hints, batch=batch, sparsecore=sparsecore),
-                tell,
-            )
+        text, data = _core.fit(
+            file or "",
+            [chips] if isinstance(chips, str) else list(chips),
+            slices,
+            plan_options(None, memory, host_memory, hints, batch=batch, sparsecore=sparsecore),
+            tell,
         )
+    return FitReport(text, json.loads(data))

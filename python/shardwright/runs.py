@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from shardwright import _core
 from shardwright._convert import Files, Json, StrPath, Weights, as_file, device_options, file_list, tell, weight_options
 from shardwright._signals import deferred_ctrl_c, deferred_termination
-from shardwright.compiler import Compiled, Report, core_of
+from shardwright.compiler import Compiled, Page, Report, core_of
 
 Rate: TypeAlias = float | Callable[[int], float] | Callable[[], float]
 
@@ -277,3 +277,8 @@ def export(
 
 def inspect_checkpoint(path: StrPath) -> Report:
     return Report._of(_core.inspect_checkpoint(path))
+
+
+def runs_page(files: Files) -> Page:
+    """Charts of the loss, the held-out metrics and the speed, from the `metrics` files of `train`, side by side."""
+    return Page(_core.runs_page(file_list(files)))

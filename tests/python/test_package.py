@@ -315,6 +315,27 @@ print(hashlib.sha256(b"abc").hexdigest()[:8], "jax" in sys.modules)
 
 
 @full
+def test_a_notebook_shows_the_charts_of_fit_and_of_runs(chromium):
+    write_json("model.json", SHOP)
+    sizing = sw.fit(SHOP, "v5e", slices=2)
+    succeed("fit model.json --chip v5e --slices 2 -o fit.html")
+    assert sizing.page().html == Path("fit.html").read_text()
+    sw.train(sw.compile(CLICKS, "cpu:1"), steps=3, metrics="run.jsonl")
+    succeed("view run.jsonl -o run.html")
+    assert sw.runs_page("run.jsonl").html == sw.runs_page([Path("run.jsonl")]).html == Path("run.html").read_text()
+    with pytest.raises(sw.BadInputError, match="no run"):
+        sw.runs_page([])
+
+    tab = Tab(chromium.new_page())
+    tab.page.set_content(sizing.page()._repr_html_() + sw.runs_page("run.jsonl")._repr_html_())
+    for number, (button, title) in enumerate([("For each chip", "for each chip"), ("Time", "against seconds")]):
+        frame = tab.page.frame_locator("iframe").nth(number)
+        frame.get_by_role("button", name=button).click()
+        assert title in frame.get_by_role("slider").first.get_attribute("aria-label")
+    assert (tab.complaints, tab.requests) == ([], [])
+
+
+@full
 def test_a_notebook_shows_the_viewer_in_its_sandbox(chromium, shop):
     other = sw.compile(SHOP | {"name": '"&amp;</iframe><script>alert(1)</script>'}, "cpu:4", strategy="data_parallel")
     tab = Tab(chromium.new_page())
