@@ -43,6 +43,13 @@ Json measured_json(const Compilation& compilation, const Measurement& measured) 
   return {{"ran_on", measured.ran_on}, {"step_seconds", rounded(measured.step_seconds)}, {"parts", parts}};
 }
 
+/// For each byte of its operand. An all-reduce counts as a reduce-scatter and an all-gather.
+double sent_share(Opcode opcode, int64_t members) {
+  const auto others = static_cast<double>(members - 1);
+  if (opcode == Opcode::AllGather) return others;
+  return (opcode == Opcode::AllReduce ? 2 : 1) * others / static_cast<double>(members);
+}
+
 }  // namespace
 
 double rounded(double value) { return std::stod(fmt::format("{:.6g}", value)); }
@@ -65,10 +72,12 @@ Json cache_json(const Compilation& compilation, int64_t t) {
 Json collectives_json(const Compilation& compilation) {
   Json list = Json::array();
   for (const CollectiveUse& use : list_collectives(compilation.partitioned.step().program)) {
+    const double share = sent_share(use.opcode, compilation.plan().mesh.size(use.mesh_axes));
     list.push_back({{"op", stablehlo_name(use.opcode)},
                     {"axes", compilation.plan().mesh.names(use.mesh_axes)},
                     {"bytes", std::llround(use.bytes)},
                     {"predicted_times", std::llround(use.times)},
+                    {"sent_bytes", std::llround(share * use.bytes * std::round(use.times))},
                     {"cause", use.cause.text}});
   }
   return list;

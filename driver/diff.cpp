@@ -6,6 +6,7 @@
 #include "codegen/decisions.h"
 #include "codegen/report.h"
 #include "driver/no_fit.h"
+#include "driver/report/sections.h"
 #include "driver/wording.h"
 #include "shardwright/reports.h"
 #include "support/json.h"
@@ -26,6 +27,10 @@ std::string detailed(const Table& table, const Placement& placement, int64_t dev
   if (placement.replicated() || placement.cells() == 1 || (placement.cells() < devices && placement.cells() <= 8))
     return words;
   return fmt::format("{}, from device {}", words, placement.device_of(0, devices));
+}
+
+double sample_seconds(const Compilation& compilation) {
+  return rounded(compilation.partitioned.cost.seconds() / static_cast<double>(compilation.model.batch));
 }
 
 class Differ {
@@ -57,6 +62,9 @@ class Differ {
   }
 
  private:
+  bool same_batch() const { return plans_[0]->model.batch == plans_[1]->model.batch; }
+  bool same_mode() const { return plans_[0]->model.mode() == plans_[1]->model.mode(); }
+
   void compare_totals() {
     std::vector<Names> rows = {{"", "before", "after", "change"}};
     const auto add = [&](const std::string& label, auto read) {
@@ -74,6 +82,7 @@ class Differ {
       json_["change"][key] = after - before;
     };
     add("model", [](const Compilation& c) { return printable(c.model.name); });
+    if (!same_mode()) add("mode", [](const Compilation& c) { return word_for(modes(), c.model.mode()); });
     add("cluster", [](const Compilation& c) { return printable(c.plan().cluster.name()); });
     add("mesh", [](const Compilation& c) { return describe(c.plan().mesh); });
     add("global batch", [](const Compilation& c) { return format_count(c.model.batch); });
@@ -84,7 +93,9 @@ class Differ {
       totals = {{"model", c.model.name},
                 {"cluster", c.plan().cluster.name()},
                 {"mesh", mesh_json(c.plan().mesh)},
+                {"mode", word_for(modes(), c.model.mode())},
                 {"batch", c.model.batch},
+                {"sample_seconds", sample_seconds(c)},
                 {"micro_batches", c.plan().savings.micro_batches},
                 {"recompute", c.plan().savings.recompute},
                 {"fits", c.partitioned.fits()}};
@@ -98,8 +109,7 @@ class Differ {
     }
     if (plans_[0]->plan().savings != Savings{} || plans_[1]->plan().savings != Savings{}) {
       add("micro-batches", [](const Compilation& c) { return format_count(c.plan().savings.micro_batches); });
-      add("nodes computed again",
-          [](const Compilation& c) { return format_count(std::ssize(c.plan().savings.recompute)); });
+      add("nodes computed again", [](const Compilation& c) { return format_count(std::ssize(recomputed_nodes(c))); });
     }
     using P = const Partitioned&;
     figure("step, predicted", "step_seconds", format_seconds, [](P p) { return rounded(p.cost.seconds()); });
@@ -107,10 +117,23 @@ class Differ {
     figure("  dense layers", "", format_seconds, [](P p) { return p.cost.dense_seconds; });
     if (plans_[0]->partitioned.cost.hidden_seconds + plans_[1]->partitioned.cost.hidden_seconds > 0)
       figure("  less what is hidden", "", format_seconds, [](P p) { return p.cost.hidden_seconds; });
+    const double before = sample_seconds(*plans_[0]), after = sample_seconds(*plans_[1]);
+    json_["change"]["sample_seconds"] = after - before;
+    if (!same_batch()) {
+      rows.push_back({"each sample, predicted", format_seconds(before), format_seconds(after),
+                      describe_change(before, after, format_seconds)});
+    }
     figure("peak memory, predicted", "memory_bytes", format_bytes, [](P p) { return p.peak().total(); });
     for (const auto& [name, part] : memory_parts())
       figure("  " + name, "", format_bytes, [part = part](P p) { return p.peak().*part; });
+    if (plans_[0]->partitioned.host_bytes + plans_[1]->partitioned.host_bytes > 0)
+      figure("host memory, predicted", "", format_bytes, [](P p) { return p.needed_host_bytes(); });
     text_ = tabulate(rows, "<>>>");
+    if (!same_mode()) {
+      text_ += "\n  One plan trains and the other only predicts, so their times are for different work.\n";
+    } else if (!same_batch()) {
+      text_ += "\n  The batches differ, so judge the speed by the time for each sample, and not by the step.\n";
+    }
   }
 
   size_t list_moves(const std::string& section, const std::string& noun, const Pairs& pairs,
@@ -136,13 +159,16 @@ class Differ {
       for (const Work& work : plans_[side]->partitioned.cost.work)
         seconds[work.resource][side] += prices.seconds(work.resource, work.amount);
     }
-    std::vector<Names> rows = {{"time, predicted, for", "before", "after", "change"}};
+    std::vector<Names> rows = {
+        {same_batch() ? "time, predicted, for" : "a sample's time, predicted, for", "before", "after", "change"}};
     for (const ResourceEntry& entry : resources()) {
       if (!seconds.contains(entry.resource)) continue;
-      const std::array<double, 2>& pair = seconds.at(entry.resource);
+      std::array<double, 2> pair = seconds.at(entry.resource);
       std::string name(entry.name);
       json_["change"]["seconds_by_resource"][name] = rounded(pair[1] - pair[0]);
       std::ranges::replace(name, '_', ' ');
+      for (size_t side = 0; side < 2 && !same_batch(); ++side)
+        pair[side] /= static_cast<double>(plans_[side]->model.batch);
       if (rounded(pair[0]) != rounded(pair[1]))
         rows.push_back({name, format_seconds(pair[0]), format_seconds(pair[1]),
                         describe_change(pair[0], pair[1], format_seconds)});

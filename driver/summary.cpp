@@ -7,8 +7,8 @@
 #include "codegen/report.h"
 #include "driver/compile.h"
 #include "driver/host_report.h"
-#include "driver/judging.h"
 #include "driver/no_fit.h"
+#include "driver/report/sections.h"
 #include "driver/wording.h"
 #include "parallel/dense/choices.h"
 #include "shardwright/compiler.h"
@@ -172,7 +172,8 @@ std::string Compiled::summary() const {
                              {"", time_shares(partitioned.cost, cluster)}};
   std::ranges::move(overlaps(partitioned.cost), std::back_inserter(rows));
   rows.push_back({"plan", describe_origin(compilation)});
-  if (const Savings& savings = compilation.plan().savings; savings != Savings{})
+  if (const Savings savings{compilation.plan().savings.micro_batches, recomputed_nodes(compilation)};
+      savings != Savings{})
     rows.push_back({"", "to save memory, " + describe(savings)});
   rows.push_back(
       {"memory", fmt::format("{} of {} on each device, predicted for full bags and any ids",
@@ -181,11 +182,7 @@ std::string Compiled::summary() const {
   if (partitioned.host_bytes > 0) rows.push_back({"host", describe_hosts(partitioned)});
   rows.push_back({"fits", describe_fit(partitioned)});
   text += tabulate(rows, "<<");
-  if (partitioned.fits() && partitioned.compiler.empty() && is_in_doubt(partitioned)) {
-    text +=
-        "\n  Little memory is left, and the temporaries are an estimate. `check` asks the target's own compiler, and\n"
-        "  a lower --memory leaves more room.\n";
-  }
+  if (const auto warning = memory_warning(partitioned)) text += fmt::format("\n  {}\n", *warning);
   for (const Exchange exchange : cluster.requested) text += describe_trial(*traits_of(exchange).trial, trial);
   if (!compilation.provenance.baselines.empty()) text += "\n" + baseline_table(compilation);
   text += "\n" + device_table(compilation);

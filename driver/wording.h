@@ -23,9 +23,10 @@ std::string tabulate_some(std::vector<Names> rows, std::string_view alignment);
 /// "+1.20 ms (+3.1%)", in the unit of `format`.
 std::string describe_change(double before, double after, std::string (*format)(double));
 
-/// "the dense layers take 4 micro-batches, and 12 nodes are computed again"
 /// With the cache, if the table is in host memory.
 std::string describe(const Table& table, const Placement& placement, int64_t devices);
+
+/// "the dense layers take 4 micro-batches, and the backward pass computes 12 nodes again"
 std::string describe(const Savings& savings);
 
 }  // namespace shardwright

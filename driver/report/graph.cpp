@@ -6,6 +6,7 @@
 #include "codegen/decisions.h"
 #include "driver/report/sections.h"
 #include "graph/ops/primitive.h"
+#include "parallel/dense/recomputation.h"
 #include "parallel/dense/reshard.h"
 #include "support/json.h"
 
@@ -26,15 +27,29 @@ std::string word_of(ReshardStep::Kind kind) {
                   kind);
 }
 
+NodeMap<Phase> phases_of(const Compilation& compilation) {
+  const Plan& plan = compilation.plan();
+  const MicroBatches parts(ceil_div(compilation.model.batch, compilation.devices()), plan.savings.micro_batches);
+  return find_phases(compilation.model, compilation.step, compilation.step.nodes, plan.dense, parts);
+}
+
 class GraphWriter {
  public:
   explicit GraphWriter(const Compilation& compilation)
-      : model_(compilation.model), graph_(compilation.step.graph), plan_(compilation.plan()) {
+      : model_(compilation.model),
+        graph_(compilation.step.graph),
+        plan_(compilation.plan()),
+        phases_(phases_of(compilation)),
+        recomputed_(recomputed_nodes(compilation)) {
     for (const Parameter& parameter : model_.dense) parameter_[parameter.node] = &parameter;
   }
 
   Json write() && {
+    // What follows the model's own nodes adds up the losses. Each sum bears a loss's name, but is no part of that loss.
+    NodeId last{};
+    for (const Output& named : model_.named) last = std::max(last, named.node);
     for (const NodeId id : model_.forward_nodes()) {
+      if (id > last && graph_[id].op != Op::Argument) break;
       shardings_[id] = shard_node(graph_, graph_[id], plan_.dense[id], plan_.mesh);
       if (graph_[id].op != Op::Table && parameter_[id] == nullptr) add(id);
     }
@@ -43,6 +58,7 @@ class GraphWriter {
       const bool is_first_result =
           found != numbers_.end() && (named.name == found->first || named.name == found->first + ":0");
       if (is_first_result && owner_[named.node]) scopes_[found->second].result = named.node;
+      if (owner_[named.node] && !is_own_result(named)) scopes_[*owner_[named.node]].passed_on_by.push_back(named.name);
     }
     Json list = Json::array();
     for (const Scope& scope : scopes_) list.push_back(scope_json(scope));
@@ -53,7 +69,14 @@ class GraphWriter {
   struct Scope {
     std::vector<NodeId> members;
     NodeId result;
+    Names passed_on_by;
   };
+
+  /// A node that has nothing to do, such as a dropout in a prediction, hands on a result of another.
+  bool is_own_result(const Output& named) const {
+    const std::string& scope = graph_[named.node].scope;
+    return named.name == scope || (!model_.ops.contains(named.name) && named.name.starts_with(scope + ":"));
+  }
 
   void add(NodeId id) {
     const auto [found, is_new] = numbers_.try_emplace(graph_[id].scope, scopes_.size());
@@ -84,9 +107,12 @@ class GraphWriter {
   Json scope_json(const Scope& scope) {
     const Node& result = graph_[scope.result];
     const auto op = model_.ops.find(result.scope);
-    const bool is_input = graph_[scope.members[0]].op == Op::Argument;
-    Json entry = {{"name", result.scope}, {"op", op != model_.ops.end() ? op->second : (is_input ? "input" : "sum")}};
+    Json entry = {{"name", result.scope}, {"op", op != model_.ops.end() ? op->second : "input"}};
     entry.update(tensor_json(scope.result));
+    if (!scope.passed_on_by.empty()) entry["passed_on_by"] = scope.passed_on_by;
+    if (std::ranges::binary_search(recomputed_, result.scope)) entry["recomputed"] = true;
+    if (std::ranges::any_of(scope.members, [&](NodeId id) { return is_in_loop(phases_[id]); }))
+      entry["micro_batched"] = true;
 
     std::map<size_t, Json> edges;
     std::set<NodeId> parameters;
@@ -118,6 +144,8 @@ class GraphWriter {
   const Model& model_;
   const Graph& graph_;
   const Plan& plan_;
+  NodeMap<Phase> phases_;
+  Names recomputed_;
   Resharder resharder_{plan_.mesh, plan_.cluster};
   NodeMap<NodeSharding> shardings_{graph_};
   NodeMap<std::optional<size_t>> owner_{graph_};
@@ -127,6 +155,19 @@ class GraphWriter {
 };
 
 }  // namespace
+
+Names recomputed_nodes(const Compilation& compilation) {
+  const Plan& plan = compilation.plan();
+  if (plan.savings.recompute.empty()) return {};
+  const Step& step = compilation.step;
+  Names names;
+  for (const Recomputation& each :
+       find_recomputations(compilation.model, step, step.nodes, plan.dense, plan.savings, phases_of(compilation))) {
+    for (const NodeId id : each.nodes) names.push_back(step.graph[id].scope);
+  }
+  sort_distinct(names);
+  return names;
+}
 
 void add_graph(const Compilation& compilation, Json& report) { report["graph"] = GraphWriter(compilation).write(); }
 

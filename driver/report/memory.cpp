@@ -5,6 +5,7 @@
 #include <span>
 
 #include "codegen/report.h"
+#include "driver/judging.h"
 #include "driver/report/sections.h"
 #include "parallel/analysis/timeline.h"
 #include "parallel/plan/state_bytes.h"
@@ -72,6 +73,12 @@ Json timeline_json(const Partitioned& partitioned, const MemoryTrace& trace) {
 
 }  // namespace
 
+std::optional<std::string> memory_warning(const Partitioned& plan) {
+  if (!plan.fits() || !plan.compiler.empty() || !is_in_doubt(plan)) return std::nullopt;
+  return "Little memory is left, and the temporaries are an estimate. `check` asks the target's own compiler, and a "
+         "lower --memory leaves more room.";
+}
+
 void add_memory_and_time(const Compilation& compilation, Json& report) {
   const Partitioned& partitioned = compilation.partitioned;
   const auto trace_of = [&](const SizedProgram& sized) {
@@ -82,6 +89,7 @@ void add_memory_and_time(const Compilation& compilation, Json& report) {
   const MemoryTrace of_largest = &largest == &partitioned.step() ? of_step : trace_of(largest);
   const MemoryTrace::Alive peak = of_largest.alive.empty() ? MemoryTrace::Alive{} : of_largest.alive[of_largest.peak];
   report["memory"] = {{"program", largest.program.name},
+                      {"hosts", compilation.plan().cluster.hosts()},
                       {"devices", devices_json(compilation, largest.memory, peak)},
                       {"live_at_peak", peak_json(of_step)}};
   report["timeline"] = timeline_json(partitioned, of_step);

@@ -1,5 +1,6 @@
 """Opens the viewer in Chromium, and reads its text back into numbers."""
 
+import math
 import re
 import shutil
 from pathlib import Path
@@ -21,7 +22,7 @@ QUIET = [
 TIMEOUT_SECONDS = 60
 UNITS = {
     **{unit: 1024**power for power, unit in enumerate(["B", "KiB", "MiB", "GiB", "TiB"])},
-    **{"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "%": 0.01, "×": 1, "": 1},
+    **{"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "ps": 1e-12, "%": 0.01, "×": 1, "": 1},
 }
 
 # For SHOP on 4 devices: a table of each kind, and a dense layer that is split.
@@ -44,6 +45,13 @@ def compile_into(folder, model, flags, hints=None):
         flags += f" --hints {folder}.hints.json"
     succeed(f"compile {folder}.json {flags} -o {folder}")
     return read_json(f"{folder}/plan.json")
+
+
+def sent(plan, use):
+    """What a device sends for a collective in a step, worked out from its operand."""
+    members = math.prod(size for axis, size in plan["mesh"] if axis in use["axes"])
+    share = {"all_gather": 1, "all_reduce": 2 / members}.get(use["op"], 1 / members)
+    return use["bytes"] * use["predicted_times"] * (members - 1) * share
 
 
 def assert_shows(text, value):
@@ -153,7 +161,7 @@ def visits(chromium):
         if "://" not in str(source):
             path = Path(source).resolve()
             source = (path / "plan.html" if path.is_dir() else path).as_uri()
-        opened.append((tab, source.partition("#")[0]))
+        opened.append((tab, re.split("[?#]", source)[0]))
         tab.page.goto(f"{source}#{view}" if view else source)
         assert tab.page.get_by_role("alert").all_text_contents() == []
         return tab
@@ -163,5 +171,5 @@ def visits(chromium):
         tab.page.close()
     for tab, address in opened:
         assert tab.complaints == []
-        own = {address} if address.startswith("file:") else {address, f"{address}plan"}
-        assert {url.partition("#")[0] for url in tab.requests} <= own
+        own = {address} if address.startswith("file:") else {address, f"{address}plan", f"{address}model"}
+        assert {re.split("[?#]", url)[0] for url in tab.requests} <= own

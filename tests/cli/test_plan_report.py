@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from browser import MIXED, compile_into
+from browser import MIXED, compile_into, sent
 from command import succeed
 from models import CLICKS, RECOMMENDERS, SHOP, edited, example, node
 from plans import grid, step_seconds
@@ -129,6 +129,13 @@ def test_the_links_of_an_all_to_all_on_a_line():
     assert {use["op"] for use in report["collectives"]} == {"all_to_all", "all_reduce"}
     quarter, ring = handed_to(report, "all_to_all") / 4, 1.5 * handed_to(report, "all_reduce")
     assert report["links"]["along"] == [[], pytest.approx([ring + pairs * quarter for pairs in [3, 4, 3]], abs=1)]
+
+
+def test_what_a_device_sends_for_each_collective():
+    plan = compile_into("out", *CASES["mixed"])
+    uses = plan["report"]["collectives"]
+    assert len({use["op"] for use in uses}) >= 3 and len({tuple(use["axes"]) for use in uses}) >= 2
+    assert [use["sent_bytes"] for use in uses] == pytest.approx([sent(plan, use) for use in uses], abs=0.5)
 
 
 def test_the_payload_of_a_whole_table():

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from browser import MIXED, assert_shows, compile_into, launch, visits
+from browser import MIXED, assert_shows, compile_into, launch, sent, visits
 from command import succeed
 from files import read_json, write_json
 from models import CLICKS, RECOMMENDERS, REMOVE, SGD, SHOP, edited, example, node, tensor
@@ -77,10 +77,6 @@ def size(table):
     return 4 * table["rows"] * table["dim"]
 
 
-def total(use):
-    return use["bytes"] * use["predicted_times"]
-
-
 def assert_summary(tab, plan):
     report = plan["report"]
     predicted, step = report["predicted"], step_seconds(plan)
@@ -132,14 +128,14 @@ def assert_tables(tab, plan):
 
 def assert_collectives(tab, plan):
     tab.show_all("traffic")
-    uses = sorted(plan["report"]["collectives"], key=total, reverse=True)
+    uses = sorted(plan["report"]["collectives"], key=lambda use: -round(sent(plan, use)))
     for use, (op, axes, cause, operand, one, times, _, whole) in zip(uses, tab.rows("Collectives"), strict=True):
         assert (op, axes) == (use["op"].replace("_", "-"), ", ".join(use["axes"]))
         assert cause.endswith(use["cause"])
         assert operand.startswith(use["dtype"])
         assert_shows(one, use["bytes"])
         assert_shows(times, use["predicted_times"])
-        assert_shows(whole, total(use))
+        assert_shows(whole, round(sent(plan, use)))
 
 
 def assert_time(tab, plan):
@@ -221,18 +217,11 @@ def test_a_tables_shards_are_those_of_the_devices_files(visit, mixed):
 
 def test_what_a_device_sends_and_receives(visit, mixed):
     folder, plan = mixed
-    report, sizes = plan["report"], dict(plan["mesh"])
+    report = plan["report"]
     exchanged = {group["cause"] for group in report["groups"] if group["exchange"] in ["fetch", "pool"]}
-
-    def sent(use):
-        members = 1
-        for axis in use["axes"]:
-            members *= sizes[axis]
-        return total(use) * (members - 1) * {"all_gather": 1, "all_reduce": 2 / members}.get(use["op"], 1 / members)
-
-    padded = sum(map(sent, report["collectives"]))
+    padded = sum(sent(plan, use) for use in report["collectives"])
     dense = sum(
-        sent(use) for use in report["collectives"] if use["op"] != "all_to_all" or use["cause"] not in exchanged
+        sent(plan, use) for use in report["collectives"] if use["op"] != "all_to_all" or use["cause"] not in exchanged
     )
     own, *others = report["owners"]
     tab = visit(folder, "device=0")

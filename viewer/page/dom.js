@@ -45,12 +45,44 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * Draws an element's content anew. The keyboard's place, the scrolling and what is unfolded are kept, by `data-key`.
- * What scrolls under a new key starts in its middle. A control that is gone leaves the focus to the one in its place.
+ * Measures what must not move while an element is drawn anew: the control in use, or else all that is below it.
+ * Of the element's own controls only a choice counts, since one such as "Show more" is meant to move.
+ * @param {Element} element
+ * @returns {(() => number | undefined) | null}
+ */
+function landmark(element) {
+  const active = document.activeElement;
+  if (active?.closest("main") && (!element.contains(active) || active.matches("[aria-pressed], [role=slider]"))) {
+    const { top, bottom } = active.getBoundingClientRect();
+    const key = active.getAttribute("data-key");
+    const isSame = () => document.activeElement?.getAttribute("data-key") === key;
+    if (bottom > 0 && top < innerHeight)
+      return () => (isSame() ? document.activeElement?.getBoundingClientRect().top : undefined);
+  }
+  const end = () => element.getBoundingClientRect().bottom;
+  return scrollY > 0 && end() <= 0 ? end : null;
+}
+
+/**
+ * Draws an element's content anew, and scrolls so that nothing shifts under the pointer.
  * @param {Element} element
  * @param {Child} content
  */
 export function redraw(element, content) {
+  const measure = landmark(element);
+  const before = measure?.();
+  replaceContent(element, content);
+  const after = measure?.();
+  if (before !== undefined && after !== undefined && after !== before) scrollBy(0, after - before);
+}
+
+/**
+ * The keyboard's place, the scrolling and what is unfolded are kept, by `data-key`.
+ * What scrolls under a new key starts in its middle. A control that is gone leaves the focus to the one in its place.
+ * @param {Element} element
+ * @param {Child} content
+ */
+function replaceContent(element, content) {
   const keyOf = (/** @type {Element} */ each) => each.getAttribute("data-key");
   const controls = () => [...element.querySelectorAll("a, button, input, select, textarea, summary, [tabindex]")];
   const active = document.activeElement;

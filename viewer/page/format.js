@@ -34,7 +34,8 @@ export function seconds(value) {
   if (value === 0) return "0 ms";
   if (value >= 1) return `${digits(value)} s`;
   if (value >= 1e-3) return `${digits(value * 1e3)} ms`;
-  return value >= 1e-6 ? `${digits(value * 1e6)} µs` : `${digits(value * 1e9)} ns`;
+  if (value >= 1e-6) return `${digits(value * 1e6)} µs`;
+  return value >= 1e-9 ? `${digits(value * 1e9)} ns` : `${digits(value * 1e12)} ps`;
 }
 
 /** @param {number} share */

@@ -1,7 +1,8 @@
 // The title, and the bar that stays in view: the sections, and what is chosen.
 
+import { comparisonWords } from "./comparison.js";
 import { h } from "./dom.js";
-import { change, count, counted, seconds } from "./format.js";
+import { count, counted } from "./format.js";
 import { deviceBadge, switcher } from "./widgets.js";
 
 /** @param {Context} context */
@@ -21,7 +22,6 @@ export function title(context) {
     plan.mode === "train" ? "training" : "prediction",
     origin,
   ];
-  const steps = pair?.map((each) => each.report.predicted.step_seconds);
   return [
     h(
       "div",
@@ -29,11 +29,12 @@ export function title(context) {
       h("p", { class: "brand" }, "Shardwright plan"),
       h("h1", {}, h("span", { class: "name" }, report.model.name), h("span", { class: "on" }, ` on ${plan.cluster}`)),
       h("p", { class: "note" }, facts.join(" · ")),
-      steps &&
+      pair &&
         h(
           "p",
           {},
-          `Two plans: the step goes from ${seconds(steps[0])} to ${seconds(steps[1])}, ${change(steps[0], steps[1], seconds)}, predicted. `,
+          h("span", { "data-figure": "comparison" }, comparisonWords(pair)),
+          " ",
           h("button", { class: "link", onclick: () => set({ at: "changes" }) }, "See what changed"),
         ),
     ),

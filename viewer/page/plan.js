@@ -1,6 +1,7 @@
 // What follows from a plan and is needed in several places.
 
 import { most, sum } from "./format.js";
+import { migrate } from "./migrate.js";
 import { kindOf } from "./words.js";
 
 /**
@@ -13,28 +14,20 @@ function leader(values) {
 }
 
 /**
- * Brings the report of a stored plan up to date. Before it gave them, each span began where the one before had ended,
- * and chips were numbered in the order of their places.
- * @param {PlanReport} report
- */
-function migrate({ timeline, links }) {
-  timeline.forEach((span, i) => (span.start ??= i === 0 ? 0 : timeline[i - 1].start + timeline[i - 1].seconds));
-  links.chips ??= Array.from({ length: links.shape.reduce((all, size) => all * size, 1) }, (_, i) => i);
-}
-
-/**
  * @param {Plan} plan
  * @returns {View}
  */
 export function prepare(plan) {
   const { report } = plan;
-  migrate(report);
+  migrate(plan);
+  const caches = new Map(Object.entries(report.predicted.cache ?? {}));
   const placements = new Map(Object.entries(plan.tables));
   const tables = report.tables.map((table) => {
     const placement = placements.get(table.name)?.sharding;
     if (!placement) throw new Error(`the report has a table "${table.name}" that the plan lacks`);
     const length = table.capacity ?? table.host_rows ?? table.rows;
-    return { ...table, placement, length, bytes: table.element_bytes * length * table.dim, kind: kindOf(placement) };
+    const bytes = table.element_bytes * length * table.dim;
+    return { ...table, placement, length, bytes, kind: kindOf(placement), cache: caches.get(table.name) };
   });
   return {
     plan,
@@ -71,13 +64,28 @@ export function cellsOf({ placement, rows, dim }) {
   });
 }
 
+/** Of one copy. For a table in host memory, they are those of its cache.
+ * @param {Table} table
+ */
+export function bytesOnDevices({ element_bytes: element, rows, dim }) {
+  return element * rows * dim;
+}
+
+/** The one that is shown while none is chosen.
+ * @param {View} view
+ * @returns {Table | undefined}
+ */
+export function largestTable({ tables }) {
+  return tables.reduce((a, b) => (b.bytes > a.bytes ? b : a), tables[0]);
+}
+
 /**
  * @param {Table} table
  * @param {number} devices
  */
 export function bytesByDevice(table, devices) {
   /** @type {number[]} */
-  const held = new Array(devices).fill(table.placement === "replicated" ? table.bytes : 0);
+  const held = new Array(devices).fill(table.placement === "replicated" ? bytesOnDevices(table) : 0);
   for (const cell of cellsOf(table)) held[cell.device] += table.element_bytes * cell.rows * cell.columns;
   return held;
 }
@@ -109,11 +117,28 @@ export function endOfWork(report) {
   return most(report.timeline.map((span) => span.start + span.seconds));
 }
 
-/** What one device hands to collectives in a step.
+/** What one device sends in a step, in whole buffers.
  * @param {PlanReport} report
  */
-export function collectiveBytes(report) {
-  return sum(report.collectives.map((use) => use.bytes * use.predicted_times));
+export function sentBytes(report) {
+  return sum(report.collectives.map((use) => use.sent_bytes));
+}
+
+/**
+ * What the plan does to need less memory: its micro-batches, their samples on a device, and the nodes computed again.
+ * @param {View} view
+ */
+export function savingsOf({ plan, report, devices }) {
+  const local = Math.ceil(report.model.batch / devices);
+  const parts = Math.min(plan.micro_batches ?? 1, local);
+  return { parts, samples: Math.ceil(local / parts), again: report.graph.filter((scope) => scope.recomputed).length };
+}
+
+/** Whether a step takes as long as it does because the host is slower than the devices.
+ * @param {PlanReport} report
+ */
+export function waitsForHost({ predicted }) {
+  return !!predicted.host_seconds && predicted.host_seconds >= predicted.step_seconds;
 }
 
 /**

@@ -40,5 +40,10 @@ export function chromeTrace({ plan, report }) {
     });
     traceEvents.push({ ph: "C", name: "bytes", pid: 1, ts, args: { activations, exchange_buffers } });
   }
+  if (report.predicted.host_seconds) {
+    const [tid, dur] = [LANES.length + 1, microseconds(report.predicted.host_seconds)];
+    traceEvents.push(named("thread_name", tid, "host"));
+    traceEvents.push({ ph: "X", name: "preparing the next batch", cat: "host", pid: 1, tid, ts: 0, dur });
+  }
   return JSON.stringify({ traceEvents, displayTimeUnit: "ms" });
 }

@@ -21,6 +21,14 @@ export function tag(text, kind = "") {
   return h("span", { class: `tag ${kind}` }, text);
 }
 
+/**
+ * Text in which the command's backticks mark code.
+ * @param {string} text
+ */
+export function withCode(text) {
+  return text.split(/`([^`]+)`/).map((piece, i) => (i % 2 ? h("code", {}, piece) : piece));
+}
+
 /** @param {string} colour */
 export function swatch(colour) {
   return h("span", { class: "swatch", style: `background:${colour}` });
@@ -167,9 +175,31 @@ export function choosesDevices(context, name, deviceAt) {
 /**
  * @param {Context} context
  * @param {string} name
+ * @param {string} [page] Where the list of tables stays. Without it, the list turns to this table.
  */
-export function tableButton({ table, set }, name) {
+export function tableButton({ table, set }, name, page) {
   const chosen = table?.name === name;
-  const onclick = () => set({ table: chosen ? undefined : name, tensor: undefined, node: undefined });
+  const onclick = () => set({ table: chosen ? undefined : name, tensor: undefined, node: undefined, page });
   return h("button", { class: "link name", "aria-pressed": chosen, "data-key": `table ${name}`, onclick }, name);
+}
+
+/**
+ * @param {string} label
+ * @param {string} text
+ */
+export function copier(label, text) {
+  const button = h("button", {
+    onclick: () => {
+      // The clipboard's own interface is withheld from frames, and from pages that are not served securely.
+      document.addEventListener(
+        "copy",
+        (event) => (event.clipboardData?.setData("text/plain", text), event.preventDefault()),
+        { once: true },
+      );
+      button.textContent = document.execCommand("copy") ? "Copied" : "Could not copy";
+      setTimeout(() => (button.textContent = label), 1500);
+    },
+  });
+  button.textContent = label;
+  return button;
 }

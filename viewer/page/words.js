@@ -1,6 +1,6 @@
 // Placements, shardings and costs in words.
 
-import { count, counted } from "./format.js";
+import { bytes, count, counted, most } from "./format.js";
 
 /** @type {[Part, string, string][]} */
 export const PARTS = [
@@ -56,7 +56,23 @@ export function kindOf(form) {
 /** @param {"replicated" | (Form & { devices?: number[] })} form */
 export function placementWords(form) {
   if (form === "replicated") return "replicated";
-  return `${form.cache_rows ? `on the host, with ${counted(form.cache_rows, "row")} cached: ` : ""}${gridWords(form)}`;
+  if (form.cache_rows) return `on the host, with ${counted(form.cache_rows, "row")} cached: ${gridWords(form)}`;
+  return `${form.storage === "host" ? "on the host, with a cache: " : ""}${gridWords(form)}`;
+}
+
+/**
+ * Runs of consecutive devices, in their order: [4, 5, 6, 0] gives "4 to 6" and "0".
+ * @param {number[]} devices
+ */
+export function deviceRuns(devices) {
+  /** @type {number[][]} */
+  const runs = [];
+  for (const device of devices) {
+    const last = runs.at(-1);
+    if (last?.at(-1) === device - 1) last.push(device);
+    else runs.push([device]);
+  }
+  return runs.flatMap((run) => (run.length > 2 ? `${run[0]} to ${run.at(-1)}` : run.map(String)));
 }
 
 /** @param {Form & { devices?: number[] }} form */
@@ -146,11 +162,49 @@ export function shardedExchanges(report) {
 }
 
 /**
- * What a plan's summary must say of an exchange that is on trial, if it has one.
+ * What a plan's summary must say of an exchange that is on trial, if one was asked for.
+ * @param {Plan} plan
+ */
+export function trialNote({ report, sparsecore: isAsked }) {
+  const text = report.sparsecore
+    ? `This plan uses SparseCore, which has ${report.sparsecore}. Its time and memory are estimates, and \`verify --backend tpu\` tests it on yours.`
+    : isAsked && "No table is on SparseCore. `explain` names those that it cannot serve, and prices it for the others.";
+  return text && { exchange: "sparsecore", text };
+}
+
+/**
+ * Whether the devices were found to have room by a compiler, or by the prediction alone.
  * @param {PlanReport} report
  */
-export function trialNote(report) {
-  return (
-    report.sparsecore && { exchange: "sparsecore", text: `This plan uses SparseCore, which has ${report.sparsecore}.` }
-  );
+export function verdictWords({ compiler, programs, predicted }) {
+  if (!compiler) return "Predicted; no compiler was asked.";
+  const needed = most(Object.values(programs).map((program) => program.compiler_bytes ?? 0));
+  // A compiler that finds no room may not say how much it lacks.
+  if (needed > Number.MAX_SAFE_INTEGER) return `Compiled by ${compiler}, which finds no room.`;
+  return `Compiled by ${compiler}, which needs ${bytes(needed)}${needed > predicted.capacity_bytes ? " and finds no room" : ""}.`;
+}
+
+/** @param {{ parts: number, samples: number, again: number }} savings */
+export function savingsWords({ parts, samples, again }) {
+  const taken = [
+    parts > 1 && `the dense layers take ${count(parts)} micro-batches of ${counted(samples, "sample")} on a device`,
+    again > 0 && `the backward pass computes ${counted(again, "node")} again`,
+  ].filter(Boolean);
+  return taken.length > 0 && `To save memory, ${taken.join(", and ")}.`;
+}
+
+/** @param {Table} table */
+export function keyWords({ capacity = 0, min_count: least = 1, expire_after: steps }) {
+  const admitted = least > 1 ? `once it has been seen ${count(least)} times` : "when it is first seen";
+  const expires = steps ? `, and loses it after ${counted(steps, "step")} unseen` : "";
+  return `It has room for ${counted(capacity, "key")}. A key gets a row ${admitted}${expires}.`;
+}
+
+/**
+ * @param {Table} table
+ * @param {Scan} scan
+ */
+export function scanWords({ swept }, { op, in_step: inStep }) {
+  if (!inStep) return "scores every row in a prediction, which is no part of the step that is priced here";
+  return `scores every row in each step${swept && op !== "top_k" ? ", and the update changes them all" : ""}`;
 }

@@ -3,7 +3,7 @@
 const LEAST_FOLDED = 4;
 
 /**
- * Nodes are alike if they have one op and sharding, and go to like nodes in the same way. So no cycle can arise.
+ * Nodes are alike if they have one op, sharding and way to save memory, and go to like nodes in the same way. So no cycle can arise.
  * @param {Scope[]} scopes
  * @returns {Box[]} Each after its inputs.
  */
@@ -19,8 +19,8 @@ export function fold(scopes) {
   const numbers = new Map();
   const ready = [...scopes.keys()].filter((i) => users[i] === 0);
   for (const i of ready) {
-    const { op, sharding, pending, inputs = [] } = scopes[i];
-    const key = JSON.stringify([op, sharding, pending, [...uses[i]].sort()]);
+    const { op, sharding, pending, micro_batched: inLoop, recomputed, inputs = [] } = scopes[i];
+    const key = JSON.stringify([op, sharding, pending, inLoop, recomputed, [...uses[i]].sort()]);
     if (!kinds.has(key)) numbers.set(key, kinds.set(key, []).size);
     kinds.get(key)?.push(i);
     for (const edge of inputs) {

@@ -13,7 +13,7 @@ const MOST_LABELLED = 8;
 const BLUE = [0, 98, 184];
 
 /**
- * A collective counts as direct messages between its members. An all-reduce is a reduce-scatter and an all-gather.
+ * A collective counts as direct messages, of one size, between its members.
  * @param {View} view
  * @param {boolean} padded Whether the tables' exchanges count as their whole buffers, or as what is expected in them.
  * @returns {(from: number, to: number) => number}
@@ -34,9 +34,9 @@ export function trafficBetween({ plan, report }, padded) {
       else fixed.push([stride, size]);
       stride *= size;
     }
-    const part = use.op === "all_gather" ? 1 : (use.op === "all_reduce" ? 2 : 1) / members;
+    if (members === 1) continue;
     const key = JSON.stringify(fixed);
-    byAxes.set(key, { fixed, each: (byAxes.get(key)?.each ?? 0) + part * use.bytes * use.predicted_times });
+    byAxes.set(key, { fixed, each: (byAxes.get(key)?.each ?? 0) + use.sent_bytes / (members - 1) });
   }
   const kinds = [...byAxes.values()];
   return (from, to) => {

@@ -4,8 +4,21 @@ import { deviceColour, deviceInk } from "../colours.js";
 import { h, svg } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { cellsOf } from "../plan.js";
-import { toggleDevice } from "../widgets.js";
-import { placementWords } from "../words.js";
+import { deviceBadge, grid, some, toggleDevice } from "../widgets.js";
+import { deviceRuns, placementWords } from "../words.js";
+
+const [WIDTH, HEIGHT] = [320, 208];
+/** More runs of devices than this are left to the list of shards. */
+const MOST_RUNS = 16;
+
+/**
+ * Whether the picture has room for the device of each shard.
+ * @param {Table} table
+ * @param {Form} form
+ */
+function isLabelled({ dim }, form) {
+  return HEIGHT / form.row_parts >= 12 && (WIDTH * Math.floor(dim / form.column_parts)) / dim >= 18;
+}
 
 /**
  * Small, for a list.
@@ -77,7 +90,8 @@ export function shardPicture(table, context) {
       { class: "shards copies" },
       devices > 1 ? `A whole copy on each of the ${count(devices)} devices` : "Whole, on the one device",
     );
-  const [width, height] = [320, 208];
+  const [width, height] = [WIDTH, HEIGHT];
+  const roomy = isLabelled(table, placement);
   const tall = height / placement.row_parts;
   const holds = context.device !== null && placement.devices.includes(context.device);
   // The chosen shard is drawn last, and large enough to see.
@@ -89,7 +103,6 @@ export function shardPicture(table, context) {
     const [x, y, wide] = [(width * cell.firstColumn) / table.dim, cell.row * tall, (width * cell.columns) / table.dim];
     const rows = placement.row_parts === 1 ? "all rows" : `rows ${cell.row}::${placement.row_parts}`;
     const slices = `rows ${cell.row}::${placement.row_parts}, columns ${cell.firstColumn}:${cell.firstColumn + cell.columns}`;
-    const roomy = tall >= 12 && wide >= 18;
     return svg(
       "g",
       {
@@ -118,4 +131,34 @@ export function shardPicture(table, context) {
     { class: "shards", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": placementWords(placement) },
     cells,
   );
+}
+
+/**
+ * The device of each shard in words, where the picture has no room for them.
+ * @param {Table} table
+ * @param {Context} context
+ */
+export function shardList(table, context) {
+  const { placement } = table;
+  if (placement === "replicated" || isLabelled(table, placement)) return null;
+  const runs = deviceRuns(placement.devices);
+  const cells = cellsOf(table);
+  const [first, more] = some(context, "shards", cells, 3);
+  const rows = cells
+    .filter((cell, i) => i < first.length || cell.device === context.device)
+    .map((cell) => ({
+      cells: [
+        deviceBadge(cell.device, context.view.devices),
+        placement.row_parts === 1 ? "all" : `${cell.row}::${placement.row_parts}`,
+        placement.column_parts === 1 ? "all" : `${cell.firstColumn}:${cell.firstColumn + cell.columns}`,
+        bytes(table.element_bytes * cell.rows * cell.columns),
+      ],
+      chosen: cell.device === context.device,
+    }));
+  return [
+    runs.length <= MOST_RUNS &&
+      h("p", { "data-figure": "devices" }, `In order, its shards are on devices ${runs.join(", ")}.`),
+    grid("Shards", ["Device", "Rows", "Columns", ">Size"], rows),
+    more,
+  ];
 }

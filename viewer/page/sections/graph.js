@@ -3,10 +3,19 @@
 import { h, svg } from "../dom.js";
 import { fold } from "../figures/graph_fold.js";
 import { BOX_HEIGHT, BOX_WIDTH, layOut } from "../figures/graph_layout.js";
-import { bytes, count, counted } from "../format.js";
-import { isOn, parameterTensor } from "../plan.js";
-import { card, grid, some, tableButton } from "../widgets.js";
-import { notation, opWords, placementWords, reshardWords, shapeWords, shardingWords } from "../words.js";
+import { bytes, count, counted, percent } from "../format.js";
+import { isOn, parameterTensor, savingsOf } from "../plan.js";
+import { card, grid, some, tableButton, tag } from "../widgets.js";
+import {
+  keyWords,
+  notation,
+  opWords,
+  placementWords,
+  reshardWords,
+  scanWords,
+  shapeWords,
+  shardingWords,
+} from "../words.js";
 
 /** A graph that is still too wide scrolls. */
 const LEAST_ZOOM = 0.7;
@@ -50,6 +59,52 @@ function readsChosenTable({ view, table }, box) {
 }
 
 /**
+ * What is special about the way that a node runs: a word for its box, and a sentence.
+ * @param {View} view
+ * @param {Scope} scope
+ * @returns {[string, string][]}
+ */
+function traitsOf(view, scope) {
+  const table = scope.table === undefined ? undefined : view.tables[scope.table];
+  const scan = table?.scans?.find((each) => each.node === scope.name);
+  /** @type {[string, string][]} */
+  const traits = [];
+  if (table && scan) traits.push(["whole table", `It ${scanWords(table, scan)}.`]);
+  if (table?.cache)
+    traits.push([
+      "cached",
+      `Its table is in host memory, and the cache is predicted to have ${percent(table.cache.hit_rate)} of the ids.`,
+    ]);
+  if (table?.capacity) traits.push(["keyed", `Its table is keyed. ${keyWords(table)}`]);
+  if (scope.micro_batched)
+    traits.push(["micro-batched", "What it does to each sample by itself runs once for each micro-batch."]);
+  if (scope.recomputed)
+    traits.push(["recomputed", "The backward pass computes it again, instead of keeping its values."]);
+  return traits;
+}
+
+/**
+ * @param {View} view
+ * @param {Box} box
+ */
+function findMarks(view, { members }) {
+  /** @type {Map<string, number>} */
+  const counts = new Map();
+  for (const scope of members)
+    for (const [word] of traitsOf(view, scope)) counts.set(word, (counts.get(word) ?? 0) + 1);
+  return [...counts].map(([word, nodes]) => tag(nodes < members.length ? `${count(nodes)} ${word}` : word));
+}
+
+/** @param {View} view */
+function savingsNote(view) {
+  const { parts, again } = savingsOf(view);
+  return [
+    parts > 1 && ` The marked nodes take ${count(parts)} micro-batches, and the others the whole batch at once.`,
+    again > 0 && ` The backward pass computes ${counted(again, "marked node")} again.`,
+  ];
+}
+
+/**
  * @param {Context} context
  * @param {import("../figures/graph_layout.js").Place} place
  * @param {Box} open
@@ -78,6 +133,7 @@ function drawBox(context, { box, x, y }, open) {
     h("b", {}, length > 1 ? `${count(length)} × ${first.op}` : first.name),
     h("span", {}, length > 1 ? `${first.name}, …` : first.op, oneShape && ` · ${shapeWords(first.shape)}`),
     h("span", {}, words),
+    h("span", { class: "marks" }, findMarks(view, box)),
   );
 }
 
@@ -112,6 +168,14 @@ function oneNode(context, scope) {
     h("button", { class: "link name", onclick: () => context.set({ tensor: name, at: "why" }) }, name);
   return [
     list("Result", [item(shapeWords(scope.shape), sharding(scope, plan))]),
+    list(
+      "How it runs",
+      traitsOf(context.view, scope).map(([word, sentence]) => item(word, sentence)),
+    ),
+    list(
+      "Passed on unchanged by",
+      (scope.passed_on_by ?? []).slice(0, 50).map((name) => item(name)),
+    ),
     scope.table !== undefined &&
       list("Table", [
         item(tableButton(context, tables[scope.table].name), placementWords(tables[scope.table].placement)),
@@ -133,7 +197,9 @@ function oneNode(context, scope) {
       plan.mode === "train" ? "Collectives, with those of its gradients" : "Collectives",
       report.collectives
         .filter((use) => causes.has(use.cause))
-        .map((use) => item(`${reshardWords([use])}: ${bytes(use.bytes)}`, `for ${use.cause}`)),
+        .map((use) =>
+          item(`${reshardWords([use])}: a device sends ${bytes(use.sent_bytes)}`, `in a step, for ${use.cause}`),
+        ),
     ),
     scope.inside &&
       h(
@@ -225,7 +291,12 @@ export const graph = {
       { class: "two" },
       card(
         "The forward pass",
-        `The mesh is ${mesh}. ${moves}${view.plan.mode === "train" ? " Gradients are split as their forward ops are." : ""}`,
+        [
+          `The mesh is ${mesh}. ${moves}`,
+          view.plan.mode === "train" &&
+            " It shows what the loss needs, and gradients are split as their forward ops are.",
+          savingsNote(view),
+        ],
         h("div", { class: "scroll graph-frame", "data-key": "graph" }, canvas),
       ),
       detail(context, open),

@@ -4,12 +4,13 @@ import { h, svg } from "../dom.js";
 import { timeAxis } from "../figures/axis.js";
 import { deviceBars, deviceTags, memoryScale } from "../figures/device_bars.js";
 import { bytes, most, percent, seconds, share, sum } from "../format.js";
-import { bytesByDevice, endOfWork } from "../plan.js";
+import { bytesByDevice, endOfWork, largestTable, savingsOf } from "../plan.js";
+import { hostCard } from "../storage.js";
 import { card, deviceBadge, grid, swatch } from "../widgets.js";
-import { PARTS } from "../words.js";
+import { PARTS, savingsWords, verdictWords } from "../words.js";
 
 /** @param {Context} context */
-function breakdown({ view, device: chosen, table }) {
+function breakdown({ view, device: chosen, table: chosenTable }) {
   const device = chosen ?? view.fullest ?? 0;
   const parts = view.report.memory.devices[device];
   const total = view.report.predicted.memory_bytes;
@@ -21,15 +22,22 @@ function breakdown({ view, device: chosen, table }) {
     ],
     chosen: false,
   }));
+  // The row is always there, so that a choice does not move all that is below it.
+  const table = chosenTable ?? largestTable(view);
   if (table) {
     const held = bytesByDevice(table, view.devices)[device];
     rows.splice(1, 0, {
       cells: [
-        h("span", { class: "name" }, swatch("var(--ink)"), `of them ${table.name}`),
+        h(
+          "span",
+          { class: "name" },
+          swatch(chosenTable ? "var(--ink)" : "none"),
+          `of them ${table.cache ? "the cache of " : ""}${table.name}`,
+        ),
         bytes(held),
         percent(held / total),
       ],
-      chosen: true,
+      chosen: table === chosenTable,
     });
   }
   return h(
@@ -126,6 +134,7 @@ function note(report) {
       ? `The capacity of ${bytes(capacity)} is off the scale: this is ${percent(used / capacity)} of it.`
       : "The dashed line is the capacity.",
     report.memory.program === "init" && " The peak is that of making the initial values, which takes more than a step.",
+    ` Whether it fits: ${verdictWords(report).replace(/^./, (first) => first.toLowerCase())}`,
   ];
 }
 
@@ -134,7 +143,7 @@ export const memory = {
   id: "memory",
   label: "Memory",
   question: "What fills each device?",
-  keys: ["device", "table"],
+  keys: ["device", "table", "more"],
   draw: (context) => [
     h(
       "div",
@@ -142,12 +151,13 @@ export const memory = {
       card("Peak memory, predicted", note(context.view.report), deviceBars(context)),
       breakdown(context),
     ),
+    hostCard(context),
     h(
       "div",
       { class: "two" },
       card(
         "Over the step, predicted",
-        "What comes and goes, on top of the weights and their state.",
+        ["What comes and goes, on top of the weights and their state. ", savingsWords(savingsOf(context.view))],
         overTheStep(context),
       ),
       card("Live at the peak", null, liveAtPeak(context)),

@@ -1,13 +1,15 @@
 // Does it fit, and how fast is a step?
 
 import { h } from "../dom.js";
-import { bytes, count, counted, most, percent, seconds, share, sum } from "../format.js";
-import { bar, card, grid, tag } from "../widgets.js";
-import { trialNote } from "../words.js";
+import { bytes, count, most, percent, seconds, share, sum } from "../format.js";
+import { savingsOf, waitsForHost } from "../plan.js";
+import { cachesCard, hostBar, hostWords, keysCard, scansCard } from "../storage.js";
+import { bar, card, grid, tag, withCode } from "../widgets.js";
+import { savingsWords, trialNote, verdictWords } from "../words.js";
+import { advice } from "./advice.js";
 
 /** Longer bars are cut off, so that one hopeless baseline does not flatten the rest. */
 const LONGEST_BAR = 4;
-const LISTED_CACHES = 8;
 
 /**
  * @param {string} label
@@ -26,37 +28,31 @@ function headline(label, name, figure, ...rest) {
 }
 
 /** @param {PlanReport} report */
-function compilerWords({ compiler, programs, fits }) {
-  if (!compiler) return null;
-  const needed = most(Object.values(programs).map((program) => program.compiler_bytes ?? 0));
-  return `. Compiled by ${compiler}, ${fits ? `it needs ${bytes(needed)}` : "it finds no room"}.`;
-}
-
-/** @param {PlanReport} report */
 function headlines(report) {
   const { fits, predicted, model, tables } = report;
   const work = sum(report.work.map((each) => each.seconds));
   const { memory_bytes: used, capacity_bytes: capacity, step_seconds: step, lower_bound_seconds: bound } = predicted;
+  const hostIsShort = (predicted.host_memory_bytes ?? 0) > (predicted.host_capacity_bytes ?? 0);
   const note = (/** @type {Child[]} */ ...text) => h("p", { class: "note" }, text);
   const fit = headline(
-    report.compiler ? "Memory, predicted and compiled" : "Memory, predicted",
+    report.compiler ? "Memory, compiled" : "Memory, predicted",
     "fits",
     fits ? "Fits" : "Does not fit",
-    bar(Math.min(used, capacity), capacity, fits ? "var(--good)" : "var(--bad)"),
+    bar(Math.min(used, capacity), capacity, fits || (hostIsShort && used <= capacity) ? "var(--good)" : "var(--bad)"),
     note(
       h("b", { "data-figure": "memory" }, bytes(used)),
       " of ",
       h("span", { "data-figure": "capacity" }, bytes(capacity)),
       " on each device",
-      tables.length > 0 && ", for full bags and any ids",
-      compilerWords(report),
+      !!report.compiler && ", predicted",
+      tables.length > 0 && `${report.compiler ? "" : ","} for full bags and any ids`,
+      ". ",
+      h("span", { "data-figure": "verdict" }, verdictWords(report)),
     ),
-    !!predicted.host_memory_bytes &&
-      note(
-        h("b", { "data-figure": "host" }, bytes(predicted.host_memory_bytes)),
-        !!predicted.host_capacity_bytes && ` of ${bytes(predicted.host_capacity_bytes)}`,
-        ` on each host, once ${predicted.cache ? "every row has been touched" : "the keyed tables are full"}`,
-      ),
+    !!predicted.host_memory_bytes && [
+      hostBar(report),
+      note(h("b", { "data-figure": "host" }, bytes(predicted.host_memory_bytes)), `${hostWords(report)}.`),
+    ],
   );
   fit.classList.add(fits ? "good" : "bad");
   return [
@@ -70,7 +66,11 @@ function headlines(report) {
         note(
           `${count(Number((model.batch / step).toPrecision(3)))} samples a second`,
           tables.length > 0 && `; ${percent(predicted.table_seconds / work)} of the work is for the tables`,
-          (predicted.host_seconds ?? 0) >= step && ". The devices wait for the host to prepare each batch.",
+          ".",
+          !!predicted.hidden_seconds &&
+            ` ${seconds(predicted.hidden_seconds)} of the network's time is hidden behind other work.`,
+          !!predicted.host_seconds &&
+            ` The host prepares the next batch in ${seconds(predicted.host_seconds)}, ${waitsForHost(report) ? "and the devices wait for it" : "beside the step"}.`,
         ),
     ),
     bound
@@ -149,47 +149,22 @@ function baselines({ predicted, baselines: all, tables }) {
   );
 }
 
-/** @param {View} view */
-function caches({ report, tableNamed }) {
-  const all = Object.entries(report.predicted.cache ?? {}).sort((a, b) => b[1].misses - a[1].misses);
-  const rows = all.slice(0, LISTED_CACHES).map(([name, cache]) => ({
-    cells: [
-      h("span", { class: "name" }, name),
-      bytes(cache.host_memory_bytes),
-      count(cache.cache_rows),
-      percent(cache.cache_rows / (tableNamed.get(name)?.host_rows ?? cache.cache_rows)),
-      percent(cache.hit_rate),
-      count(Math.round(cache.misses)),
-    ],
-  }));
-  return (
-    all.length > 0 &&
-    card(
-      "Tables in host memory",
-      [
-        "Hits and misses are predicted for a warm cache. No result depends on them.",
-        all.length > rows.length && ` Of ${count(all.length)} tables, these miss most.`,
-      ],
-      grid("Caches", ["Table", ">Of a host", ">~Rows cached", ">~Share", ">Hit rate", ">~Misses a step"], rows),
-    )
-  );
-}
-
-/** @param {PlanReport} report */
-function trial(report) {
-  const note = trialNote(report);
-  return note && h("p", { class: "note", "data-figure": note.exchange }, note.text);
-}
-
 /** @param {Plan} plan */
-function savings({ micro_batches: parts, recompute }) {
-  const taken = [
-    parts && `the dense layers take ${count(parts)} micro-batches`,
-    recompute && `the backward pass computes ${counted(recompute.length, "node")} again`,
-  ].filter(Boolean);
-  return (
-    taken.length > 0 && h("p", { class: "note", "data-figure": "savings" }, `To save memory, ${taken.join(", and ")}.`)
-  );
+function warnings(plan) {
+  const trial = trialNote(plan);
+  const item = (/** @type {string} */ text, /** @type {string | null} */ name = null) =>
+    h("li", { "data-figure": name }, h("b", {}, "Warning: "), withCode(text));
+  const items = [
+    ...plan.report.warnings.map((text) => item(text)),
+    ...(trial ? [item(trial.text, trial.exchange)] : []),
+  ];
+  return items.length > 0 && h("ul", { class: "card warnings", "aria-label": "Warnings" }, items);
+}
+
+/** @param {View} view */
+function savings(view) {
+  const text = savingsWords(savingsOf(view));
+  return text && h("p", { class: "card", "data-figure": "savings" }, text);
 }
 
 /** @type {Section} */
@@ -197,12 +172,15 @@ export const summary = {
   id: "summary",
   label: "Summary",
   question: "Does it fit, and how fast is a step?",
-  keys: [],
-  draw: ({ view }) => [
-    h("div", { class: "three" }, headlines(view.report)),
-    savings(view.plan),
-    trial(view.report),
-    caches(view),
-    baselines(view.report),
+  keys: ["table", "more"],
+  draw: (context) => [
+    advice(context),
+    h("div", { class: "three" }, headlines(context.view.report)),
+    warnings(context.view.plan),
+    savings(context.view),
+    cachesCard(context),
+    keysCard(context),
+    scansCard(context),
+    baselines(context.view.report),
   ],
 };

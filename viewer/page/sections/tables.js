@@ -2,11 +2,12 @@
 
 import { RAMP_GRADIENT } from "../colours.js";
 import { h } from "../dom.js";
-import { shardPicture, thumbnail } from "../figures/shards.js";
+import { shardList, shardPicture, thumbnail } from "../figures/shards.js";
 import { bytes, count, counted, percent } from "../format.js";
 import { isOn } from "../plan.js";
+import { storageTags } from "../storage.js";
 import { deviceBadge, grid, tableButton, tag } from "../widgets.js";
-import { exchangeWords, placementWords, shardedExchanges } from "../words.js";
+import { exchangeWords, keyWords, placementWords, scanWords, shardedExchanges } from "../words.js";
 
 const PAGE_ROWS = 12;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -33,6 +34,7 @@ function filters({ view, device }) {
   all.set("pinned", ["pinned", (table) => table.chosen_by === "pinned"]);
   all.set("host", ["on the host", (table) => !!table.host_rows]);
   all.set("keyed", ["keyed", (table) => !!table.capacity]);
+  all.set("scanned", ["read whole", (table) => !!table.scans]);
   if (device !== null) all.set("device", [`on device ${device}`, (table) => isOn(table, device)]);
   return all;
 }
@@ -51,7 +53,7 @@ function listed(context) {
 function controls(context) {
   const { view, state, set } = context;
   const typed = (/** @type {StateKey} */ key) => (/** @type {InputEvent & { target: HTMLInputElement }} */ event) => {
-    if (!event.isComposing) set({ [key]: event.target.value || undefined, page: undefined });
+    if (!event.isComposing) set({ [key]: event.target.value || undefined, page: "1" });
   };
   const options = [...filters(context)].map(([value, [label, passes]]) => {
     const matches = view.tables.filter(passes).length;
@@ -93,7 +95,7 @@ function sorter({ state: { sort = "size" }, set }, key, label) {
     {
       class: "sorter",
       "data-key": `sort ${key}`,
-      onclick: () => set({ sort: sort === key ? `-${key}` : key, page: undefined }),
+      onclick: () => set({ sort: sort === key ? `-${key}` : key, page: "1" }),
     },
     label,
     arrow,
@@ -113,11 +115,11 @@ function list(context, tables) {
   const first = (page - 1) * PAGE_ROWS;
   const rows = tables.slice(first, first + PAGE_ROWS).map((table) => ({
     cells: [
-      [tableButton(context, table.name), table.chosen_by === "pinned" && [" ", tag("pinned")]],
+      [tableButton(context, table.name, String(page)), table.chosen_by === "pinned" && [" ", tag("pinned")]],
       table.capacity ? counted(table.length, "key") : count(table.length),
       count(table.dim),
       bytes(table.bytes),
-      thumbnail(table, context),
+      h("span", { class: "beside" }, thumbnail(table, context), h("span", { class: "marks" }, storageTags(table))),
       placementWords(table.placement),
     ],
     chosen: table === chosen,
@@ -164,16 +166,18 @@ function legend(devices) {
   return h("p", { class: "legend tight" }, "Device ", devices <= 16 ? few() : many());
 }
 
-/**
- * @param {Table} table
- * @param {PlanReport} report
- */
-function whatIsDrawn(table, { predicted }) {
-  const cache = new Map(Object.entries(predicted.cache ?? {})).get(table.name);
-  const text = cache
-    ? `The picture shows its cache, which is predicted to have ${percent(cache.hit_rate)} of the ids.`
-    : table.capacity && `The picture has ${counted(table.rows, "row")}: one for each key, and some that are spare.`;
-  return !!text && h("p", { class: "note" }, text);
+/** @param {Table} table */
+function storageNotes(table) {
+  const { cache, capacity, host_bytes: onHost, scans = [] } = table;
+  return [
+    cache &&
+      `It is in host memory, where it takes ${bytes(cache.host_memory_bytes)} of a host. The picture shows its cache, which is predicted to have ${percent(cache.hit_rate)} of the ids, and to miss ${counted(Math.round(cache.misses), "row")} in a step.`,
+    capacity && keyWords(table),
+    capacity &&
+      !cache &&
+      `${onHost ? `Its keys take ${bytes(onHost)} of a host. ` : ""}The picture has ${counted(table.rows, "row")}: one for each key, and some that are spare.`,
+    ...scans.map((scan) => `${scan.node} (${scan.op}) ${scanWords(table, scan)}.`),
+  ].flatMap((text) => text || []);
 }
 
 /**
@@ -193,9 +197,10 @@ function detail(context, table) {
       `${counted(table.length, table.capacity ? "key" : "row")} × ${count(table.dim)}: ${bytes(table.bytes)}`,
       table.state_bytes > 0 && `, and ${bytes((table.state_bytes * table.length) / table.rows)} of optimizer state`,
     ),
-    whatIsDrawn(table, report),
+    storageNotes(table).map((text) => h("p", { class: "note" }, text)),
     shardPicture(table, context),
     table.placement !== "replicated" && legend(devices),
+    shardList(table, context),
     h(
       "p",
       {},
@@ -216,7 +221,7 @@ export const tables = {
   id: "tables",
   label: "Tables",
   question: "Where is each table?",
-  keys: ["device", "table", "find", "kind", "sort", "page"],
+  keys: ["device", "table", "find", "kind", "sort", "page", "more"],
   draw(context) {
     if (context.view.tables.length === 0) return h("p", { class: "card empty" }, "This model has no tables.");
     const found = listed(context);

@@ -2,8 +2,8 @@
 
 import { download, h, svg } from "../dom.js";
 import { timeAxis } from "../figures/axis.js";
-import { percent, seconds, share, sum } from "../format.js";
-import { endOfWork, secondsBy } from "../plan.js";
+import { count, counted, percent, seconds, share, sum } from "../format.js";
+import { endOfWork, savingsOf, secondsBy, waitsForHost } from "../plan.js";
 import { chromeTrace } from "../trace.js";
 import { bar, card, grid, some, swatch } from "../widgets.js";
 import { causeWords, resourceWords } from "../words.js";
@@ -11,22 +11,82 @@ import { causeWords, resourceWords } from "../words.js";
 /** Of the step. Shorter spans are drawn, but have no label. */
 const LEAST_LABELLED = 0.004;
 
+/** The host may take longer than the devices.
+ * @param {PlanReport} report
+ */
+function lengthOf(report) {
+  return Math.max(endOfWork(report), report.predicted.host_seconds ?? 0);
+}
+
+/**
+ * @param {{ start: number, seconds: number }} span
+ * @param {number} step
+ */
+function outline({ start, seconds: length }, step) {
+  return `M${start / step} 0h${length / step}v1h${-length / step}z`;
+}
+
+/**
+ * @param {string} title
+ * @param {string} name Of its figure.
+ * @param {number} total
+ * @param {Iterable<[string, string]>} paths Each with its colour first.
+ * @param {Child} labels A lane without any is thin.
+ */
+function laneOf(title, name, total, paths, labels = null) {
+  return [
+    h("div", { class: "lane-name" }, h("b", {}, title), " ", h("span", { "data-figure": name }, seconds(total))),
+    h(
+      "div",
+      { class: labels ? "lane" : "lane thin", "data-lane": name },
+      svg(
+        "svg",
+        { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
+        [...paths].map(([colour, d]) => svg("path", { d, style: `fill:${colour}` })),
+      ),
+      labels,
+    ),
+  ];
+}
+
+/** Where both of a device's lanes are busy.
+ * @param {PlanReport} report
+ */
+function overlapLane(report) {
+  const hidden = report.predicted.hidden_seconds;
+  if (!hidden) return null;
+  /** @type {Map<boolean, number>} */
+  const ends = new Map();
+  const both = report.timeline.map(({ lane, start, seconds: length }) => {
+    ends.set(lane === "network", start + length);
+    return { start, seconds: Math.min(length, (ends.get(lane !== "network") ?? 0) - start) };
+  });
+  const step = lengthOf(report);
+  const path = both.map((span) => (span.seconds > 0 ? outline(span, step) : "")).join("");
+  return laneOf("Both at once", "hidden", hidden, [["var(--network)", path]]);
+}
+
+/** @param {PlanReport} report */
+function hostLane(report) {
+  const host = report.predicted.host_seconds;
+  if (!host) return null;
+  const path = outline({ start: 0, seconds: host }, lengthOf(report));
+  return laneOf("The host, for the next batch", "host-time", host, [["var(--padding)", path]]);
+}
+
 /**
  * @param {Context} context
  * @param {string} lane
  * @param {(cause: string) => string} colourOf
  */
 function drawLane({ view: { report }, cause }, lane, colourOf) {
-  const step = endOfWork(report);
+  const step = lengthOf(report);
   const spans = report.timeline.filter((span) => span.lane === lane);
   /** @type {Map<string, string>} */
   const paths = new Map();
   for (const span of spans) {
     const colour = cause === null || span.cause === cause ? colourOf(span.cause) : "var(--line)";
-    paths.set(
-      colour,
-      `${paths.get(colour) ?? ""}M${span.start / step} 0h${span.seconds / step}v1h${-span.seconds / step}z`,
-    );
+    paths.set(colour, (paths.get(colour) ?? "") + outline(span, step));
   }
   const labels = spans
     .filter((span) => span.seconds >= LEAST_LABELLED * step)
@@ -41,25 +101,8 @@ function drawLane({ view: { report }, cause }, lane, colourOf) {
         h("span", {}, causeWords(report, { ...span, cause: span.label ?? span.cause })),
       ),
     );
-  return [
-    h(
-      "div",
-      { class: "lane-name" },
-      h("b", {}, lane === "compute" ? "Compute" : "Network"),
-      " ",
-      h("span", { "data-figure": lane }, seconds(sum(spans.map((span) => span.seconds)))),
-    ),
-    h(
-      "div",
-      { class: "lane" },
-      svg(
-        "svg",
-        { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
-        [...paths].map(([colour, d]) => svg("path", { d, style: `fill:${colour}` })),
-      ),
-      labels,
-    ),
-  ];
+  const total = sum(spans.map((span) => span.seconds));
+  return laneOf(lane === "compute" ? "Compute" : "Network", lane, total, paths, labels);
 }
 
 /** @param {Context} context */
@@ -75,14 +118,32 @@ function idleNote({ view: { report }, device }) {
   );
 }
 
-/** @param {PlanReport} report */
-function overlapNote({ predicted: { hidden_seconds: hidden, host_seconds: host } }) {
+/** @param {View} view */
+function stepNote(view) {
+  const { report } = view;
+  const { hidden_seconds: hidden, host_seconds: host } = report.predicted;
+  const { parts } = savingsOf(view);
   return [
     hidden
       ? `Exchanges run beside other work, which hides ${seconds(hidden)} of them.`
       : "In the order of the program. Nothing overlaps on the devices.",
-    !!host && ` Meanwhile the host prepares the next batch, in ${seconds(host)}.`,
+    !!host && ` Meanwhile the host prepares the next batch, in ${seconds(host)}`,
+    !!host && (waitsForHost(report) ? ", and the devices wait for it." : "."),
+    parts > 1 && ` A span of the dense layers is that of all ${count(parts)} micro-batches together.`,
   ];
+}
+
+/** @param {View} view */
+function causeNote(view) {
+  const { again } = savingsOf(view);
+  const scanned = view.tables.filter((table) => table.scans?.some((scan) => scan.in_step)).map((table) => table.name);
+  const notes = [
+    !!view.report.predicted.hidden_seconds && "The shares are of all the work, with what is hidden.",
+    again > 0 && `Computing ${counted(again, "node")} again counts among the gradients.`,
+    scanned.length > 0 && `The time for ${scanned.join(", ")} includes scoring every row.`,
+    view.report.predicted.cache && "A table's time includes bringing the rows that its cache misses.",
+  ];
+  return notes.filter(Boolean).join(" ");
 }
 
 /** @param {PlanReport} report */
@@ -147,9 +208,11 @@ export const time = {
       measuredCard(report),
       card(
         "One step on each device, predicted",
-        overlapNote(report),
+        stepNote(context.view),
         ["compute", "network"].map((lane) => drawLane(context, lane, colourOf)),
-        timeAxis(endOfWork(report)),
+        overlapLane(report),
+        hostLane(report),
+        timeAxis(lengthOf(report)),
         h(
           "p",
           { class: "legend" },
@@ -163,7 +226,7 @@ export const time = {
         { class: "two even" },
         card(
           "By cause",
-          null,
+          causeNote(context.view),
           grid(
             "Time by cause",
             ["For", "~", ">Predicted", ">Share"],

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { links } from "../figures/links.js";
 import { matrix, trafficBetween } from "../figures/matrix.js";
 import { bytes, count, counted, sum } from "../format.js";
-import { collectiveBytes } from "../plan.js";
+import { sentBytes } from "../plan.js";
 import { bar, card, grid, some, switcher } from "../widgets.js";
 import { causeWords, opWords, shapeWords } from "../words.js";
 
@@ -46,11 +46,9 @@ function betweenDevices(context) {
 /** @param {Context} context */
 function collectives(context) {
   const { report } = context.view;
-  const total = (/** @type {Collective} */ use) => use.bytes * use.predicted_times;
-  const sorted = [...report.collectives].sort((a, b) => total(b) - total(a));
-  const largest = total(sorted[0]);
-  sorted.sort((a, b) => Number(b.cause === context.cause) - Number(a.cause === context.cause));
-  const [shown, more] = some(context, "collectives", sorted, 8);
+  const sorted = [...report.collectives].sort((a, b) => b.sent_bytes - a.sent_bytes);
+  const [first, more] = some(context, "collectives", sorted, 8);
+  const shown = sorted.filter((use, rank) => rank < first.length || use.cause === context.cause);
   const rows = shown.map((use) => ({
     cells: [
       opWords(use.op),
@@ -59,17 +57,17 @@ function collectives(context) {
       h("span", { class: "note" }, `${use.dtype} ${shapeWords(use.shape)}`),
       bytes(use.bytes),
       count(use.predicted_times),
-      bar(total(use), largest, "var(--network)"),
-      bytes(total(use)),
+      bar(use.sent_bytes, sorted[0].sent_bytes, "var(--network)"),
+      bytes(use.sent_bytes),
     ],
     chosen: use.cause === context.cause,
   }));
   return card(
-    "Each collective",
-    `A step has ${counted(sorted.length, "collective")}, to which a device hands ${bytes(collectiveBytes(report))}. How often one in a loop runs is predicted.`,
+    "Each collective, predicted",
+    `A step has ${counted(sorted.length, "collective")}, in which a device sends ${bytes(sentBytes(report))}, in whole buffers. The one that sends most is first.`,
     grid(
       "Collectives",
-      ["Collective", "~Over", "Because of", "~A device's tensor", ">~Its size", ">~Times", "~", ">In a step"],
+      ["Collective", "~Over", "Because of", "~A device's tensor", ">~Its size", ">~Times", "~", ">Sent in a step"],
       rows,
     ),
     more,
