@@ -4,6 +4,7 @@
 
 #include "codegen/decisions.h"
 #include "codegen/report.h"
+#include "driver/advice/advice.h"
 #include "driver/compile.h"
 #include "driver/host_report.h"
 #include "driver/kernel_report.h"
@@ -48,6 +49,8 @@ class Explainer {
     text_ = fmt::format("{} on {}: a step takes {}, predicted.\n", shown(model_.name), shown(plan_.cluster.name()),
                         format_seconds(seconds_));
     json_ = {{"origin", compilation_.provenance.origin}, {"step_seconds", rounded(seconds_)}};
+    const Patience patience = usual_patience() == Patience::None ? Patience::None : Patience::AnyModel;
+    text_ += advice_text(json_["advice"] = advise(compilation_, patience));
     list_tables();
     list_parameters();
     list_collectives(nullptr);
@@ -145,13 +148,10 @@ class Explainer {
       if (causes == nullptr || contains(*causes, uses[i].cause)) all.push_back(described[i]);
     }
     json_["collectives"] = all;
-    const auto bytes = [](const Json& use) {
-      return use["bytes"].get<double>() * use["predicted_times"].get<double>();
-    };
-    std::stable_sort(all.begin(), all.end(), [&](const Json& a, const Json& b) { return bytes(a) > bytes(b); });
-    std::vector<Names> rows = {{"collective", "over", "a device sends", "times", "because of"}};
+    std::ranges::stable_sort(all, std::greater(), [](const Json& use) { return use.at("sent_bytes").get<double>(); });
+    std::vector<Names> rows = {{"collective", "over", "a device sends in a step", "runs", "because of"}};
     for (const Json& use : all) {
-      rows.push_back({use["op"], printable(joined(use["axes"].get<Names>())), format_bytes(use["bytes"]),
+      rows.push_back({use["op"], printable(joined(use["axes"].get<Names>())), format_bytes(use["sent_bytes"]),
                       format_count(use["predicted_times"]), printable(use["cause"])});
     }
     text_ += rows.size() > 1 ? "\n" + tabulate_some(rows, "<<>><")

@@ -9,9 +9,12 @@
 
 #include "codegen/device_files.h"
 #include "codegen/manifest.h"
+#include "codegen/report.h"
+#include "driver/advice/advice.h"
 #include "driver/options.h"
 #include "graph/loading/load.h"
 #include "strategies/stored_plan.h"
+#include "support/json.h"
 #include "viewer/page.h"
 
 namespace shardwright {
@@ -43,6 +46,26 @@ bool programs_are_current(const Path& folder, const Compilation& compilation) {
          read_text(folder / "manifest.json", kLargestStoredBytes) == manifest_document(compilation);
 }
 
+void stage_files(const Compilation& compilation, Patience patience, const Path& folder, StagedFolder& staged) {
+  staged.write("model.json", compilation.model.text);
+  const std::string plan_text = plan_document(compilation, advise(compilation, patience));
+  staged.write("plan.json", plan_text);
+  staged.write("plan.html", make_page({plan_text}));
+  for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
+  for (const std::string name : {"train", "swap_out", "swap_in"}) {
+    if (!compilation.stablehlo.contains(name)) staged.drop(name + ".mlir");
+  }
+  const DeviceFiles files(compilation);
+  std::mutex writing;
+  tbb::parallel_for(int64_t{0}, compilation.devices(), [&](int64_t device) {
+    const std::string text = files.document(device);
+    const std::scoped_lock lock(writing);
+    staged.write(fmt::format("devices/{}.json", device), text);
+  });
+  carry_over_others(folder / "devices", staged.path() / "devices");
+  staged.write("manifest.json", manifest_document(compilation));
+}
+
 }  // namespace
 
 void check_compiled_target(const Path& folder) {
@@ -61,30 +84,21 @@ void check_compiled_target(const Path& folder) {
 }
 
 void stage_compiled(const Compiled& compiled, const Path& folder, StagedFolder& staged) {
-  const Compilation& compilation = compiled.internals();
-  staged.write("model.json", compilation.model.text);
-  const std::string plan_text = compiled.plan();
-  staged.write("plan.json", plan_text);
-  staged.write("plan.html", make_page({plan_text}, false));
-  for (const auto& [name, text] : compilation.stablehlo) staged.write(name + ".mlir", text);
-  for (const std::string name : {"train", "swap_out", "swap_in"}) {
-    if (!compilation.stablehlo.contains(name)) staged.drop(name + ".mlir");
-  }
-  const DeviceFiles files(compilation);
-  std::mutex writing;
-  tbb::parallel_for(int64_t{0}, compilation.devices(), [&](int64_t device) {
-    const std::string text = files.document(device);
-    const std::scoped_lock lock(writing);
-    staged.write(fmt::format("devices/{}.json", device), text);
-  });
-  carry_over_others(folder / "devices", staged.path() / "devices");
-  staged.write("manifest.json", manifest_document(compilation));
+  stage_files(compiled.internals(), Patience::None, folder, staged);
+}
+
+std::string plan_with_stored_advice(const Compilation& compilation, const Path& folder) {
+  const Document file(folder / "plan.json", kLargestStoredBytes);
+  const Json::json_pointer advice("/report/advice"), step("/report/predicted/step_seconds");
+  const bool holds = file.json->contains(advice) && file.json->contains(step) &&
+                     file.json->at(step) == rounded(compilation.partitioned.cost.seconds());
+  return plan_document(compilation, holds ? file.json->at(advice) : advise(compilation, Patience::None));
 }
 
 void Compiled::write(const Path& folder) const {
   check_compiled_target(folder);
   StagedFolder staged(folder);
-  stage_compiled(*this, folder, staged);
+  stage_files(internals(), usual_patience(), folder, staged);
   staged.commit();
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from command import fail, run, succeed
 from files import read_json, write_json
-from models import CLICKS, SHOP, edited
+from models import CLICKS, SGD, SHOP, edited, node, tensor
 from plans import TWO_AXES, compile_with, hinted, placements, step_seconds
 
 pytestmark = pytest.mark.usefixtures("shop")
@@ -152,6 +152,18 @@ def test_every_collective_is_listed_with_a_cause(hints):
     names = {*SHOP["tables"], *SHOP["inputs"], *plan["tensors"], *(entry["name"] for entry in SHOP["nodes"])}
     for use in collectives:
         assert names & set(use["cause"].split()), use
+
+
+def test_collectives_are_ranked_by_what_a_device_sends():
+    """The all-gather's operand is half of an all-reduce's, but it goes to 15 others."""
+    inputs = {"user": tensor("float32", 64), "item": tensor("float32", 64)}
+    nodes = [node("query", "mlp", "user", widths=[512, 64]), node("loss", "in_batch_softmax", "query", "item")]
+    write_json(
+        "towers.json", {"format": 1, "batch": 4096, "inputs": inputs, "nodes": nodes, "loss": "loss", "optimizer": SGD}
+    )
+    text = run("explain towers.json --cluster v5e:4x4 --strategy data_parallel").stdout
+    listed = re.findall(rf"^  ({COLLECTIVES}) +data +([\d.]+ \w+)", text, re.MULTILINE)
+    assert listed[:3] == [("all_gather", "960.0 KiB"), ("all_reduce", "240.0 KiB"), ("all_reduce", "240.0 KiB")]
 
 
 def test_a_parameter_owns_the_sum_of_its_gradient():
