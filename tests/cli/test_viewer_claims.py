@@ -111,7 +111,7 @@ def test_two_losses_have_no_edge_between_them(visit):
 @pytest.mark.parametrize("mode", ["train", "predict"])
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.json")))
 def test_the_edges_of_each_example_are_its_models(name, mode):
-    cluster = "v5p:4x4x8" if re.search("criteo_t|mlperf|nvidia|tables|large", name) else "v5p:2x2x1"
+    cluster = "v5p:4x4x8 --memory 500GiB" if re.search("criteo_t|mlperf|nvidia|tables|large", name) else "v5p:2x2x1"
     plan = compile_into("out", example(name), f"--cluster {cluster} --mode {mode} --strategy row_wise")
     assert_edges_are_the_models(example(name), plan["report"]["graph"])
 
