@@ -4,6 +4,7 @@
 #include <array>
 
 #include "codegen/decisions.h"
+#include "driver/folder.h"
 #include "driver/options.h"
 #include "shardwright/viewer.h"
 #include "support/json.h"
@@ -71,7 +72,7 @@ void store_profile(const Compiled& profiled, const Path& folder) {
   const Compilation &now = stored.internals(), &before = profiled.internals();
   if (now.model.text != before.model.text || decisions_json(now) != decisions_json(before))
     bad_input(folder.string(), "its model or plan has changed since the run began; profile it again");
-  const std::string plan = profiled.plan();
+  const std::string plan = plan_with_stored_advice(before, folder);
   StagedFolder staged(folder);
   staged.write("plan.json", plan);
   staged.write("plan.html", make_page({plan}));

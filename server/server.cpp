@@ -108,10 +108,12 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
   server.Get("/", [&](const httplib::Request&, httplib::Response& response) {
     response.set_content(page, "text/html; charset=utf-8");
   });
-  std::mutex planning;
-  const auto offer = [&](const std::string& path, const std::function<std::string(const std::string&)>& answer) {
-    server.Post(path, [&, answer](const httplib::Request& request, httplib::Response& response) {
-      const std::scoped_lock lock(planning);
+  // A plan does not wait for the advice on the one before.
+  std::mutex planning, advising;
+  const auto offer = [&](const std::string& path, std::mutex* turn,
+                         const std::function<std::string(const std::string&)>& answer) {
+    server.Post(path, [turn, answer](const httplib::Request& request, httplib::Response& response) {
+      const std::scoped_lock lock(*turn);
       try {
         // A type that the library does not compress, which on loopback takes longer than the search.
         response.set_content(answer(request.body), "application/json; charset=utf-8");
@@ -123,8 +125,12 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
       }
     });
   };
-  offer("/plan", [&](const std::string& changes) { return plan_again(compiled.internals(), changes, options.judge); });
-  offer("/model", [&](const std::string& changes) { return changed_model(compiled.internals(), changes); });
+  const Compilation& first = compiled.internals();
+  offer("/plan", &planning, [&](const std::string& changes) { return plan_again(first, changes, options.judge); });
+  offer("/model", &planning, [&](const std::string& changes) { return changed_model(first, changes); });
+  for (const auto& way : {std::pair("/advice", usual_patience()), std::pair("/all-advice", Patience::AnyModel)})
+    offer(way.first, &advising,
+          [&, way](const std::string& changes) { return advise_again(first, changes, options.judge, way.second); });
 
   std::future<bool> listening = std::async(std::launch::async, [&] { return server.listen_after_bind(); });
   const auto ended = [&](int milliseconds) {

@@ -4,7 +4,6 @@
 
 #include "driver/compile.h"
 #include "driver/options.h"
-#include "driver/report/sections.h"
 #include "graph/loading/warnings.h"
 #include "support/json.h"
 
@@ -43,6 +42,8 @@ class Changes {
     document_.root.allow_keys({"cluster", "memory", "batch", "hints", "model"});
   }
 
+  bool is_empty() const { return document_.json->empty(); }
+
   std::optional<std::string> given(const char* key) const {
     const std::optional<Field> field = document_.root.optional(key);
     return field && !(field->is_text() && field->json().get_ref<const std::string&>().empty())
@@ -70,10 +71,7 @@ class Changes {
   Document document_;
 };
 
-}  // namespace
-
-std::string plan_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge) {
-  const Changes asked(changes);
+Compilation compile_with(const Compilation& original, const Changes& asked, const MemoryJudge& judge) {
   const Cluster& former = original.plan().cluster;
   Cluster cluster = read_cluster(asked.given("cluster").value_or(former.name()), former);
   const std::optional<std::string> memory = asked.given("memory");
@@ -83,7 +81,21 @@ std::string plan_again(const Compilation& original, std::string_view changes, co
   const Model model = asked.model_from(original.model);
   const Step step = make_step(model);
   const Hints hints = hints_with({.hints_json = asked.given("hints")}, model, step, cluster);
-  return plan_document(compile_model(model, step, cluster, hints, std::nullopt, judge));
+  return compile_model(model, step, cluster, hints, std::nullopt, judge);
+}
+
+}  // namespace
+
+std::string plan_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge) {
+  const Compilation compilation = compile_with(original, Changes(changes), judge);
+  return plan_document(compilation, advise(compilation, Patience::None));
+}
+
+std::string advise_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge,
+                         Patience patience) {
+  const Changes asked(changes);
+  return one_line(asked.is_empty() ? advise(original, patience)
+                                   : advise(compile_with(original, asked, judge), patience));
 }
 
 std::string changed_model(const Compilation& original, std::string_view changes) {

@@ -1,11 +1,21 @@
 // plan.json, as far as the page reads it, and what the page's modules pass to each other.
 
-type Form = { row_parts: number; column_parts: number; exchange: string; cache_rows?: number };
+type Form = { row_parts: number; column_parts: number; exchange: string; storage?: string; cache_rows?: number };
 type Placement = "replicated" | (Form & { devices: number[] });
 type Dims = (string | string[] | null)[];
 type Reshard = { op: string; axes: string[] };
 type Tensor = { shape: (number | string)[]; sharding: Dims; pending?: string[]; at_owners?: boolean };
-type RunnerUp<T> = { sharding: T; step_seconds: number; fits?: boolean; ruled_out?: boolean };
+type RunnerUp<T> = {
+  sharding: T;
+  step_seconds: number;
+  fits?: boolean;
+  ruled_out?: boolean;
+  /** What its programs show, where they were built. */
+  built?: { step_seconds: number; memory_bytes: number };
+};
+type RowCache = { cache_rows: number; hit_rate: number; misses: number; host_memory_bytes: number };
+/** A node that scores all the rows of a table. */
+type Scan = { node: string; op: string; in_step: boolean };
 type Part =
   | "tables"
   | "optimizer_state"
@@ -21,6 +31,9 @@ interface Scope extends Tensor {
   op: string;
   table?: number;
   parameters?: string[];
+  passed_on_by?: string[];
+  micro_batched?: boolean;
+  recomputed?: boolean;
   inputs?: { from: number; reshards?: Reshard[] }[];
   inside?: (Tensor & { op: string; reshards?: Reshard[] })[];
 }
@@ -31,6 +44,12 @@ interface StoredTable {
   rows: number;
   host_rows?: number;
   capacity?: number;
+  min_count?: number;
+  expire_after?: number;
+  /** On each host. */
+  host_bytes?: number;
+  scans?: Scan[];
+  swept?: boolean;
   dim: number;
   element_bytes: number;
   state_bytes: number;
@@ -51,6 +70,7 @@ type Collective = {
   axes: string[];
   bytes: number;
   predicted_times: number;
+  sent_bytes: number;
   cause: string;
   backward: boolean;
   dtype: string;
@@ -72,7 +92,8 @@ interface PlanReport {
   fits: boolean;
   /** The one that was asked whether the plan fits. */
   compiler?: string | null;
-  programs: Record<string, { compiler_bytes?: number }>;
+  programs: Record<string, { memory_bytes: number; memory: { temporaries: number }; compiler_bytes?: number }>;
+  warnings: string[];
   origin: string;
   sparsecore?: string;
   model: { name: string; batch: number };
@@ -87,7 +108,7 @@ interface PlanReport {
     capacity_bytes: number;
     host_memory_bytes?: number;
     host_capacity_bytes?: number;
-    cache?: Record<string, { cache_rows: number; hit_rate: number; misses: number; host_memory_bytes: number }>;
+    cache?: Record<string, RowCache>;
   };
   measured?: {
     ran_on: string;
@@ -99,6 +120,7 @@ interface PlanReport {
   collectives: Collective[];
   memory: {
     program: string;
+    hosts?: number;
     devices: Record<Part, number>[];
     live_at_peak: { cause: string; part: Part; bytes: number }[];
   };
@@ -129,6 +151,7 @@ interface Plan {
   mesh: [string, number][];
   micro_batches?: number;
   recompute?: string[];
+  sparsecore?: boolean;
   tensors: Record<string, Dims>;
   ops: Record<string, string | string[]>;
   tables: Record<string, { sharding: Placement }>;
@@ -141,6 +164,7 @@ interface Table extends StoredTable {
   placement: Placement;
   bytes: number;
   kind: string;
+  cache: RowCache | undefined;
 }
 
 /** A plan, with what is derived from it once. */
@@ -170,17 +194,15 @@ type StateKey =
   | "traffic"
   | "more"
   | "theme"
-  | "cluster"
-  | "batch"
-  | "memory"
-  | "hints";
+  | "draft"
+  | Setting;
 type State = Partial<Record<StateKey, string>>;
 
 interface Context {
   view: View;
   /** The two plans that are compared, if there are two. */
   pair: [View, View] | null;
-  served: boolean;
+  served: Served | null;
   state: State;
   device: number | null;
   table: Table | null;

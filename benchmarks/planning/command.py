@@ -94,4 +94,5 @@ class Shardwright:
 
     def _compile_into(self, folder: Path, model: Path, cluster: str, *flags: object) -> Run:
         command = [self.binary, "compile", model, "--cluster", cluster, *flags, "-o", folder, "--json"]
-        return run(command, os.environ | {"TPU_LIBRARY_PATH": "libtpu-is-withheld"})
+        # One plan is timed, without the several more that the page's advice takes.
+        return run(command, os.environ | {"TPU_LIBRARY_PATH": "libtpu-is-withheld", "SHARDWRIGHT_ADVICE": "never"})

@@ -225,7 +225,11 @@ class Adviser {
   Forecast base_ = now_;  ///< What a change must beat.
 };
 
-const char* why_not_planned() {
+/// Its dense layers are its caller's, so the search for a whole model does not apply.
+bool is_of_engine(const Compilation& compilation) { return compilation.stablehlo.contains("update"); }
+
+const char* why_not_planned(const Compilation& compilation) {
+  if (is_of_engine(compilation)) return "Changes are planned for a whole model, and not for an embedding engine.";
   if (usual_patience() == Patience::None) return "No change was planned, since SHARDWRIGHT_ADVICE is never.";
   return "The changes that might help were not planned here, since each takes as long as this plan did. The command "
          "shardwright explain plans them, and so does view with SHARDWRIGHT_ADVICE=always.";
@@ -245,11 +249,12 @@ Patience usual_patience() {
 }
 
 Json advise(const Compilation& compilation, Patience patience) {
+  if (is_of_engine(compilation)) patience = Patience::None;
   const bool plans = patience == Patience::AnyModel ||
                      (patience == Patience::SmallModels && size_of_search(compilation) <= kLargestSmallSearch);
   Json advice = {{"limit", describe_limit(compilation)},
                  {"planned", plans},
-                 {"note", why_not_planned()},
+                 {"note", why_not_planned(compilation)},
                  {"changes", Json::array()}};
   if (plans) Adviser(compilation).add_changes(advice);
   return advice;

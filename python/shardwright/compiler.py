@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from shardwright import _core
@@ -70,10 +71,15 @@ class Compiled:
         """`fits`, `predicted`, `baselines`, `devices` and `programs`."""
         return dict(json.loads(self._core.report()))
 
+    @cached_property
+    def _plan_text(self) -> str:
+        """It is kept, since its advice takes several searches."""
+        return self._core.plan()
+
     @property
     def plan(self) -> dict[str, Any]:
         """All of plan.json. Edit it, and `compile(model, plan=...)` prices the result."""
-        return dict(json.loads(self._core.plan()))
+        return dict(json.loads(self._plan_text))
 
     @property
     def model(self) -> dict[str, Any]:
@@ -107,7 +113,7 @@ class Compiled:
 
     def page(self, after: "Compiled | None" = None) -> Page:
         """With `after`, it compares the two plans."""
-        return Page(_core.page(self._core.plan(), None if after is None else core_of(after).plan()))
+        return Page(_core.page(self._plan_text, None if after is None else core_of(after).plan()))
 
     def __repr__(self) -> str:
         return self.summary()

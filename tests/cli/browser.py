@@ -171,5 +171,9 @@ def visits(chromium):
         tab.page.close()
     for tab, address in opened:
         assert tab.complaints == []
-        own = {address} if address.startswith("file:") else {address, f"{address}plan", f"{address}model"}
+        own = (
+            {address}
+            if address.startswith("file:")
+            else {address + path for path in ["", "plan", "model", "advice", "all-advice"]}
+        )
         assert {re.split("[?#]", url)[0] for url in tab.requests} <= own

@@ -13,6 +13,8 @@ from files import ROOT, read_arrays, snapshot
 PROGRAM = Path(os.environ.get("SHARDWRIGHT", ROOT / "build/bin/shardwright")).resolve()
 WITHOUT_NETWORK = ROOT / "scripts/without-network"
 WITHHELD = "libtpu-is-withheld"
+# The advised changes take several searches for each folder that is compiled. test_advice.py asks for them.
+os.environ.setdefault("SHARDWRIGHT_ADVICE", "never")
 NO_NAMESPACE = 77
 TIMEOUT_SECONDS = 3600
 EXIT_STATUS = {

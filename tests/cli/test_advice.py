@@ -176,6 +176,17 @@ def test_one_click_tries_a_change(visit, number):
         tab.button(f"Try it: {change['title']}").click()
         wait_for(tab, "Planned again")
         assert_shows(tab.figure("step"), change["step_seconds"])
+        tab.page.get_by_text(re.compile("were planned|planned by itself")).wait_for()
+
+
+@pytest.mark.usefixtures("heavy")
+def test_a_served_page_plans_the_changes_when_asked(visit):
+    with serving("out", env={"SHARDWRIGHT_ADVICE": "never"}) as server:
+        tab = visit(server.address)
+        tab.button("Plan the changes").click()
+        titles = tab.page.locator("#summary").get_by_role("heading", level=4)
+        titles.first.wait_for()
+        assert titles.all_text_contents() == [change["title"] for change in advice_in("out")["changes"]]
 
 
 @full

@@ -54,6 +54,8 @@ def serving(*arguments, flags=("--serve", "--no-open"), env=None):
 
 def wait_for(tab, words):
     tab.page.get_by_role("status").filter(has_text=words).wait_for()
+    # So that no request is on its way when the server stops.
+    tab.page.get_by_text("Planning the changes that might help").wait_for(state="detached")
 
 
 def plan_again(tab, fields, words="Planned again"):

@@ -28,7 +28,7 @@ export function connect(served) {
 /**
  * The answer's text. What is thrown has a message for the user.
  * @param {string} path
- * @param {Settings} settings
+ * @param {Edits} settings
  */
 async function post(path, settings) {
   const body = JSON.stringify({ ...settings, lent: undefined });
@@ -63,4 +63,13 @@ export async function askForPlan(settings) {
 /** @param {Settings} settings */
 export function askForModel(settings) {
   return post("/model", settings);
+}
+
+/**
+ * @param {Edits} settings Without any, it is about the first plan.
+ * @param {boolean} patiently Whether the changes are planned however large the model is.
+ * @returns {Promise<PlanReport["advice"]>}
+ */
+export async function askForAdvice(settings, patiently) {
+  return JSON.parse(await post(patiently ? "/all-advice" : "/advice", settings));
 }

@@ -78,7 +78,7 @@ class Tables:
                     )
             self._engine.build(batch)
             self._devices = first_devices(len(self.compiled.report["devices"]))
-            self._batch = self.compiled.plan["report"]["model"]["batch"]
+            self._batch = self.compiled.model["batch"]
             if self._batch % len(self._devices):
                 raise BadInputError(
                     f"it is {self._batch}; JAX needs a multiple of the {len(self._devices)} devices", "batch"

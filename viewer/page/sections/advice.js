@@ -1,7 +1,15 @@
 // What limits the plan, and the changes that would gain most.
 
-import { h } from "../dom.js";
+import { h, redraw } from "../dom.js";
+import { shownSettings } from "../edits.js";
 import { bytes, seconds } from "../format.js";
+import { askForAdvice } from "../server.js";
+
+/**
+ * A server sends a plan first, and its changes when asked. Each request gives the message of its failure, or nothing.
+ * @type {WeakMap<View, Promise<string>>}
+ */
+const requests = new WeakMap();
 
 /**
  * @param {string} label
@@ -42,20 +50,55 @@ function advisedChange(context, change) {
 }
 
 /**
+ * @param {Context} context
+ * @param {boolean} patiently
+ */
+function request(context, patiently) {
+  const { view } = context;
+  const answered = askForAdvice(view.edits ? shownSettings(context) : {}, patiently).then(
+    (given) => ((view.report.advice = given), ""),
+    (error) => error.message,
+  );
+  requests.set(view, answered);
+}
+
+/**
  * Plans that an earlier release stored have none.
  * @param {Context} context
  * @returns {Child}
  */
 export function advice(context) {
-  const given = context.view.report.advice;
-  if (!given) return null;
-  const changes = given.changes.map((change) => advisedChange(context, change));
-  return h(
-    "div",
-    { class: "card advice" },
-    h("h3", {}, "What limits this plan, as predicted"),
-    h("p", { class: "limit", "data-figure": "limit" }, given.limit),
-    h("p", { class: "note", "data-figure": "advice" }, given.note),
-    changes.length > 0 && h("ol", { "aria-label": "Changes that would gain most" }, changes),
-  );
+  const { view, served } = context;
+  if (!view.report.advice) return null;
+  const whole = h("div", { class: "card advice" });
+
+  /** @param {string | null} failure Null while the server is at work. */
+  function draw(failure) {
+    const { limit = "", planned = false, note = "", changes = [] } = view.report.advice ?? {};
+    const lacking =
+      failure === null ? "Planning the changes that might help…" : failure || "No change has been planned yet.";
+    const onclick = () => failure !== null && (request(context, true), follow());
+    redraw(whole, [
+      h("h3", {}, "What limits this plan, as predicted"),
+      h("p", { class: "limit", "data-figure": "limit" }, limit),
+      h("p", { class: "note", "data-figure": "advice" }, served && !planned ? lacking : note),
+      served && !planned && h("button", { "aria-disabled": failure === null, onclick }, "Plan the changes"),
+      changes.length > 0 &&
+        h(
+          "ol",
+          { "aria-label": "Changes that would gain most" },
+          changes.map((change) => advisedChange(context, change)),
+        ),
+    ]);
+  }
+
+  function follow() {
+    const answered = requests.get(view);
+    draw(answered ? null : "");
+    answered?.then(draw);
+  }
+
+  if (view.edits && !requests.has(view)) request(context, false);
+  follow();
+  return whole;
 }

@@ -3,10 +3,11 @@
 import { h } from "../dom.js";
 import { change, seconds } from "../format.js";
 import { withHint } from "../hints.js";
-import { parameterTensor } from "../plan.js";
-import { card, grid, tag } from "../widgets.js";
+import { pin, pinButtons } from "../pinning.js";
+import { largestTable, parameterTensor } from "../plan.js";
+import { whyNotTaken } from "../reasons.js";
+import { card, copier, grid, tag, withCode } from "../widgets.js";
 import { chosenWords, notation, placementWords, shardingWords } from "../words.js";
-import { settingsOf, typedEdits } from "./what_if.js";
 
 /**
  * A table or a dense parameter, as it is and as it might be.
@@ -22,10 +23,11 @@ import { settingsOf, typedEdits } from "./what_if.js";
  * @param {Context} context
  * @returns {Subject | null}
  */
-function findSubject({ view: { plan, report, tables }, state, table: chosen }) {
+function findSubject({ view, state, table: chosen }) {
+  const { plan, report } = view;
   const step = report.predicted.step_seconds;
   const named = report.parameters.find((parameter) => parameter.name === state.tensor);
-  const table = named ? null : (chosen ?? tables.reduce((a, b) => (b.bytes > a.bytes ? b : a), tables[0]));
+  const table = named ? null : (chosen ?? largestTable(view));
   if (table) {
     const choices = [{ sharding: table.placement, step_seconds: step }, ...table.runners_up];
     return {
@@ -54,27 +56,6 @@ function findSubject({ view: { plan, report, tables }, state, table: chosen }) {
     priced: !!parameter.runners_up,
     choices: choices.map((each) => ({ ...each, words: words(each.sharding) })),
   };
-}
-
-/**
- * @param {string} label
- * @param {string} text
- */
-function copier(label, text) {
-  const button = h("button", {
-    onclick: () => {
-      // The clipboard's own interface is withheld from frames, and from pages that are not served securely.
-      document.addEventListener(
-        "copy",
-        (event) => (event.clipboardData?.setData("text/plain", text), event.preventDefault()),
-        { once: true },
-      );
-      button.textContent = document.execCommand("copy") ? "Copied" : "Could not copy";
-      setTimeout(() => (button.textContent = label), 1500);
-    },
-  });
-  button.textContent = label;
-  return button;
 }
 
 /**
@@ -114,48 +95,6 @@ function chooser({ view, set }, subject) {
   );
 }
 
-/**
- * @param {Context} context
- * @param {Subject} subject
- * @param {unknown} sharding
- */
-function pin(context, { section, name }, sharding) {
-  const edits = typedEdits(context);
-  const hints = edits.hints ?? settingsOf(context.pair?.[0] ?? context.view).hints;
-  try {
-    context.set({ ...edits, hints: withHint(hints, context.view.plan, section, name, sharding), at: "what-if" });
-  } catch (error) {
-    // The hints that the user typed are not JSON, which the server will say.
-    if (!(error instanceof SyntaxError || error instanceof TypeError)) throw error;
-    context.set({ ...edits, at: "what-if" });
-  }
-}
-
-/**
- * @param {Context} context
- * @param {Subject} subject
- */
-function pinButtons(context, subject) {
-  const button = (/** @type {string} */ label, /** @type {unknown} */ sharding) =>
-    h("button", { onclick: () => pin(context, subject, sharding) }, label);
-  const forms =
-    subject.section === "tables"
-      ? [
-          ["Replicated", "replicated"],
-          ["Whole", "table"],
-          ["By row", "row"],
-          ["By column", "column"],
-        ]
-      : [];
-  return h(
-    "div",
-    { class: "controls" },
-    h("span", { class: "note" }, "Plan again with it"),
-    forms.map(([label, word]) => button(label, word)),
-    button("Left to the search", subject.section === "tables" ? "auto" : undefined),
-  );
-}
-
 /** @type {Section} */
 export const why = {
   id: "why",
@@ -168,6 +107,10 @@ export const why = {
     const step = context.view.report.predicted.step_seconds;
     const hint = (/** @type {unknown} */ sharding) =>
       withHint("", context.view.plan, subject.section, subject.name, sharding);
+    const reason = (/** @type {RunnerUp<unknown>} */ choice) => {
+      const text = whyNotTaken(context.view.report, subject.section, choice);
+      return text && h("div", { class: "note reason" }, withCode(text));
+    };
     const rows = subject.choices.map((choice, i) => ({
       cells: [
         [
@@ -176,6 +119,7 @@ export const why = {
           i === 0 && tag("this plan", "strong"),
           choice.fits === false && tag("does not fit"),
           choice.ruled_out && tag("ruled out by a pin"),
+          reason(choice),
         ],
         seconds(choice.step_seconds),
         i > 0 && change(step, choice.step_seconds, seconds),
