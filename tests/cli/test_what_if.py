@@ -246,7 +246,7 @@ def test_the_browser_is_not_given_the_token_as_an_argument():
         ({"batch": "0"}, "bad_input", "batch"),
         ({"cluster": "v5e"}, "bad_input", "cluster"),
         ({"memory": "much"}, "bad_input", "memory"),
-        ({"memory": "40KiB"}, "no_fit", "fit"),
+        ({"cluster": "v5e:1x1", "memory": "1KiB"}, "no_fit", "fit"),
         ({"hints": "{"}, "bad_input", "hints"),
         ({"model": "[]"}, "bad_input", "keys"),
         ({"model": '{"tables": {"item": {"dim": 0}}}'}, "bad_input", "dim"),
