@@ -113,7 +113,8 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
   return computed;
 }
 
-void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range, int64_t rows) {
+void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range,
+                      const std::string& way_out, int64_t rows) {
   constexpr int64_t kFirstRows = 128;
   const Dataset& data = encoder.data();
   for (int64_t file = 0; file < std::ssize(data.files()); ++file) {
@@ -121,17 +122,14 @@ void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, 
     data.peek(file, kFirstRows, [&](Chunk chunk) {
       Samples samples = encoder.encode(chunk);
       samples.batch.samples = std::min(samples.batch.samples, rows);
-      if (!allow_out_of_range)
-        check_in_range(nodes, data, samples,
-                       "correct the data, or pass --allow-out-of-range to treat such entries as padding");
+      if (!allow_out_of_range) check_in_range(nodes, data, samples, way_out);
     });
   }
 }
 
-void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count) {
-  const std::string way_out = fmt::format(
-      "this batch has {} out of range; correct the data, or pass --allow-out-of-range to treat such entries as padding",
-      counted(count, "id"));
+void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples, int64_t count,
+                         const std::string& advice) {
+  const std::string way_out = fmt::format("this batch has {} out of range; {}", counted(count, "id"), advice);
   const Names computed = check_in_range(nodes, data, samples, way_out);
   if (computed.empty()) bad_input("another process's share of the data", "{}", way_out);
   bad_input("the batch " + describe_span(data, samples), "the ids that the model computes for {} go out of range: {}",

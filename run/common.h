@@ -43,6 +43,10 @@ std::vector<Path> paths_of(const Dataset& data);
 /// The rows of a batch that are on this process's devices.
 Range own_rows(const DeviceSession& session);
 
+/// The way out of a command that has that flag.
+inline constexpr const char* kCorrectOrAllow =
+    "correct the data, or pass --allow-out-of-range to treat such entries as padding";
+
 /// Refuses the first entry that is out of range, among the inputs that `nodes` look up as they are. `way_out` ends the
 /// message. It returns the names of the lookups that it cannot judge.
 Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
@@ -50,11 +54,11 @@ Names check_in_range(const std::vector<NodeId>& nodes, const Dataset& data, cons
 
 /// Reads the first rows of every file, or at most `rows`, and makes that check unless `allow_out_of_range`.
 void check_first_rows(const Encoder& encoder, const std::vector<NodeId>& nodes, bool allow_out_of_range,
-                      int64_t rows = kInt64Max);
+                      const std::string& way_out, int64_t rows = kInt64Max);
 
 /// The devices counted `count` entries out of range in these samples. This names the first.
 [[noreturn]] void refuse_out_of_range(const std::vector<NodeId>& nodes, const Dataset& data, const Samples& samples,
-                                      int64_t count);
+                                      int64_t count, const std::string& advice = kCorrectOrAllow);
 
 /// Gives each process the rows of all. They are zero where they are another's, so any that is not zero is right.
 void share_outputs(Runtime& runtime, Prediction& prediction);

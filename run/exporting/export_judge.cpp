@@ -9,9 +9,6 @@
 namespace shardwright {
 namespace {
 
-/// The advice of `train`, for a flag that `export` does not have.
-constexpr std::string_view kAdviceOfTraining = ", or pass --allow-out-of-range to treat such entries as padding";
-
 Model judged_model(const std::string& text, const Path& file, const ExportOptions& options) {
   const Model trained = load_model(text, file.string(), {.outputs = options.outputs});
   if (!trained.loss) {
@@ -43,7 +40,7 @@ TrainResult ExportJudge::measure(const MessageHandler& on_message) const {
   options.eval = options_.eval;
   options.text = options_.text;
   options.on_message = on_message;
-  Evaluator evaluator(compilation, options);
+  Evaluator evaluator(compilation, options, "correct the data");
   const Learned learned = learned_of(weights_, compilation.model);
   evaluator.prepare(learned);
 
@@ -57,15 +54,9 @@ TrainResult ExportJudge::measure(const MessageHandler& on_message) const {
 }
 
 void ExportJudge::measure_given(ExportResult& result) const {
-  try {
-    TrainResult measured = measure(options_.on_message);
-    result.metrics_before = std::move(measured.metrics);
-    result.eval_data = std::move(measured.eval_data);
-  } catch (const Error& error) {
-    const std::string_view message = error.message();
-    if (!message.ends_with(kAdviceOfTraining)) throw;
-    throw Error(error.kind(), error.place(), std::string(message.substr(0, message.size() - kAdviceOfTraining.size())));
-  }
+  TrainResult measured = measure(options_.on_message);
+  result.metrics_before = std::move(measured.metrics);
+  result.eval_data = std::move(measured.eval_data);
 }
 
 void ExportJudge::measure_exported(const Path& weights, ExportResult& result) {

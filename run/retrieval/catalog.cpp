@@ -109,9 +109,7 @@ int64_t Catalog::read(const Dataset& data, const Learned& learned, bool allow_ou
   int64_t unknown = 0;
   data.scan([&](Chunk chunk) {
     Samples samples = encoder.encode(chunk);
-    if (!allow_out_of_range)
-      check_in_range(nodes, data, samples,
-                     "correct the data, or pass --allow-out-of-range to treat such entries as padding");
+    if (!allow_out_of_range) check_in_range(nodes, data, samples, kCorrectOrAllow);
     return [&, all = std::move(samples)] {
       for (int64_t row = 0; row < all.batch.samples; ++row) {
         const std::optional<std::uint64_t> key = key_of(all, row);

@@ -122,9 +122,10 @@ Model model_for_evaluation(const Model& trained) {
   return model;
 }
 
-Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options)
+Evaluator::Evaluator(const Compilation& compilation, const TrainOptions& options, std::string way_out)
     : model_(compilation.model),
       options_(options),
+      way_out_(std::move(way_out)),
       losses_(judged_losses(model_)),
       shape_(model_, compilation.partitioned.program("predict").program),
       data_(model_, shape_.inputs(), options.eval, options.text, {}, label_columns(model_, options)) {
@@ -152,7 +153,7 @@ std::vector<Path> Evaluator::paths() const {
 
 void Evaluator::prepare(const Learned& learned) {
   check_first_rows(encoder_.emplace(data_, learned, shape_, Purpose::Metrics, options_.allow_out_of_range),
-                   model_.graph.needed_for(model_.output_nodes()), options_.allow_out_of_range);
+                   model_.graph.needed_for(model_.output_nodes()), options_.allow_out_of_range, way_out_);
   if (!Feed(*encoder_, {}).has_next()) {
     if (options_.holdout)
       bad_input("--holdout", "it is {}, which none of the rows fell into; give a larger share", *options_.holdout);
@@ -229,7 +230,7 @@ void Evaluator::evaluate(DeviceSession& session, TrainResult& result, bool may_s
     share_outputs(session.runtime(), prediction);
     out_of_range += prediction.counters.out_of_range;
     if (out_of_range > 0 && !options_.allow_out_of_range)
-      refuse_out_of_range(model_.graph.needed_for(model_.output_nodes()), data_, fed->samples, out_of_range);
+      refuse_out_of_range(model_.graph.needed_for(model_.output_nodes()), data_, fed->samples, out_of_range, way_out_);
     for (size_t i = 0; i < losses_.size(); ++i) {
       const Batch& batch = fed->samples.batch;
       Judged judged{batch.samples};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/metrics.h"
+#include "run/common.h"
 #include "run/retrieval/catalog.h"
 
 namespace shardwright {
@@ -14,8 +15,9 @@ Model model_for_evaluation(const Model& trained);
 
 class Evaluator {
  public:
-  /// It checks the files now. `compilation` is from either of those.
-  Evaluator(const Compilation& compilation, const TrainOptions& options);
+  /// It checks the files now. `compilation` is from either of those. `way_out` ends the refusal of an id that is out of
+  /// range.
+  Evaluator(const Compilation& compilation, const TrainOptions& options, std::string way_out = kCorrectOrAllow);
 
   const Dataset& data() const { return data_; }
   /// Of all the files that it reads.
@@ -36,6 +38,7 @@ class Evaluator {
 
   const Model& model_;
   const TrainOptions& options_;
+  std::string way_out_;
   std::vector<const LossNode*> losses_;
   Batch shape_;
   Dataset data_;

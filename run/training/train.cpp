@@ -153,7 +153,7 @@ class Trainer {
     take_up_best();
     if (!data_ || done_ >= 1) return;
     // Ids that a short run never gets to are no fault of that run.
-    check_first_rows(*encoder_, model_.forward_nodes(), options_.allow_out_of_range,
+    check_first_rows(*encoder_, model_.forward_nodes(), options_.allow_out_of_range, kCorrectOrAllow,
                      steps_ ? *steps_ * model_.batch : kInt64Max);
     if (options_.shuffle && data_->bytes() > kSlowToShuffleBytes)
       tell(options_.on_message, fmt::format("Reading all {} of the data before the first step, to shuffle it.",
