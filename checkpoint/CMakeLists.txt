@@ -1,7 +1,7 @@
 shardwright_part(checkpoint
   SOURCES
-    array_file.cpp index.cpp inspect.cpp merge.cpp rounded_tables.cpp row_set.cpp run_folder.cpp shard_file.cpp store.cpp
-    stored_tensor.cpp table_precision.cpp weights.cpp whole.cpp
+    array_file.cpp index.cpp inspect.cpp merge.cpp opening.cpp rounded_tables.cpp row_set.cpp run_folder.cpp
+    shard_file.cpp store.cpp stored_tensor.cpp table_precision.cpp weights.cpp whole.cpp
   USES arrays kernels
   PRIVATE TBB::tbb)
 target_include_directories(shardwright_checkpoint SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "arrays/npy.h"
+#include "checkpoint/opening.h"
 #include "checkpoint/rounded_tables.h"
 #include "checkpoint/run_folder.h"
 #include "support/json.h"
@@ -146,8 +147,9 @@ Store::Store(const Path& path) : place(path.string()) {
     add_chain(read_chain(*folder));
     return;
   }
-  const SafetensorsFile& file = files_.emplace_back(path);
-  watch(path);
+  OpenedFile opened = open_stored(path);
+  if (!opened.is_private) watch(path);
+  const SafetensorsFile& file = files_.emplace_back(std::move(opened.file));
   check_format(file);
   Tensors own;
   for (const std::string& name : file.names()) own[name] = StoredTensor(*file.find(name));
@@ -166,7 +168,7 @@ void Store::add_chain(std::vector<Link> chain) {
     first_of_last_link_ = files_.size();
     Tensors own;
     for (const ShardFile& part : index.parts) {
-      const SafetensorsFile& file = files_.emplace_back(folder / part.file);
+      const SafetensorsFile& file = files_.emplace_back(open_stored(folder / part.file).file);
       check_format(file);
       for (const ShardEntry& entry : part.entries) {
         const StoredArray* array = file.find(entry.key());

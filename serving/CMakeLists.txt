@@ -1,7 +1,7 @@
 shardwright_part(serving
   SOURCES
-    batch_sizes.cpp batcher.cpp devices.cpp metrics.cpp scorer.cpp server.cpp service.cpp version.cpp
-    watched_folder.cpp reloader.cpp
+    batch_sizes.cpp batcher.cpp devices.cpp metrics.cpp private_copies.cpp read_lease.cpp scorer.cpp server.cpp
+    service.cpp version.cpp watched_folder.cpp reloader.cpp
     http/connection.cpp http/listener.cpp http/message.cpp http/request_reader.cpp
     protocol/columns.cpp protocol/request.cpp protocol/response.cpp protocol/values.cpp
   USES run

@@ -12,6 +12,8 @@ namespace shardwright::serving {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenLooks(100);
+/// How long files must stay the same where nothing tells whether they are being written, and before a writer is named.
+constexpr int64_t kLooksOfDoubt = 20;
 /// It leaves a reload about a tenth of a core that requests want too. With less, a busy server would take minutes.
 constexpr int kNiceness = 10;
 
@@ -47,7 +49,10 @@ void at_low_priority(const std::function<void()>& work) {
 }  // namespace
 
 Reloader::Reloader(const Path& folder, const ServerOptions& options, ServerMetrics& metrics)
-    : options_(options), metrics_(metrics), folder_(folder, options), cluster_(cluster_to_serve_on(options)) {
+    : options_(options),
+      metrics_(metrics),
+      folder_(folder, options, std::bind_front(&Reloader::say, this)),
+      cluster_(cluster_to_serve_on(options)) {
   // Both now, since their threads would inherit a reload's priority.
   const Backend backend = find_backend(options.backend, cluster_);
   const auto launching = std::make_shared<std::mutex>();
@@ -89,21 +94,35 @@ void Reloader::say(const Remark& message) const noexcept {
   }
 }
 
+bool Reloader::is_complete(int64_t looks, bool follows_a_refusal) const {
+  // Checkpoints have checksums, and a run may write them faster than the server looks.
+  const bool is_checked = folder_.follows_checkpoints();
+  if (looks == 0 && (!is_checked || follows_a_refusal)) return false;
+  const Writers writers = folder_.writers();
+  if (writers == Writers::Some && looks == kLooksOfDoubt)
+    say("The new weights wait until the program that is writing them has closed its files.");
+  return writers == Writers::None || (writers == Writers::Unknown && (is_checked || looks >= kLooksOfDoubt));
+}
+
 void Reloader::watch() {
   reloader_of_this_thread = this;
+  int64_t looks = 0;
+  bool was_refused = false;
   for (std::string before = stamp_; pause(kTimeBetweenLooks);) {
     try {
       const std::string stamp = folder_.stamp();
-      const bool is_at_rest = std::exchange(before, stamp) == stamp || folder_.follows_checkpoints();
-      if (stamp == stamp_ || !is_at_rest) continue;
+      looks = std::exchange(before, stamp) == stamp ? looks + 1 : 0;
+      if (stamp == stamp_ || !is_complete(looks, was_refused)) continue;
       stamp_ = stamp;
       reload();
+      was_refused = false;
     } catch (const Abandoned&) {
       return;
     } catch (const std::exception& error) {
       say(Remark::warning(
           fmt::format("the new weights are refused, and version {} goes on: {}", current()->number, error.what())));
       ++metrics_.refused_reloads;
+      was_refused = true;
     }
     malloc_trim(0);
   }

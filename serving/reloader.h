@@ -25,6 +25,8 @@ class Reloader {
 
  private:
   void watch();
+  /// Whether files that have been the same for so many looks can be taken as complete.
+  bool is_complete(int64_t looks, bool follows_a_refusal) const;
   void reload();
   std::shared_ptr<Version> load(int64_t number);
   /// Refuses a version that its clients could not go on with.

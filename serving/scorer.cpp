@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "graph/analysis/input_uses.h"
 #include "graph/source.h"
@@ -48,6 +49,10 @@ Scorer::Scorer(const BatchSizes& sizes, std::shared_ptr<Runtime> runtime, BatchH
     const TensorType& type = model_.graph[output.node].type;
     row_bytes_.push_back(type.sample_elements() * byte_width(type.dtype));
   }
+}
+
+int64_t Scorer::bytes_of_a_row() const {
+  return std::accumulate(row_bytes_.begin(), row_bytes_.end(), shape().row_bytes());
 }
 
 Job Scorer::job_for(Batch inputs) const {

@@ -19,6 +19,8 @@ class Scorer {
   DeviceSession& session() { return session_; }
   /// An empty batch with the model's inputs.
   const Batch& shape() const { return batches_.back(); }
+  /// What a row's inputs and outputs take in a job.
+  int64_t bytes_of_a_row() const;
   /// With room for its outputs.
   Job job_for(Batch inputs) const;
 

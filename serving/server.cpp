@@ -5,9 +5,6 @@
 namespace shardwright {
 namespace {
 
-/// So many bodies of the largest size may be under way at once, and no fewer bytes than by default.
-constexpr int64_t kBodiesAtOnce = 16;
-
 ServerOptions with_limits_checked(ServerOptions options) {
   const auto check = [](const char* flag, int64_t value, int64_t most) {
     if (value < 1 || value > most) bad_input(flag, "it is {}; choose from 1 to {}", value, format_count(most));
@@ -19,8 +16,7 @@ ServerOptions with_limits_checked(ServerOptions options) {
 }
 
 serving::HttpLimits http_limits_of(const ServerOptions& options) {
-  return {.body_bytes = options.max_request_bytes,
-          .held_bytes = kBodiesAtOnce * std::max(options.max_request_bytes, ServerOptions().max_request_bytes)};
+  return {.body_bytes = options.max_request_bytes, .held_bytes = serving::most_held_bytes(options)};
 }
 
 }  // namespace

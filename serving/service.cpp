@@ -10,6 +10,19 @@ namespace {
 /// Decoded values can take eight times their bytes, so larger bodies take turns.
 constexpr size_t kLargeBodyBytes = 1 << 20;
 
+/// So many bodies of the largest size may be under way at once, and no fewer bytes than by default.
+constexpr int64_t kBodiesAtOnce = 16;
+
+/// A few bytes can ask for rows with long bags or wide outputs. One row is always taken.
+void check_bytes_of_rows(int64_t rows, int64_t of_a_row, int64_t most) {
+  const int64_t most_rows = std::max<int64_t>(most / std::max<int64_t>(of_a_row, 1), 1);
+  if (rows <= most_rows) return;
+  refuse(413,
+         "the request has {}, each with {} of inputs and outputs, and the limit is {} together; send at most {} at a "
+         "time, or raise --max-request-bytes",
+         counted(rows, "row"), counted(of_a_row, "byte"), counted(most, "byte"), format_count(most_rows));
+}
+
 /// A request's place in the queue.
 class QueuedRows {
  public:
@@ -59,6 +72,10 @@ bool take_prefix(std::string_view& text, std::string_view prefix) {
 }
 
 }  // namespace
+
+int64_t most_held_bytes(const ServerOptions& options) {
+  return kBodiesAtOnce * std::max(options.max_request_bytes, ServerOptions().max_request_bytes);
+}
 
 HttpResponse Service::answer(const HttpRequest& request) {
   HttpResponse response;
@@ -145,6 +162,7 @@ HttpResponse Service::infer(const HttpRequest& request, Version& version) {
   const std::vector<ChosenOutput> chosen = version.responses.choose(parsed);
   Chunk chunk = version.columns.decode(parsed);
   const int64_t rows = chunk.rows();
+  check_bytes_of_rows(rows, version.scorer.bytes_of_a_row(), most_held_bytes(options_));
 
   std::optional<QueuedRows> place(std::in_place, metrics_.queued_rows, rows, options_.max_queue);
   Job job = version.scorer.job_for(version.columns.encode(chunk));

@@ -5,6 +5,9 @@
 
 namespace shardwright::serving {
 
+/// The most that all bodies under way may take, and also the inputs and outputs of one request.
+int64_t most_held_bytes(const ServerOptions& options);
+
 /// Its arguments must outlive it. Many threads use it at once.
 class Service {
  public:

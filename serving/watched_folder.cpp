@@ -28,30 +28,54 @@ Path from_anywhere(const Path& path) {
 
 }  // namespace
 
-WatchedFolder::WatchedFolder(const Path& folder, const ServerOptions& options)
+WatchedFolder::WatchedFolder(const Path& folder, const ServerOptions& options, MessageHandler warn)
     : folder_(from_anywhere(folder)),
       weights_{.file = options.init ? from_anywhere(*options.init) : folder_ / "weights.safetensors",
                // A run also has the parameters that only training needs.
                .ignore_unknown = options.init.has_value(),
                .table_precision = options.table_precision},
-      has_own_weights_(!options.init) {}
+      has_own_weights_(!options.init),
+      copies_(std::move(warn)) {}
 
 bool WatchedFolder::follows_checkpoints() const {
   std::error_code ignored;
   return std::filesystem::is_directory(weights_.file, ignored);
 }
 
-std::string WatchedFolder::stamp() const {
-  std::string of_model = stamp_of(folder_ / "model.json") + stamp_of(folder_ / "transforms.json");
-  if (!follows_checkpoints()) return of_model + stamp_of(weights_.file);
-  try {
-    return of_model + stamp_of(newest_checkpoint(weights_.file).value_or(weights_.file) / kIndexName);
-  } catch (const std::filesystem::filesystem_error&) {
-    return of_model;
+std::vector<Path> WatchedFolder::files() const {
+  std::vector<Path> all = {folder_ / "model.json", folder_ / "transforms.json"};
+  if (!follows_checkpoints()) {
+    all.push_back(weights_.file);
+    return all;
   }
+  try {
+    // Where a checkpoint is copied in, its index need not come last.
+    const Path newest = newest_checkpoint(weights_.file).value_or(weights_.file);
+    std::set<Path> own = {newest / kIndexName};
+    for (const auto& entry : std::filesystem::directory_iterator(newest)) {
+      if (is_safetensors_name(entry.path())) own.insert(entry.path());
+    }
+    all.insert(all.end(), own.begin(), own.end());
+  } catch (const std::filesystem::filesystem_error&) {  // NOLINT(bugprone-empty-catch): it has just been removed.
+  }
+  return all;
 }
 
-OpenExport WatchedFolder::read() const {
+std::string WatchedFolder::stamp() const {
+  std::string all;
+  for (const Path& file : files()) all += stamp_of(file);
+  return all;
+}
+
+Writers WatchedFolder::writers() const {
+  Writers most = Writers::None;
+  for (const Path& file : files()) {
+    if (const ReadLease lease(file); lease.file.is_open()) most = std::max(most, lease.writers);
+  }
+  return most;
+}
+
+OpenExport WatchedFolder::read() {
   if (std::error_code ignored; !std::filesystem::exists(folder_ / "transforms.json", ignored)) {
     bad_input(folder_.string(),
               "it has no transforms.json, so it is not an exported folder; make one with: shardwright export MODEL "
@@ -59,12 +83,14 @@ OpenExport WatchedFolder::read() const {
   }
   const Path file = folder_ / "model.json";
   OpenExport opened{load_model(read_text(file), file.string(), {.mode = Mode::Predict})};
+  copies_.start_version(follows_checkpoints());
+  const OpeningScope scope(std::bind_front(&PrivateCopies::open, &copies_));
   opened.weights = std::make_unique<WeightFile>(weights_, opened.model, Mode::Predict);
   widen_coded_tables(opened.model, *opened.weights);
   return opened;
 }
 
-OpenExport WatchedFolder::open(std::string& stamp) const {
+OpenExport WatchedFolder::open(std::string& stamp) {
   const auto has_changed = [&] {
     finish_update(folder_);
     return this->stamp() != stamp;

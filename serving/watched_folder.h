@@ -2,6 +2,8 @@
 #pragma once
 
 #include "checkpoint/weights.h"
+#include "serving/private_copies.h"
+#include "serving/read_lease.h"
 #include "shardwright/serving.h"
 
 namespace shardwright::serving {
@@ -14,22 +16,26 @@ struct OpenExport {
 
 class WatchedFolder {
  public:
-  WatchedFolder(const Path& folder, const ServerOptions& options);
+  WatchedFolder(const Path& folder, const ServerOptions& options, MessageHandler warn);
 
   /// It differs whenever there may be something new. It is quick, and never fails.
   std::string stamp() const;
   /// Whether its weights appear whole. A single file may instead be written over in place, bit by bit.
   bool follows_checkpoints() const;
+  /// Of any of its files.
+  Writers writers() const;
   /// Both are of one export, even if the folder is replaced meanwhile. `stamp` becomes that of what it has read, or has
   /// failed to read.
-  OpenExport open(std::string& stamp) const;
+  OpenExport open(std::string& stamp);
 
  private:
-  OpenExport read() const;
+  std::vector<Path> files() const;
+  OpenExport read();
 
   Path folder_;
   WeightOptions weights_;
   bool has_own_weights_;
+  PrivateCopies copies_;
 };
 
 }  // namespace shardwright::serving

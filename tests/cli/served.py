@@ -114,10 +114,10 @@ class Served:
 
 
 @contextmanager
-def serving(arguments):
+def serving(arguments, env=None):
     """At the end it gets SIGTERM, and must exit with 0."""
     words = [PROGRAM, "serve", *shlex.split(arguments), "--port", "0"]
-    environment = os.environ | {"TPU_LIBRARY_PATH": WITHHELD}
+    environment = os.environ | {"TPU_LIBRARY_PATH": WITHHELD} | (env or {})
     with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, encoding="utf-8") as process:
         try:
             served = Served(process)

@@ -234,6 +234,15 @@ def logits_of(bags, weights):
     return rows.sum(1) @ weights["logit.weight"] + weights["logit.bias"]
 
 
+@pytest.mark.full
+def test_a_small_request_cannot_ask_for_gigabytes_of_outputs():
+    wide = node("wide", "broadcast", "logit", shape=["batch", 100_000])
+    export_clicks({"nodes": [*CLICKS["nodes"], wide], "outputs": ["wide"]})
+    with serving("served") as served:
+        served.refuses([tensor_of("ids", "INT32", [[1]] * 16_000)], 413, "16,000 rows", "at most 671 ")
+        assert served.infer({"ids": [[1], [2]]})["wide"].shape == (2, 100_000)
+
+
 def test_requests_share_batches_and_only_the_bad_ones_fail():
     weights = click_weights()
     weights["items"][10, :2], weights["logit.weight"][:2] = 3e38, [[1], [-1]]

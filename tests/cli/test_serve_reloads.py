@@ -86,6 +86,94 @@ def test_a_bad_export_is_refused_once_and_the_old_one_goes_on():
     assert len(served.refusals()) == served.refused
 
 
+ON_HOST = {"tables.items.rows": 2000, "tables.items.sharding": {"storage": "host", "cache_rows": 128}}
+
+
+def host_weights(version):
+    return weights_of(version) | {"items": np.resize(weights_of(version)["items"], (2000, 5))}
+
+
+def mapped(served, folder):
+    lines = Path(f"/proc/{served.process.pid}/maps").read_text().splitlines()
+    return {line.split(maxsplit=5)[5] for line in lines if f"{Path(folder).resolve()}/" in line}
+
+
+def test_a_weight_file_may_be_written_over_in_place():
+    contents = {}
+    for version in (3, 2, 1):
+        export_clicks(ON_HOST, host_weights(version))
+        contents[version] = Path("served/weights.safetensors").read_bytes()
+
+    def check_rows_that_are_not_cached(version, first):
+        bags = np.arange(first, first + 120).reshape(40, 3)
+        assert_close(served.infer({"ids": bags})["logit"], logits_of(bags, host_weights(version)))
+
+    with serving("served") as served, repeating(lambda _: check_scores(served), 1):
+        # As cp does.
+        with Path("served/weights.safetensors").open("wb") as file:
+            check_rows_that_are_not_cached(1, 1000)
+            file.write(contents[2])
+        served.await_version(2)
+        # As rsync --inplace does. Meanwhile the file is well formed, and of neither version.
+        with Path("served/weights.safetensors").open("r+b", buffering=0) as file:
+            file.write(contents[3][:20_000])
+            wait_until(lambda: "has closed" in served.messages[-1] or served.metric("model_version") > 2)
+            check_rows_that_are_not_cached(2, 500)
+            file.write(contents[3][20_000:])
+        served.await_version(3)
+        check_rows_that_are_not_cached(3, 1500)
+    assert not served.refusals()
+
+
+@pytest.mark.full
+def test_the_private_copies_go_with_their_versions_and_can_be_switched_off():
+    export_clicks(ON_HOST, host_weights(1))
+    with serving("served", {"SHARDWRIGHT_COPY_WEIGHTS": "0"}) as served:
+        assert mapped(served, "served") == {str(Path("served/weights.safetensors").resolve())}
+    with serving("served") as served:
+        first = mapped(served, "served")
+        export_clicks(ON_HOST, host_weights(2))
+        served.await_version(2)
+        wait_until(lambda: len(mapped(served, "served")) == 1)
+        assert mapped(served, "served") != first
+        assert "weights.safetensors" not in mapped(served, "served").pop()
+
+
+@pytest.mark.full
+def test_a_delta_shares_the_copy_of_the_large_file_before_it():
+    write_json("model.json", edited(CLICKS, ON_HOST | {"tables.items.rows": 1_000_000}))
+    write_arrays("weights.safetensors", click_weights() | {"items": np.ones((1_000_000, 5), np.float32)})
+    write_arrays("data.safetensors", {"ids": BAGS.astype(np.int32), "label": np.zeros((40, 1), np.float32)})
+    given = "--init weights.safetensors --data data.safetensors"
+    succeed(f"train {MODEL} {given} --save run --save-every 1 --deltas 3 --steps 2")
+    first, second = sorted(Path("run").glob("run-1-*"))
+    second.rename("delta")
+    succeed("export model.json --init run -o served")
+    with serving("served --init run") as served:
+        before = mapped(served, first)
+        Path("delta").rename(second)
+        served.await_version(2)
+        wait_until(lambda: len(mapped(served, first)) == len(before))
+        assert len(before & mapped(served, first)) == 1
+
+
+def test_a_checkpoint_that_is_copied_in_with_its_index_first_is_taken():
+    write_json("model.json", CLICKS)
+    write_arrays("data.safetensors", {"ids": BAGS.astype(np.int32), "label": np.ones((40, 1), np.float32)})
+    succeed(f"train {MODEL} --data data.safetensors --save run --save-every 1 --steps 2 --keep 2")
+    first, second = sorted(Path("run").glob("run-1-*"))
+    shutil.copytree(first, Path("copy", first.name))
+    succeed("export model.json --init copy -o served")
+    with serving("served --init copy") as served:
+        Path("next").mkdir()
+        shutil.copy(second / "index.json", "next")
+        Path("next").rename(Path("copy", second.name))
+        served.await_refusal("missing")
+        for part in second.glob("*.safetensors"):
+            shutil.copy(part, Path("copy", second.name))
+        wait_until(lambda: served.metric("weights_step") == 2)
+
+
 @pytest.mark.full
 def test_an_export_that_does_not_fit_is_refused():
     export_clicks(weights=weights_of(1))
