@@ -16,7 +16,8 @@ endforeach()
 
 shardwright_part(data
   SOURCES
-    dataset.cpp datum.cpp feed.cpp holdout.cpp id_stats.cpp metrics.cpp ranking.cpp shuffle.cpp spelling.cpp tally.cpp
+    dataset.cpp dates.cpp datum.cpp feed.cpp holdout.cpp id_stats.cpp metrics.cpp ranking.cpp shuffle.cpp spelling.cpp
+    tally.cpp
     formats/byte_stream.cpp formats/files.cpp formats/formats.cpp
     formats/quotes.cpp formats/separators.cpp formats/text_shape.cpp
     formats/sparse_text.cpp formats/text.cpp formats/text_header.cpp
@@ -29,6 +30,6 @@ shardwright_part(data
     formats/tfrecord/checksum.cpp formats/tfrecord/example.cpp formats/tfrecord/reader.cpp formats/tfrecord/records.cpp
     formats/tfrecord/survey.cpp
     transforms/bag.cpp transforms/encoder.cpp transforms/entries.cpp transforms/learned.cpp transforms/learning.cpp
-    transforms/missing_marks.cpp transforms/source_record.cpp transforms/use_checks.cpp
+    transforms/missing_marks.cpp transforms/plain_numbers.cpp transforms/source_record.cpp transforms/use_checks.cpp
   USES arrays
   PRIVATE shardwright_arrow TBB::tbb)

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "data/dates.h"
 #include "support/fail.h"
 #include "support/text.h"
 
@@ -208,6 +209,7 @@ std::chrono::sys_seconds as_moment(const Datum& value, char decimal, std::int64_
   if (value.kind == Datum::Kind::Text) {
     std::string_view fraction;
     if (const auto moment = parse_moment(value.text, fraction)) return *moment;
+    if (const auto moment = parse_plain_date(value.text)) return *moment;
     if (value.type == Datum::Type::Duration || !parse_number(value.text, value.decimal_mark(decimal)))
       bad_input(
           "",

@@ -8,6 +8,8 @@
 namespace shardwright {
 namespace {
 
+constexpr int64_t kSmallestRead = 4096;
+
 /// Many times faster than `std::count`.
 int64_t count_line_feeds(std::string_view text) {
   int64_t count = 0;
@@ -27,9 +29,11 @@ ByteStream::ByteStream(const DataFile& file) : check_{file.path.string()}, file_
 void ByteStream::fill(int64_t bytes) {
   while (!has_ended_ && std::ssize(pending_) <= bytes) {
     const int64_t size = std::ssize(pending_);
-    pending_.resize(bytes + 1);
+    // The room is zeroed, so a small file gets little.
+    const int64_t room = std::min(bytes + 1 - size, std::max({file_bytes_, taken_ + size, kSmallestRead}));
+    pending_.resize(size + room);
     const ArrowChecker check{fmt::format("{}: after {}", check_.place, counted(taken_ + size, "byte"))};
-    const int64_t count = check(stream_->Read(bytes + 1 - size, &pending_[size]));
+    const int64_t count = check(stream_->Read(room, &pending_[size]));
     pending_.resize(size + count);
     has_ended_ = count == 0;
   }

@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "data/transforms/plain_numbers.h"
+
 namespace shardwright {
 namespace {
 
@@ -33,9 +35,6 @@ double label_of(Entries& entries, const Entry& entry, const Source& source) {
   bad_input("", R"({} is not one of the source's "labels"; add it, or correct it: {})", quote(text),
             suggest(text, keys_of(source.labels)));
 }
-
-/// Whether it is a whole number that a float32 input cannot hold.
-bool is_rounded(double x) { return std::abs(x) > 0x1p24 && static_cast<float>(x) != x && x == std::floor(x); }
 
 /// As Python's %.
 int64_t remainder_of(Whole whole, std::uint64_t modulo) {
@@ -266,6 +265,8 @@ void Encoder::fill(int64_t input, Entries& entries, Batch& batch, Lengths& lengt
 template <typename T>
 void Encoder::encode_integers(int64_t input, Entries& entries, Chunk& chunk, Batch& batch, Lengths& lengths) const {
   if (copy_array<T>(input, chunk, batch)) return;
+  if (followers_[input].empty() && !lengths.contains(input) && encode_plain_numbers(data_, input, {}, chunk, batch))
+    return;
   const Source& source = model_.sources->inputs[input];
   const auto each = [&](auto convert) {
     fill<T>(input, entries, batch, lengths, [&](const Entry& entry, int64_t /*place*/) { return convert(entry); });
@@ -325,6 +326,9 @@ void Encoder::encode_floats(int64_t input, Entries& entries, Chunk& chunk, Batch
   const std::vector<Moments> moments = source.learns_numbers()
                                            ? learned_.inputs.at(model_.inputs[input].name).moments
                                            : std::vector(batch.width(input), source.moments.value_or(Moments{}));
+  if (followers_[input].empty() && !lengths.contains(input) &&
+      encode_plain_numbers(data_, input, moments, chunk, batch))
+    return;
   int64_t rounded = 0;
   fill<float>(input, entries, batch, lengths, [&](const Entry& entry, int64_t place) {
     double x = source.kind == Kind::Labels ? label_of(entries, entry, source) : entries.number(entry);

@@ -24,6 +24,7 @@ EXPECTED = {
     "seconds": SECONDS,
 }
 INDIA = timezone(timedelta(hours=5, minutes=30))
+NEWFOUNDLAND = timezone(-timedelta(hours=3, minutes=30))
 
 
 def write_model(*sizes, **keys):
@@ -48,6 +49,17 @@ def test_every_spelling_gives_the_same_from_text_and_from_parquet(values, keys):
     assert echo("data.csv")[0] == echo("data.parquet")[0] == EXPECTED
 
 
+def test_other_spellings_that_leave_no_doubt():
+    write_model()
+    local = ["%b %d, %Y %I:%M:%S %p", "%A, %-d %B %Y at %-H:%M:%S", "%d-%b-%Y %H:%M:%S.%f", "%Y.%-m.%-d %-H:%M:%S"]
+    local += ["%a, %d %b %Y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y", "%Y-%m-%d %-I:%M:%S%p", "%H:%M:%S %d-%b-%Y"]
+    zoned = ["%d/%b/%Y:%H:%M:%S %z", "%a %b %d %H:%M:%S %z %Y", "%a %b %d %Y %H:%M:%S GMT%z"]
+    styles = [(form, UTC) for form in local] + [(form, zone) for form in zoned for zone in (INDIA, NEWFOUNDLAND)]
+    texts = [moment.astimezone(zone).strftime(form) for form, zone in styles for moment in MOMENTS]
+    write_csv("data.csv", {"at": [*texts, "Sept 3rd, 2024", "2024/9/3"]})
+    assert echo("data.csv")[0]["seconds"] == SECONDS * len(styles) + [1_725_321_600] * 2
+
+
 @pytest.mark.parametrize("kind", [pa.timestamp("ms"), pa.timestamp("ns", "Asia/Kolkata")])
 def test_parquets_own_timestamps(kind):
     write_model()
@@ -69,6 +81,9 @@ def test_a_short_sequence_is_padded():
     [
         ("01/03/2024", "2024-03-01"),
         ("2024-02-30", "2024-03-01"),
+        ("01-Mar-24", "2024-03-01"),
+        ("Mar 1 2024 17:30 EST", "2024-03-01"),
+        ("Mar 1 2024 17:30 PM", "2024-03-01"),
         ("20240301", "time_unit"),
         ("1709251200000", "time_unit"),
     ],

@@ -230,12 +230,18 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
     column.precision = array.width == 4 ? kFloatPrecision
                                         : (array.kind == StoredArray::Kind::Bfloat ? kBfloatPrecision : kHalfPrecision);
   }
-  const auto widen = [&]<typename Stored>(Stored value, auto& to) {
+  const auto widen = [&]<typename Stored>(Stored /*type*/, auto& to) {
     to.resize(count);
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(&value, array.data + array.at(first + i * step) * sizeof value, sizeof value);
-      to[i] = value;
-    }
+    const auto copy = [count, data = array.data, out = to.data()](auto place_of) {
+      for (int64_t i = 0; i < count; ++i) {
+        Stored value;
+        std::memcpy(&value, data + place_of(i) * sizeof value, sizeof value);
+        out[i] = value;
+      }
+    };
+    // Adjacent values have a loop of their own, which is vectorized.
+    if (step == 1 && !array.is_column_major) return copy([start = array.at(first)](int64_t i) { return start + i; });
+    copy([&](int64_t i) { return array.at(first + i * step); });
   };
   if (array.kind == StoredArray::Kind::Float && array.width == 4) {
     column.kind = Datum::Kind::Real;
@@ -243,18 +249,19 @@ Column read_column(const ArrayColumn& source, int64_t first_row, int64_t rows, i
   } else if (array.kind == StoredArray::Kind::Signed && array.width == 4) {
     column.kind = Datum::Kind::Signed;
     widen(std::int32_t{}, column.integers);
+  } else if (array.is_float() && array.width == 8) {
+    column.kind = Datum::Kind::Real;
+    widen(double{}, column.reals);
   } else if (array.is_float()) {
     column.kind = Datum::Kind::Real;
     column.reals.resize(count);
     for (int64_t i = 0; i < count; ++i) column.reals[i] = array.real(array.at(first + i * step));
   } else {
     column.kind = array.kind == StoredArray::Kind::Signed ? Datum::Kind::Signed : Datum::Kind::Unsigned;
+    if (array.width == 8) widen(std::uint64_t{}, column.integers);
     column.integers.resize(count);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t at = array.at(first + i * step);
-      if (array.width < 8) column.integers[i] = *array.integer(at);
-      if (array.width == 8) std::memcpy(&column.integers[i], array.data + at * 8, 8);
-    }
+    for (int64_t i = 0; i < count && array.width < 8; ++i)
+      column.integers[i] = *array.integer(array.at(first + i * step));
   }
   return column;
 }

@@ -17,6 +17,8 @@ constexpr std::uint16_t kZipStored = 0, kZipDeflated = 8;
 /// A field of 32 bits with this value has its own in zip64's extra field.
 constexpr std::uint64_t kInZip64 = 0xFFFFFFFF;
 constexpr int64_t kInflatedAtOnce = 1 << 20;
+/// The system maps the pages around one that is read, so those of a smaller part would come back at once.
+constexpr int64_t kReleasedAtOnce = 256 << 10;
 
 [[noreturn]] void refuse_zip(const std::string& place, std::string_view fault) {
   bad_input(place, "the file is truncated or damaged: {}; copy or write it again", fault);
@@ -91,7 +93,7 @@ std::vector<std::pair<std::string, ZipMember>> zip_members(const Path& path) {
 }
 
 ZipStream::ZipStream(ZipMember member, std::string place)
-    : member_(std::move(member)), place_(std::move(place)), left_(member_.size) {
+    : member_(std::move(member)), place_(std::move(place)), left_(member_.size), released_(member_.packed.data()) {
   if (member_.is_encrypted || (member_.method != kZipStored && member_.method != kZipDeflated))
     bad_input(place_, "it is encrypted, or packed otherwise than with deflate; write it with numpy.savez_compressed");
   if (member_.method == kZipStored) {
@@ -106,7 +108,6 @@ ZipStream::ZipStream(ZipMember member, std::string place)
 
 std::string ZipStream::read(int64_t count) {
   ensure(count >= 0 && count <= left_, "a member of a zip archive is read past its end");
-  const std::string_view before = member_.packed;
   std::string bytes;
   if (!inflater_) {
     bytes = member_.packed.substr(0, count);
@@ -118,7 +119,8 @@ std::string ZipStream::read(int64_t count) {
     bytes.resize(std::min(count, size + kInflatedAtOnce));
     inflate(std::span(bytes).subspan(size));
   }
-  release_pages(before.substr(0, before.size() - member_.packed.size()));
+  if (member_.packed.data() - released_ >= kReleasedAtOnce)
+    release_pages({std::exchange(released_, member_.packed.data()), member_.packed.data()});
   checksum_ = arrow::internal::crc32(checksum_, bytes.data(), bytes.size());
   left_ -= count;
   if (left_ == 0 && checksum_ != member_.checksum) refuse_zip(place_, "this array's checksum is wrong");

@@ -36,6 +36,7 @@ class ZipStream {
   std::shared_ptr<arrow::util::Decompressor> inflater_;
   int64_t left_;
   std::uint32_t checksum_ = 0;
+  const char* released_;  ///< The pages before it have been given back.
 };
 
 }  // namespace shardwright

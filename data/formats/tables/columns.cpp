@@ -6,6 +6,8 @@
 #include <arrow/compute/cast.h>
 #include <arrow/extension_type.h>
 
+#include <bit>
+#include <cstring>
 #include <deque>
 #include <numeric>
 #include <set>
@@ -149,6 +151,20 @@ ArrayPointer without_views(const ArrayPointer& array, const ArrowChecker& check)
   return arrow::MakeArray(copy);
 }
 
+/// Of an array of numbers. It looks at 64 of them at a time.
+template <typename Visit>
+void for_each_null(const arrow::Array& array, Visit visit) {
+  if (array.null_count() == 0) return;
+  const int64_t start = array.offset(), end = start + array.length();
+  for (int64_t first = start / 8 * 8; first < end; first += 64) {
+    std::uint64_t valid = 0;
+    std::memcpy(&valid, array.null_bitmap_data() + first / 8, std::min<int64_t>((end - first + 7) / 8, sizeof valid));
+    for (std::uint64_t nulls = ~valid; nulls != 0; nulls &= nulls - 1) {
+      if (const int64_t bit = first + std::countr_zero(nulls); bit >= start && bit < end) visit(bit - start);
+    }
+  }
+}
+
 /// What the texts of a chunk lie in.
 struct TextStorage {
   arrow::ArrayVector arrays;
@@ -175,17 +191,20 @@ void read_values(ArrayPointer array, const Names& missing, const ArrowChecker& c
   const int64_t count = array->length();
   if (arrow::is_integer(type)) {
     column.kind = type == arrow::Type::UINT64 ? Datum::Kind::Unsigned : Datum::Kind::Signed;
-    if (type != arrow::Type::UINT64) as(arrow::int64());
+    if (type != arrow::Type::UINT64 && type != arrow::Type::INT64) as(arrow::int64());
     const auto* values = array->data()->GetValues<std::uint64_t>(1);
     column.integers.assign(values, values + count);
-    for (int64_t i = 0; i < count && array->null_count() > 0; ++i) column.nulls.push_back(array->IsNull(i));
+    if (array->null_count() > 0) column.nulls.resize(count);
+    for_each_null(*array, [&](int64_t i) { column.nulls[i] = true; });
     return;
   }
   if (arrow::is_floating(type)) {
     column.kind = Datum::Kind::Real;
     if (type != arrow::Type::DOUBLE) column.precision = type == arrow::Type::FLOAT ? kFloatPrecision : kHalfPrecision;
-    for (const std::optional<double> value : static_cast<const arrow::DoubleArray&>(*as(arrow::float64())))
-      column.reals.push_back(value.value_or(NAN));
+    const auto widen = [&](const auto* values) { column.reals.assign(values, values + count); };
+    type == arrow::Type::FLOAT ? widen(array->data()->GetValues<float>(1))
+                               : widen(as(arrow::float64())->data()->GetValues<double>(1));
+    for_each_null(*array, [&](int64_t i) { column.reals[i] = NAN; });
     return;
   }
 
