@@ -182,6 +182,23 @@ std::vector<SparsePart> sparse_parts_of(const DataFile& file, const Wanted& want
   return parts;
 }
 
+/// XGBoost's `1:0.5` is a label with its weight, and would pass for an entry of a line without a label.
+void refuse_weighted_labels(const DataFile& file) {
+  const std::optional<Lines> lines = LineStream(file, kSparseLinesToLookAt).next();
+  bool has_positive = false, has_negative = false;
+  for (std::string_view rest = lines ? std::string_view(*lines->text) : ""; !rest.empty();
+       rest.remove_prefix(rest.find('\n') + 1)) {
+    if (contains(std::string_view("#\r\n"), rest[0])) continue;
+    const bool is_positive = rest.starts_with("1:") || rest.starts_with("+1:");
+    if (!is_positive && !rest.starts_with("0:") && !rest.starts_with("-1:")) return;
+    (is_positive ? has_positive : has_negative) = true;
+  }
+  if (has_positive && has_negative)
+    bad_input(file.path.string(),
+              "its lines start as XGBoost's label:weight does, which is not read; take the weights off the labels, or "
+              "if those are entries of lines without a label, start each line with a space");
+}
+
 Chunk parse_sparse_lines(const DataFile& file, const Wanted& wanted, const std::vector<SparsePart>& parts,
                          const Lines& lines) {
   SparseRows rows = SparseParser(file, wanted.text.missing).parse(lines);
@@ -215,6 +232,7 @@ Chunk parse_sparse_lines(const DataFile& file, const Wanted& wanted, const std::
 }  // namespace
 
 Reader open_sparse_text(const DataFile& file, const Wanted& wanted) {
+  if (file.format == FileFormat::Libsvm) refuse_weighted_labels(file);
   const std::vector<SparsePart> parts = at_place(file.path.string(), [&] { return sparse_parts_of(file, wanted); });
   return [&file, &wanted, parts,
           stream = std::make_shared<LineStream>(file, wanted.chunk_rows)]() -> std::optional<Piece> {
@@ -226,6 +244,7 @@ Reader open_sparse_text(const DataFile& file, const Wanted& wanted) {
 }
 
 Names sparse_text_columns(const DataFile& file) {
+  if (file.format == FileFormat::Libsvm) refuse_weighted_labels(file);
   const Names no_marks;
   LineStream stream(file, kSparseLinesToLookAt);
   while (const std::optional<Lines> lines = stream.next()) {

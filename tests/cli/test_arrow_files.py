@@ -104,7 +104,19 @@ def test_a_folder_that_hugging_face_saved():
     write_text("data/state.json", '{"n": 1}')
     for shard in range(2):
         write_arrow(f"data/data-0000{shard}-of-00002.arrow", pa.table({"n": [shard]}), "stream")
-    assert echo("data") == ({"n": [0, 1]}, {"unused_files": {"data/dataset_info.json": 1, "data/state.json": 1}})
+    write_arrow("data/cache-5f1c0e7a.arrow", pa.table({"n": [1, 0]}), "stream")
+    unused = {f"data/{name}": 2 for name in ["dataset_info.json", "state.json", "cache-5f1c0e7a.arrow"]}
+    assert echo("data 'data/*'") == ({"n": [0, 1, 0, 1]}, {"unused_files": unused})
+
+
+def test_the_splits_of_hugging_face_are_not_mixed():
+    write_echo({"n": ids()}, ["n"])
+    write_text("data/dataset_dict.json", '{"splits": ["train", "validation"]}')
+    for split in ["train", "validation"]:
+        assert split == "train" or succeed("stats model.json --data data")["samples"] == 1
+        write_text(f"data/{split}/state.json", "{}")
+        write_arrow(f"data/{split}/data-00000-of-00001.arrow", pa.table({"n": [1]}), "stream")
+    fail("stats model.json --data data", "several splits", "data/train", place="data")
 
 
 def refuse_bytes(content, *parts, place=""):

@@ -33,6 +33,16 @@ def test_partitions_are_columns_and_side_files_are_counted():
     )
 
 
+def test_a_pattern_skips_what_its_folder_does_and_no_data():
+    write_echo({"n": ids()}, ["n"])
+    for name in ["license_plates.csv", "day=1/0.csv", "_temporary/0/0.csv", "LICENCE", "readme.txt"]:
+        write_text(f"data/{name}", "n\n9\n")
+    counts = {"unused_files": {"data/LICENCE": 1, "data/readme.txt": 1}}
+    for given in ["data", "'data/*'"]:
+        assert succeed(f"stats model.json --data {given}")["data"] == {"rows": 2, "counts": counts}
+    assert succeed("stats model.json --data 'data/_t*'")["data"]["rows"] == 1
+
+
 def write_each_format():
     """Day d has the rows n = d and d, in a format of its own."""
     for day in range(6):

@@ -104,6 +104,17 @@ def test_a_bad_line_is_refused_with_its_number(ending, line, part):
     fail(f"stats model.json --data a.{ending} -o stats.json", part, place=f"a.{ending}: line 302")
 
 
+def test_a_label_with_a_weight_is_not_taken_for_an_id():
+    write_echo({"ids": ids(3)}, looked_up=["ids"])
+    lines = ["1:0.5 4:1\n", "0:2 3:1 5:1\n"]
+    write_text("a.svm", "# of XGBoost\n" + "".join(lines))
+    fail("stats model.json --data a.svm", "label:weight", place="a.svm")
+    fail("init a.svm --label label", "label:weight", place="a.svm")
+    write_text("spaced.svm", " " + " ".join(lines))
+    write_text("dense.libfm", "1:0.5 2:1\n1:3 2:4\n")
+    assert succeed("stats model.json --data spaced.svm dense.libfm")["samples"] == 4
+
+
 def test_a_column_that_the_format_lacks():
     write_text("a.svm", "1 2:3\n")
     for column, part in [("id", 'did you mean "ids"'), ("fields", 'no column "fields"'), ("qid", "have no qid")]:

@@ -59,25 +59,12 @@ bool is_read_in_order(FileFormat format) {
 
 std::optional<FileFormat> format_by_ending(const Path& path) {
   using enum FileFormat;
-  static const std::map<std::string, FileFormat> kEndings = {{"csv", Text},
-                                                             {"tsv", Text},
-                                                             {"parquet", Parquet},
-                                                             {"arrow", Arrow},
-                                                             {"arrows", Arrow},
-                                                             {"feather", Arrow},
-                                                             {"ipc", Arrow},
-                                                             {"json", JsonLines},
-                                                             {"jsonl", JsonLines},
-                                                             {"ndjson", JsonLines},
-                                                             {"npy", Npy},
-                                                             {"npz", Npz},
-                                                             {"tfrecord", TfRecord},
-                                                             {"tfrecords", TfRecord},
-                                                             {"libsvm", Libsvm},
-                                                             {"svm", Libsvm},
-                                                             {"libffm", Libffm},
-                                                             {"ffm", Libffm},
-                                                             {"safetensors", Safetensors}};
+  static const std::map<std::string, FileFormat> kEndings = {
+      {"csv", Text},          {"tsv", Text},           {"parquet", Parquet}, {"arrow", Arrow},
+      {"arrows", Arrow},      {"feather", Arrow},      {"ipc", Arrow},       {"json", JsonLines},
+      {"jsonl", JsonLines},   {"ndjson", JsonLines},   {"npy", Npy},         {"npz", Npz},
+      {"tfrecord", TfRecord}, {"tfrecords", TfRecord}, {"libsvm", Libsvm},   {"svm", Libsvm},
+      {"libfm", Libsvm},      {"libffm", Libffm},      {"ffm", Libffm},      {"safetensors", Safetensors}};
   static const Names kPassedOver = {"", "gz", "gzip", "bz2", "zst", "zstd", "lz4", "zlib"};
   std::string name = lower_case(path.filename().string());
   for (size_t dot = name.rfind('.'); dot != std::string::npos; dot = name.rfind('.')) {
