@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "data/dates.h"
 #include "data/spelling.h"
 #include "drafting/names.h"
 
@@ -131,6 +132,7 @@ std::string text_of(const Datum& value, char decimal) {
 }
 
 std::optional<int64_t> seconds_of_date(std::string_view text) {
+  if (const auto moment = parse_plain_date(text)) return moment->time_since_epoch().count();
   if (text.size() < 10 || (text[4] != '-' && text[4] != '/') || text[7] != text[4]) return std::nullopt;
   try {
     return as_moment({Datum::Kind::Text, text}, '.', 1).time_since_epoch().count();

@@ -56,7 +56,7 @@ class ColumnJudge {
     if (distinct_ == 1 && census_.empty_rows == 0)
       return leave_out("it is always " + brief(feature_.entries.values[0]));
     if (census_.moments > census_.numbers + census_.others.total) return judge_dates();
-    static const std::regex kDoubtfulDate(R"(\d\d?([-/.])\d\d?\1(\d\d|\d{4})([ T,].*)?)");
+    static const std::regex kDoubtfulDate(R"(\d\d?(([-/.])\d\d?\2(\d\d|\d{4})| \d\d?, \d{4})([ T,].*)?)");
     if (mostly_match(feature_, kDoubtfulDate))
       return warn_and_leave_out(fmt::format("a date such as {} does not say which is the month; write it as 2024-03-01",
                                             brief(feature_.entries.values[0])));
@@ -166,6 +166,7 @@ class ColumnJudge {
     const bool ascends = std::ranges::is_sorted(numbers_);
     std::ranges::sort(numbers_);
     const bool is_whole = !census_.has_fractions;
+    if (is_whole && feature_.is_multi_hot) return take_as_id(", in a file of multi-hot ids");
     if (is_whole && name_says(feature_.name, Hint::Id)) return take_as_id(", and the name of an id");
     if (judge_epoch_times()) return;
     if (is_whole && census_.has_leading_zeros && distinct_ > kMostCategories) return take_as_id(", with leading zeros");
@@ -294,7 +295,8 @@ bool is_usual_mark(std::string_view text) {
 
 void judge_columns(Draft& draft) {
   for (const OfferedColumn& column : draft.layout.columns) {
-    Feature& feature = draft.features.emplace_back(Feature{.name = column.name, .reason = column.fault});
+    Feature& feature = draft.features.emplace_back(
+        Feature{.name = column.name, .reason = column.fault, .is_multi_hot = column.is_multi_hot});
     if (!column.fault.empty()) {
       if (!column.is_ignored)
         draft.warnings.push_back(fmt::format("{} is left out: {}", quote(column.name), column.fault));

@@ -40,6 +40,7 @@ struct Feature {
   std::string split = {};
   int64_t length = 1;
   bool keeps_positions = false;
+  bool is_multi_hot = false;
   bool has_inner_weights = false;  ///< As in "a:0.5|b:2".
   const Feature *weights = nullptr, *fields = nullptr;
 

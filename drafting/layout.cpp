@@ -1,5 +1,6 @@
 #include "drafting/layout.h"
 
+#include <regex>
 #include <set>
 
 #include "data/dataset.h"
@@ -123,7 +124,9 @@ void check_column_names(Layout& layout) {
 [[noreturn]] void refuse_label(const std::string& label, const DataFile& file, const Layout& layout) {
   constexpr size_t kMostShown = 50;
   const Names names = layout.wanted().columns;
+  static const std::regex kEntry(R"(\d+:\d+(:?[\d.]+)?)");
   Names shown;
+  bool has_entries = false;
   for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) {
     std::string example;
     try {
@@ -136,11 +139,14 @@ void check_column_names(Layout& layout) {
     } catch (const Error&) {
       example = "";
     }
+    has_entries = has_entries || (example.size() < 100 && std::regex_match(example, kEntry));
     shown.push_back(fmt::format("\n  {}{}", printable(names[i]), example.empty() ? "" : ", such as " + brief(example)));
   }
   if (names.size() > kMostShown) shown.push_back(fmt::format("\n  and {} more", names.size() - kMostShown));
   bad_input("--label", "{} has no column {}; {}choose one of these:{}", file.path.string(), quote(label),
             file.format != FileFormat::Text ? ""
+            : has_entries && !layout.format.columns.empty()
+                ? "if it is libsvm or libffm, say so with --format, or else name its columns with --columns, or "
             : layout.format.columns.empty() ? "if it has no header, name its columns with --columns, or else "
                                             : "it has no header, so name its columns with --columns, or ",
             joined(shown, ""));
@@ -208,6 +214,13 @@ int64_t positions_of(const Column& column, const std::string& name) {
   return is_padded || name_says(name, Hint::Bag) ? 0 : width;
 }
 
+/// As MLPerf's day_0_sparse_multi_hot.npz, whose arrays are only numbered.
+bool is_in_multi_hot_file(const DataFile& file, const std::string& array) {
+  const Path& path = file.arrays.contains(array) ? file.arrays.at(array) : file.path;
+  return joined(words_in(path.filename().string()), "").find("multihot") != std::string::npos &&
+         array.find_first_not_of("0123456789") == std::string::npos;
+}
+
 void split_arrays(const DataFile& file, Layout& layout) {
   const Names names = layout.wanted().columns;
   Names whole = {layout.label};
@@ -217,7 +230,9 @@ void split_arrays(const DataFile& file, Layout& layout) {
     for (size_t i = 0; i < names.size(); ++i)
       widths[names[i]] = contains(whole, names[i]) ? 0 : positions_of(chunk.columns[i], names[i]);
   });
-  for (const OfferedColumn& column : std::exchange(layout.columns, {})) {
+  for (OfferedColumn& column : std::exchange(layout.columns, {})) {
+    column.is_multi_hot = is_in_multi_hot_file(file, column.name);
+    if (column.is_multi_hot) widths[column.name] = 0;
     if (widths[column.name] == 0) layout.columns.push_back(column);
     for (int64_t i = 0; i < widths[column.name]; ++i) layout.columns.push_back({fmt::format("{}[{}]", column.name, i)});
   }

@@ -11,6 +11,7 @@ struct OfferedColumn {
   std::string name;
   std::string fault = {};  ///< Why it is not read, if it is not.
   bool is_ignored = false;
+  bool is_multi_hot = false;  ///< Its file's name says that it holds the ids of one field.
 };
 
 struct Layout {

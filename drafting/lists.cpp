@@ -135,7 +135,7 @@ bool judge_list(Feature& feature, Draft& draft) {
   feature.length = std::min(longest, feature.weights != nullptr ? kLongestVector : usual);
   feature.keeps_positions = feature.split.empty() && feature.weights == nullptr && !census.is_nested &&
                             census.values == census.rows * longest && longest <= kMostKeptPositions &&
-                            census.lowest != -1 && !name_says(feature.name, Hint::Bag);
+                            census.lowest != -1 && !feature.is_multi_hot && !name_says(feature.name, Hint::Bag);
   feature.role = Role::Bag;
   feature.reason = fmt::format("{}; {} {} in a row{}", values_text(feature, draft.survey),
                                feature.keeps_positions ? "by position," : "up to", format_count(longest),

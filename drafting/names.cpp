@@ -49,9 +49,9 @@ bool name_says(const std::string& name, Hint hint) {
                         "dense", "spend",  "quality",  "days",  "per",   "relevance"}},
       {Hint::Time, {"time", "timestamp", "ts", "date", "datetime", "epoch", "at", "created", "updated", "when"}},
       {Hint::Bag, {"history", "hist", "seq", "sequence", "bag", "tags", "items", "tokens", "words", "genres"}},
-      {Hint::Class,
-       {"class", "category", "type", "kind", "species", "digit", "cluster", "segment", "group", "country", "region",
-        "state", "city", "zone", "genre", "occupation", "brand", "channel", "language"}},
+      {Hint::Class, {"class", "category", "cat",     "categorical", "type",    "kind",    "species",
+                     "digit", "cluster",  "segment", "group",       "country", "region",  "state",
+                     "city",  "zone",     "genre",   "occupation",  "brand",   "channel", "language"}},
       {Hint::Person, {"user", "userid", "uid", "customer", "visitor", "member", "account", "session"}}};
   const Names words = words_in(name);
   const auto is_hint = [&](const std::string& word) { return contains(kWords.at(hint), word); };

@@ -76,6 +76,7 @@ double likeness_of(const IdSet& one, const IdSet& other) {
 }
 
 bool may_share(const Feature& feature) {
+  if (feature.is_multi_hot) return false;
   if (feature.role == Role::Bag)
     return feature.weights == nullptr && !feature.keeps_positions && !feature.census().is_nested;
   return feature.role == Role::Id || (feature.role == Role::Category && feature.census().distinct.count() > 2);

@@ -64,7 +64,9 @@ def every_kind(rng):
         "constant": ("left out", [7] * ROWS),
         "empty": ("left out", [""] * ROWS),
         "day": ("left out", [moment.strftime("%d/%m/%Y") for moment in moments(rng)]),
-        "paid": ("left out", [moment.strftime("%b %d, %Y") for moment in moments(rng)]),
+        "paid": ("time", [moment.strftime("%b %d, %Y") for moment in moments(rng)]),
+        "sent": ("left out", [moment.strftime("%d-%b-%y") for moment in moments(rng)]),
+        "reviewTime": ("left out", [moment.strftime("%m %-d, %Y") for moment in moments(rng)]),
         "date": ("left out", rng.integers(45_000, 45_400, ROWS)),
         "country": ("category", rng.integers(0, 30, ROWS)),
         "cost": ("left out", [f"${x:,.2f}" for x in rng.lognormal(6, 1, ROWS)]),
@@ -85,14 +87,15 @@ def test_each_kind_of_column_is_told_apart(rng):
     report = init()
     assert kinds_of(report) == {name: kind for name, (kind, _) in columns.items()}
     assert report["rows"] == report["rows_read"] == ROWS
-    assert [warning.split('"')[1] for warning in report["warnings"]] == ["day", "paid", "date", "cost"]
+    assert [warning.split('"')[1] for warning in report["warnings"]] == ["day", "sent", "reviewTime", "date", "cost"]
     assert "which is the month" in reason_of(report, "day")
     assert report["model"]["data"] == {"missing": ["?"]}
     sources = sources_of(report)
     assert sources["skewed_numbers"]["column"] == "views"
     assert [sources[name]["split"] for name in ["genres", "printed", "review", "embedding"]] == ["|", ",", " ", ","]
     assert [name for name, source in sources.items() if "time" in source] == [
-        *("seen_hour", "seen_weekday", "born_weekday", "e_hour", "e_weekday", "created_at_hour", "created_at_weekday")
+        "paid_weekday",
+        *("seen_hour", "seen_weekday", "born_weekday", "e_hour", "e_weekday", "created_at_hour", "created_at_weekday"),
     ]
     assert (sources["e_hour"]["time_unit"], sources["created_at_hour"]["time_unit"]) == ("s", "ms")
     assert "truncated" not in succeed("stats model.json --data data.csv")["data"]["counts"]
@@ -340,6 +343,22 @@ def test_an_array_is_a_column_for_each_position_unless_it_is_a_bag_or_long(rng):
     }
     assert sources_of(report)["numbers"]["columns"] == ["dense[{0..2}]"]
     assert succeed("stats model.json --data 'train_*.npy'")["samples"] == 300
+
+
+def test_the_arrays_of_criteo(rng):
+    Path("mlperf").mkdir()
+    np.save("mlperf/day_0_labels.npy", rng.integers(0, 2, (900, 1)))
+    np.savez("mlperf/day_0_sparse_multi_hot.npz", **{f"{i}": rng.integers(0, 300, (900, 3 - i)) for i in range(3)})
+    report = init("mlperf --label labels")
+    assert kinds_of(report) == {"labels": "label", "0": "bag", "1": "bag", "2": "id"}
+    assert len(report["model"]["tables"]) == 3
+    np.savez("kaggle.npz", X_cat=rng.integers(0, [300, 40], (900, 2)).astype(float), y=rng.integers(0, 2, 900))
+    assert kinds_of(init("kaggle.npz --label y")) == {"X_cat[0]": "id", "X_cat[1]": "category", "y": "label"}
+
+
+def test_libsvm_whose_name_does_not_say_so():
+    Path("a9a").write_text("-1 3:1 11:1\n+1 5:1 7:1\n" * 5)
+    fail("init a9a --label label", "libsvm", "--format", place="--label")
 
 
 # The flags, the place, and parts of the message.
