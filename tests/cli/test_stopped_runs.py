@@ -166,6 +166,15 @@ def test_other_data_of_the_same_size_is_read_from_its_beginning(length):
     assert resume("--data 1.safetensors --epochs 1")[0] == []
 
 
+@pytest.mark.parametrize("key", ["x", pytest.param("day", marks=pytest.mark.full)])
+def test_a_renamed_partition_is_other_data_if_the_model_reads_it(key):
+    write_text(f"data/{key}=1/0.csv", "item\n" + "0\n" * 300 if key == "x" else "item,x\n" + "0,1\n" * 300)
+    succeed(f"{RESUME} --data data --steps 2")
+    Path(f"data/{key}=1").rename(f"data/{key}=2")
+    losses, said = resume("--data data --epochs 1")
+    assert (losses, "other data" in said) == (([200] * 3, True) if key == "x" else ([100], False))
+
+
 def test_a_copy_of_the_data_is_the_same_data():
     write_rows("data.csv", range(300))
     succeed(f"{RESUME} --data data.csv --steps 4")
