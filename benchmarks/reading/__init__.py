@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 # The name of each format's file.
 FILES = {
@@ -20,6 +20,19 @@ FILES = {
     "libsvm": "data.libsvm",
     "libffm": "data.libffm",
 }
+# The most in a row of libsvm or libffm.
+ENTRIES = 39
+
+
+class Timing(NamedTuple):
+    """One pass of a reader that ends in the model's batches."""
+
+    rows: int
+    total: float
+    """Of all values in the batches, which shows whether two readers made the same."""
+    seconds: float
+    load_seconds: float = 0
+    """Of a pass in which a usual reader only loads the columns."""
 
 
 def run(*command: str | Path) -> tuple[Any, float]:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import statistics
@@ -11,10 +12,9 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.reading import FILES, in_module, run
+from benchmarks.reading import ENTRIES, FILES, Timing, in_module, run
 
 CRITEO = Path("configs/models/criteo_raw.json")
-ENTRIES = 39
 
 
 def write_sparse_model(path: Path, has_fields: bool) -> None:
@@ -54,19 +54,24 @@ class Trial:
         self.worker.submit(in_module, "files", "write", name, folder / FILES[name], self.rows, copies).result()
         return folder / FILES[name]
 
-    def speeds(self, name: str, model: Path, file: Path, peers_file: Path) -> dict[str, float]:
-        """Rows a second, ours first. The readers take turns, and the first turn only warms them up."""
-        turns: list[dict[str, tuple[int, float]]] = []
-        for _ in range(self.repeats + 1):
-            count, seconds = subprocess.check_output(
-                [self.binaries / "shardwright_read_benchmark", model, file]
-            ).split()
+    def timings(self, name: str, model: Path, file: Path, peers_file: Path) -> dict[str, Timing]:
+        """The medians of each reader. They take turns, and all must make the same batches."""
+        turns: list[dict[str, Timing]] = []
+        for _ in range(self.repeats):
+            printed = subprocess.check_output([self.binaries / "shardwright_read_benchmark", model, file]).split()
+            ours = Timing(int(printed[0]), float(printed[1]), float(printed[2]))
             peers = self.worker.submit(in_module, "peers", "time_readers", name, peers_file).result()
-            turns.append({"Shardwright": (int(count), float(seconds))} | peers)
-            for reader, (rows, _) in turns[-1].items():
-                if rows != self.rows:
-                    raise SystemExit(f"{reader} read {rows} of {self.rows} rows of {name}")
-        return {reader: self.rows / statistics.median(turn[reader][1] for turn in turns[1:]) for reader in turns[0]}
+            turns.append({"Shardwright": ours} | peers)
+            for reader, own in turns[-1].items():
+                if own.rows != self.rows or not math.isclose(own.total, ours.total, rel_tol=1e-10):
+                    raise SystemExit(f"of {self.rows} rows of {name}, {reader} made {own}, and Shardwright {ours}")
+        return {
+            reader: own._replace(
+                seconds=statistics.median(turn[reader].seconds for turn in turns),
+                load_seconds=statistics.median(turn[reader].load_seconds for turn in turns),
+            )
+            for reader, own in turns[0].items()
+        }
 
     def measure(self, name: str, folder: Path) -> list[str]:
         """The cells of its line in the table."""
@@ -77,15 +82,23 @@ class Trial:
         short = self.write(name, folder / "short", 1)
         # No library reads libffm, so scikit-learn gets the same samples without their fields.
         peers_file = self.write("libsvm", folder / "peers", 1) if name == "libffm" else short
-        speeds = self.speeds(name, model, short, peers_file)
-        ours = speeds.pop("Shardwright")
-        ratios = "; ".join(f"{ours / speed:.2f} × {reader}" for reader, speed in speeds.items())
+        peers = self.timings(name, model, short, peers_file)
+        ours = peers.pop("Shardwright").seconds
+        ratios = "; ".join(f"{own.seconds / ours:.2f} × {reader}" for reader, own in peers.items())
+        loading = "; ".join(f"{own.load_seconds / ours:.2f}" for own in peers.values())
 
         trained, _ = run(command, "train", model, "--cluster", self.cluster, "--data", short)
         waiting = trained["input_wait_seconds"] / trained["seconds"]
         long = self.write(name, folder / "long", 10)
         memory = [run(command, "stats", model, "--data", file)[1] for file in (short, long)]
-        return [name, f"{ours:,.0f}", ratios, f"{waiting:.2%}", "{:.0f} and {:.0f} MiB".format(*memory)]
+        return [
+            name,
+            f"{self.rows / ours:,.0f}",
+            ratios,
+            loading,
+            f"{waiting:.2%}",
+            "{:.0f} and {:.0f} MiB".format(*memory),
+        ]
 
 
 def main() -> None:
@@ -97,11 +110,12 @@ def main() -> None:
     parser.add_argument("--cluster", default="cpu:8", help="that `train` runs on")
     arguments = parser.parse_args()
 
-    print(f"Speeds are medians of {arguments.repeats} turns on {arguments.rows:,} rows. Shardwright makes checked")
-    print("batches of a model's inputs, and the usual readers only parse the file into columns.\n")
+    print(f"Speeds are medians of {arguments.repeats} turns on {arguments.rows:,} rows. Both sides end in the")
+    print("same batches of a model's inputs, which NumPy makes from the columns that the usual readers give.\n")
     print(
-        "| format | rows a second | as fast as (target: 1) | `train` waits for input (target: under 2%) "
-        "| peak memory of `stats`, and on 10 times the rows |\n|---|---|---|---|---|"
+        "| format | rows a second | as fast as (target: 1) | and as that reader when it only loads columns "
+        "| `train` waits for input (target: under 2%) "
+        "| peak memory of `stats`, and on 10 times the rows |\n|---|---|---|---|---|---|"
     )
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
