@@ -51,15 +51,11 @@ bool has_token(const httplib::Request& request, const std::string& token) {
 std::string served_page(const Compiled& compiled, const ServeOptions& options, int port) {
   const Model& model = compiled.internals().model;
   const std::string plan = compiled.plan();
-  Names pinned, restart = options.restart_words;
-  for (const Table& table : model.tables) {
-    if (!table.pin.is_open()) pinned.push_back(table.name);
-  }
+  Names restart = options.restart_words;
   if (!restart.empty()) restart.insert(restart.end(), {"--port", std::to_string(port)});
   return make_page({plan}, one_line({{"model", options.model_words},
                                      {"restart", restart},
                                      {"judges", static_cast<bool>(options.judge)},
-                                     {"pinned", pinned},
                                      {"identity", std::to_string(std::hash<std::string>{}(model.text + plan))}}));
 }
 

@@ -58,6 +58,7 @@ class Changes {
     if (const auto keys = given("model")) {
       const Document patch(*keys, "the model's keys"), file(text, "model");
       if (!patch.json->is_object()) patch.root.refuse("give an object with the keys to replace");
+      if (const auto batch = patch.root.optional("batch")) batch->refuse("set the batch in its own field");
       file.json->merge_patch(*patch.json);
       text = one_line(*file.json);
     }

@@ -57,7 +57,7 @@ class Adviser {
     using Way = std::function<std::optional<Offer>()>;
     const Choices<Way> ways = {{"bfloat16", [&] { return offer(propose_bfloat16); }},
                                {"another optimizer", [&] { return cheaper_optimizer(); }},
-                               {"statistics", [&] { return offer(propose_statistics); }},
+                               {"statistics", [&] { return with_statistics(); }},
                                {"lifting pins", [&] { return fewer_pins(); }},
                                {"another shape of the slice", [&] { return slice(compilation_.devices()); }},
                                {"another size of the slice", [&] { return resized(); }}};
@@ -79,16 +79,19 @@ class Adviser {
     }
     std::ranges::stable_sort(offers, std::greater(), &Offer::worth);
     if (search && !is_searched() && search->worth > 0) offers.insert(offers.begin(), *search);
-    for (const Offer& each : offers) {
-      if (advice["changes"].size() < kMostChanges) advice["changes"].push_back(offer_json(each));
-    }
+    if (offers.size() > kMostChanges) offers.resize(kMostChanges);
+    // That fewer chips are as fast may only be a symptom of what another change cures.
+    std::ranges::stable_partition(offers, [&](const Offer& each) { return each.forecast.chips >= now_.chips; });
+    for (const Offer& each : offers) advice["changes"].push_back(offer_json(each));
     advice["note"] = note_on(offers.size(), tried);
   }
 
  private:
   bool is_searched() const { return compilation_.provenance.origin == Provenance::kSearched; }
-  std::string flag_against_search() const {
-    return compilation_.provenance.origin == Provenance::kGiven ? "--plan" : "--strategy";
+  /// A folder's plan also counts as given once it was edited, or is priced differently than when it was stored.
+  std::string how_to_search() const {
+    return compilation_.provenance.origin == Provenance::kGiven ? "Compile the model anew, and not from a stored plan."
+                                                                : "Compile without --strategy.";
   }
 
   static std::string note_on(size_t offers, const Names& tried) {
@@ -105,7 +108,7 @@ class Adviser {
     return priced(Proposal{.kind = "search",
                            .title = "Let the search choose the plan",
                            .caveat = "In float32 the results stay the same.",
-                           .how = fmt::format("Compile without {}.", flag_against_search()),
+                           .how = how_to_search(),
                            .hints = hints_file(compilation_)});
   }
 
@@ -158,8 +161,30 @@ class Adviser {
   std::optional<Offer> fewer_pins() const {
     std::optional<Offer> all = offer(propose_no_pins);
     if (!all || all->worth == 0) return all;
-    std::optional<Offer> one = offer(propose_one_pin_less);
-    return one && one->worth >= kMostOfTheGain * all->worth ? one : all;
+    for (const auto propose : {propose_one_pin_less, propose_no_hints}) {
+      if (std::optional<Offer> milder = offer(propose); milder && milder->worth >= kMostOfTheGain * all->worth)
+        return milder;
+    }
+    return all;
+  }
+
+  /// Statistics size a program's messages. But caches, SparseCores and our kernels do as much work as the ids ask for,
+  /// so there skewed ids are faster whether or not anybody has measured them, and only what a new plan adds is a gain.
+  std::optional<Offer> with_statistics() const {
+    const bool follows_ids =
+        plan_.has_host_tables || plan_.layout.trial() != nullptr || plan_.plan.cluster.chip.is_cpu();
+    if (follows_ids && !is_searched()) return std::nullopt;
+    std::optional<Offer> found = offer(propose_statistics);
+    if (!found || !follows_ids) return found;
+    const double anyway = price_unmoved(compilation_, found->proposal).seconds;
+    const double time = saved_share(std::min(anyway, base_.seconds), found->forecast.seconds);
+    found->worth = time >= kLeastGain ? time : 0;
+    found->gain = format_share(time) + " less time for a step";
+    if (anyway < base_.seconds) {
+      found->proposal.caveat += fmt::format(
+          " With such ids the present plan takes {}, and the gain is counted from that.", format_seconds(anyway));
+    }
+    return found;
   }
 
   std::optional<Offer> slice(int64_t devices) const {
@@ -201,7 +226,7 @@ class Adviser {
       caveat += " It nearly fills the devices, so the target's compiler may ask for a slower plan.";
     if (!is_searched() && proposal.kind != "search") {
       caveat += " The gain includes that of the search.";
-      how += fmt::format(" Also leave out {}.", flag_against_search());
+      how += " " + how_to_search();
     }
     Json change = Json::object();
     if (proposal.cluster) change["cluster"] = proposal.cluster->name();

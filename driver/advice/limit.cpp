@@ -48,10 +48,11 @@ std::string limit_on_time(const Partitioned& plan) {
   }
   const auto [heading, share] = largest_entry(shares);
   const auto [cause, own] = largest_entry(causes[heading]);
-  return fmt::format("This plan is limited by {}: {} of a step goes there. {} for {}.", heading, format_share(share),
+  return fmt::format("This plan is limited by {}: {} of a step goes there. {} for {}.{}", heading, format_share(share),
                      causes[heading].size() == 1 ? "All of it is"
                                                  : fmt::format("The largest part, {} of a step, is", format_share(own)),
-                     printable(cause.text));
+                     printable(cause.text),
+                     cost.hidden_seconds > 0 ? " Time that is hidden behind other work is not counted." : "");
 }
 
 std::string limit_on_memory(const Compilation& compilation) {

@@ -1,5 +1,6 @@
 // Proposals that change the model file: its precision, its tables' optimizer, and its statistics.
 
+#include <map>
 #include <set>
 #include <span>
 
@@ -13,6 +14,7 @@ namespace {
 /// Of a step. Rounding in one more place is not proposed for less.
 constexpr double kWorthRounding = 0.005;
 constexpr double kAssumedZipf = 1.05;
+constexpr size_t kMostOptimizersTold = 3;
 
 double seconds_saved_on_matmuls(const Partitioned& plan) {
   const Prices prices(plan.plan.cluster);
@@ -120,19 +122,24 @@ void lighten_tables(Json& file, const Model& model, const Lightening& lightening
   }
 }
 
-std::string how_to_lighten(const Json& after, const Json& patch) {
-  Names edited, optimizers, ways;
+std::string how_to_lighten(const Json& after, const Json& patch, const Lightening& lightening) {
+  std::map<std::string, Names> by_optimizer;
+  Names edited, ways;
   const Json tables = patch.value("tables", Json::object());
   for (const auto& member : tables.items()) {
     edited.push_back(member.key());
-    optimizers.push_back(one_line(after.at("tables").at(member.key()).at("optimizer")));
+    by_optimizer[one_line(after.at("tables").at(member.key()).at("optimizer"))].push_back(member.key());
   }
-  if (!edited.empty()) {
-    const bool are_alike = std::ranges::count(optimizers, optimizers[0]) == std::ssize(optimizers);
-    const bool are_all = edited.size() == after.at("tables").size();
-    ways.push_back(fmt::format(R"(set "optimizer": {} for {}{})", optimizers[0],
-                               are_all ? "every table" : some_of("table", "tables", edited),
-                               are_alike ? "" : ", each with its own settings"));
+  const auto named = [&](const Names& some) {
+    return some.size() == after.at("tables").size() ? "every table" : some_of("table", "tables", some);
+  };
+  if (by_optimizer.size() > kMostOptimizersTold) {
+    ways.push_back(
+        fmt::format("give {} an optimizer with {} and the learning rate that it has now", named(edited),
+                    lightening.type.empty() ? R"("lazy": true)" : fmt::format(R"("type": "{}")", lightening.type)));
+  } else {
+    for (const auto& [optimizer, some] : by_optimizer)
+      ways.push_back(fmt::format(R"(set "optimizer": {} for {})", optimizer, named(some)));
   }
   if (patch.contains("parameter_groups"))
     ways.emplace_back(R"(change the optimizer of the "parameter_groups" that hold only tables)");
@@ -192,7 +199,8 @@ std::vector<Proposal> propose_optimizers(const Compilation& compilation) {
     lighten_tables(after, model, lightening);
     const Json patch = merge_patch_between(before, after);
     if (!patch.empty())
-      proposals.push_back({"optimizer", lightening.title, lightening.caveat, how_to_lighten(after, patch), patch});
+      proposals.push_back(
+          {"optimizer", lightening.title, lightening.caveat, how_to_lighten(after, patch, lightening), patch});
   }
   return proposals;
 }

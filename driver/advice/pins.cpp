@@ -92,6 +92,13 @@ std::optional<Proposal> propose_no_pins(const Compilation& compilation) {
   return proposal;
 }
 
+std::optional<Proposal> propose_no_hints(const Compilation& compilation) {
+  if (compilation.provenance.hints.empty() || std::ranges::none_of(compilation.model.tables, is_pinned_by_model))
+    return std::nullopt;
+  return Proposal{
+      "pins", "Lift the hints", kPinCaveat, "Leave out --hints.", std::nullopt, Json{{"format", kHintsFormat}}};
+}
+
 std::optional<Proposal> propose_one_pin_less(const Compilation& compilation) {
   const Hints hints = hints_in_force(compilation);
   const Sizes pinned = pinned_tables(hints);

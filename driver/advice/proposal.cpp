@@ -19,6 +19,16 @@ std::optional<Forecast> forecast_if_fitting(Model model, const Step& step, const
   return std::nullopt;
 }
 
+Model patched_model(const Compilation& compilation, const Proposal& proposal) {
+  std::string text = compilation.model.text;
+  if (proposal.model) {
+    Json file = Json::parse(text);
+    file.merge_patch(*proposal.model);
+    text = one_line(file);
+  }
+  return load_model(text, "model", {.mode = compilation.model.mode()});
+}
+
 }  // namespace
 
 Forecast forecast_of(const Partitioned& plan) {
@@ -27,15 +37,9 @@ Forecast forecast_of(const Partitioned& plan) {
 }
 
 std::optional<Forecast> plan_proposal(const Compilation& compilation, const Proposal& proposal) {
-  std::string text = compilation.model.text;
-  if (proposal.model) {
-    Json file = Json::parse(text);
-    file.merge_patch(*proposal.model);
-    text = one_line(file);
-  }
   const Cluster& cluster = proposal.cluster ? *proposal.cluster : compilation.plan().cluster;
   try {
-    const Model model = load_model(text, "model", {.mode = compilation.model.mode()});
+    const Model model = patched_model(compilation, proposal);
     const Step step = make_step(model);
     const Hints hints =
         reread_hints(proposal.hints ? one_line(*proposal.hints) : compilation.provenance.hints, model, step, cluster);
@@ -44,10 +48,16 @@ std::optional<Forecast> plan_proposal(const Compilation& compilation, const Prop
     if (!found && can_spill(model, cluster, hints)) found = forecast_if_fitting(model, step, cluster, hints, true);
     return found;
   } catch (const Error& error) {
-    // A pin or a hint may not suit the change, as a mesh suits no other slice.
+    // A pin or a hint may not suit the change, as a list of devices suits no smaller slice.
     if (error.kind() != ErrorKind::BadInput && error.kind() != ErrorKind::NoFit) throw;
     return std::nullopt;
   }
+}
+
+Forecast price_unmoved(const Compilation& compilation, const Proposal& proposal) {
+  Model model = patched_model(compilation, proposal);
+  for (size_t t = 0; t < model.tables.size(); ++t) model.tables[t].cache_rows = compilation.model.tables[t].cache_rows;
+  return forecast_of(partition(model, make_step(model), compilation.plan()));
 }
 
 Json hints_file(const Compilation& compilation) {

@@ -33,6 +33,9 @@ Forecast forecast_of(const Partitioned& plan);
 /// What `compile` would predict, short of asking the target's compiler. It is absent where `compile` would refuse.
 std::optional<Forecast> plan_proposal(const Compilation& compilation, const Proposal& proposal);
 
+/// The plan as it is, for a model whose patch leaves its graph alone.
+Forecast price_unmoved(const Compilation& compilation, const Proposal& proposal);
+
 /// The hints file that a plan was made under, or else one that fixes nothing.
 Json hints_file(const Compilation& compilation);
 

@@ -17,6 +17,9 @@ std::optional<Proposal> propose_statistics(const Compilation& compilation);
 /// Without any of the model's pins, and without hints.
 std::optional<Proposal> propose_no_pins(const Compilation& compilation);
 
+/// Where the model has pins too: without the hints alone.
+std::optional<Proposal> propose_no_hints(const Compilation& compilation);
+
 /// Where more than one thing is pinned: without the pin of the table that gains most by moving alone.
 std::optional<Proposal> propose_one_pin_less(const Compilation& compilation);
 

@@ -18,12 +18,21 @@ std::optional<Proposal> propose_slice(const Compilation& compilation, int64_t de
   if (std::ranges::is_permutation(cluster.shape, own.shape)) return std::nullopt;
   const std::string name = shown(cluster.name());
   const char* size = devices == own.devices() ? "squarer" : (devices > own.devices() ? "larger" : "smaller");
-  return Proposal{.kind = "slice",
-                  .title = fmt::format("Use the {} slice {}", size, name),
-                  .how = chip.own_profile.empty()
-                             ? fmt::format("Compile with --cluster {}.", name)
-                             : fmt::format("Compile with --cluster PROFILE.json:{}.", cluster.shape_name()),
-                  .cluster = std::move(cluster)};
+  Proposal proposal{.kind = "slice",
+                    .title = fmt::format("Use the {} slice {}", size, name),
+                    .how = chip.own_profile.empty()
+                               ? fmt::format("Compile with --cluster {}.", name)
+                               : fmt::format("Compile with --cluster PROFILE.json:{}.", cluster.shape_name()),
+                    .cluster = std::move(cluster)};
+  if (Json hints = hints_file(compilation); has_member(hints, "mesh") && devices != own.devices()) {
+    Json& first = hints["mesh"][0][1];
+    const int64_t second = own.devices() / first.get<int64_t>();
+    if (devices % second != 0) return std::nullopt;
+    first = devices / second;
+    proposal.how += fmt::format(R"( In the hints, set "mesh": {}.)", one_line(hints["mesh"]));
+    proposal.hints = hints;
+  }
+  return proposal;
 }
 
 }  // namespace shardwright

@@ -118,6 +118,7 @@ Json tables_json(const Compilation& compilation, const Hints& hints, Rivals& riv
         {"state_bytes", std::llround(state_bytes(table, table.device_rows(), product(table.device_shape())).slots)},
         {"group", compilation.layout().tables[t].group},
         {"chosen_by", chosen_by(compilation.provenance, table_pin(hints, t))}});
+    if (!table.pin.is_open()) entry["pinned_by_model"] = true;
     if (table.keyed) {
       entry.update({{"capacity", table.keyed->capacity}, {"min_count", table.keyed->min_count}});
       if (table.keyed->expire_after < kInt32Max) entry["expire_after"] = table.keyed->expire_after;
