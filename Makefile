@@ -31,9 +31,10 @@ QUICK_XLA := XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_
 PHASE := scripts/phase
 WITH_TORCH := env PYTHONPATH=.:build/python:.deps/torch-models .deps/torchrec/bin/python
 
-.PHONY: all demo quick test test-full test-sanitizers lint format docs libtpu cuda hardware-report wheel clean
+.PHONY: all demo quick test test-full test-firefox test-sanitizers lint format docs libtpu cuda hardware-report wheel clean
 .PHONY: test-torch torch-tests-if-installed benchmark-torch benchmark-serving
-.PHONY: build-tools test-tools lint-tools sanitizer-tools libtpu-if-offered build-tests cpp-tests python-tests full-tests
+.PHONY: build-tools test-tools viewer-tools lint-tools sanitizer-tools
+.PHONY: libtpu-if-offered build-tests cpp-tests python-tests full-tests
 .PHONY: benchmark benchmark-checkpoints benchmark-data benchmark-eager benchmark-planning benchmark-python benchmark-viewer screenshot
 .PHONY: benchmark-cost-model benchmark-precision benchmark-sparsecore benchmark-start-up benchmark-large-tables benchmark-retrieval
 
@@ -60,7 +61,7 @@ test-full: sanitizer-tools
 cpp-tests: build-tests
 	@$(QUICK_XLA) $(PHASE) "C++ tests" $(CTEST)
 
-python-tests: cpp-tests wheel libtpu-if-offered
+python-tests: cpp-tests wheel viewer-tools libtpu-if-offered
 	@$(QUICK_XLA) $(PHASE) "Python tests" $(PYTEST) -m "not full" --numprocesses $(JOBS)
 
 # PyTorch is 5 GB and takes minutes to install, so `make test` runs its tests only where it is there already.
@@ -81,9 +82,14 @@ full-tests: lint python-tests
 	@SHARDWRIGHT_RANDOM_CASES=300 $(PHASE) "full C++ tests" $(CTEST)
 	@for set in baseline avx2; do SHARDWRIGHT_KERNELS=$$set SHARDWRIGHT_RANDOM_CASES=100 $(QUICK_XLA) \
 	  $(PHASE) "random plans, $$set" $(CTEST) -R 'RandomPlan\.|WithoutKernels' || exit; done
+	@$(MAKE) --no-print-directory test-firefox
 	@$(MAKE) --no-print-directory test-torch
 	@$(PHASE) "PyTorch's libraries" scripts/without-network $(WITH_TORCH) -m pytest tests/torch -m full
 	@$(PHASE) "full Python tests" $(PYTEST) --no-fold-skipped
+
+test-firefox: wheel viewer-tools
+	@$(PHASE) "install Firefox" scripts/setup firefox
+	@SHARDWRIGHT_BROWSER=firefox $(QUICK_XLA) $(PHASE) "tests in Firefox" $(PYTEST) -k firefox --numprocesses $(JOBS)
 
 test-sanitizers: sanitizer-tools
 	@$(MAKE) --no-print-directory build-tests
@@ -196,7 +202,10 @@ test-tools: build-tools
 sanitizer-tools: build-tools
 	@$(PHASE) "install sanitizers" scripts/setup sanitizers
 
-lint-tools: test-tools
+viewer-tools: test-tools
+	@$(PHASE) "install viewer tools" scripts/setup viewer
+
+lint-tools: viewer-tools
 	@$(PHASE) "install linters" scripts/setup lint
 
 # The command comes first, since it can be built while the tests' tools are installed.

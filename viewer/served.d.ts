@@ -7,8 +7,6 @@ interface Served {
   restart: string[];
   /** Whether the target's compiler is asked about a plan that is nearly full. */
   judges: boolean;
-  /** The tables that the model itself pins. */
-  pinned: string[];
   /** Equal for servers of the same model and first plan. */
   identity: string;
 }
@@ -24,6 +22,10 @@ interface Plan {
   chip?: object;
   host_memory_bytes?: number;
   sparsecore?: boolean;
+}
+
+interface StoredTable {
+  pinned_by_model?: boolean;
 }
 
 interface View {

@@ -184,6 +184,7 @@ type StateKey =
   | "at"
   | "side"
   | "device"
+  | "to"
   | "table"
   | "tensor"
   | "node"
@@ -208,8 +209,8 @@ interface Context {
   table: Table | null;
   /** The cause under which the chosen table's work is listed. */
   cause: string | null;
-  /** An undefined value takes the key away. */
-  set(changes: State): void;
+  /** An undefined value takes the key away. Back undoes the change by itself, unless `isStep` is false. */
+  set(changes: State, isStep?: boolean): void;
 }
 
 interface Section {

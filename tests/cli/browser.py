@@ -1,8 +1,11 @@
-"""Opens the viewer in Chromium, and reads its text back into numbers."""
+"""Opens the viewer in the browser that SHARDWRIGHT_BROWSER names, and reads its text back into numbers."""
 
 import math
+import os
 import re
 import shutil
+import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from files import read_json, write_json
 from plans import TWO_AXES
 from playwright.sync_api import sync_playwright
 
+ENGINE = os.environ.get("SHARDWRIGHT_BROWSER", "chromium")
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -19,6 +23,13 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "network.proxy.type": 0,
+    "network.connectivity-service.enabled": False,
+    "dom.events.testing.asyncClipboard": True,
+}
 TIMEOUT_SECONDS = 60
 UNITS = {
     **{unit: 1024**power for power, unit in enumerate(["B", "KiB", "MiB", "GiB", "TiB"])},
@@ -122,30 +133,57 @@ class Tab:
         if more.count():
             more.click()
 
-    def download(self, button, path):
+    def download(self, button, path=None):
+        """What a button saves, under `path` or else under the name that the page gives it."""
+        if ENGINE == "firefox":
+            # Playwright misses Firefox's event, so the file is awaited. It is empty until it is whole.
+            folder = self.page.context.downloads
+            self.button(button).click()
+            for _ in range(20 * TIMEOUT_SECONDS):
+                if saved := [file for file in folder.glob("*.json") if file.stat().st_size]:
+                    return read_json(shutil.move(saved[0], path or saved[0].name))
+                time.sleep(0.05)
+            pytest.fail(f"{button} saves nothing")
         with self.page.expect_download() as started:
             self.button(button).click()
-        started.value.save_as(Path(path).resolve())
+        path = Path(path or started.value.suggested_filename).resolve()
+        started.value.save_as(path)
         return read_json(path)
 
     def clipboard(self):
         return self.page.evaluate("navigator.clipboard.readText()")
 
 
-def launch():
-    """The body of a module's fixture `chromium`."""
+def start_browser(playwright, downloads):
+    if ENGINE == "firefox":
+        program = shutil.which("firefox-esr") or shutil.which("firefox")
+        assert program, "Firefox is not installed; run scripts/setup firefox"
+        return playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=program,
+            firefox_user_prefs=FIREFOX_PREFERENCES,
+            downloads_path=downloads,
+        )
+    assert ENGINE == "chromium", f"SHARDWRIGHT_BROWSER is {ENGINE}; choose chromium or firefox"
     # The shell is the same engine without the browser's own windows, which take half of the time.
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert program, "chromium is not installed; run scripts/setup test"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        context = browser.new_context(viewport={"width": 1280, "height": 900}, permissions=["clipboard-read"])
+    return playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+def launch():
+    """The body of a module's fixture `browser`. Its parameter is ENGINE, so that `-k firefox` finds all its tests."""
+    with tempfile.TemporaryDirectory() as downloads, sync_playwright() as playwright:
+        browser = start_browser(playwright, downloads)
+        permissions = ["clipboard-read"] if ENGINE == "chromium" else []
+        context = browser.new_context(viewport={"width": 1280, "height": 900}, permissions=permissions)
         context.set_default_timeout(TIMEOUT_SECONDS * 1000)
+        context.downloads = Path(downloads)
         yield context
         browser.close()
 
 
-def visits(chromium):
+def visits(browser):
     """The body of the fixture `visit`, which opens a folder's page, a file or an address.
 
     The test fails if a page writes to the console or opens a dialog, or if a file makes a request.
@@ -153,7 +191,7 @@ def visits(chromium):
     opened = []
 
     def visit(source, view="", *, width=None, scheme=None):
-        tab = Tab(chromium.new_page())
+        tab = Tab(browser.new_page())
         if width:
             tab.page.set_viewport_size({"width": width, "height": 900})
         if scheme:

@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 import pytest
-from browser import assert_shows, launch, visits
+from browser import ENGINE, assert_shows, launch, visits
 from command import fail, run, succeed
 from files import read_json, write_json
 from models import CLICKS, SGD, SHOP, edited, example, node, tensor
 from plans import compile_with, step_seconds
 from what_if import serving, wait_for
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 full = pytest.mark.full
 
@@ -282,6 +282,48 @@ def test_tables_on_the_host_are_named_as_a_limit():
     advised(edited(HEAVY, {"tables.items.rows": 10**7}), FOUR, flags)
     assert "1 table is on the host" in advice_in("out")["limit"]
     assert_each_is_what_compile_predicts(flags)
+
+
+@full
+def test_a_cache_that_skewed_ids_would_hit_anyway_is_no_gain_of_measuring_them():
+    model = edited(HEAVY, {"tables.items.sharding": {"storage": "host"}, "tables.items.rows": 10**7})
+    model = edited(model, {"optimizer": SGD, "table_precision": "bfloat16", "exchange_precision": "bfloat16"})
+    changes = advised(model, "h100:4")
+    assert advice_in("out")["planned"]
+    assert len(changes) < 3
+    write_json("skewed.json", edited(model, {"inputs.ids.stats": {"zipf": 1.05}}))
+    anyway = succeed("compile skewed.json --plan out/plan.json --trust-estimate")["predicted"]["step_seconds"]
+    searched = succeed("compile skewed.json --cluster h100:4 --trust-estimate")["predicted"]["step_seconds"]
+    assert 0.99 * anyway < searched < 0.97 * step_seconds(read_json("out/plan.json"))
+    assert "statistics" not in changes
+
+
+@full
+def test_each_table_is_told_its_own_optimizer():
+    own = {"tables.item.optimizer": ADAM | {"learning_rate": 0.5}, "tables.item.rows": 10**6, "tables.item.dim": 256}
+    how = advised(edited(SHOP, own | {"optimizer": ADAM, "batch": 8192}), FOUR)["optimizer"]["how"]
+    assert re.search(
+        r'"learning_rate":0.01} for the tables .*user_id.*"learning_rate":0.5} for the table "item"\.', how
+    )
+
+
+@full
+def test_a_mesh_in_the_hints_grows_with_the_slice():
+    change = advised(HEAVY, FOUR, hints={"mesh": [["data", 4]]})["slice"]
+    assert change["try"] == {"cluster": "v5e:2x4", "hints": {"format": 1, "mesh": [["data", 8]]}}
+    assert_each_is_what_compile_predicts()
+
+
+@full
+def test_a_harmless_pin_stays_when_the_hints_are_at_fault():
+    hints = {"micro_batches": 8}
+    assert advised(example("quickstart"), "v5e:2x4", hints=hints)["pins"]["try"] == {"hints": {"format": 1}}
+
+
+@full
+def test_a_bad_pin_is_named_before_the_smaller_slice_that_it_makes_as_fast():
+    kinds = list(advised(edited(example("quickstart"), {"tables.items.sharding": "table"}), "v5e:2x4"))
+    assert (kinds[0], kinds[-1]) == ("pins", "slice")
 
 
 @full

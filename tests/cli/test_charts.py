@@ -1,4 +1,4 @@
-"""The pages of `fit` and of training runs: what is put into them, and what Chromium then shows."""
+"""The pages of `fit` and of training runs: what is put into them, and what a browser then shows."""
 
 import json
 import math
@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 
 import pytest
-from browser import assert_shows, launch, visits
+from browser import ENGINE, assert_shows, launch, visits
 from command import fail, run, succeed
 from files import write_json
 from models import SHOP, edited
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 MARKUP = "</script><img src=x onerror=alert(1)>"

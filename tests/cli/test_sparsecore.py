@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import launch, visits
+from browser import ENGINE, launch, visits
 from command import fail, run, succeed, train
 from files import assert_all_close, assert_close, read_json, write_arrays, write_json
 from models import edited, example, node, tensor
 from plans import all_but_the_plan, assert_verifies, compile_with, placements, step_seconds
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 CAVEAT = "not yet run on hardware"

@@ -1,4 +1,4 @@
-"""The page, in Chromium, shows what plan.json says. Each visit also checks the console and the requests."""
+"""The page, in a browser, shows what plan.json says. Each visit also checks the console and the requests."""
 
 import json
 import re
@@ -7,13 +7,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from browser import MIXED, assert_shows, compile_into, launch, sent, visits
+from browser import ENGINE, MIXED, assert_shows, compile_into, launch, sent, visits
 from command import succeed
 from files import read_json, write_json
 from models import CLICKS, RECOMMENDERS, REMOVE, SGD, SHOP, edited, example, node, tensor
 from plans import grid, holders, placements, step_seconds
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
@@ -158,7 +158,8 @@ def test_the_summary(visit, mixed):
     assert tab.page.get_by_role("heading", level=1).text_content() == "shop on v5e:2x2"
     assert "predicted" in tab.text("summary")
     assert_summary(tab, plan)
-    assert tab.requests == [(folder / "plan.html").as_uri()]
+    # Firefox tells of no request for a file.
+    assert tab.requests == ([] if ENGINE == "firefox" else [(folder / "plan.html").as_uri()])
 
 
 def test_the_memory_of_each_device_and_of_the_peak(visit, mixed):
@@ -258,7 +259,7 @@ def test_the_runners_up_of_tables_and_parameters(visit, mixed):
     tab = visit(folder)
     subjects = {each["name"]: each for each in plan["report"]["tables"] + plan["report"]["parameters"]}
     for name, word in [("item", "Pinned"), ("city", "Searched"), ("top.0.weight", "Pinned")]:
-        tab.page.get_by_label("Table or parameter").fill(name)
+        tab.page.get_by_label("Table or parameter").press_sequentially(name)
         tab.page.keyboard.press("Enter")
         tab.page.locator("#why").get_by_role("heading", name=name, exact=True).wait_for()
         assert f"{word}: " in tab.text("why")
@@ -416,6 +417,7 @@ def test_a_narrow_page_does_not_scroll_sideways(visit, mixed, wide):
         assert visit("both.html", view, width=390).page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+@pytest.mark.skipif(ENGINE == "firefox", reason="Playwright cannot give Firefox a colour scheme")
 def test_the_theme_follows_the_system_until_one_is_chosen(visit, mixed):
     tab = visit(mixed[0], scheme="dark")
 
@@ -504,10 +506,10 @@ def test_plans_that_lack_something(visit, model, flags, words):
 
 
 @pytest.mark.full
-def test_a_page_of_a_damaged_report_says_what_to_do(chromium, mixed):
+def test_a_page_of_a_damaged_report_says_what_to_do(browser, mixed):
     write_json("damaged.json", edited(mixed[1], {"report.memory.devices": REMOVE}))
     file = Path(succeed("view damaged.json -o page.html")["page"])
-    with chromium.new_page() as page:
+    with browser.new_page() as page:
         page.goto(file.as_uri())
         assert "shardwright view DIR" in page.get_by_role("alert").text_content()
 

@@ -4,13 +4,13 @@ import json
 import re
 
 import pytest
-from browser import assert_shows, compile_into, launch, visits
+from browser import ENGINE, assert_shows, compile_into, launch, visits
 from command import run, succeed
 from files import EXAMPLES, ROOT, read_json, write_json
 from models import CLICKS, REMOVE, SGD, SHOP, edited, example, node, tensor
 from plans import grid, step_seconds
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 TWO_LOSSES = edited(

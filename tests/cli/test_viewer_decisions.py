@@ -3,13 +3,13 @@
 import re
 
 import pytest
-from browser import assert_shows, compile_into, launch, visits
+from browser import ENGINE, assert_shows, compile_into, launch, visits
 from command import run, succeed
 from models import CLICKS, SGD, SHOP, edited, example, node, tensor
 from plans import grid
 
 pytestmark = pytest.mark.full
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 STORED = edited(

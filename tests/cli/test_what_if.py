@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from browser import TIMEOUT_SECONDS, assert_shows, compile_into, launch, visits
+from browser import ENGINE, TIMEOUT_SECONDS, assert_shows, compile_into, launch, visits
 from command import fail, succeed
 from files import ROOT, read_json, write_json
 from models import SHOP
@@ -17,7 +17,7 @@ from plans import parts, placements, step_seconds
 from playwright.sync_api import expect
 from what_if import JSON, assert_compares, plan_again, serving, wait_for
 
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
 
 BY_COLUMN = {"tables": {"item": "column"}}
@@ -90,10 +90,8 @@ def field(tab, label):
 
 def compile_as_offered(tab):
     """Saves the files that the page offers, and runs its command."""
-    for button in tab.page.locator("#keep").get_by_role("button", name="Save").all():
-        with tab.page.expect_download() as started:
-            button.click()
-        started.value.save_as(Path(started.value.suggested_filename).resolve())
+    for label in tab.page.locator("#keep").get_by_role("button", name="Save").all_text_contents():
+        tab.download(label)
     succeed(tab.figure("command").removeprefix("shardwright "))
     plan = read_json("what-if/plan.json")
     assert_shows(tab.figure("step"), step_seconds(plan))
@@ -192,6 +190,25 @@ def test_a_pin_of_a_pattern_or_of_the_model_is_lifted_with_auto(visit):
             assert json.loads(field(tab, "Hints"))["tables"] == {"user_*": "table", table: "auto"}
 
 
+@pytest.mark.full
+def test_a_pin_among_the_models_keys_is_lifted_too(visit, server):
+    tab = visit(server.address, "table=item")
+    example = tab.page.get_by_label("Keys of the model").get_attribute("placeholder").removeprefix("such as ")
+    plan_again(tab, {"Keys of the model": example.replace('"precision"', '"sharding": "column", "precision"')})
+    tab.button("Left to the search").click()
+    wait_for(tab, "Planned again")
+    assert json.loads(field(tab, "Hints"))["tables"] == {"item": "auto"}
+
+
+@pytest.mark.full
+def test_the_mesh_that_a_pin_brought_does_not_hold_the_cluster(visit, server):
+    tab = visit(server.address, "tensor=top.0.weight")
+    tab.button("Try it", "why").click()
+    wait_for(tab, "Planned again")
+    plan_again(tab, {"Cluster": "cpu:2"})
+    assert json.loads(field(tab, "Hints")).keys() == {"format", "tensors"}
+
+
 def test_a_pin_leaves_text_alone_that_is_no_hints(visit, server):
     tab = visit(server.address, "table=item")
     for typed in ['{"format": 1, "tables": ["item"]}', '{"format": 1,']:
@@ -248,6 +265,7 @@ def test_the_browser_is_not_given_the_token_as_an_argument():
         ({"memory": "much"}, "bad_input", "memory"),
         ({"cluster": "v5e:1x1", "memory": "1KiB"}, "no_fit", "fit"),
         ({"hints": "{"}, "bad_input", "hints"),
+        ({"model": '{"batch": 4096}'}, "bad_input", "own field"),
         ({"model": "[]"}, "bad_input", "keys"),
         ({"model": '{"tables": {"item": {"dim": 0}}}'}, "bad_input", "dim"),
         ({"output": "out"}, "bad_input", "output"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browser import Tab, launch
+from browser import ENGINE, Tab, launch
 from command import succeed
 from echo import write_csv
 from files import EXAMPLES, assert_all_close, assert_close, read_arrays, read_json, snapshot, write_arrays, write_json
@@ -21,7 +21,7 @@ import shardwright as sw
 from shardwright.errors import with_keywords
 
 full = pytest.mark.full
-chromium = pytest.fixture(launch, scope="module", name="chromium")
+browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 
 TIMEOUT_SECONDS = 120
 AT_RUN_TIME = edited(CLICKS, {"optimizer.learning_rate": {"input": "all"}})
@@ -315,7 +315,7 @@ print(hashlib.sha256(b"abc").hexdigest()[:8], "jax" in sys.modules)
 
 
 @full
-def test_a_notebook_shows_the_charts_of_fit_and_of_runs(chromium):
+def test_a_notebook_shows_the_charts_of_fit_and_of_runs(browser):
     write_json("model.json", SHOP)
     sizing = sw.fit(SHOP, "v5e", slices=2)
     succeed("fit model.json --chip v5e --slices 2 -o fit.html")
@@ -326,7 +326,7 @@ def test_a_notebook_shows_the_charts_of_fit_and_of_runs(chromium):
     with pytest.raises(sw.BadInputError, match="no run"):
         sw.runs_page([])
 
-    tab = Tab(chromium.new_page())
+    tab = Tab(browser.new_page())
     tab.page.set_content(sizing.page()._repr_html_() + sw.runs_page("run.jsonl")._repr_html_())
     for number, (button, title) in enumerate([("For each chip", "for each chip"), ("Time", "against seconds")]):
         frame = tab.page.frame_locator("iframe").nth(number)
@@ -336,9 +336,9 @@ def test_a_notebook_shows_the_charts_of_fit_and_of_runs(chromium):
 
 
 @full
-def test_a_notebook_shows_the_viewer_in_its_sandbox(chromium, shop):
+def test_a_notebook_shows_the_viewer_in_its_sandbox(browser, shop):
     other = sw.compile(SHOP | {"name": '"&amp;</iframe><script>alert(1)</script>'}, "cpu:4", strategy="data_parallel")
-    tab = Tab(chromium.new_page())
+    tab = Tab(browser.new_page())
     tab.page.set_content(shop._repr_html_() + shop.page(other)._repr_html_())
     one, both = (tab.page.frame_locator("iframe").nth(number) for number in range(2))
     tables = one.get_by_role("table", name="Tables", exact=True).locator("tbody button")

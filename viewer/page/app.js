@@ -5,6 +5,7 @@ import { makeBacklog } from "./backlog.js";
 import { h, redraw } from "./dom.js";
 import { EDITED, asDraft, tryOut } from "./edits.js";
 import { title, toolbar } from "./header.js";
+import { uncoverFocus } from "./keyboard.js";
 import { prepare } from "./plan.js";
 import { makePlanner } from "./planner.js";
 import { connect } from "./server.js";
@@ -22,6 +23,7 @@ export function start(plans, served, sections) {
 
   const head = h("header");
   const bar = h("div", { class: "toolbar" });
+  const sticky = h("div", { class: "sticky", role: "region", "aria-label": "Sections and choices" }, bar);
   const status = h("p", { class: "status", role: "status" });
   const undo = h("button", { hidden: true, onclick: () => set({ draft: undefined }) }, "Drop the edit");
   const answer = h("div", { class: "answer" }, status, undo);
@@ -40,7 +42,7 @@ export function start(plans, served, sections) {
     {},
     parts.map((part) => part.element),
   );
-  document.body.append(head, h("div", { class: "sticky" }, bar), main);
+  document.body.append(head, sticky, main);
   const drawParts = makeBacklog(main, (/** @type {(typeof parts)[number]} */ { section, body }) =>
     redraw(body, section.draw(context())),
   );
@@ -91,9 +93,13 @@ export function start(plans, served, sections) {
   function say(text, kind = "") {
     status.textContent = text;
     status.className = `status ${kind}`;
+    // The focus would be lost with the message.
+    if (kind !== "failed" && answer.contains(document.activeElement))
+      main.querySelector("form")?.querySelector("button")?.focus({ preventScroll: true });
     undo.hidden = kind !== "failed";
     // A long message scrolls.
     status.tabIndex = undo.hidden ? -1 : 0;
+    if (text) uncoverFocus();
   }
 
   const planAgain = makePlanner(views[0], (view, refusal) => {
@@ -114,7 +120,13 @@ export function start(plans, served, sections) {
     planAgain(state);
   }
 
+  /** It grows as its links and choices wrap. */
+  function measureBar() {
+    main.style.setProperty("--bar", `${sticky.offsetHeight}px`);
+  }
+
   function goToSection() {
+    measureBar();
     const part = parts.find(({ section }) => section.id === state.at);
     part?.element.scrollIntoView();
     part?.heading.focus({ preventScroll: true });
@@ -134,11 +146,12 @@ export function start(plans, served, sections) {
     draw(changed, jumps);
   }
 
-  /** @param {State} changes */
-  function set(changes) {
+  /**
+   * @param {State} changes
+   * @param {boolean} isStep Back undoes a search, and not each of its letters.
+   */
+  function set(changes, isStep = !(changes.find && state.find)) {
     const asked = "draft" in changes;
-    // Back undoes a search, and not each of its letters.
-    const isStep = !(changes.find && state.find);
     become({ ...state, ...changes, ...(asked && { side: undefined }) }, Boolean(changes.at), asked);
     writeAddress(state, isStep);
     if (changes.at) goToSection();
@@ -163,7 +176,9 @@ export function start(plans, served, sections) {
     connect(served);
     followEdits();
   }
-  addEventListener("hashchange", () => {
+  new ResizeObserver(measureBar).observe(sticky);
+  // Firefox restores the scrolling before `hashchange`, which would write the old state over the address.
+  addEventListener("popstate", () => {
     const isNew = !isRevisited();
     become(readAddress(), true);
     if (isNew) goToSection();
@@ -175,6 +190,6 @@ export function start(plans, served, sections) {
       event.key === "Escape" &&
       !(event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement)
     )
-      set({ device: undefined, table: undefined, tensor: undefined });
+      set({ device: undefined, to: undefined, table: undefined, tensor: undefined });
   });
 }

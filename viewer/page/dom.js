@@ -78,7 +78,8 @@ export function redraw(element, content) {
 
 /**
  * The keyboard's place, the scrolling and what is unfolded are kept, by `data-key`.
- * What scrolls under a new key starts in its middle. A control that is gone leaves the focus to the one in its place.
+ * A new `.centred` box starts in its middle. A control that is gone leaves the focus to the one in its place,
+ * or else to the element.
  * @param {Element} element
  * @param {Child} content
  */
@@ -96,13 +97,20 @@ function replaceContent(element, content) {
   append(element, content);
   for (const each of element.querySelectorAll("details")) each.open = unfolded.includes(keyOf(each));
   for (const each of element.querySelectorAll(".scroll[data-key]")) {
-    const [left, top] = scrolled.get(keyOf(each)) ?? [(each.scrollWidth - each.clientWidth) / 2, 0];
+    const middle = () => (each.matches(".centred") ? (each.scrollWidth - each.clientWidth) / 2 : 0);
+    const [left, top] = scrolled.get(keyOf(each)) ?? [middle(), 0];
     if (left || top) each.scrollTo(left, top);
   }
   if (!active || place < 0) return;
   const all = controls();
-  const next = all.find((each) => keyOf(each) && keyOf(each) === keyOf(active)) ?? all[place] ?? all.at(-1);
-  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
+  const isShown = (/** @type {Element} */ each) => each.checkVisibility();
+  const next =
+    all.find((each) => keyOf(each) && keyOf(each) === keyOf(active)) ??
+    all.slice(place).find(isShown) ??
+    all.findLast(isShown) ??
+    element;
+  if (next === element) element.setAttribute("tabindex", "-1");
+  if (next instanceof HTMLElement || next instanceof SVGElement) next.focus({ preventScroll: true });
   if (next instanceof HTMLInputElement && caret !== null) next.setSelectionRange(caret, caret);
 }
 

@@ -68,7 +68,12 @@ export function toolbar(context, sections) {
   const chip = (/** @type {StateKey} */ key, /** @type {Child} */ content) =>
     h(
       "button",
-      { class: "choice", title: `Clear the chosen ${key}`, onclick: () => set({ [key]: undefined }) },
+      {
+        class: "choice",
+        "data-key": `clear ${key}`,
+        title: `Clear the chosen ${key}`,
+        onclick: () => set({ [key]: undefined }),
+      },
       h("span", {}, content),
       h("span", { "aria-hidden": true }, "×"),
     );

@@ -2,6 +2,7 @@
 
 import { start } from "./app.js";
 import { h } from "./dom.js";
+import { followFocus } from "./keyboard.js";
 import { fitPage } from "./pages/fit.js";
 import { showCharts } from "./pages/frame.js";
 import { runsPage } from "./pages/runs.js";
@@ -19,6 +20,7 @@ import { why } from "./sections/why.js";
 try {
   /** @type {{ plans: Plan[], served: Served | null, fit?: FitReport, runs?: TrainingRun[] }} */
   const { plans, served, fit, runs } = JSON.parse(document.getElementById("data")?.textContent ?? "");
+  followFocus();
   if (fit) showCharts(fitPage(fit));
   else if (runs) showCharts(runsPage(runs));
   else

@@ -13,9 +13,9 @@ import { typedSettings } from "./sections/what_if.js";
  * @param {Pinned} subject
  * @param {object | undefined} entries
  */
-function opening({ served, view }, { section, name }, entries) {
+function opening({ view }, { section, name }, entries) {
   const isMatched = matchesPattern(entries, name);
-  if (section === "tables") return isMatched || served?.pinned.includes(name) ? "auto" : undefined;
+  if (section === "tables") return isMatched || view.tableNamed.get(name)?.pinned_by_model ? "auto" : undefined;
   return isMatched ? view.report.parameters.find((each) => each.name === name)?.shape.map(() => "?") : undefined;
 }
 

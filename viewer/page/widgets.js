@@ -3,6 +3,7 @@
 import { deviceColour, deviceInk } from "./colours.js";
 import { h } from "./dom.js";
 import { count, share } from "./format.js";
+import { oneStop, scrollBox, slider } from "./keyboard.js";
 
 /**
  * @param {string} title
@@ -68,21 +69,36 @@ export function grid(name, headings, rows) {
   const columns = headings.map((heading) => {
     const [marks, content] =
       typeof heading === "string" ? [heading.match(/^[>~]*/)?.[0] ?? "", heading.replace(/^[>~]*/, "")] : heading;
-    return { content, class: `${marks.includes(">") ? "figure" : ""} ${marks.includes("~") ? "wide-only" : ""}` };
+    const label = typeof content === "string" ? content : null;
+    return {
+      content,
+      label,
+      class: `${marks.includes(">") ? "figure" : ""} ${marks.includes("~") ? "wide-only" : ""}`,
+    };
   });
   const head = h(
     "tr",
     {},
-    columns.map((column) => h("th", { scope: "col", class: column.class }, column.content)),
+    columns.map((column) =>
+      h(column.content ? "th" : "td", { scope: column.content ? "col" : null, class: column.class }, column.content),
+    ),
   );
   const body = rows.map((row) =>
     h(
       "tr",
       { class: row.chosen ? "chosen" : row.faint ? "faint" : null },
-      row.cells.map((cell, i) => h("td", { class: columns[i].class }, cell)),
+      row.cells.map((cell, i) => h("td", { class: columns[i].class, "data-label": columns[i].label }, cell)),
     ),
   );
-  return h("div", { class: "scroll" }, h("table", { "aria-label": name }, h("thead", {}, head), h("tbody", {}, body)));
+  return scrollBox(name, {}, h("table", { "aria-label": name }, h("thead", {}, head), oneStop(h("tbody", {}, body))));
+}
+
+/**
+ * @param {string} label
+ * @param {Child[]} content
+ */
+export function folded(label, ...content) {
+  return h("details", { "data-key": label }, h("summary", { "data-key": `unfold ${label}` }, label), content);
 }
 
 /**
@@ -106,8 +122,9 @@ export function some({ state, set }, name, items, few) {
 
 /**
  * Buttons of which one is pressed. The first is the default, which the address leaves out.
- * @param {Context} context
- * @param {StateKey} key
+ * @template {string} Key
+ * @param {{ state: Partial<Record<Key, string>>, set(changes: Record<string, string | undefined>): void }} context
+ * @param {Key} key
  * @param {string} name
  * @param {[string, string][]} choices Values and their labels.
  */
@@ -139,37 +156,28 @@ export function toggleDevice(context, device) {
 }
 
 /**
- * Makes a figure choose devices: by a click, and by the arrow keys.
+ * Lets the keys of a figure choose a device. Back undoes a run of such steps at once.
  * @param {Context} context
  * @param {string} name
- * @param {(x: number, y: number) => number} deviceAt For a point, whose coordinates go from 0 to 1.
- * @returns {Attributes}
+ * @param {number[]} [among] Otherwise all.
  */
-export function choosesDevices(context, name, deviceAt) {
-  const { device, view } = context;
-  const within = (/** @type {number} */ number) => Math.min(Math.max(Math.floor(number), 0), view.devices - 1);
-  return {
-    tabindex: 0,
-    role: "slider",
-    "aria-label": `${name}. Arrow keys choose a device.`,
-    "aria-valuemin": 0,
-    "aria-valuemax": view.devices - 1,
-    "aria-valuenow": device ?? 0,
-    "data-key": name,
-    onclick: (/** @type {MouseEvent & { currentTarget: Element }} */ event) => {
-      const box = event.currentTarget.getBoundingClientRect();
-      toggleDevice(
-        context,
-        within(deviceAt((event.clientX - box.left) / box.width, (event.clientY - box.top) / box.height)),
-      );
-    },
-    onkeydown: (/** @type {KeyboardEvent} */ event) => {
-      const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
-      if (!step) return;
-      event.preventDefault();
-      context.set({ device: String(device === null ? 0 : within(device + step)) });
-    },
+export function stepsThroughDevices({ device, view, set }, name, among) {
+  const place = {
+    at: device === null ? -1 : (among?.indexOf(device) ?? device),
+    text: device === null ? "No device is chosen" : `Device ${device}`,
   };
+  return slider(name, "Arrow keys choose a device.", among?.length ?? view.devices, place, (index) =>
+    set({ device: String(among?.[index] ?? index) }, device === null),
+  );
+}
+
+/**
+ * Where a click or a move was in its element, across and down, from 0 to 1.
+ * @param {MouseEvent} event
+ */
+export function pointOf({ currentTarget, clientX, clientY }) {
+  const box = /** @type {Element} */ (currentTarget).getBoundingClientRect();
+  return [(clientX - box.left) / box.width, (clientY - box.top) / box.height];
 }
 
 /**
@@ -189,6 +197,7 @@ export function tableButton({ table, set }, name, page) {
  */
 export function copier(label, text) {
   const button = h("button", {
+    "aria-live": "polite",
     onclick: () => {
       // The clipboard's own interface is withheld from frames, and from pages that are not served securely.
       document.addEventListener(

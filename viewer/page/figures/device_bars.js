@@ -2,8 +2,9 @@
 
 import { h, svg } from "../dom.js";
 import { bytes, share } from "../format.js";
+import { clamped } from "../keyboard.js";
 import { bytesByDevice } from "../plan.js";
-import { choosesDevices, deviceBadge, tag, toggleDevice } from "../widgets.js";
+import { deviceBadge, pointOf, stepsThroughDevices, tag, toggleDevice } from "../widgets.js";
 import { PARTS } from "../words.js";
 import { memoryAxis } from "./axis.js";
 
@@ -93,13 +94,15 @@ function columns(context, held) {
       h("span", {}, `${text}: ${device}`),
     );
   const capacity = view.report.predicted.capacity_bytes;
+  const onclick = (/** @type {MouseEvent} */ event) =>
+    toggleDevice(context, clamped(pointOf(event)[0] * view.devices, view.devices));
   return h(
     "div",
     { class: "device-columns" },
     h("div", { class: "pointers" }, pointer(view.fullest, "fullest", "high"), pointer(view.slowest, "slowest", "low")),
     h(
       "div",
-      { class: "plot", ...choosesDevices(context, "Memory of each device", (x) => x * view.devices) },
+      { class: "plot", onclick, ...stepsThroughDevices(context, "Memory of each device") },
       svg(
         "svg",
         { viewBox: `0 0 ${view.devices} 1`, preserveAspectRatio: "none" },

@@ -100,7 +100,7 @@ function crosses({ lines, missing }, across) {
     lacking.length > 0 && [
       h("p", { class: "chart-title" }, `× ${missing}`),
       lacking.map(({ name, look, dots }) => [
-        h("span", { class: "chart-lane-name", title: name }, name),
+        h("span", { class: "chart-lane-name name" }, name),
         svg("svg", { class: "chart-lane", style: styleOf(look), "data-missing": name }, dots.map(cross)),
       ]),
     ]

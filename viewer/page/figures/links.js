@@ -4,7 +4,7 @@ import { deviceColour, deviceInk } from "../colours.js";
 import { h, svg } from "../dom.js";
 import { bytes, most, seconds } from "../format.js";
 import { isOn } from "../plan.js";
-import { grid, toggleDevice } from "../widgets.js";
+import { folded, grid, stepsThroughDevices, toggleDevice } from "../widgets.js";
 
 const SIZE = 400;
 const MOST_SPOKES = 32;
@@ -93,8 +93,7 @@ function torus(context) {
       class: "slice",
       viewBox: `0 0 ${columns * pitch} ${rows * pitch}`,
       style: `max-width:${1.2 * columns * pitch}px`,
-      role: "img",
-      "aria-label": "The links of the slice",
+      ...stepsThroughDevices(context, "The links of the slice"),
     },
     lines,
     chips,
@@ -117,8 +116,7 @@ function star(context) {
       class: "slice",
       viewBox: `0 0 ${SIZE} 250`,
       style: `max-width:${SIZE}px`,
-      role: "img",
-      "aria-label": "The links to the switch",
+      ...stepsThroughDevices(context, "The links to the switch"),
     },
     points.map((point) => link(middle, point, report.links.local, report.links.local, spokes > 16 ? 1 : 4)),
     svg("rect", { class: "hub", x: middle[0] - 32, y: middle[1] - 14, width: 64, height: 28, rx: 6 }),
@@ -148,6 +146,9 @@ export function links(context) {
     ...row(network === "torus" ? "Within a chip" : "A device to the switch", local),
     ...row("Between hosts, for a device", hosts, hostBandwidth),
   ];
+  const each = along.flatMap((loads, axis) =>
+    loads.flatMap((load, i) => row(`Axis ${axis}: from place ${i} to ${(i + 1) % shape[axis]}`, load)),
+  );
   return [
     network === "torus" ? torus(context) : star(context),
     shape.length > 2 && h("p", { class: "note" }, `One of ${shape[0]} planes, which are loaded alike.`),
@@ -159,5 +160,7 @@ export function links(context) {
       context.view.devices > MOST_SPOKES &&
       h("p", { class: "note" }, `It shows ${MOST_SPOKES} devices at a time, which are all loaded alike.`),
     grid("Busiest links", ["Busiest link", ">Each way", ">At full speed"], rows),
+    each.length > 0 &&
+      folded("Every link along each axis", grid("Links", ["Link", ">Each way", ">At full speed"], each)),
   ];
 }

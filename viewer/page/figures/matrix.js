@@ -2,8 +2,9 @@
 
 import { h } from "../dom.js";
 import { bytes, most, share } from "../format.js";
+import { clamped, stepOf } from "../keyboard.js";
 import { isOn } from "../plan.js";
-import { choosesDevices } from "../widgets.js";
+import { pointOf, stepsThroughDevices } from "../widgets.js";
 import { shardedExchanges } from "../words.js";
 
 /** Of more devices, the block with the chosen one is shown. */
@@ -71,6 +72,50 @@ function paintBlock(between, first, size) {
 const lastBlocks = new WeakMap();
 
 /**
+ * The row and the column that are read out.
+ * @param {Context} context
+ */
+export function chosenCell({ view, device, state }) {
+  const from = device ?? view.slowest ?? 0;
+  return [from, clamped(/^\d+$/.test(state.to ?? "") ? Number(state.to) : (from + 1) % view.devices, view.devices)];
+}
+
+/**
+ * A click chooses a cell. Left and Right move along its row, and the other keys choose the row's device.
+ * @param {Context} context
+ * @param {(from: number, to: number) => number} between
+ * @param {(part: number) => number} deviceAt
+ * @returns {Attributes}
+ */
+function choosesCells(context, between, deviceAt) {
+  const { view, device, set } = context;
+  const [from, to] = chosenCell(context);
+  const words = (/** @type {number} */ row, /** @type {number} */ column) =>
+    `Device ${row} to ${column}: ${bytes(between(row, column))}`;
+  const rows = stepsThroughDevices(context, "Traffic between devices");
+  return {
+    ...rows,
+    "aria-label": "Traffic between devices. Up and Down choose the sender, and Left and Right the receiver.",
+    "aria-valuetext": words(from, to),
+    onmousemove: (/** @type {MouseEvent & { currentTarget: HTMLElement }} */ event) => {
+      const [column, row] = pointOf(event).map(deviceAt);
+      event.currentTarget.title = words(row, column);
+    },
+    onclick: (/** @type {MouseEvent} */ event) => {
+      const [column, row] = pointOf(event).map(deviceAt);
+      const isChosen = row === device && column === to;
+      set(isChosen ? { device: undefined, to: undefined } : { device: String(row), to: String(column) });
+    },
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      const step = ["ArrowLeft", "ArrowRight"].includes(event.key) && stepOf(event, view.devices);
+      if (!step) return rows.onkeydown(event);
+      event.preventDefault();
+      set({ device: String(from), to: String(clamped(to + step, view.devices)) }, device === null);
+    },
+  };
+}
+
+/**
  * @param {Context} context
  * @param {(from: number, to: number) => number} between
  */
@@ -87,7 +132,8 @@ export function matrix(context, between) {
     values.map((value) =>
       h("span", { class: value > 0.65 * largest ? "on-dark" : "" }, value > 0 && bytes(value).replace(" ", "\n")),
     );
-  const band = (/** @type {string} */ style) => h("span", { class: "band", style });
+  const band = (/** @type {string} */ style, kind = "") => h("span", { class: `band ${kind}`, style });
+  const to = chosenCell(context)[1] - first;
   const [at, thick] = [share((device ?? 0) - first, size), share(1, size)];
   const ticks = (/** @type {string} */ side) =>
     h(
@@ -101,13 +147,6 @@ export function matrix(context, between) {
         ),
       ),
     );
-  const onmousemove = (/** @type {MouseEvent & { currentTarget: HTMLElement }} */ event) => {
-    const box = event.currentTarget.getBoundingClientRect();
-    const [from, to] = [(event.clientY - box.top) / box.height, (event.clientX - box.left) / box.width].map(
-      (part) => first + Math.min(Math.max(Math.floor(part * size), 0), size - 1),
-    );
-    event.currentTarget.title = `Device ${from} to ${to}: ${bytes(between(from, to))}`;
-  };
   return [
     h(
       "div",
@@ -120,14 +159,14 @@ export function matrix(context, between) {
         {
           class: "cells",
           style: `--size:${size}`,
-          onmousemove,
-          ...choosesDevices(context, "Traffic between devices", (_, y) => first + y * size),
+          ...choosesCells(context, between, (part) => first + clamped(part * size, size)),
         },
         canvas,
         cells,
         device !== null && [
           band(`top:${at};height:${thick};left:0;right:0`),
           band(`left:${at};width:${thick};top:0;bottom:0`),
+          to >= 0 && to < size && band(`top:${at};height:${thick};left:${share(to, size)};width:${thick}`, "cell"),
         ],
       ),
     ),

@@ -4,7 +4,7 @@ import { deviceColour, deviceInk } from "../colours.js";
 import { h, svg } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { cellsOf } from "../plan.js";
-import { deviceBadge, grid, some, toggleDevice } from "../widgets.js";
+import { deviceBadge, grid, some, stepsThroughDevices, toggleDevice } from "../widgets.js";
 import { deviceRuns, placementWords } from "../words.js";
 
 const [WIDTH, HEIGHT] = [320, 208];
@@ -18,6 +18,16 @@ const MOST_RUNS = 16;
  */
 function isLabelled({ dim }, form) {
   return HEIGHT / form.row_parts >= 12 && (WIDTH * Math.floor(dim / form.column_parts)) / dim >= 18;
+}
+
+/**
+ * @param {Table} table
+ * @param {Form} form
+ * @param {ReturnType<typeof cellsOf>[number]} cell
+ */
+function shardWords(table, form, { device, row, rows, firstColumn, columns }) {
+  const slices = `rows ${row}::${form.row_parts}, columns ${firstColumn}:${firstColumn + columns}`;
+  return `Device ${device}: ${slices}; ${bytes(table.element_bytes * rows * columns)}`;
 }
 
 /**
@@ -102,14 +112,13 @@ export function shardPicture(table, context) {
     const least = cell.device === context.device ? 3 : 0;
     const [x, y, wide] = [(width * cell.firstColumn) / table.dim, cell.row * tall, (width * cell.columns) / table.dim];
     const rows = placement.row_parts === 1 ? "all rows" : `rows ${cell.row}::${placement.row_parts}`;
-    const slices = `rows ${cell.row}::${placement.row_parts}, columns ${cell.firstColumn}:${cell.firstColumn + cell.columns}`;
     return svg(
       "g",
       {
         class: !holds || context.device === cell.device ? "shard" : "shard dimmed",
         onclick: () => toggleDevice(context, cell.device),
       },
-      svg("title", {}, `Device ${cell.device}: ${slices}; ${bytes(table.element_bytes * cell.rows * cell.columns)}`),
+      svg("title", {}, shardWords(table, placement, cell)),
       svg("rect", {
         x: Math.min(x, width - least),
         y: Math.min(y, height - least),
@@ -126,11 +135,12 @@ export function shardPicture(table, context) {
         ),
     );
   });
-  return svg(
-    "svg",
-    { class: "shards", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": placementWords(placement) },
-    cells,
-  );
+  const read = shardWords(table, placement, ordered[holds ? ordered.length - 1 : 0]);
+  const keys = { ...stepsThroughDevices(context, "The table's shards", placement.devices), "aria-valuetext": read };
+  return [
+    svg("svg", { class: "shards", viewBox: `0 0 ${width} ${height}`, ...keys }, cells),
+    roomy && h("p", { class: "note", "data-figure": "shard" }, read),
+  ];
 }
 
 /**

@@ -3,6 +3,7 @@
 import { readAddress, writeAddress } from "../address.js";
 import { h, redraw } from "../dom.js";
 import { lineKey } from "../figures/lines.js";
+import { oneStop } from "../keyboard.js";
 import { switcher } from "../widgets.js";
 
 /**
@@ -16,14 +17,7 @@ import { switcher } from "../widgets.js";
  */
 export function choose(context, key, name, choices) {
   const [value] = choices.find(([each]) => each === context.state[key]) ?? choices[0];
-  // A switcher needs nothing of a plan.
-  const control = switcher(
-    /** @type {Context} */ (/** @type {unknown} */ (context)),
-    /** @type {StateKey} */ (key),
-    name,
-    choices,
-  );
-  return [value, control];
+  return [value, switcher(context, key, name, choices)];
 }
 
 /**
@@ -49,7 +43,8 @@ export function chooseLines({ state, set }, name, items) {
       h("span", { class: "name" }, item.name),
     );
   });
-  return [items.filter(isShown), h("div", { class: "chart-legend", role: "group", "aria-label": name }, buttons)];
+  const legend = h("div", { class: "chart-legend", role: "group", "aria-label": name }, buttons);
+  return [items.filter(isShown), oneStop(legend)];
 }
 
 /**

@@ -4,6 +4,7 @@ import { h, svg } from "../dom.js";
 import { fold } from "../figures/graph_fold.js";
 import { BOX_HEIGHT, BOX_WIDTH, layOut } from "../figures/graph_layout.js";
 import { bytes, count, counted, percent } from "../format.js";
+import { oneStop, scrollBox } from "../keyboard.js";
 import { isOn, parameterTensor, savingsOf } from "../plan.js";
 import { card, grid, some, tableButton, tag } from "../widgets.js";
 import {
@@ -17,8 +18,8 @@ import {
   shardingWords,
 } from "../words.js";
 
-/** A graph that is still too wide scrolls. */
-const LEAST_ZOOM = 0.7;
+/** A graph that is still too wide scrolls. On a phone nearly all do, so its text may as well stay legible. */
+const [LEAST_ZOOM, LEAST_PHONE_ZOOM] = [0.7, 0.9];
 
 /** @type {WeakMap<View, ReturnType<typeof layOut>>} */
 const layouts = new WeakMap();
@@ -165,7 +166,11 @@ function oneNode(context, scope) {
   );
   const moved = (scope.inputs ?? []).filter((edge) => edge.reshards);
   const why = (/** @type {string} */ name) =>
-    h("button", { class: "link name", onclick: () => context.set({ tensor: name, at: "why" }) }, name);
+    h(
+      "button",
+      { class: "link name", "data-key": `why ${name}`, onclick: () => context.set({ tensor: name, at: "why" }) },
+      name,
+    );
   return [
     list("Result", [item(shapeWords(scope.shape), sharding(scope, plan))]),
     list(
@@ -205,7 +210,7 @@ function oneNode(context, scope) {
       h(
         "details",
         { "data-key": `inside ${scope.name}` },
-        h("summary", {}, `Unfold its ${counted(scope.inside.length, "op")}`),
+        h("summary", { "data-key": "unfold ops" }, `Unfold its ${counted(scope.inside.length, "op")}`),
         h(
           "ul",
           { class: "facts" },
@@ -241,9 +246,9 @@ function detail(context, box) {
     ],
     chosen: each === scope,
   }));
-  return h(
-    "div",
-    { class: "card detail tall scroll", "data-key": `detail ${box.members[0].name}` },
+  return scrollBox(
+    "The chosen node",
+    { class: "card detail tall", "data-key": `detail ${box.members[0].name}` },
     h("h3", { class: "name" }, scope.name),
     h("p", { class: "note" }, scope.op),
     oneNode(context, scope),
@@ -274,10 +279,15 @@ export const graph = {
     if (!open) return h("p", { class: "card empty" }, "This model computes nothing.");
     const { width, height, edges, places } = layout;
     const room = innerWidth > 960 ? Math.min(innerWidth, 1240) - 490 : innerWidth - 70;
-    const zoom = Math.min(Math.max(room / width, LEAST_ZOOM), 1);
+    const zoom = Math.min(Math.max(room / width, innerWidth > 640 ? LEAST_ZOOM : LEAST_PHONE_ZOOM), 1);
     const canvas = h(
       "div",
-      { class: "graph", style: `width:${width}px;height:${height}px;zoom:${zoom}` },
+      {
+        class: "graph",
+        role: "group",
+        "aria-label": "Nodes",
+        style: `width:${width}px;height:${height}px;zoom:${zoom}`,
+      },
       svg("svg", { width, height, "aria-hidden": true }, edges.map(drawEdge)),
       places.map((place) => drawBox(context, place, open)),
       edges.map(edgeLabel),
@@ -296,8 +306,9 @@ export const graph = {
           view.plan.mode === "train" &&
             " It shows what the loss needs, and gradients are split as their forward ops are.",
           savingsNote(view),
+          " Arrow keys move between the boxes.",
         ],
-        h("div", { class: "scroll graph-frame", "data-key": "graph" }, canvas),
+        scrollBox("The graph", { class: "graph-frame centred" }, oneStop(canvas, 1)),
       ),
       detail(context, open),
     );

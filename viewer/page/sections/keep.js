@@ -78,6 +78,8 @@ export const keep = {
       `Save ${files.map(({ name }) => name).join(" and ")} into the folder in which you started the viewer, and run this there.`,
       h("pre", { class: "command", "data-figure": "command" }, command),
       h("div", { class: "controls" }, buttons, copier("Copy the command", command)),
+      shownSettings(context).model.includes('"stats"') &&
+        h("p", { class: "note" }, "The changed model has statistics that were assumed or typed, and not measured."),
       failure,
     );
   },

@@ -6,7 +6,7 @@ import { deviceBars, deviceTags, memoryScale } from "../figures/device_bars.js";
 import { bytes, most, percent, seconds, share, sum } from "../format.js";
 import { bytesByDevice, endOfWork, largestTable, savingsOf } from "../plan.js";
 import { hostCard } from "../storage.js";
-import { card, deviceBadge, grid, swatch } from "../widgets.js";
+import { card, deviceBadge, folded, grid, swatch } from "../widgets.js";
 import { PARTS, savingsWords, verdictWords } from "../words.js";
 
 /** @param {Context} context */
@@ -55,6 +55,14 @@ function breakdown({ view, device: chosen, table: chosenTable }) {
         { class: "note" },
         `It is busy for ${seconds(view.report.owners[device].busy_seconds)} of the step's ${seconds(view.report.predicted.step_seconds)}, predicted.`,
       ),
+    folded(
+      "What the parts are",
+      h(
+        "ul",
+        { class: "facts note" },
+        PARTS.map(([, label, meaning]) => h("li", {}, h("b", {}, label), `: ${meaning}`)),
+      ),
+    ),
   );
 }
 

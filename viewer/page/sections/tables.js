@@ -210,7 +210,11 @@ function detail(context, table) {
     ),
     h(
       "button",
-      { class: "link", onclick: () => context.set({ table: table.name, tensor: undefined, at: "why" }) },
+      {
+        class: "link",
+        "data-key": "why",
+        onclick: () => context.set({ table: table.name, tensor: undefined, at: "why" }),
+      },
       "Why there?",
     ),
   );

@@ -3,9 +3,10 @@
 import { download, h, svg } from "../dom.js";
 import { timeAxis } from "../figures/axis.js";
 import { count, counted, percent, seconds, share, sum } from "../format.js";
+import { slider } from "../keyboard.js";
 import { endOfWork, savingsOf, secondsBy, waitsForHost } from "../plan.js";
 import { chromeTrace } from "../trace.js";
-import { bar, card, grid, some, swatch } from "../widgets.js";
+import { bar, card, grid, pointOf, some, swatch } from "../widgets.js";
 import { causeWords, resourceWords } from "../words.js";
 
 /** Of the step. Shorter spans are drawn, but have no label. */
@@ -31,20 +32,20 @@ function outline({ start, seconds: length }, step) {
  * @param {string} name Of its figure.
  * @param {number} total
  * @param {Iterable<[string, string]>} paths Each with its colour first.
- * @param {Child} labels A lane without any is thin.
+ * @param {Child} spans A lane without any is thin.
  */
-function laneOf(title, name, total, paths, labels = null) {
+function laneOf(title, name, total, paths, spans = null) {
   return [
     h("div", { class: "lane-name" }, h("b", {}, title), " ", h("span", { "data-figure": name }, seconds(total))),
     h(
       "div",
-      { class: labels ? "lane" : "lane thin", "data-lane": name },
+      { class: spans ? "lane" : "lane thin", "data-lane": name },
       svg(
         "svg",
         { viewBox: "0 0 1 1", preserveAspectRatio: "none", "aria-hidden": true },
         [...paths].map(([colour, d]) => svg("path", { d, style: `fill:${colour}` })),
       ),
-      labels,
+      spans,
     ),
   ];
 }
@@ -75,6 +76,37 @@ function hostLane(report) {
 }
 
 /**
+ * Lets a click and the keys pick one of a lane's spans, and reads it out.
+ * @param {string} title
+ * @param {HTMLElement[]} labels
+ * @param {number[]} starts As shares of the lane.
+ */
+function spanReader(title, labels, starts) {
+  const readout = h("p", { class: "note name", "data-figure": `span of ${title}` });
+  const place = { at: -1, text: "No span is chosen" };
+  const moveTo = (/** @type {number} */ index) => {
+    labels[place.at]?.classList.remove("read");
+    labels[(place.at = index)].classList.add("read");
+    readout.textContent = labels[index].title;
+    spans.setAttribute("aria-valuenow", String(index));
+    spans.setAttribute("aria-valuetext", labels[index].title);
+  };
+  const onclick = (/** @type {MouseEvent} */ event) =>
+    moveTo(
+      Math.max(
+        starts.findLastIndex((start) => start <= pointOf(event)[0]),
+        0,
+      ),
+    );
+  const keys = labels.length > 0 && {
+    onclick,
+    ...slider(title, "Arrow keys read its spans.", labels.length, place, moveTo),
+  };
+  const spans = h("div", { class: "spans", ...keys }, labels);
+  return [spans, readout];
+}
+
+/**
  * @param {Context} context
  * @param {string} lane
  * @param {(cause: string) => string} colourOf
@@ -88,21 +120,26 @@ function drawLane({ view: { report }, cause }, lane, colourOf) {
     const colour = cause === null || span.cause === cause ? colourOf(span.cause) : "var(--line)";
     paths.set(colour, (paths.get(colour) ?? "") + outline(span, step));
   }
-  const labels = spans
-    .filter((span) => span.seconds >= LEAST_LABELLED * step)
-    .map((span) =>
-      h(
-        "span",
-        {
-          class: cause === null || span.cause === cause ? "span" : "span faint",
-          style: `left:${share(span.start, step)};width:${share(span.seconds, step)}`,
-          title: `${causeWords(report, span)}: ${seconds(span.seconds)}`,
-        },
-        h("span", {}, causeWords(report, { ...span, cause: span.label ?? span.cause })),
-      ),
-    );
+  const labelled = spans.filter((span) => span.seconds >= LEAST_LABELLED * step);
+  const labels = labelled.map((span) =>
+    h(
+      "span",
+      {
+        class: cause === null || span.cause === cause ? "span" : "span faint",
+        style: `left:${share(span.start, step)};width:${share(span.seconds, step)}`,
+        title: `${causeWords(report, span)}: ${seconds(span.seconds)}`,
+      },
+      h("span", {}, causeWords(report, { ...span, cause: span.label ?? span.cause })),
+    ),
+  );
   const total = sum(spans.map((span) => span.seconds));
-  return laneOf(lane === "compute" ? "Compute" : "Network", lane, total, paths, labels);
+  const title = lane === "compute" ? "Compute" : "Network";
+  const [reader, readout] = spanReader(
+    title,
+    labels,
+    labelled.map((span) => span.start / step),
+  );
+  return [laneOf(title, lane, total, paths, reader), readout];
 }
 
 /** @param {Context} context */
@@ -218,7 +255,7 @@ export const time = {
           { class: "legend" },
           legend.map(([colour, label]) => h("span", { class: "name" }, swatch(`var(--${colour})`), label)),
           idleNote(context),
-          h("button", { class: "push", onclick: exportTrace }, "Export for Perfetto"),
+          h("button", { class: "push", "data-key": "export", onclick: exportTrace }, "Export for Perfetto"),
         ),
       ),
       h(

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { links } from "../figures/links.js";
-import { matrix, trafficBetween } from "../figures/matrix.js";
+import { chosenCell, matrix, trafficBetween } from "../figures/matrix.js";
 import { bytes, count, counted, sum } from "../format.js";
 import { sentBytes } from "../plan.js";
 import { bar, card, grid, some, switcher } from "../widgets.js";
@@ -13,7 +13,7 @@ function betweenDevices(context) {
   const { view, state } = context;
   const padded = state.traffic === "buffers";
   const between = trafficBetween(view, padded);
-  const device = context.device ?? view.slowest ?? 0;
+  const [device, receiver] = chosenCell(context);
   const all = Array.from({ length: view.devices }, (_, other) => other);
   const [sent, received] = [sum(all.map((to) => between(device, to))), sum(all.map((from) => between(from, device)))];
   return card(
@@ -37,6 +37,8 @@ function betweenDevices(context) {
       h("b", { "data-figure": "sent" }, bytes(sent)),
       " and receives ",
       h("b", { "data-figure": "received" }, bytes(received)),
+      `. To device ${receiver} it sends `,
+      h("b", { "data-figure": "cell" }, bytes(between(device, receiver))),
       ".",
       context.table && " The marks on the edges are the devices with the chosen table.",
     ),
@@ -79,7 +81,7 @@ export const traffic = {
   id: "traffic",
   label: "Traffic",
   question: "What is sent?",
-  keys: ["device", "table", "traffic", "more"],
+  keys: ["device", "to", "table", "traffic", "more"],
   draw(context) {
     if (context.view.report.collectives.length === 0)
       return h("p", { class: "card empty" }, "Nothing: a step has no collective.");

@@ -1,12 +1,23 @@
 // Changing the pins, the batch, the cluster or the model, on a page that is served.
 
 import { h } from "../dom.js";
-import { EDITED, draftIn, editsIn, settingsOf, submit } from "../edits.js";
+import { EDITED, draftIn, editsIn, settingsOf, shownSettings, submit } from "../edits.js";
+import { parseHints, withMesh } from "../hints.js";
 
 /** What the form now holds. */
 export function typedSettings() {
   const form = new FormData(document.forms.namedItem("settings") ?? undefined);
   return /** @type {Settings} */ (Object.fromEntries(EDITED.map((name) => [name, String(form.get(name)).trim()])));
+}
+
+/**
+ * A mesh that a pin brought along suits only the cluster that it came from.
+ * @param {Settings} typed
+ * @param {Settings} shown
+ */
+function withoutLentMesh(typed, shown) {
+  const isStale = typed.cluster !== shown.cluster && JSON.stringify(parseHints(typed.hints)?.mesh) === typed.lent;
+  return isStale ? { ...typed, hints: withMesh(typed.hints, undefined), lent: "" } : typed;
 }
 
 /** @type {Section} */
@@ -31,7 +42,7 @@ export const whatIf = {
       h("label", {}, label, h("textarea", { ...common(name, placeholder), rows }, settings[name]));
     const onsubmit = (/** @type {SubmitEvent} */ event) => {
       event.preventDefault();
-      submit(context, typedSettings());
+      submit(context, withoutLentMesh(typedSettings(), shownSettings(context)));
     };
     return h(
       "form",
@@ -52,7 +63,7 @@ export const whatIf = {
           "Keys of the model file to replace",
           "model",
           settings.model ? 5 : 2,
-          'such as {"tables": {"item": {"dtype": "bfloat16"}}}',
+          'such as {"tables": {"item": {"precision": "bfloat16"}}}',
         ),
       ),
       h(

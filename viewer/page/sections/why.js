@@ -125,7 +125,7 @@ export const why = {
         i > 0 && change(step, choice.step_seconds, seconds),
         i > 0 &&
           (context.served
-            ? h("button", { onclick: () => pin(context, subject, choice.sharding) }, "Try it")
+            ? h("button", { "data-key": `try ${i}`, onclick: () => pin(context, subject, choice.sharding) }, "Try it")
             : copier("Copy hint", hint(choice.sharding))),
       ],
       chosen: i === 0,
