@@ -18,6 +18,9 @@ FOCUS = """async () => {
   const middle = (Math.max(top, 0) + Math.min(bottom, innerHeight)) / 2;
   const ends = height < innerHeight / 3 ? [top + 3, bottom - 3] : [middle];
   const isCovered = ends.some((y) => !active.contains(document.elementFromPoint(x, y)));
+  const label = active.closest("label")?.getBoundingClientRect();
+  if (label && !active.closest("label").contains(document.elementFromPoint(x, label.top + 3)))
+    return { name, fault: "its label is out of sight" };
   const hasRing = getComputedStyle(active).outlineStyle !== "none";
   return { name, fault: isCovered ? "it is out of sight" : hasRing ? null : "it has no ring" };
 }"""

@@ -511,7 +511,7 @@ def test_a_page_of_a_damaged_report_says_what_to_do(browser, mixed):
     file = Path(succeed("view damaged.json -o page.html")["page"])
     with browser.new_page() as page:
         page.goto(file.as_uri())
-        assert "shardwright view DIR" in page.get_by_role("alert").text_content()
+        assert "anew with shardwright view, from the compiled folder" in page.get_by_role("alert").text_content()
 
 
 def test_two_plans_differ_as_diff_says(visit, mixed):

@@ -5,6 +5,8 @@ import { h } from "./dom.js";
 /** More controls than this in a list share one stop of Tab. */
 export const MOST_STOPS = 16;
 const RING = 6;
+/** Under a figure, for the line that reads it out. */
+const READOUT = 72;
 
 /**
  * How far a key moves along a row or a column. With a modifier it is the browser's, as in Alt-Left for Back.
@@ -118,10 +120,10 @@ export function uncoverFocus() {
   if (!active?.closest(".by-keyboard main") || active.closest(".answer")) return;
   const first = (document.querySelector(".sticky")?.getBoundingClientRect().bottom ?? 0) + RING;
   const last = (document.querySelector(".answer")?.getBoundingClientRect().top ?? innerHeight) - RING;
-  const { top, bottom } = active.getBoundingClientRect();
+  const { top, bottom } = (active.closest("label") ?? active).getBoundingClientRect();
   if (bottom < 0 || top > innerHeight) return;
   // Of what is too tall, the top counts.
-  scrollBy(0, Math.min(top - first, Math.max(bottom - last, 0)));
+  scrollBy(0, Math.min(top - first, Math.max(bottom + (active.matches("[role=slider]") ? READOUT : 0) - last, 0)));
 }
 
 /** Keeps the focus in sight when a key has moved it, or has drawn its control anew elsewhere. */

@@ -103,7 +103,7 @@ function chartOf(name, across, y, series) {
   const rows = () =>
     series.flatMap(([run, stretches]) =>
       joined(stretches, ROWS_OF_A_RUN).map((each) => ({
-        cells: [run.name, stepsOf(each), ...[each.mean, each.low, each.high].map(reading), count(each.broken)],
+        cells: [nameOf(run), stepsOf(each), ...[each.mean, each.low, each.high].map(reading), count(each.broken)],
       })),
     );
   const table = h("div");
