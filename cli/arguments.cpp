@@ -51,7 +51,9 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
   sub.callback([&arguments, name, flags] {
     arguments.command = name;
     for (const CLI::Option* flag : flags) {
-      if (flag->count() > 0) arguments.compile_flags.push_back(flag->get_name());
+      if (flag->count() == 0) continue;
+      arguments.compile_flags.push_back(flag->get_name());
+      if (flag->get_items_expected_max() > 0) arguments.compile_flags.push_back(flag->results().back());
     }
   });
   return sub;

@@ -38,7 +38,7 @@ struct Arguments {
   std::filesystem::path other;
   /// What `explain` is asked about.
   std::string name;
-  /// The flags of `compile` that were given, which a compiled folder does not take.
+  /// The flags of `compile` that were given, each before its value. A compiled folder takes none.
   std::vector<std::string> compile_flags;
   std::optional<std::filesystem::path> folder;
 

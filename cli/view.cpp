@@ -62,22 +62,8 @@ std::string text_in(const fs::path& file) {
 
 /// The command that serves the same first plan.
 std::vector<std::string> serving_words(const Arguments& arguments) {
-  const CompileOptions& options = arguments.compile;
   std::vector<std::string> words = {"shardwright", "view", arguments.source.string()};
-  const auto add = [&](const char* flag, const auto& value) {
-    if (value) words.insert(words.end(), {flag, fs::path(*value).string()});
-  };
-  add("--cluster", options.cluster);
-  if (options.batch) words.insert(words.end(), {"--batch", std::to_string(*options.batch)});
-  add("--memory", options.memory);
-  add("--host-memory", options.host_memory);
-  if (options.predict_only) words.insert(words.end(), {"--mode", "predict"});
-  add("--hints", options.hints);
-  add("--strategy", options.strategy);
-  add("--plan", options.plan);
-  add("--stats", options.stats);
-  if (options.sparsecore) words.emplace_back("--sparsecore");
-  if (!options.judge) words.emplace_back("--trust-estimate");
+  words.insert(words.end(), arguments.compile_flags.begin(), arguments.compile_flags.end());
   words.emplace_back("--serve");
   if (arguments.view.no_open) words.emplace_back("--no-open");
   return words;

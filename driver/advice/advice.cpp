@@ -168,8 +168,9 @@ class Adviser {
     return all;
   }
 
-  /// Statistics size a program's messages. But caches, SparseCores and our kernels do as much work as the ids ask for,
-  /// so there skewed ids are faster whether or not anybody has measured them, and only what a new plan adds is a gain.
+  /// Statistics size a program's messages. But caches, exchanges that the host prepares and our kernels do as much work
+  /// as the ids ask for. There skewed ids are faster whether or not anybody has measured them, and only what a new plan
+  /// adds is a gain.
   std::optional<Offer> with_statistics() const {
     const bool follows_ids =
         plan_.has_host_tables || plan_.layout.trial() != nullptr || plan_.plan.cluster.chip.is_cpu();
