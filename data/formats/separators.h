@@ -8,7 +8,7 @@
 namespace shardwright {
 
 /// The separator that stands for any run of spaces and tabs. Those at either end of a line separate nothing.
-inline const std::string kBlankRuns = "whitespace";
+inline constexpr const char* kBlankRuns = "whitespace";
 
 inline bool is_long(std::string_view separator) { return separator.size() > 1; }
 

@@ -138,8 +138,8 @@ class SparseParser {
   double weight_of(const Word& word) const {
     const std::string_view text = word.text.substr(word.last + 1);
     if (text.size() == 1 && text[0] >= '0' && text[0] <= '9') return text[0] - '0';
-    const char* end = text.data() + text.size();
-    if (double weight = 0; std::from_chars(text.data(), end, weight) == std::from_chars_result{end, {}}) {
+    const char *begin = text.data(), *end = begin + text.size();
+    if (double weight = 0; std::from_chars(begin, end, weight) == std::from_chars_result{end, {}}) {
       if (!std::isinf(weight)) return weight;
     }
     if (const std::optional<double> weight = parse_number(text, '.')) return *weight;

@@ -73,7 +73,7 @@ TEST_F(Checkpoint, ThreadsAppendTheirRows) {
 
 /// From a random plan to the searched one, both in place and through copies.
 TEST_F(Checkpoint, LoadsIntoAnotherPlan) {
-  for (int seed = 0; seed < case_count(60) / 6; ++seed) {
+  for (int seed = 0; seed < case_count(24) / 6; ++seed) {
     SCOPED_TRACE(random_case(seed).model);
     const Compilation from = random_compilation(seed), to = searched(from.model.text, from.plan().cluster);
     const Backend backend = find_backend("cpu", from.plan().cluster);

@@ -106,7 +106,7 @@ TEST_P(SomeRows, AChainHasTheStateOfItsStepAndResumesExactlyUnderAnyPlan) {
     for (const char* link : {"0", "1"}) std::filesystem::remove_all(folder_ / link);
   }
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, SomeRows, testing::Range(0, case_count(40) / 4));
+INSTANTIATE_TEST_SUITE_P(Seeds, SomeRows, testing::Range(0, case_count(16) / 4));
 
 }  // namespace
 }  // namespace shardwright

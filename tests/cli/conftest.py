@@ -1,6 +1,7 @@
 """Every test runs in an empty folder of its own, so files have short relative names."""
 
 import shutil
+from collections import Counter
 
 import pytest
 from command import succeed
@@ -10,9 +11,20 @@ from models import CLICKS, SHOP, click_data, click_weights
 LONGEST_MODULES = {"test_tpu", "test_schema", "test_reference", "test_install", "test_hosts"}
 
 
-@pytest.hookimpl(trylast=True)
+def thin_sweeps(items):
+    seen = Counter()
+    for item in items:
+        if (sweep := item.get_closest_marker("sweep")) and not item.get_closest_marker("full"):
+            if seen[item.function] % sweep.args[0]:
+                item.add_marker("full")
+            seen[item.function] += 1
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     """The longest modules start first, so that no worker is left to finish one alone."""
+    thin_sweeps(items)
+    yield
     items.sort(key=lambda item: item.path.stem not in LONGEST_MODULES)
 
 

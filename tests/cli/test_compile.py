@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("clicks")
 GIVEN = "--init weights.safetensors --data data.safetensors"
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", ["multi_field", "mlperf_dlrm_dcnv2", "nvidia_small", "many_tables"])
 def test_output_is_byte_identical_with_any_threads(name):
     shutil.copy(EXAMPLES / f"{name}.json", "model.json")

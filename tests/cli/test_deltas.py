@@ -120,7 +120,8 @@ def test_deltas_need_a_folder_and_an_interval(flags):
     assert "--deltas" in str(fail(f"train out {flags}"))
 
 
-@pytest.mark.parametrize("pin", ["row", pytest.param({"storage": "host", "cache_rows": 50000}, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("pin", ["row", {"storage": "host", "cache_rows": 50000}])
 def test_a_save_that_many_steps_overtake_has_the_rows_of_its_own_step(pin):
     table = {"rows": 300_000, "dim": 64, "sharding": pin}
     write_json("model.json", edited(CLICKS, {"batch": 4096, "tables.items": table}))

@@ -97,6 +97,7 @@ def test_the_run_stops_and_the_best_weights_are_saved():
     np.testing.assert_equal(saved, train(f"{RUN} --shuffle --steps {best['step']}", "plain.safetensors")[1])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("deltas", ["", "--save-every 4 --deltas 2"], ids=["whole", "deltas"])
 def test_the_best_is_kept_through_a_resume(deltas):
     whole, expected = train(STOPS)

@@ -88,6 +88,7 @@ def write_split_and_apart():
     hinted(SPLIT | {"apart": [["city", "user_id"]]})
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", ["item", "city", "top.0.weight", "top.0.weight/a", "features"])
 def test_the_pasted_hint_reproduces_the_placement(name, made_once):
     made_once(write_split_and_apart)
@@ -97,6 +98,7 @@ def test_the_pasted_hint_reproduces_the_placement(name, made_once):
     assert (again["sharding"], again["chosen_by"]) == (sharding, "pinned")
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("cluster", ["cpu:4", "v5e:2x4"])
 @pytest.mark.parametrize("name", ["item", "city"])
 def test_a_runner_up_costs_what_its_plan_does(name, cluster):

@@ -19,6 +19,7 @@ def slices(chip, flags=""):
     return sizing["slices"]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("chip", "flags", "devices"),
     [
@@ -46,6 +47,7 @@ def test_each_slice_has_the_figures_of_its_compilation():
             assert entry[key] == predicted[key], (entry["cluster"], key)
 
 
+@pytest.mark.full
 def test_every_accelerator_is_tried_unless_some_are_named():
     built_in = {path.stem for path in (ROOT / "configs/chips").glob("*.json")}
     assert set(succeed("fit model.json")["chips"]) == built_in - {"cpu"}
@@ -67,6 +69,7 @@ def test_a_wrong_hint_is_an_error_and_not_a_lack_of_room():
     fail("fit model.json --chip v5e --hints hints.json", '"itme"', place="hints.json")
 
 
+@pytest.mark.full
 def test_a_chip_that_cannot_hold_the_model_says_why():
     write_json("model.json", edited(SHOP, {"tables.item": {"rows": 5 * 10**7, "dim": 128, "sharding": "table"}}))
     chips = succeed("fit model.json --chip v5e,h100")["chips"]

@@ -63,6 +63,7 @@ def test_activations_are_rounded_alike_where_a_sum_is_split():
     assert succeed("verify hinted")["steps"] == 3
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("key", ["matmul_precision", "activation_precision"])
 def test_two_towers_verify_in_bfloat16(key):
     write_json("model.json", example("two_tower") | {key: "bfloat16"})

@@ -132,6 +132,7 @@ def test_a_chain_between_two_pins_alternates():
     assert [holders(plan, name) for name in ["city", "user_id", "item", "user_age"]] == [{0}, {1}, {0}, {1}]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("cluster", ["cpu:3", "v5e:2x4"])
 def test_hints_never_make_a_plan_faster(cluster):
     best = step_seconds(compile_with(f"--cluster {cluster}", "out"))
@@ -173,6 +174,7 @@ def test_the_same_bytes_with_any_threads():
     assert snapshot("on1") == snapshot("on8")
 
 
+@pytest.mark.full
 def test_a_hint_that_takes_too_much_memory_is_blamed():
     compile_with("--cluster cpu:4 --memory 800KiB", "out")
     write_hints({"tables": {"item": "replicated"}})

@@ -44,6 +44,7 @@ def test_training_judging_and_predicting_give_the_bits_of_a_table_on_the_devices
     assert report["cache"]["items"]["misses"] > report["cache"]["items"]["hits"] > 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("flags", ["", "--weights-only"])
 def test_a_table_that_grows_twice_gets_each_models_initial_values_wherever_it_is(flags):
     results = []

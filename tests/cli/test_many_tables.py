@@ -58,6 +58,7 @@ def measure(tables, count, cluster, exchange):
     return Counter(re.findall(r'"stablehlo\.(\w+)"', text)), arguments
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("exchange", ["fetch", "pool"])
 @pytest.mark.parametrize("cluster", ["v5e:2x4", "cpu:8"])
 @pytest.mark.parametrize("tables", [same_tables, own_rows, own_rows_and_rates])
@@ -67,6 +68,7 @@ def test_a_thousand_tables_take_the_ops_and_arguments_of_ten(tables, cluster, ex
     assert measure(tables, 1000, cluster, exchange) == (ops, arguments)
 
 
+@pytest.mark.full
 def test_a_thousand_tables_keep_their_own_rows_and_rates():
     write_model(own_rows_and_rates, 1000, 16)
     report = succeed("verify model.json --cluster cpu:8")

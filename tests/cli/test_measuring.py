@@ -49,6 +49,7 @@ def test_calibrate_refuses_what_would_mislead():
     fail("calibrate --cluster cpu:2 -o mine.txt", "end it in .json", place="mine.txt")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("optimizer", [{"type": "adagrad"}, {"type": "adam", "lazy": False}])
 def test_a_profile_has_every_part_and_leaves_the_run_as_it_was(optimizer):
     write_json("model.json", SHOP | {"optimizer": optimizer | {"learning_rate": 0.1}})
@@ -81,6 +82,7 @@ def test_a_profile_needs_only_the_model_and_the_plan_and_says_whose_times_they_a
     assert read_json("out/plan.json")["report"]["measured"]["ran_on"] == "2 CPU devices"
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("clicks")
 def test_a_profile_leaves_a_folder_that_changed_during_the_run():
     line = [PROGRAM, "train", "out", "--steps", "3000", "--profile"]

@@ -8,6 +8,7 @@ from models import RECOMMENDERS
 SLOW = ["wide_and_deep", "dien", "sasrec", "gru4rec", "hstu"]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("devices", [3, *(pytest.param(count, marks=pytest.mark.full) for count in (1, 8))])
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.full] * (name in SLOW)) for name in sorted({*RECOMMENDERS, *SLOW})]

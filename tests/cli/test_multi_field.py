@@ -17,6 +17,7 @@ def compile_example(pin, combiner, fields, **changes):
     succeed("compile model.json --cluster cpu:8 -o out")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("pin", "combiner", "fields"),
     [

@@ -49,7 +49,9 @@ def follow(advice, model):
         (edited(example("mlperf_dlrm_dcnv2"), {"optimizer.type": "adagrad"}), [HOST, "rowwise_adagrad", "on v5e:4x4"]),
         (edited(CLICKS, {"tables.items": {"rows": 10**8, "dim": 128, "sharding": "table"}}), [HOST, "pins"]),
         (edited(CLICKS, {"tables.items": {"rows": 10**8, "dim": 128, "sharding": "replicated"}}), ["pins"]),
-        (edited(example("mlperf_dlrm_dcnv2"), {"batch": 2**20}), ["--batch", "on v5e:"]),
+        pytest.param(
+            edited(example("mlperf_dlrm_dcnv2"), {"batch": 2**20}), ["--batch", "on v5e:"], marks=pytest.mark.full
+        ),
         (
             edited(CLICKS, {"tables.items": {"rows": 35 * 10**7, "dim": 128}, "optimizer": SGD}),
             [HOST, "bfloat16", "on v5e:4x4"],

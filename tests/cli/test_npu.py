@@ -9,7 +9,7 @@ from files import EXAMPLES, assert_all_close, write_arrays, write_json
 from models import CLICKS, SHOP, click_data, edited, node
 
 # Each takes seconds to plan.
-LARGE = ("nvidia_colossal", "nvidia_jumbo", "hugectr_510_tables", "many_tables")
+LARGE = ("nvidia_colossal", "nvidia_jumbo", "hugectr_180_tables", "hugectr_510_tables", "many_tables")
 DEVICES = {
     "nvidia_colossal": 1024,
     "nvidia_jumbo": 128,

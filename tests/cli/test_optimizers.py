@@ -189,6 +189,7 @@ def compile_group(group, place):
 RATE_FLAGS = " ".join(f"--rate {name}={rate}" for name, rate in RATES.items())
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("group", "place"),
     [

@@ -98,6 +98,7 @@ def compile_lookups(lookups, plan):
     return start
 
 
+@pytest.mark.sweep(2)
 @every_plan
 @pytest.mark.parametrize("file", LOOKUPS)
 def test_lookups_and_their_gradients(file, plan):
@@ -118,6 +119,7 @@ def check_training(lookups, plan):
         assert_close(saved[case["name"]], case["expected"]["table"], case["name"])
 
 
+@pytest.mark.sweep(2)
 @every_plan
 def test_multi_field_training(plan):
     check_training(MULTI_FIELD_TRAINING, plan)
@@ -218,6 +220,7 @@ def dlrm_model(parameters, data, plan):
     }
 
 
+@pytest.mark.sweep(2)
 @every_plan
 @pytest.mark.parametrize("case", cases("dlrm"), ids=lambda case: case["name"])
 def test_dlrm(case, plan):

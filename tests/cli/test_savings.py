@@ -15,6 +15,7 @@ def memory(plan):
     return plan["report"]["predicted"]["memory_bytes"]
 
 
+@pytest.mark.full
 def test_a_batch_that_is_too_large_gets_a_slower_plan_that_the_compiler_finds_room_for():
     write_json("model.json", LARGE)
     roomy = compile_with("--cluster cpu:2", "roomy")
@@ -33,6 +34,7 @@ def test_a_batch_that_is_too_large_gets_a_slower_plan_that_the_compiler_finds_ro
     fail(f"compile model.json {flags} --hints hints.json", "no plan fits", kind="no_fit")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "hints", [{"micro_batches": 3}, {"recompute": ["*"]}, {"micro_batches": 2, "recompute": ["*"]}]
 )

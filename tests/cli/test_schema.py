@@ -193,7 +193,13 @@ LARGER_SLICES = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.full] * (path.stem in LARGER_SLICES))
+        for path in sorted(EXAMPLES.glob("*.json"))
+    ],
+)
 def test_examples_validate_as_written_and_as_compiled(path):
     VALIDATOR.validate(read_json(path))
     succeed(f"compile '{path}' --cluster {LARGER_SLICES.get(path.stem, 'v6e:2x4')} -o out")
@@ -214,6 +220,7 @@ def test_keys_are_the_loaders(name):
     assert not VALIDATOR.is_valid(edited(MODEL, changes))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", OBJECTS)
 def test_defaults_are_the_loaders(name):
     path, changes, keys = OBJECTS[name]
@@ -273,6 +280,7 @@ def test_both_let_a_node_that_shares_leave_out_its_sizes(op):
     assert verdicts(with_twin(op, **({"num_heads": 2} if op in ("attention", "hstu") else {}))) == (True, True)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("op", OPS)
 def test_both_count_inputs(op):
     limits = ATTRIBUTES[op, "inputs"]
@@ -296,6 +304,7 @@ NUMBERS = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", NUMBERS)
 def test_both_refuse_numbers_out_of_range(name):
     changes, path, values = NUMBERS[name]
@@ -314,6 +323,7 @@ COMMON_KEYS = {*properties(DEFS["node"]), *properties(DEFS["parameters"])} - {"i
 NEEDED_ELSEWHERE = {("model", "optimizer"), ("model", "tables"), ("vocabulary", "size"), ("op.reduce_prod", "axes")}
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("name", ALL_OBJECTS)
 def test_both_agree_on_absent_keys_and_wrong_types(name):
     path, changes, keys = ALL_OBJECTS[name]

@@ -1,6 +1,7 @@
 """`serve`: the scores of `predict` over HTTP, for Triton's own client and for plain requests."""
 
 import json
+import re
 import signal
 import socket
 import struct
@@ -382,7 +383,9 @@ def test_tables_that_are_rounded_or_stay_on_the_host(flags, precision):
     with serving(f"served {flags} --table-precision {precision}") as served:
         for rows in (1, 3000, 2):
             assert_close(served.infer({"ids": bags[-rows:]})["logit"], expected[-rows:])
-        assert ("weights.safetensors" in Path(f"/proc/{served.process.pid}/maps").read_text()) == bool(flags)
+        maps = Path(f"/proc/{served.process.pid}/maps").read_text()
+        unnamed_copy = re.search(r"/#\d+ \(deleted\)", maps)
+        assert bool(unnamed_copy) == bool(flags)
 
 
 @pytest.mark.full

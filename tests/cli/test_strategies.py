@@ -19,12 +19,14 @@ def listed(plan):
     return {name: entry["step_seconds"] for name, entry in plan["report"]["baselines"].items()}
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_verifies(name):
     assert baseline(name, "--cluster cpu:3")["report"]["origin"] == name
     assert_verifies(name)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "flags",
     ["--cluster cpu:3", "--cluster v5e:2x4 --batch 4096", "--cluster h100:16", "--cluster v4:2x2x2 --mode predict"],
@@ -113,6 +115,7 @@ def test_dense_weights_too_large_to_replicate_are_split():
     assert 4 * 2**30 < plan["report"]["predicted"]["memory_bytes"] < 15.75 * 2**30
 
 
+@pytest.mark.full
 def test_a_plan_that_must_split_its_weights_is_right():
     write_json("model.json", edited(SHOP, {"nodes.6.widths": [1024, 1024, 1]}))
     plan = compile_with("--cluster cpu:4 --memory 6MiB", "out")
@@ -141,6 +144,7 @@ def test_a_baseline_that_does_not_fit_has_no_step_and_is_refused():
     fail(f"compile model.json {flags} --strategy data_parallel", "data_parallel", "leave out --strategy", kind="no_fit")
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", BASELINES)
 def test_the_search_fits_wherever_a_baseline_does(name):
     need = baseline(name)["report"]["predicted"]["memory_bytes"]

@@ -159,6 +159,7 @@ def test_back_undoes_a_choice_and_an_edit(visit, server):
     assert field(tab, "Global batch") == "4096"
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("subject", "pin", "typed"),
     [

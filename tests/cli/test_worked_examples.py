@@ -170,6 +170,7 @@ def test_sums_over_small_axes():
     assert_all_close(predict(START), {"a": np.full((100, 1), 12), "b": np.full(100, 12)})
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("pin", ["row", "column"])
 @pytest.mark.parametrize(
     ("optimizer", "video_row_0", "user_row_3"),

@@ -151,6 +151,7 @@ def test_caches_keys_and_deltas_give_what_one_process_gives(hosts, pins):
     assert_all_close(train("model --init run --steps 0", "loaded.safetensors")[1], weights)
 
 
+@full
 def test_they_agree_on_minibatches_that_only_one_of_them_needs(hosts):
     table = {"rows": 5000, "dim": 5, "sharding": {"exchange": "sparsecore"}}
     write_json("model.json", edited(MODEL, {"inputs.ids.shape.1": 60, "tables.items": table}))
@@ -166,7 +167,8 @@ def test_they_agree_on_minibatches_that_only_one_of_them_needs(hosts):
     assert_all_close(train("model --backend cpu --init run --steps 0", "loaded.safetensors")[1], weights)
 
 
-@pytest.mark.parametrize("killed", [1, pytest.param(0, marks=full)])
+@full
+@pytest.mark.parametrize("killed", [1, 0])
 def test_when_one_is_killed_the_other_says_so_and_the_run_resumes(hosts, killed):
     prepare()
     line = "--data data.safetensors --save run --resume"

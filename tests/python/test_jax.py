@@ -347,6 +347,7 @@ def test_an_update_that_would_not_be_finite_changes_nothing(caplog):
             step(tables, state, np.nan, 0.25)
 
 
+@full
 def test_queued_steps_and_lookups_finish():
     """Each is slow enough for the caller to run ahead by more than XLA has room for."""
     script = """

@@ -72,7 +72,8 @@ TEST_F(Judging, APlanThatTheCompilerFindsTooLargeGivesWayToOneThatItAccepts) {
 }
 
 TEST_F(Judging, NoPlanIsGivenIfTheCompilerAcceptsNone) {
-  EXPECT_THAT([&] { compile_with(1000, 1.1); }, testing::ThrowsMessage<Error>(testing::HasSubstr("no plan fits")));
+  path_.replace_filename("quickstart.json");
+  EXPECT_THAT([&] { compile_with(1e6, 1.1); }, testing::ThrowsMessage<Error>(testing::HasSubstr("no plan fits")));
 }
 
 }  // namespace

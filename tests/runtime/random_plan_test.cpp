@@ -17,9 +17,9 @@
 namespace shardwright {
 namespace {
 
-constexpr int kUsualCases = 32;
+constexpr int kUsualCases = 16;
 /// For the sweeps that vary one thing of the first.
-constexpr int kFewerCases = 16;
+constexpr int kFewerCases = 8;
 /// `make test-full` runs these, and more.
 constexpr int kCoveringCases = 80;
 

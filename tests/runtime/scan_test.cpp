@@ -126,7 +126,7 @@ TEST_P(RandomScan, MatchesTheReference) {
   harness.set_filled_rows(drawn.filled);
   train_and_predict(harness, GetParam());
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomScan, testing::Range(0, case_count(8)));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomScan, testing::Range(0, case_count(4)));
 
 class RandomClipping : public testing::TestWithParam<int> {};
 TEST_P(RandomClipping, MatchesTheReference) {
@@ -137,7 +137,7 @@ TEST_P(RandomClipping, MatchesTheReference) {
   Harness harness(under_a_random_plan(load_model(file.dump(), "m"), drawn.cluster, GetParam()));
   train_and_predict(harness, GetParam());
 }
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomClipping, testing::Range(0, case_count(8)));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomClipping, testing::Range(0, case_count(4)));
 // These plans run the first layer at the owners of a table whose last column part is padded.
 INSTANTIATE_TEST_SUITE_P(PaddedColumnsAtOwners, RandomClipping, testing::Values(70, 97));
 

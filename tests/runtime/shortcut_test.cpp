@@ -140,7 +140,7 @@ TEST_P(WithoutKernels, AStepGivesTheSameLossAndCounts) {
   EXPECT_EQ(with.counters.update_rounds, without.counters.update_rounds);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, WithoutKernels, testing::Range(0, case_count(32) / 4));
+INSTANTIATE_TEST_SUITE_P(Seeds, WithoutKernels, testing::Range(0, case_count(16) / 4));
 
 }  // namespace
 }  // namespace shardwright

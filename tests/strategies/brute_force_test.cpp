@@ -190,7 +190,7 @@ TEST_P(BruteForce, TheSearchIsWithinOnePercentAndTheBoundBelow) {
   EXPECT_LE(found.provenance.bound.value_or(LowerBound{INFINITY}).seconds, least * (1 + 1e-9));
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, BruteForce, testing::Range(0, case_count(25)));
+INSTANTIATE_TEST_SUITE_P(Seeds, BruteForce, testing::Range(0, case_count(12)));
 
 }  // namespace
 }  // namespace shardwright

@@ -119,8 +119,8 @@ std::string ZipStream::read(int64_t count) {
     bytes.resize(std::min(count, size + kInflatedAtOnce));
     inflate(std::span(bytes).subspan(size));
   }
-  if (member_.packed.data() - released_ >= kReleasedAtOnce)
-    release_pages({std::exchange(released_, member_.packed.data()), member_.packed.data()});
+  if (const char* next = member_.packed.data(); next - released_ >= kReleasedAtOnce)
+    release_pages({std::exchange(released_, next), next});
   checksum_ = arrow::internal::crc32(checksum_, bytes.data(), bytes.size());
   left_ -= count;
   if (left_ == 0 && checksum_ != member_.checksum) refuse_zip(place_, "this array's checksum is wrong");

@@ -62,7 +62,7 @@ class WireCursor {
  private:
   std::string_view take(std::uint64_t count) {
     if (count > rest_.size()) refuse_message("a field is longer than what holds it");
-    const std::string_view taken(rest_.data(), count);
+    const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
   }

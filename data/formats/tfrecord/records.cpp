@@ -12,9 +12,10 @@ bool starts_with_head(std::string_view bytes) {
   return masked_crc32c(bytes.substr(0, kLengthBytes)) == stored_at<std::uint32_t>(bytes, kLengthBytes);
 }
 
+/// Only for the handler that caught `error`.
 [[noreturn]] void rethrow_at(const Error& error, const DataFile& file, int64_t number, int64_t offset,
                              bool is_unpacked) {
-  if (!error.place().empty()) throw error;
+  if (!error.place().empty()) throw;
   throw Error(error.kind(),
               fmt::format("{}, at {}byte {}", file.place(number, ""), is_unpacked ? "unpacked " : "", offset),
               error.message());
