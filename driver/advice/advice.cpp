@@ -135,7 +135,7 @@ class Adviser {
     if (time >= kLeastGain && after->seconds < now_.seconds)
       consider(time, format_share(saved_share(now_.seconds, after->seconds)) + " less time for a step");
     if (!plan_.fits() && offer.proposal.kind == "search") consider(1, "a plan that fits");
-    if (!is_short_of_memory(plan_) || time < -kLeastGain || offer.worth > 0) return offer;
+    if (!is_short_of_memory(compilation_) || time < -kLeastGain || offer.worth > 0) return offer;
     const auto consider_memory = [&](double base, double now, double then, const char* where) {
       if (const double freed = saved_share(std::min(base, now), then); freed >= kLeastMemoryGain)
         consider(kWorthOfMemory * freed, fmt::format("{} less memory on {}", format_share(1 - then / now), where));
@@ -206,8 +206,8 @@ class Adviser {
     std::optional<Offer> best = slice(2 * compilation_.devices());
     const double time = best ? saved_share(base_.seconds, best->forecast.seconds) : 0;
     if (time >= kScalesWell) return best;
-    if (best && time < kWorthTwiceTheChips && !is_short_of_memory(plan_)) best->worth = 0;
-    for (int64_t devices = compilation_.devices() / 2; !is_short_of_memory(plan_); devices /= 2) {
+    if (best && time < kWorthTwiceTheChips && !is_short_of_memory(compilation_)) best->worth = 0;
+    for (int64_t devices = compilation_.devices() / 2; !is_short_of_memory(compilation_); devices /= 2) {
       std::optional<Offer> smaller = slice(devices);
       if (!best && smaller) best.emplace(*smaller).worth = 0;
       if (!smaller || smaller->forecast.seconds > kAboutAsFast * base_.seconds) break;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "driver/advice/proposal.h"
 #include "driver/judging.h"
 #include "driver/wording.h"
 
@@ -12,6 +13,19 @@ constexpr double kNearlyFullDevice = 0.9;
 
 double share_of_memory(const Partitioned& plan) {
   return static_cast<double>(plan.peak().total()) / static_cast<double>(plan.plan.cluster.memory_bytes());
+}
+
+bool needs_the_host(const Partitioned& plan) {
+  const double all = static_cast<double>(plan.peak().total()) + plan.host_bytes;
+  return plan.has_host_tables && all >= kNearlyFullDevice * static_cast<double>(plan.plan.cluster.memory_bytes());
+}
+
+bool needs_savings(const Compilation& compilation) {
+  const Savings& savings = compilation.plan().savings;
+  if (savings == Savings{}) return false;
+  const Json hints = hints_file(compilation);
+  return (savings.micro_batches > 1 && !has_member(hints, "micro_batches")) ||
+         (!savings.recompute.empty() && !has_member(hints, "recompute"));
 }
 
 template <typename Key>
@@ -69,14 +83,15 @@ std::string limit_on_memory(const Compilation& compilation) {
 
 }  // namespace
 
-bool is_short_of_memory(const Partitioned& plan) {
-  return !plan.fits() || plan.has_host_tables || plan.plan.savings != Savings{} || is_in_doubt(plan) ||
+bool is_short_of_memory(const Compilation& compilation) {
+  const Partitioned& plan = compilation.partitioned;
+  return !plan.fits() || needs_the_host(plan) || needs_savings(compilation) || is_in_doubt(plan) ||
          share_of_memory(plan) >= kNearlyFullDevice;
 }
 
 std::string describe_limit(const Compilation& compilation) {
   const std::string time = limit_on_time(compilation.partitioned);
-  return is_short_of_memory(compilation.partitioned) ? time + " " + limit_on_memory(compilation) : time;
+  return is_short_of_memory(compilation) ? time + " " + limit_on_memory(compilation) : time;
 }
 
 std::string format_share(double share) {

@@ -53,7 +53,7 @@ Choices<std::string> places_to_round(const Compilation& compilation) {
   }
   if (plan.plan.cluster.chip.refuses.integer_scatters || plan.layout.trial() != nullptr) return places;
   const std::optional<LeanerModel> halved = in_bfloat16(model);
-  if (halved && (is_short_of_memory(plan) || seconds_saved_on_tables(compilation, halved->model) > worth))
+  if (halved && (is_short_of_memory(compilation) || seconds_saved_on_tables(compilation, halved->model) > worth))
     places.emplace_back("table_precision", "tables");
   return places;
 }

@@ -27,6 +27,7 @@ HEAVY = edited(
     },
 )
 MEASURED = {"inputs.ids.stats": {"zipf": 0}}
+CACHED = {"tables.items.sharding": {"storage": "host", "cache_rows": 400_000}, "tables.items.rows": 10**7}
 FOUR = "v5e:2x2"
 COPIES = {
     "format": 1,
@@ -285,9 +286,16 @@ def test_tables_on_the_host_are_named_as_a_limit():
 
 
 @full
+@pytest.mark.parametrize(("changes", "hints"), [(CACHED, None), ({}, {"micro_batches": 2}), ({}, {"recompute": ["*"]})])
+def test_a_saving_that_was_asked_for_with_room_to_spare_is_no_shortage(changes, hints):
+    offered = advised(edited(HEAVY, changes), "h100:4", hints=hints)
+    assert not re.search("To save|emory is short", advice_in("out")["limit"])
+    assert [change["gain"] for change in offered.values() if "memory" in change["gain"]] == []
+
+
+@full
 def test_a_cache_that_skewed_ids_would_hit_anyway_is_no_gain_of_measuring_them():
-    model = edited(HEAVY, {"tables.items.sharding": {"storage": "host"}, "tables.items.rows": 10**7})
-    model = edited(model, {"optimizer": SGD, "table_precision": "bfloat16", "exchange_precision": "bfloat16"})
+    model = edited(HEAVY, CACHED | {"optimizer": SGD, "table_precision": "bfloat16", "exchange_precision": "bfloat16"})
     changes = advised(model, "h100:4")
     assert advice_in("out")["planned"]
     assert len(changes) < 3

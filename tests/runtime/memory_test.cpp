@@ -43,6 +43,7 @@ class Judging : public testing::Test {
     };
     CompileOptions options{.cluster = "cpu:2"};
     options.batch = 16384;
+    options.host_memory = host_memory_;
     capacity_ = with(compile_file(path_, options).internals().partitioned.peak(), room);
     options.memory = std::to_string(capacity_);
     options.judge = [&](const Compiled& compiled, const std::string& program) {
@@ -53,6 +54,7 @@ class Judging : public testing::Test {
   }
 
   Path path_ = SHARDWRIGHT_SOURCE_DIR "/configs/models/transformer.json";
+  std::optional<std::string> host_memory_;
   int64_t capacity_ = 0;
   int questions_ = 0;
 };
@@ -73,7 +75,8 @@ TEST_F(Judging, APlanThatTheCompilerFindsTooLargeGivesWayToOneThatItAccepts) {
 
 TEST_F(Judging, NoPlanIsGivenIfTheCompilerAcceptsNone) {
   path_.replace_filename("quickstart.json");
-  EXPECT_THAT([&] { compile_with(1e6, 1.1); }, testing::ThrowsMessage<Error>(testing::HasSubstr("no plan fits")));
+  host_memory_ = "0";
+  EXPECT_THAT([&] { compile_with(1000, 1.1); }, testing::ThrowsMessage<Error>(testing::HasSubstr("no plan fits")));
 }
 
 }  // namespace
