@@ -3,6 +3,7 @@
 
 #include <httplib.h>
 
+#include <atomic>
 #include <chrono>
 #include <future>
 #include <mutex>
@@ -65,6 +66,39 @@ void answer_with(const Error& error, int status, httplib::Response& response) {
   response.set_content(one_line({{"error", members}}), kJson);
 }
 
+/// Makes one plan at a time. Advice takes several searches, so it gives way as soon as another plan is asked for.
+class Planner {
+ public:
+  Planner(const Compilation& first, MemoryJudge judge) : first_(first), judge_(std::move(judge)) {}
+
+  std::string plan(const std::string& changes) {
+    ++plans_;
+    const std::scoped_lock lock(planning_);
+    return plan_again(first_, changes, judge_);
+  }
+
+  std::string advise(const std::string& changes, Patience patience) {
+    const auto check = [this, before = plans_.load()] {
+      if (plans_ != before) throw Overtaken();
+    };
+    const std::scoped_lock lock(advising_);
+    try {
+      return advise_again(first_, changes, judge_, patience, check);
+    } catch (const Overtaken&) {
+      bad_input("", "the changes were not planned, since another plan was asked for");
+    }
+  }
+
+ private:
+  /// Not an `Error`, which a search could take for a plan that failed.
+  struct Overtaken : std::exception {};
+
+  const Compilation& first_;
+  MemoryJudge judge_;
+  std::atomic<int64_t> plans_ = 0;
+  std::mutex planning_, advising_;
+};
+
 int bind_to(httplib::Server& server, int port) {
   if (port < 0 || port > kLastPort)
     bad_input("--port", "it is {}; choose from 1 to {}, or 0 for a free one", port, kLastPort);
@@ -104,12 +138,8 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
   server.Get("/", [&](const httplib::Request&, httplib::Response& response) {
     response.set_content(page, "text/html; charset=utf-8");
   });
-  // A plan does not wait for the advice on the one before.
-  std::mutex planning, advising;
-  const auto offer = [&](const std::string& path, std::mutex* turn,
-                         const std::function<std::string(const std::string&)>& answer) {
-    server.Post(path, [turn, answer](const httplib::Request& request, httplib::Response& response) {
-      const std::scoped_lock lock(*turn);
+  const auto offer = [&](const std::string& path, const std::function<std::string(const std::string&)>& answer) {
+    server.Post(path, [answer](const httplib::Request& request, httplib::Response& response) {
       try {
         // A type that the library does not compress, which on loopback takes longer than the search.
         response.set_content(answer(request.body), "application/json; charset=utf-8");
@@ -121,12 +151,12 @@ void serve_plan(const Compiled& compiled, const ServeOptions& options) {
       }
     });
   };
-  const Compilation& first = compiled.internals();
-  offer("/plan", &planning, [&](const std::string& changes) { return plan_again(first, changes, options.judge); });
-  offer("/model", &planning, [&](const std::string& changes) { return changed_model(first, changes); });
-  for (const auto& way : {std::pair("/advice", usual_patience()), std::pair("/all-advice", Patience::AnyModel)})
-    offer(way.first, &advising,
-          [&, way](const std::string& changes) { return advise_again(first, changes, options.judge, way.second); });
+  Planner planner(compiled.internals(), options.judge);
+  offer("/plan", [&](const std::string& changes) { return planner.plan(changes); });
+  offer("/model", [&](const std::string& changes) { return changed_model(compiled.internals(), changes); });
+  offer("/advice",
+        [&, usual = usual_patience()](const std::string& changes) { return planner.advise(changes, usual); });
+  offer("/all-advice", [&](const std::string& changes) { return planner.advise(changes, Patience::AnyModel); });
 
   std::future<bool> listening = std::async(std::launch::async, [&] { return server.listen_after_bind(); });
   const auto ended = [&](int milliseconds) {

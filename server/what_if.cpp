@@ -1,6 +1,7 @@
 #include "server/what_if.h"
 
 #include <charconv>
+#include "shardwright/interrupt.h"
 
 #include "driver/compile.h"
 #include "driver/options.h"
@@ -93,10 +94,11 @@ std::string plan_again(const Compilation& original, std::string_view changes, co
 }
 
 std::string advise_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge,
-                         Patience patience) {
+                         Patience patience, const std::function<void()>& check) {
+  const InterruptScope scope(check);
   const Changes asked(changes);
-  return one_line(asked.is_empty() ? advise(original, patience)
-                                   : advise(compile_with(original, asked, judge), patience));
+  return one_line(asked.is_empty() ? advise(original, patience, check)
+                                   : advise(compile_with(original, asked, judge), patience, check));
 }
 
 std::string changed_model(const Compilation& original, std::string_view changes) {

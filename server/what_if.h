@@ -13,9 +13,9 @@ namespace shardwright {
 /// longer than the plan.
 std::string plan_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge);
 
-/// The `report.advice` of that plan, or of the original if there are no changes.
+/// The `report.advice` of that plan, or of the original if there are no changes. Whatever `check` throws ends it.
 std::string advise_again(const Compilation& original, std::string_view changes, const MemoryJudge& judge,
-                         Patience patience);
+                         Patience patience, const std::function<void()>& check);
 
 /// The file of the model that `plan_again` plans.
 std::string changed_model(const Compilation& original, std::string_view changes);

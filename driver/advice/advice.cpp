@@ -6,6 +6,7 @@
 #include "driver/advice/limit.h"
 #include "driver/advice/proposals.h"
 #include "driver/wording.h"
+#include "shardwright/interrupt.h"
 #include "strategies/in_parallel.h"
 
 namespace shardwright {
@@ -49,7 +50,7 @@ class Adviser {
  public:
   explicit Adviser(const Compilation& compilation) : compilation_(compilation) {}
 
-  void add_changes(Json& advice) && {
+  void add_changes(Json& advice, const std::function<void()>& check) && {
     const std::optional<Offer> search = is_searched() && plan_.compiler.empty() ? std::nullopt : searched_again();
     // What a search gains by itself is no merit of the change that comes with it.
     if (search && (search->forecast.seconds < base_.seconds || !plan_.fits())) base_ = search->forecast;
@@ -62,7 +63,11 @@ class Adviser {
                                {"another shape of the slice", [&] { return slice(compilation_.devices()); }},
                                {"another size of the slice", [&] { return resized(); }}};
     std::vector<std::optional<Offer>> found(ways.size());
-    const auto go = [&](size_t way) { found[way] = ways[way].second(); };
+    const auto go = [&](size_t way) {
+      std::optional<InterruptScope> scope;
+      if (check) scope.emplace(check);
+      found[way] = ways[way].second();
+    };
     if (size_of_search(compilation_) <= kLargestSmallSearch) {
       in_parallel(size_t{0}, ways.size(), go);
     } else {
@@ -274,7 +279,7 @@ Patience usual_patience() {
           {"never", Patience::None}, {"auto", Patience::SmallModels}, {"always", Patience::AnyModel}});
 }
 
-Json advise(const Compilation& compilation, Patience patience) {
+Json advise(const Compilation& compilation, Patience patience, const std::function<void()>& check) {
   if (is_of_engine(compilation)) patience = Patience::None;
   const bool plans = patience == Patience::AnyModel ||
                      (patience == Patience::SmallModels && size_of_search(compilation) <= kLargestSmallSearch);
@@ -282,7 +287,7 @@ Json advise(const Compilation& compilation, Patience patience) {
                  {"planned", plans},
                  {"note", why_not_planned(compilation)},
                  {"changes", Json::array()}};
-  if (plans) Adviser(compilation).add_changes(advice);
+  if (plans) Adviser(compilation).add_changes(advice, check);
   return advice;
 }
 

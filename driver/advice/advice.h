@@ -1,6 +1,8 @@
 // What limits a plan, and the changes that would gain most. Each change is planned by the search that `compile` runs.
 #pragma once
 
+#include <functional>
+
 #include "codegen/compilation.h"
 #include "support/json_fwd.h"
 
@@ -13,7 +15,8 @@ enum class Patience { None, SmallModels, AnyModel };
 Patience usual_patience();
 
 /// `report.advice`, as docs/files.md describes it. It depends neither on the clock nor on the number of threads.
-Json advise(const Compilation& compilation, Patience patience);
+/// `check` is that of an `InterruptScope` around each search, so several threads may call it at once.
+Json advise(const Compilation& compilation, Patience patience, const std::function<void()>& check = {});
 
 /// The same for a terminal.
 std::string advice_text(const Json& advice);

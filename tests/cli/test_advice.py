@@ -1,6 +1,8 @@
 """The changes that a plan's advice offers cost what `compile` then predicts, and their price is told."""
 
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from command import fail, run, succeed
 from files import read_json, write_json
 from models import CLICKS, SGD, SHOP, edited, example, node, tensor
 from plans import compile_with, step_seconds
-from what_if import serving, wait_for
+from what_if import JSON, serving, wait_for
 
 browser = pytest.fixture(launch, scope="module", name="browser", params=[ENGINE])
 visit = pytest.fixture(visits, name="visit")
@@ -178,6 +180,16 @@ def test_one_click_tries_a_change(visit, number):
         wait_for(tab, "Planned again")
         assert_shows(tab.figure("step"), change["step_seconds"])
         tab.page.get_by_text(re.compile("were planned|planned by itself")).wait_for()
+
+
+@pytest.mark.usefixtures("heavy")
+def test_advice_gives_way_to_the_next_plan():
+    with serving("out") as server, ThreadPoolExecutor() as pool:
+        asked = pool.submit(server.request, "POST", "/all-advice", '{"cluster": "v5p:4x4x8"}', JSON)
+        while not asked.done():
+            assert "error" in server.plan(batch="none")
+        assert "another plan was asked for" in json.loads(asked.result()[1])["error"]["message"]
+        assert json.loads(server.request("POST", "/all-advice", "{}", JSON)[1]) == advice_in("out")
 
 
 @pytest.mark.usefixtures("heavy")
