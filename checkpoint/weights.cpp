@@ -35,7 +35,7 @@ bool has_finite_values(const StoredSlice& slice) {
   tbb::parallel_for(int64_t{0}, count, at_once, [&](int64_t first) {
     std::vector<float> run(std::min(at_once, count - first));
     array.read_floats(first, std::ssize(run), run.data());
-    if (slice.is_in_file) release_pages({array.data + first * array.width, run.size() * array.width});
+    if (slice.is_in_file) release_window(array.data, first * array.width, std::ssize(run) * array.width);
     if (!all_finite(run)) is_finite = false;
   });
   return is_finite;

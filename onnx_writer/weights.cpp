@@ -35,7 +35,7 @@ Content streamed(Element type, Sizes shape, int64_t zeros, const StoredArray* ar
       const int64_t count = std::min(window, all - first);
       bytes.resize(count * element_bytes(type));
       recode(*array, first, count, bytes.data());
-      release_pages({array->data + first * array->width, static_cast<size_t>(count * array->width)});
+      release_window(array->data, first * array->width, count * array->width);
       sink(bytes);
     }
   };

@@ -110,6 +110,12 @@ void release_pages(std::string_view mapped) {
   madvise(const_cast<char*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
 }
 
+void release_window(const char* array, int64_t first, int64_t size) {
+  constexpr int64_t kMostMappedAtOnce = 2 << 20;
+  const int64_t before = std::min(first, kMostMappedAtOnce);
+  release_pages({array + first - before, static_cast<size_t>(before + size)});
+}
+
 StagedFile::StagedFile(const Path& target, int64_t size) : target_(resolved(target)) {
   std::error_code error;
   if (fs::exists(target_, error) && !fs::is_regular_file(target_, error)) {

@@ -41,6 +41,9 @@ class MappedFile {
 
 /// Gives back the memory of a part of a `MappedFile` that has been read. It can be read again.
 void release_pages(std::string_view mapped);
+/// The same for `size` bytes at `first` of an array that is read in order. To read them may have brought back pages
+/// before them, since the system maps many at once.
+void release_window(const char* array, int64_t first, int64_t size);
 
 /// A file that appears under its name only at `commit`.
 class StagedFile {

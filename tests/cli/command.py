@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,13 @@ def run(line, *, libtpu=False, env=None, prefix=()):
     if libtpu and "libtpu was not found" in done.stderr:
         pytest.skip("libtpu is not installed; run make libtpu")
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def peak_kib(line):
+    """The most resident memory of a command that must work."""
+    script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(run(line, prefix=[sys.executable, "-c", script]).stdout)
 
 
 def succeed(line, **options):

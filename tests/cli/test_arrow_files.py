@@ -3,14 +3,13 @@
 import gzip
 import random
 import struct
-import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from command import fail, run, succeed
+from command import fail, peak_kib, run, succeed
 from echo import echo, echo_line, floats, hashed, ids, padded, write_echo, write_text
 
 WRITERS = {"file": pa.ipc.new_file, "stream": pa.ipc.new_stream}
@@ -174,11 +173,9 @@ def test_no_damaged_byte_crashes(form):
 @pytest.mark.parametrize("form", WRITERS)
 def test_one_huge_batch_takes_no_more_memory(form):
     write_echo({"bag": ids(8, modulo=1000)}, ["bag"])
-    script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-    script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     peaks = []
     for rows in (200_000, 3_000_000):
         bags = pa.LargeListArray.from_arrays(np.arange(rows + 1) * 8, np.arange(rows * 8))
         write_arrow("data.arrow", pa.table({"other": np.zeros(rows), "bag": bags}), form)
-        peaks.append(int(run("stats model.json --data data.arrow", prefix=[sys.executable, "-c", script]).stdout))
+        peaks.append(peak_kib("stats model.json --data data.arrow"))
     assert peaks[1] - peaks[0] < 50_000, "KiB, for a file of 240 MB"

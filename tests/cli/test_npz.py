@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from command import fail, succeed
+from command import fail, peak_kib, succeed
 from echo import echo, echo_line, floats, ids, padded, write_echo, write_text
 
 SAVERS = [np.savez, np.savez_compressed]
@@ -100,3 +100,14 @@ def test_other_zip_files_are_refused():
     with zipfile.ZipFile("data.zip", "w") as archive:
         archive.writestr("data.csv", "a\n1\n")
     fail("stats model.json --data data.zip", "unpack it", place="data.zip")
+
+
+@pytest.mark.full
+def test_memory_does_not_grow_with_the_arrays():
+    names = [f"c{i}" for i in range(20)]
+    write_echo({name: ids(1, modulo=1000) for name in names}, names)
+    peaks = []
+    for rows in (1_000_000, 6_000_000):
+        np.savez("data.npz", **dict.fromkeys(names, np.arange(rows)))
+        peaks.append(peak_kib("stats model.json --data data.npz"))
+    assert peaks[1] - peaks[0] < 30_000, "KiB, for a file of 960 MB"

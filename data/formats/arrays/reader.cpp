@@ -34,7 +34,7 @@ struct SampleArray : StoredArray {
   void release(int64_t first, int64_t count) const {
     if (!is_mapped) return;
     if (is_column_major) std::tie(first, count) = std::pair(0, product(shape));
-    release_pages({data + first * width, static_cast<size_t>(count * width)});
+    release_window(data, first * width, count * width);
   }
 };
 

@@ -93,7 +93,7 @@ std::vector<std::pair<std::string, ZipMember>> zip_members(const Path& path) {
 }
 
 ZipStream::ZipStream(ZipMember member, std::string place)
-    : member_(std::move(member)), place_(std::move(place)), left_(member_.size), released_(member_.packed.data()) {
+    : member_(std::move(member)), place_(std::move(place)), left_(member_.size), start_(member_.packed.data()) {
   if (member_.is_encrypted || (member_.method != kZipStored && member_.method != kZipDeflated))
     bad_input(place_, "it is encrypted, or packed otherwise than with deflate; write it with numpy.savez_compressed");
   if (member_.method == kZipStored) {
@@ -119,8 +119,10 @@ std::string ZipStream::read(int64_t count) {
     bytes.resize(std::min(count, size + kInflatedAtOnce));
     inflate(std::span(bytes).subspan(size));
   }
-  if (const char* next = member_.packed.data(); next - released_ >= kReleasedAtOnce)
-    release_pages({std::exchange(released_, next), next});
+  if (const int64_t done = member_.packed.data() - start_; done - released_ >= kReleasedAtOnce) {
+    release_window(start_, released_, done - released_);
+    released_ = done;
+  }
   checksum_ = arrow::internal::crc32(checksum_, bytes.data(), bytes.size());
   left_ -= count;
   if (left_ == 0 && checksum_ != member_.checksum) refuse_zip(place_, "this array's checksum is wrong");

@@ -36,7 +36,8 @@ class ZipStream {
   std::shared_ptr<arrow::util::Decompressor> inflater_;
   int64_t left_;
   std::uint32_t checksum_ = 0;
-  const char* released_;  ///< The pages before it have been given back.
+  const char* start_;
+  int64_t released_ = 0;  ///< The bytes from `start_` on whose pages have been given back.
 };
 
 }  // namespace shardwright
